@@ -1,0 +1,40 @@
+"""Read the benchmark data sets, and derive validation, denser and sparser ones."""
+
+from pathlib import Path
+
+import numpy as np
+from implicit.evaluation import train_test_split
+from scipy.sparse import csr_matrix
+
+NAMES = ("gowalla", "yelp2018", "citeulike-a", "lastfm-2k", "ml-latest-small", "online-retail")
+
+
+def _read_pairs(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    lines = [np.array(line.split(), dtype=np.int32) for line in path.read_text().splitlines()]
+    users = np.concatenate([np.full(len(line) - 1, line[0]) for line in lines])
+    return users, np.concatenate([line[1:] for line in lines])
+
+
+def load(folder: Path, name: str) -> tuple[csr_matrix, csr_matrix]:
+    """Return the training and test matrices of a set in the LightGCN format."""
+    parts = [_read_pairs(folder / name / file) for file in ("train.txt", "test.txt")]
+    shape = tuple(1 + max(part[axis].max() for part in parts) for axis in (0, 1))
+    train, test = (csr_matrix((np.ones(len(p[0]), np.float32), p), shape=shape) for p in parts)
+    return train, test
+
+
+def validation_split(train: csr_matrix) -> tuple[csr_matrix, csr_matrix]:
+    """Return the split of the training data on which every method is tuned."""
+    return train_test_split(train, train_percentage=0.85, random_state=0)
+
+
+def denser(matrix: csr_matrix, n_items: int, min_history: int = 10) -> csr_matrix:
+    """Keep the most popular items, and the users who still have a history."""
+    kept = matrix[:, np.sort(np.argsort(-matrix.getnnz(axis=0), kind="stable")[:n_items])]
+    return kept[kept.getnnz(axis=1) >= min_history]
+
+
+def sparser(matrix: csr_matrix, user_share: float) -> csr_matrix:
+    """Keep a random share of the users, and the items that still have one."""
+    kept = matrix[np.random.default_rng(0).random(matrix.shape[0]) < user_share]
+    return kept[:, kept.getnnz(axis=0) > 0]

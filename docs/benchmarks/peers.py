@@ -1,0 +1,59 @@
+"""The other libraries' models, behind one interface, and the grids they are tuned on."""
+
+import numpy as np
+from implicit.als import AlternatingLeastSquares
+from implicit.bpr import BayesianPersonalizedRanking
+from scipy.sparse import csr_matrix
+from sklearn.model_selection import ParameterGrid
+from threadpoolctl import threadpool_limits
+
+FACTORS = 64
+THREADS = 2
+
+GRIDS = {
+    "als": ParameterGrid({"alpha": [1, 3, 10, 30, 100], "regularization": [1, 10, 30, 100, 300]}),
+    "bpr": ParameterGrid({"learning_rate": [0.01, 0.05], "regularization": [1e-3, 3e-3, 1e-2]}),
+    "warp": ParameterGrid({"max_sampled": [10, 100], "alpha": [0.0, 1e-5, 1e-4]}),
+    "popularity": ParameterGrid({}),
+}
+
+
+def _serve(user_factors: np.ndarray, item_factors: np.ndarray) -> BayesianPersonalizedRanking:
+    model = BayesianPersonalizedRanking(use_gpu=False, num_threads=THREADS)
+    model.user_factors = user_factors.astype(np.float32)
+    model.item_factors = item_factors.astype(np.float32)
+    return model
+
+
+def _fit_warp(
+    train: csr_matrix, seed: int, max_sampled: int, alpha: float, iterations: int = 30
+) -> BayesianPersonalizedRanking:
+    from lightfm import LightFM
+
+    model = LightFM(
+        no_components=FACTORS,
+        loss="warp",
+        max_sampled=max_sampled,
+        item_alpha=alpha,
+        user_alpha=alpha,
+        random_state=seed,
+    ).fit(train, epochs=iterations, num_threads=THREADS)
+    return _serve(
+        np.column_stack([model.user_embeddings, np.ones(train.shape[0])]),
+        np.column_stack([model.item_embeddings, model.item_biases]),
+    )
+
+
+def fit_peer(name: str, train: csr_matrix, seed: int = 0, **params: float) -> object:
+    """Fit a peer, and return a model with implicit's ``recommend``."""
+    if name == "popularity":
+        return _serve(np.ones((train.shape[0], 1)), train.getnnz(axis=0)[:, None])
+    if name == "warp":
+        return _fit_warp(train, seed, **params)
+    factory = {"als": AlternatingLeastSquares, "bpr": BayesianPersonalizedRanking}[name]
+    settings = {"factors": FACTORS, "num_threads": THREADS, "use_gpu": False, **params}
+    # implicit asks for a single BLAS thread, and is slower without it.
+    with threadpool_limits(1, "blas"):
+        model = factory(random_state=seed, **settings)
+        model.fit(train, show_progress=False)
+    return model

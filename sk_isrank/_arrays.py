@@ -1,0 +1,68 @@
+"""Bring arrays into the one layout that each kernel is compiled for, and multiply them."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy.sparse import csr_matrix
+
+from ._kernels import products
+from ._kernels.group import Interactions
+from ._kernels.simd import LANES
+from ._threads import for_each_block
+
+_CACHE_LINE = 64
+_ROWS_PER_BLOCK = 2048
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Return a view that cannot be written."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def frozen(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
+    """Return a read-only C-contiguous view. Numba would compile again for a mix of both kinds."""
+    return read_only(np.ascontiguousarray(values, dtype))
+
+
+def padded(width: int) -> int:
+    """Round up to whole SIMD vectors."""
+    return -(-width // LANES) * LANES
+
+
+def aligned_zeros(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """Return zeros on cache lines of their own, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def pad_rows(matrix: np.ndarray) -> np.ndarray:
+    """Return an aligned float32 copy, with zero columns up to whole SIMD vectors."""
+    result = aligned_zeros(len(matrix), padded(matrix.shape[1]))
+    result[:, : matrix.shape[1]] = matrix
+    return result
+
+
+def as_interactions(matrix: csr_matrix, weights: ArrayLike = ()) -> Interactions:
+    """Return the kernels' view of a CSR matrix, with one weight for each entry or none."""
+    return Interactions(
+        frozen(matrix.indptr, np.int64),
+        frozen(matrix.indices, np.int32),
+        frozen(weights, np.float32),
+    )
+
+
+def multiply(left: np.ndarray, right: np.ndarray, num_threads: int = 1) -> np.ndarray:
+    """Return ``left @ right`` in float32, with the same bits however BLAS is set up."""
+    table, dimensions = pad_rows(right), np.arange(len(right), dtype=np.uint32)
+    out = aligned_zeros(len(left), table.shape[1])
+
+    def task(rows: slice) -> None:
+        products.multiply_dense(frozen(left[rows], np.float32), table, dimensions, out[rows])
+
+    for_each_block(task, len(left), _ROWS_PER_BLOCK, num_threads)
+    return out[:, : right.shape[1]]

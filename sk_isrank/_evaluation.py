@@ -1,0 +1,61 @@
+"""Rank for the users who have held-out items, and measure the lists."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_matrix
+
+from ._holdout import hide_fixed_part
+from ._matrices import as_matrix, without
+from ._parameters import check_integer
+from ._recommending import list_length
+from ._relevance import measure_lists
+
+_USERS_PER_CALL = 32_768
+
+
+def _unseen_part(train: csr_matrix, test: csr_matrix) -> csr_matrix:
+    if train.shape != test.shape:
+        raise ValueError(
+            f"The training and test matrices must have one shape; got {train.shape} and {test.shape}."
+        )
+    if test.nnz == 0:
+        raise ValueError("The test set is empty, so there is nothing to score.")
+    unseen = without(test, train)
+    message = (
+        f"{test.nnz - unseen.nnz:,} of the {test.nnz:,} test pairs are also in the training data, "
+        "and can never be recommended."
+    )
+    if unseen.nnz == 0:
+        raise ValueError(f"{message} Split with sk_isrank.model_selection.train_test_split.")
+    if unseen.nnz < test.nnz:
+        warnings.warn(f"{message} They are left out.", stacklevel=4)
+    return unseen
+
+
+def evaluate(
+    model: Any, train: csr_matrix, test: csr_matrix, k: int, **options: bool
+) -> dict[str, float]:
+    """Return every metric for a model with implicit's ``recommend``, which gets ``options``."""
+    test, n_items = _unseen_part(train, test), train.shape[1]
+    users = np.flatnonzero(np.diff(test.indptr)).astype(np.int32)
+    ids = np.full((len(users), list_length(check_integer("K", k, 1), len(users))), -1, np.int32)
+    # implicit's models fill a list that is longer than the catalogue with item 0.
+    n = min(k, n_items)
+    for start in range(0, len(users), _USERS_PER_CALL):
+        rows = slice(start, start + _USERS_PER_CALL)
+        ids[rows, :n] = model.recommend(users[rows], train[users[rows]], N=n, **options)[0]
+    return measure_lists(ids, test[users], n_items)
+
+
+def evaluate_histories(model: Any, histories: csr_matrix, y: Any, k: int) -> dict[str, float]:
+    """Serve rows by fold-in. The targets are the matrix ``y``, or else a part of each row."""
+    if sparse.issparse(y) or np.shape(np.asarray(y)) == histories.shape:
+        hidden = as_matrix(y, "y")
+    else:
+        histories, hidden = hide_fixed_part(histories)
+        if hidden.nnz == 0:
+            raise ValueError("No row has two interactions, so none can be hidden and scored.")
+    return evaluate(model, histories, hidden, k, recalculate_user=True)

@@ -1,0 +1,1 @@
+"""Recommendations from a table of events with the user's own ids."""

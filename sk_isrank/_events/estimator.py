@@ -1,0 +1,456 @@
+"""The estimator that takes and returns tables."""
+
+import datetime
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.exceptions import NotFittedError
+
+from .._files import factor_models, parameters
+from .._files.archive import File, open_archive, read_header, write_archive
+from .._isrank import ISRank
+from .._matrices import as_amounts, as_matrix
+from .._parameters import check_integer
+from .._recommending import list_length
+from . import files
+from .columns import as_table, backend_of, get_column, make_table
+from .fitting import fit_events, update_events
+from .ids import as_ids, factorize
+from .log import Columns, read_log
+from .model import EventModel
+from .scoring import measure_events
+
+
+def _list_columns(
+    model: EventModel, name: Any, ids: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, list[tuple[Any, np.ndarray]]]:
+    """Flatten padded lists; return each row's list, and the item, rank and score columns."""
+    lists, places = np.nonzero(ids >= 0)
+    items = model.item_ids.ids[ids[lists, places]]
+    return lists, [(name, items), ("rank", places + 1), ("score", scores[lists, places])]
+
+
+def _require_bare(estimator: Any, method: str) -> None:
+    if not (estimator is None or isinstance(estimator, ISRank)):
+        raise ValueError(
+            f"{method} needs a bare ISRank as the estimator, not a {type(estimator).__name__}. "
+            "Transform the table before you pass it; a pipeline can still be fitted and pickled."
+        )
+
+
+class EventRecommender(MetaEstimatorMixin, BaseEstimator):
+    """Recommend from a pandas, polars or Arrow table of events, in its own ids.
+
+    Parameters
+    ----------
+    estimator : ISRank or Pipeline, optional
+        ``ISRank()`` by default. A pipeline must end in an ``ISRank`` and keep the matrix's shape.
+    user, item : str, default="user" and "item"
+        The id columns. Ids are text or whole numbers.
+    value : str, optional
+        A column of counts or ratings. A pair's values are summed, and a larger sum counts for more.
+    time : str, optional
+        A column of datetimes, ISO text or numbers. Recommendations then follow the trend.
+    half_life : "auto", timedelta, str or float, default="auto"
+        The age at which an event counts half in the trend, such as ``"15 days"``; a number if the
+        times are numbers. ``"auto"`` chooses it on the end of the training log.
+    trend_strength : "auto" or float, default="auto"
+        How much the trend adds to an item's score. ``"auto"`` chooses it in the same way.
+
+    Attributes
+    ----------
+    estimator_ : ISRank or Pipeline
+        The fitted estimator, which knows nothing of the trend.
+    user_ids_, item_ids_ : ndarray
+        The ids, in the order of the factors' rows.
+    item_factors_ : ndarray of shape (n_items, factors + 1)
+        The served item factors, with the trend in the bias.
+    half_life_ : timedelta, float or None
+        The half-life in use; None without ``time``.
+    trend_strength_ : float
+        The strength in use; 0 without ``time``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank import EventRecommender, ISRank
+    >>> baskets = {"ann": "tea milk", "bo": "tea milk jam", "cy": "saw nail", "di": "saw nail axe"}
+    >>> events = pd.DataFrame(
+    ...     [(user, item) for user in baskets for item in baskets[user].split()],
+    ...     columns=["user", "item"],
+    ... )
+    >>> model = EventRecommender(ISRank(4, random_state=0)).fit(events)
+    >>> model.recommend(["ann", "cy"], N=1).drop(columns="score")
+      user item  rank  fallback
+    0  ann  jam     1     False
+    1   cy  axe     1     False
+    """
+
+    _fitted: EventModel | None = None
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        user: str = "user",
+        item: str = "item",
+        value: str | None = None,
+        time: str | None = None,
+        half_life: str | float | datetime.timedelta | np.timedelta64 = "auto",
+        trend_strength: str | float = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.user = user
+        self.item = item
+        self.value = value
+        self.time = time
+        self.half_life = half_life
+        self.trend_strength = trend_strength
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A key such as ``estimator__factors`` also works on the default.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values.
+
+        Returns
+        -------
+        self
+        """
+        is_default = params.get("estimator", self.estimator) is None
+        if is_default and any(key.startswith("estimator__") for key in params):
+            params["estimator"] = ISRank()
+        super().set_params(**params)
+        return self
+
+    @property
+    def _model(self) -> EventModel:
+        if self._fitted is None:
+            raise NotFittedError("This EventRecommender is not fitted yet. Call 'fit' first.")
+        return self._fitted
+
+    def fit(self, events: Any, y: Any = None) -> Self:
+        """Learn from a table. If it fails, the old model stays.
+
+        Parameters
+        ----------
+        events : table
+            One row for each event, in any order.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        columns = Columns(self.user, self.item, self.value, self.time)
+        template = ISRank() if self.estimator is None else self.estimator
+        trend = (self.half_life, self.trend_strength)
+        self._fitted = fit_events(
+            template, read_log(events, columns), columns, *trend, backend_of(events)
+        )
+        return self
+
+    def partial_fit(self, events: Any, y: Any = None) -> Self:
+        """Add new events, which may have new users and items. If it fails, the old model stays.
+
+        Parameters
+        ----------
+        events : table
+            Only the events since the last call.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        if self._fitted is None:
+            _require_bare(self.estimator, "partial_fit")
+            return self.fit(events)
+        _require_bare(self._fitted.estimator, "partial_fit")
+        self._fitted = update_events(self._fitted, events)
+        return self
+
+    def recommend(
+        self,
+        users: Any,
+        N: int = 10,
+        *,
+        filter_already_liked_items: bool = True,
+        filter_items: Any = None,
+        items: Any = None,
+    ) -> Any:
+        """Return each user's best items. An unknown user gets the popular ones.
+
+        A large batch is spread over the workers of an active ``joblib.parallel_config``.
+
+        Parameters
+        ----------
+        users : id, or collection of ids
+            A column decides the kind of table that is returned; otherwise ``fit``'s table does.
+        N : int, default=10
+            The length of each list, which is shorter when too few items remain.
+        filter_already_liked_items : bool, default=True
+            If False, items that the user already has may be recommended.
+        filter_items : collection of ids, optional
+            Items to leave out.
+        items : collection of ids, optional
+            Recommend only from these. Unknown ids are skipped, here and in ``filter_items``.
+
+        Returns
+        -------
+        table
+            The user and item columns, ``rank`` from 1, ``score``, and ``fallback``, which marks
+            the rows of popular items.
+        """
+        (table,) = self.recommend_in_chunks(
+            users,
+            N,
+            chunk_size=np.iinfo(np.int64).max,
+            filter_already_liked_items=filter_already_liked_items,
+            filter_items=filter_items,
+            items=items,
+        )
+        return table
+
+    def recommend_in_chunks(
+        self,
+        users: Any,
+        N: int = 10,
+        *,
+        chunk_size: int = 100_000,
+        filter_already_liked_items: bool = True,
+        filter_items: Any = None,
+        items: Any = None,
+    ) -> Iterator[Any]:
+        """Yield the result of :meth:`recommend` in parts, holding only one at a time.
+
+        Parameters
+        ----------
+        users, N, filter_already_liked_items, filter_items, items
+            As in :meth:`recommend`. Pass ``user_ids_`` for everyone.
+        chunk_size : int, default=100_000
+            The number of users in each part.
+
+        Yields
+        ------
+        table
+        """
+        model, size = self._model, check_integer("chunk_size", chunk_size, 1)
+        ids, backend = as_ids(users, "user"), backend_of(users, model.backend)
+        rows, ids = model.user_ids.find(ids), model.user_ids.like_ours(ids)
+        n = list_length(min(check_integer("N", N, 0), len(model.item_ids)), min(size, len(rows)))
+        ranker, candidates = model.ranker(), model.candidates(items, filter_items)
+        for start in range(0, max(len(rows), 1), size):
+            factors, liked = model.known_users(rows[start : start + size])
+            excluded = liked if filter_already_liked_items else None
+            found, scores, fallback = model.rank(ranker, factors, excluded, n, candidates)
+            lists, columns = _list_columns(model, model.columns.item, found, scores)
+            owners = (model.columns.user, ids[start + lists])
+            yield make_table([owners, *columns, ("fallback", fallback[lists])], backend)
+
+    def recommend_for_history(
+        self,
+        items: Any,
+        N: int = 10,
+        *,
+        values: Any = None,
+        filter_already_liked_items: bool = True,
+        filter_items: Any = None,
+        candidates: Any = None,
+    ) -> Any:
+        """Return the best items for a visitor's basket, by fold-in.
+
+        Parameters
+        ----------
+        items : id, or collection of ids
+            The basket. Unknown items are skipped; with no known one, the answer is popular items.
+        N, filter_already_liked_items, filter_items
+            As in :meth:`recommend`.
+        values : array-like, optional
+            One for each item, for a model that was fitted with ``value``.
+        candidates : collection of ids, optional
+            Recommend only from these.
+
+        Returns
+        -------
+        table
+            The item column, ``rank``, ``score`` and ``fallback``.
+        """
+        model = self._model
+        positions = model.item_ids.find(as_ids(items, "item"))
+        amounts = np.ones(len(positions)) if values is None else np.asarray(values)
+        if amounts.shape != positions.shape:
+            raise ValueError(f"Got {amounts.size} values for {len(positions)} items.")
+        known = positions >= 0
+        arrays = (as_amounts(amounts, "values")[known], positions[known], [0, known.sum()])
+        history = as_matrix(csr_matrix(arrays, shape=(1, len(model.item_ids))))
+        found, scores, fallback = model.rank(
+            model.ranker(),
+            model.fold_in(history),
+            history if filter_already_liked_items else None,
+            min(check_integer("N", N, 0), len(model.item_ids)),
+            model.candidates(candidates, filter_items),
+        )
+        lists, columns = _list_columns(model, model.columns.item, found, scores)
+        return make_table(
+            [*columns, ("fallback", fallback[lists])], backend_of(items, model.backend)
+        )
+
+    def similar_items(
+        self, items: Any, N: int = 10, *, filter_items: Any = None, candidates: Any = None
+    ) -> Any:
+        """Return the items nearest to each of some items, by cosine, the item itself first.
+
+        Parameters
+        ----------
+        items : id, or collection of ids
+            An unknown item is similar to nothing, and gets no rows.
+        N, filter_items, candidates
+            As in :meth:`recommend_for_history`.
+
+        Returns
+        -------
+        table
+            The item column, ``similar_item``, ``rank`` and ``score``.
+        """
+        model = self._model
+        positions = model.item_ids.find(as_ids(items, "item"))
+        positions, n = positions[positions >= 0], min(check_integer("N", N, 0), len(model.item_ids))
+        allowed = model.candidates(candidates, filter_items)
+        found, scores = model.core.similar_items(positions, n, items=allowed)
+        lists, columns = _list_columns(model, "similar_item", found, scores)
+        queried = (model.columns.item, model.item_ids.ids[positions[lists]])
+        return make_table([queried, *columns], backend_of(items, model.backend))
+
+    def predict(self, pairs: Any) -> np.ndarray:
+        """Return the score of each row's user for its item, as :meth:`recommend` would give it.
+
+        Parameters
+        ----------
+        pairs : table
+            With the user and item columns.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            NaN for an unknown item.
+        """
+        model, table = self._model, as_table(pairs)
+        positions = []
+        for name, known in (
+            (model.columns.user, model.user_ids),
+            (model.columns.item, model.item_ids),
+        ):
+            ids, codes = factorize(get_column(table, known.role, name), known.role)
+            positions.append(known.find(ids)[codes])
+        return model.score_pairs(*positions)
+
+    def score(self, events: Any, y: Any = None) -> float:
+        """Return NDCG at the inner model's ``k``, on events that the fit did not see.
+
+        A known user is ranked from the stored history, and pairs seen in training are left out.
+        An unknown user is folded in on most of their rows, and scored on the rest. An unknown item
+        is a miss.
+
+        Parameters
+        ----------
+        events : table
+            The test events.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+        """
+        return self._metrics(events, self._model.core.k)["ndcg"]
+
+    def _metrics(self, events: Any, k: int) -> dict[str, float]:
+        return measure_events(self._model, events, k)
+
+    def save(self, file: File) -> None:
+        """Write the model, with its ids and histories, to an ``.npz`` file.
+
+        Parameters
+        ----------
+        file : str, path or binary file object
+            A name without the suffix ``.npz`` is given it.
+        """
+        _require_bare(self.estimator, "save")
+        header: dict[str, Any] = {"class": "EventRecommender", "template": None, "model": None}
+        header["params"] = parameters.encode(self, "estimator")
+        arrays: dict[str, np.ndarray] = {}
+        if self._fitted is not None:
+            _require_bare(self._fitted.estimator, "save")
+            header["model"], arrays = files.pack(self._fitted)
+        if self.estimator is not None:
+            factor_models.check_savable(self.estimator, self._fitted and self._fitted.core.sampler_)
+            header["template"] = parameters.encode(self.estimator)
+        write_archive(file, header, arrays)
+
+    @classmethod
+    def load(cls, fileobj_or_path: File) -> Self:
+        """Open a file that :meth:`save` wrote. No pickle is run.
+
+        Parameters
+        ----------
+        fileobj_or_path : str, path or binary file object
+            The file.
+
+        Returns
+        -------
+        EventRecommender
+        """
+        with open_archive(fileobj_or_path) as arrays:
+            header = read_header(arrays, "EventRecommender")
+            loaded, proposal = cls(**parameters.decode(header["params"])), None
+            if header["model"] is not None:
+                loaded._fitted = files.unpack(header["model"], arrays)
+                proposal = getattr(loaded._fitted.core.sampler_, "proposal_", None)
+            if header["template"] is not None:
+                loaded.estimator = ISRank(**parameters.decode(header["template"], proposal))
+            return loaded
+
+    @property
+    def estimator_(self) -> Any:
+        """The fitted estimator."""
+        return self._model.estimator
+
+    @property
+    def user_ids_(self) -> np.ndarray:
+        """The users' ids."""
+        return self._model.user_ids.ids
+
+    @property
+    def item_ids_(self) -> np.ndarray:
+        """The items' ids."""
+        return self._model.item_ids.ids
+
+    @property
+    def item_factors_(self) -> np.ndarray:
+        """The served item factors."""
+        return self._model.item_factors
+
+    @property
+    def half_life_(self) -> datetime.timedelta | float | None:
+        """The half-life in use."""
+        if (trend := self._model.trend) is None:
+            return None
+        return (
+            datetime.timedelta(seconds=trend.half_life) if self._model.is_dated else trend.half_life
+        )
+
+    @property
+    def trend_strength_(self) -> float:
+        """The strength in use."""
+        return self._model.trend.strength if self._model.trend else 0.0

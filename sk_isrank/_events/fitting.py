@@ -1,0 +1,85 @@
+"""Fit and update an event model."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from .._matrices import select_entries
+from .._parameters import check_number
+from .log import Columns, Histories, Log, read_log
+from .model import EventModel, final_model, model_input
+from .times import read_duration
+from .trend import choose_trend
+
+# The trend's settings do not need a polished model.
+_TRIAL_EPOCHS = 12
+
+
+def _fit(estimator: Any, histories: Histories) -> Any:
+    matrix = model_input(estimator, histories.matrix)
+    # A pipeline's steps may work in place, and the histories are kept.
+    estimator.fit(matrix if estimator is final_model(estimator) else matrix.copy())
+    core = final_model(estimator)
+    if (len(core.user_factors_), len(core.item_factors_)) != matrix.shape:
+        raise ValueError("The pipeline's steps must keep one row a user and one column an item.")
+    return estimator
+
+
+def fit_events(
+    template: Any, log: Log, columns: Columns, half_life: Any, strength: Any, backend: str
+) -> EventModel:
+    """Fit a clone of ``template``. With times, choose the trend's settings that are "auto"."""
+    if len(log.users) == 0:
+        raise ValueError("The table has no events to fit on.")
+    estimator = clone(template)
+    core = final_model(estimator)
+    core.use_values = core.use_values or columns.value is not None
+    if log.times is None and (half_life, strength) != ("auto", "auto"):
+        raise ValueError("half_life and trend_strength need time= to name a column.")
+    half_life = None if half_life == "auto" else read_duration("half_life", half_life, log.is_dated)
+    strength = (
+        None if strength == "auto" else check_number("trend_strength", strength, allow_zero=True)
+    )
+
+    def fit_trial(earlier: Histories) -> tuple[np.ndarray, np.ndarray]:
+        trial = clone(estimator)
+        epochs = min(core.iterations, _TRIAL_EPOCHS)
+        final_model(trial).set_params(iterations=epochs, early_stopping=False, verbose=False)
+        fitted = final_model(_fit(trial, earlier))
+        return fitted.user_factors_, fitted.item_factors_
+
+    histories, trend = log.histories(), None
+    _fit(estimator, histories)
+    if log.times is not None:
+        trend = choose_trend(log, half_life, strength, fit_trial, core.num_threads)
+    return EventModel(
+        estimator, columns, log.user_ids, log.item_ids, histories, trend, log.is_dated, backend
+    )
+
+
+def update_events(model: EventModel, events: Any) -> EventModel:
+    """Return a model that also knows the new events. The trend keeps its settings."""
+    log = read_log(events, model.columns, model.user_ids, model.item_ids)
+    if len(log.users) == 0:
+        return model
+    if log.is_dated != model.is_dated:
+        kinds = ("numbers", "dates")
+        raise ValueError(
+            f"The new times are {kinds[log.is_dated]}, and the known ones {kinds[model.is_dated]}."
+        )
+    histories = log.after(model.histories).histories()
+    is_active = np.bincount(log.users, minlength=len(log.user_ids)) > 0
+    matrix = model_input(model.estimator, histories.matrix)
+    changed = select_entries(matrix, np.repeat(is_active, np.diff(matrix.indptr)))
+    # An update replaces the estimator's model and changes no array, so a shallow copy is enough.
+    estimator = copy.copy(model.estimator).partial_fit(changed)
+    return replace(
+        model,
+        estimator=estimator,
+        user_ids=log.user_ids,
+        item_ids=log.item_ids,
+        histories=histories,
+    )

@@ -1,0 +1,1 @@
+"""Model files: ``.npz`` archives of plain arrays and JSON. ``docs/files.rst`` has the format."""

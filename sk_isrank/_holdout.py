@@ -1,0 +1,51 @@
+"""Hide a part of each row of a canonical matrix."""
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from ._matrices import entry_rows, select_entries
+
+HIDDEN_SHARE = 0.2
+
+
+def _scramble(numbers: np.ndarray) -> np.ndarray:
+    bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ (bits >> np.uint64(29))
+
+
+def ranks_in_rows(matrix: csr_matrix, keys: np.ndarray) -> np.ndarray:
+    """Return each entry's rank by ``keys`` within its row, from 0. Ties keep their order."""
+    rows = entry_rows(matrix)
+    ranks = np.empty(matrix.nnz, np.int64)
+    ranks[np.lexsort((keys, rows))] = np.arange(matrix.nnz) - matrix.indptr[rows]
+    return ranks
+
+
+def _hide_lowest(
+    matrix: csr_matrix, keys: np.ndarray, counts: np.ndarray
+) -> tuple[csr_matrix, csr_matrix]:
+    lengths = np.diff(matrix.indptr)
+    hidden = ranks_in_rows(matrix, keys) < np.repeat(np.minimum(counts, lengths - 1), lengths)
+    return select_entries(matrix, ~hidden), select_entries(matrix, hidden)
+
+
+def hide_at_random(
+    matrix: csr_matrix, share: float, rng: np.random.Generator
+) -> tuple[csr_matrix, csr_matrix]:
+    """Return the kept and the hidden entries. Every row keeps at least one."""
+    # Rounding at random makes the share right overall, also when the rows are short.
+    counts = np.floor(np.diff(matrix.indptr) * share + rng.random(matrix.shape[0]))
+    return _hide_lowest(matrix, rng.random(matrix.nnz), counts.astype(np.int64))
+
+
+def hide_fixed_part(matrix: csr_matrix) -> tuple[csr_matrix, csr_matrix]:
+    """Return the kept and the hidden entries, with one or more hidden in each row of two or more.
+
+    The choice depends only on a row's items, so every model of a search gets the same test.
+    """
+    lengths, item_keys = np.diff(matrix.indptr), _scramble(matrix.indices)
+    running = np.append(np.uint64(0), np.cumsum(item_keys))
+    row_keys = np.repeat(np.diff(running[matrix.indptr]), lengths)
+    counts = np.maximum(np.rint(lengths * HIDDEN_SHARE), 1).astype(np.int64)
+    return _hide_lowest(matrix, _scramble(item_keys ^ row_keys), counts)

@@ -1,0 +1,431 @@
+"""The scikit-learn estimator."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from ._evaluation import evaluate_histories
+from ._factors import UNFITTED, Callback
+from ._files import factor_models
+from ._files.archive import File, open_archive, read_header, write_archive
+from ._matrices import as_matrix, as_training_matrix
+from ._model import Model
+from ._parameters import check_flag, check_integer, check_share, is_auto, make_rng
+from ._serving import Recommender
+from ._training.fold_in import fold_in_users
+from ._training.loop import fit_model, update_model
+from ._training.settings import Settings, auto_regularization, check_settings
+from ._training.stopping import EarlyStopping
+from .samplers import Sampler
+
+
+def _column_names(X: Any) -> np.ndarray | None:
+    """Return the names that scikit-learn would record, without touching the estimator yet."""
+    if not hasattr(X, "columns"):
+        return None
+    recorder = BaseEstimator()
+    validate_data(recorder, X, skip_check_array=True)
+    return getattr(recorder, "feature_names_in_", None)
+
+
+class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
+    """Top-N recommender trained by Personalized Ranking with Importance Sampling (PRIS).
+
+    This is BPR in which each negative item is weighted by a softmax of its score. The weights
+    are estimated by importance sampling, from the proposal that ``sampler`` gives.
+
+    Parameters
+    ----------
+    factors : int, default=64
+        The length of the user and item vectors.
+    sampler : str or Sampler, default="cluster_popularity"
+        Where negatives are drawn from: ``"uniform"``, ``"popularity"``, ``"cluster_uniform"``,
+        ``"cluster_popularity"``, ``"learned_cluster"``, or a :class:`~sk_isrank.samplers.Sampler`.
+    n_negatives : int, default=64
+        The number of draws for each group.
+    group_size : int, default=8
+        How many of a user's positives share one set of draws. The paper uses 1.
+    temperature : float, default=0.4
+        Of the softmax. A lower one puts more weight on the highest-scoring negatives.
+    importance_weighting : bool, default=True
+        If False, the draws count equally, which is BPR with the same sampler.
+    learning_rate : float, default=0.2
+        Adagrad's first rate. It falls linearly to zero over the fit.
+    regularization : float or "auto", default="auto"
+        The L2 penalty, charged per interaction on the rows that it touches. ``"auto"`` follows
+        the size and density of the training matrix.
+    iterations : int, default=40
+        The number of epochs.
+    use_values : bool, default=False
+        If True, a value that is larger than the user's others counts for more, logarithmically.
+        Otherwise every positive entry counts once.
+    early_stopping : bool, default=False
+        If True, hold out interactions, score every epoch on them, and keep the best epoch.
+    validation_fraction : float, default=0.1
+        The share of each history that early stopping holds out, for at most 5,000 users.
+    n_iter_no_change : int, default=10
+        Early stopping ends the fit after this many epochs without a better score.
+    warm_start : bool, default=False
+        If True, ``fit`` continues from the current factors when the shapes agree.
+    k : int, default=10
+        The cut-off of the NDCG that ``score`` and early stopping use.
+    dtype : {numpy.float32, numpy.float64}, default=numpy.float32
+        The type of the served factors and scores. Training is always in float32.
+    num_threads : int, default=0
+        0 or -1 uses the cores that the process owns. It never changes a result.
+    random_state : int, RandomState, Generator or None, default=None
+        An int makes the fit repeatable, bit for bit.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    user_factors_ : ndarray of shape (n_users, factors + 1)
+        Each user's vector, and a 1. ``user_factors`` is the same array.
+    item_factors_ : ndarray of shape (n_items, factors + 1)
+        Each item's vector, and its bias. ``item_factors`` is the same array.
+    sampler_ : Sampler
+        The fitted sampler, with its last ``proposal_``.
+    regularization_ : float
+        The penalty that was used.
+    history_ : dict of ndarray of shape (n_iter_,)
+        Each epoch's ``"loss"``, ``"effective_sample_size"`` and ``"validation_score"``, which is
+        NaN without early stopping.
+    n_iter_ : int
+        The number of epochs of the last ``fit`` or ``partial_fit``.
+    n_features_in_ : int
+        The number of items.
+    feature_names_in_ : ndarray of shape (n_items,)
+        The column names, if ``X`` had them.
+
+    References
+    ----------
+    Lian, Liu and Chen, "Personalized Ranking with Importance Sampling", WWW 2020.
+
+    Examples
+    --------
+    Even users like even items and odd users odd ones, but nobody has their own number yet:
+
+    >>> import numpy as np
+    >>> from sk_isrank import ISRank
+    >>> X = np.tile(np.eye(2), (10, 10)) - np.eye(20)
+    >>> model = ISRank(factors=8, random_state=0).fit(X)
+    >>> model.predict(X[:4]).tolist()
+    [0, 1, 2, 3]
+    >>> ids, scores = model.recommend(5, X[5], N=1)
+    >>> ids.tolist()
+    [5]
+    """
+
+    def __init__(
+        self,
+        factors: int = 64,
+        *,
+        sampler: str | Sampler = "cluster_popularity",
+        n_negatives: int = 64,
+        group_size: int = 8,
+        temperature: float = 0.4,
+        importance_weighting: bool = True,
+        learning_rate: float = 0.2,
+        regularization: float | str = "auto",
+        iterations: int = 40,
+        use_values: bool = False,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        k: int = 10,
+        dtype: DTypeLike = np.float32,
+        num_threads: int = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.factors = factors
+        self.sampler = sampler
+        self.n_negatives = n_negatives
+        self.group_size = group_size
+        self.temperature = temperature
+        self.importance_weighting = importance_weighting
+        self.learning_rate = learning_rate
+        self.regularization = regularization
+        self.iterations = iterations
+        self.use_values = use_values
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.k = k
+        self.dtype = dtype
+        self.num_threads = num_threads
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.transformer_tags.preserves_dtype = [
+            "float64" if self.dtype == np.float64 else "float32"
+        ]
+        return tags
+
+    def _settings(self, show_progress: bool | None = None) -> Settings:
+        """Check every parameter. An automatic penalty is left at zero."""
+        check_integer("iterations", self.iterations, 1)
+        check_integer("k", self.k, 1)
+        check_integer("n_iter_no_change", self.n_iter_no_change, 1)
+        check_share("validation_fraction", self.validation_fraction)
+        check_flag("early_stopping", self.early_stopping)
+        check_flag("warm_start", self.warm_start)
+        params = self.get_params(deep=False)
+        if is_auto("regularization", self.regularization):
+            params["regularization"] = 0.0
+        return check_settings(params, self.verbose if show_progress is None else show_progress)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        callback: Callback | None = None,
+        *,
+        show_progress: bool | None = None,
+    ) -> Self:
+        """Train on a matrix of interactions. If it fails or is stopped, the old model stays.
+
+        Parameters
+        ----------
+        X : sparse matrix or array-like of shape (n_users, n_items)
+            A positive entry is an interaction.
+        y : None
+            Ignored.
+        callback : callable, optional
+            Called after each epoch as ``callback(epoch, elapsed, correct, skipped)``, while the
+            model serves that epoch's factors.
+        show_progress : bool, optional
+            Overrides ``verbose``.
+
+        Returns
+        -------
+        self
+        """
+        if show_progress is None and isinstance(y, bool):
+            show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
+        settings, rng = self._settings(show_progress), make_rng(self.random_state)
+        matrix, names = as_training_matrix(X, settings.factors), _column_names(X)
+        if self.regularization == "auto":
+            settings = settings.with_penalty(auto_regularization(matrix, settings))
+        stopping = None
+        if self.early_stopping:
+            share, patience = self.validation_fraction, self.n_iter_no_change
+            stopping = EarlyStopping(matrix, share, patience, self.k, rng)
+        start = self._start_for(matrix.shape, settings.factors) if self.warm_start else UNFITTED
+        previous = self._model
+        try:
+            observer = self._observer(callback) if callback is not None else None
+            model = fit_model(matrix, settings, start, rng, stopping, observer)
+        except BaseException:
+            self._model = previous
+            raise
+        self._model = replace(model, feature_names=names)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Update the model with some users' histories, in a sixth of ``iterations``.
+
+        Parameters
+        ----------
+        X : sparse matrix or array-like of shape (n_users, n_items)
+            Row ``u`` is the whole history of user ``u``, or empty to leave that user's vector as
+            it is. New users and items go after the known ones: ``X`` may grow, but not narrow.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        settings, rng, previous = self._settings(), make_rng(self.random_state), self._model
+        matrix, names = as_training_matrix(X, settings.factors), _column_names(X)
+        (n_items, width), known_names = previous.items.shape, previous.feature_names
+        if matrix.shape[1] <= n_items:
+            matrix, names = self._histories(X), known_names
+        elif (
+            names is not None and known_names is not None and (names[:n_items] != known_names).any()
+        ):
+            raise ValueError("X's columns must start with the known items, in the same order.")
+        if matrix.shape[0] < len(previous.users):
+            raise ValueError(
+                f"X has {matrix.shape[0]} rows, but the model has {len(previous.users)} users. Row "
+                "u is user u, so keep every row, and leave empty those that should not change."
+            )
+        if {width, previous.users.shape[1]} != {settings.factors + 1}:
+            raise ValueError(
+                f"The model was fitted with factors={width - 1}. Call fit to change it."
+            )
+        if self.regularization == "auto":
+            settings = settings.with_penalty(previous.loss.regularization)
+        self._model = replace(update_model(matrix, settings, previous, rng), feature_names=names)
+        return self
+
+    def _histories(self, X: Any) -> csr_matrix:
+        """Return ``X`` as a canonical matrix, which must have the model's columns."""
+        n_items = self.n_features_in_
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        matrix = as_matrix(X)
+        if matrix.shape[1] != n_items:
+            raise ValueError(
+                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{n_items} features as input: one column for each item. Perhaps the matrix is "
+                "transposed."
+            )
+        return matrix
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return a vector for each row's history, by fold-in. The model does not change.
+
+        Parameters
+        ----------
+        X : sparse matrix or array-like of shape (n_rows, n_items)
+            Histories, of known users or of new ones.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, factors + 1)
+            Laid out as ``user_factors_``, which it equals for the training matrix.
+        """
+        return fold_in_users(self._model, self._histories(X), self.num_threads)
+
+    def predict(self, X: Any, N: int | None = None) -> np.ndarray:
+        """Return each row's best unseen item, or its ``N`` best.
+
+        Parameters
+        ----------
+        X : sparse matrix or array-like of shape (n_rows, n_items)
+            Histories, of known users or of new ones.
+        N : int, optional
+            The length of each list.
+
+        Returns
+        -------
+        ndarray of int32, of shape (n_rows,), or (n_rows, N) when ``N`` is given
+            -1 where no unseen item is left.
+        """
+        histories, n = self._histories(X), 1 if N is None else N
+        ids, _ = self.recommend(np.arange(histories.shape[0]), histories, n, recalculate_user=True)
+        return ids[:, 0] if N is None else ids
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return NDCG@k, with each row of ``X`` served by fold-in.
+
+        Parameters
+        ----------
+        X : sparse matrix or array-like of shape (n_rows, n_items)
+            Histories. Without ``y``, a fixed 20% of each row is hidden and is the target.
+        y : sparse matrix of shape (n_rows, n_items), optional
+            The items to find. Labels, one for each row, are ignored.
+
+        Returns
+        -------
+        float
+        """
+        return evaluate_histories(self, self._histories(X), y, self.k)["ndcg"]
+
+    def save(self, file: File) -> None:
+        """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
+
+        Parameters
+        ----------
+        file : str, path or binary file object
+            A name without the suffix ``.npz`` is given it.
+        """
+        header, arrays = factor_models.pack(self, self._model)
+        write_archive(file, {"class": "ISRank", **header}, arrays)
+
+    @classmethod
+    def load(cls, fileobj_or_path: File) -> Self:
+        """Open a file that :meth:`save` or implicit's BPR wrote. No pickle is run.
+
+        Parameters
+        ----------
+        fileobj_or_path : str, path or binary file object
+            The file.
+
+        Returns
+        -------
+        ISRank
+        """
+        with open_archive(fileobj_or_path) as arrays:
+            if factor_models.is_from_implicit(arrays):
+                params, model = factor_models.unpack_implicit(arrays)
+                params = {name: params[name] for name in ("factors", "dtype", "random_state")}
+                params |= {"importance_weighting": False}
+            else:
+                params, model = factor_models.unpack(read_header(arrays, "ISRank"), arrays)
+            return cls._holding(params, model)
+
+    @property
+    def user_factors_(self) -> np.ndarray:
+        """Array of shape (n_users, factors + 1)."""
+        return self._model.users
+
+    @user_factors_.setter
+    def user_factors_(self, values: ArrayLike) -> None:
+        self.user_factors = values
+
+    @property
+    def item_factors_(self) -> np.ndarray:
+        """Array of shape (n_items, factors + 1)."""
+        return self._model.items
+
+    @item_factors_.setter
+    def item_factors_(self, values: ArrayLike) -> None:
+        self.item_factors = values
+
+    @property
+    def _fitted(self) -> Model:
+        _ = self._model.items
+        return self._model
+
+    @property
+    def sampler_(self) -> Sampler | None:
+        """The fitted sampler; None if the factors came from elsewhere."""
+        return self._fitted.sampler
+
+    @property
+    def regularization_(self) -> float:
+        """The penalty that was used."""
+        return self._fitted.loss.regularization
+
+    @property
+    def history_(self) -> dict[str, np.ndarray]:
+        """Each epoch's loss, validation score and effective sample size."""
+        return self._fitted.history
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of epochs that were run."""
+        return len(self.history_.get("loss", ()))
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of items."""
+        return len(self._model.items)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The items' column names, if the training matrix had them."""
+        if self._model.feature_names is None:
+            raise AttributeError("The model was not fitted on a table with named columns.")
+        return self._model.feature_names
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._model.items.shape[1])

@@ -1,0 +1,119 @@
+"""Small numeric pieces shared by the kernels: exp, log, random numbers and row operations."""
+
+from typing import Any
+
+import numpy as np
+
+from . import simd
+from .compiler import subroutine
+from .machine import prefetch
+from .simd import LANES
+
+BLOCK = 4 * LANES
+_LN2 = float(np.log(2))
+
+
+@subroutine
+def exp(x: Any) -> Any:
+    """Return ``exp`` of float32 lanes to about 1e-6, the argument clipped to [-40, 40].
+
+    The clip keeps products of two results clear of overflow and of slow subnormal numbers.
+    """
+    x = simd.minimum(simd.maximum(x, -40.0), 40.0)
+    whole = simd.floor(simd.fma(x, 1 / _LN2, 0.5))
+    rest = simd.fma(whole, -_LN2, x)
+    series = simd.fma(simd.fma(simd.fma(rest, 1 / 720, 1 / 120), rest, 1 / 24), rest, 1 / 6)
+    series = simd.fma(simd.fma(simd.fma(series, rest, 1 / 2), rest, 1.0), rest, 1.0)
+    return series * simd.power_of_two(whole)
+
+
+@subroutine
+def log(x: Any) -> Any:
+    """Return ``ln`` of positive float32 lanes to about 1e-5."""
+    whole = simd.binary_exponent(x * 2**0.5)
+    rest = x * simd.power_of_two(0.0 - whole)
+    ratio = (rest - 1.0) / (rest + 1.0)
+    square = ratio * ratio
+    series = simd.fma(simd.fma(square, 2 / 5, 2 / 3), square, 2.0)
+    return simd.fma(whole, _LN2, series * ratio)
+
+
+@subroutine
+def random_bits(key: Any, counter: Any) -> Any:
+    """Return 64 random bits that depend only on the arguments (the SplitMix64 generator)."""
+    bits = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@subroutine
+def random_unit(key: Any, counter: Any) -> float:
+    """Return a random number in [0, 1) that depends only on the arguments."""
+    return float(np.int64(random_bits(key, counter) >> np.uint64(11))) * 2.0**-53
+
+
+@subroutine
+def prefetch_block(array: np.ndarray, offset: int) -> None:
+    """Start to fetch ``BLOCK`` float32 elements."""
+    prefetch(array, offset)
+    prefetch(array, offset + LANES)
+    prefetch(array, offset + 2 * LANES)
+    prefetch(array, offset + 3 * LANES)
+
+
+@subroutine
+def load_up_to(array: np.ndarray, offset: int, count: int) -> Any:
+    """Load at most ``count`` elements, masked only if need be: some hosts lack masked loads."""
+    return simd.load(array, offset) if count >= LANES else simd.load_first(array, offset, count)
+
+
+@subroutine
+def squared_norm(vector: np.ndarray) -> Any:
+    """Return the sum of squares of a vector whose length is a multiple of ``LANES``."""
+    squares = simd.zeros(vector)
+    for offset in range(0, len(vector), LANES):
+        part = simd.load(vector, offset)
+        squares = simd.fma(part, part, squares)
+    return simd.total(squares)
+
+
+@subroutine
+def combine_rows(
+    matrix: np.ndarray, width: int, rows: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    """Set ``out`` to ``weights @ matrix[rows, :width]``, padded with zeros to ``LANES``."""
+    stride, offset = matrix.shape[1], 0
+    while offset + BLOCK <= width:
+        first = second = third = fourth = simd.zeros(out)
+        for n in range(len(rows)):
+            start, weight = rows[n] * stride + offset, weights[n]
+            first = simd.fma(simd.load(matrix, start), weight, first)
+            second = simd.fma(simd.load(matrix, start + LANES), weight, second)
+            third = simd.fma(simd.load(matrix, start + 2 * LANES), weight, third)
+            fourth = simd.fma(simd.load(matrix, start + 3 * LANES), weight, fourth)
+        simd.store(out, offset, first)
+        simd.store(out, offset + LANES, second)
+        simd.store(out, offset + 2 * LANES, third)
+        simd.store(out, offset + 3 * LANES, fourth)
+        offset += BLOCK
+    while offset < width:
+        first = simd.zeros(out)
+        for n in range(len(rows)):
+            part = load_up_to(matrix, rows[n] * stride + offset, width - offset)
+            first = simd.fma(part, weights[n], first)
+        simd.store(out, offset, first)
+        offset += LANES
+
+
+@subroutine
+def contains(values: np.ndarray, wanted: int) -> bool:
+    """Say whether a sorted array holds a value, by a binary search without branches."""
+    if len(values) == 0:
+        return False
+    low, size = 0, len(values)
+    while size > 1:
+        half = size >> 1
+        low += half * (values[np.uint64(low + half)] <= wanted)
+        size -= half
+    return bool(values[low] == wanted)

@@ -1,0 +1,211 @@
+"""The loss and gradient of one group: some of a user's positives, and one set of draws."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import simd
+from .arithmetic import BLOCK, combine_rows, exp, load_up_to, log, prefetch_block, random_bits
+from .compiler import kernel, subroutine
+from .draws import DrawSpace, DrawTables, draw_negatives
+from .simd import LANES
+
+_NEVER = np.float32(-1e30)
+
+
+class Interactions(NamedTuple):
+    """A canonical CSR matrix, as read-only arrays."""
+
+    indptr: np.ndarray  # int64
+    indices: np.ndarray  # int32, sorted within each row
+    weights: np.ndarray  # float32; empty when every interaction counts once
+
+
+class Objective(NamedTuple):
+    """Everything that a group's loss depends on, apart from the user."""
+
+    item_vectors: np.ndarray  # (items, at least factors) float32
+    item_bias: np.ndarray  # (items,) float32
+    tables: DrawTables
+    factors: int
+    n_negatives: int
+    temperature: float
+    importance_weighting: bool
+    regularization: float
+
+
+class GroupSpace(NamedTuple):
+    """One thread's working memory for a group. The arrays list positives, then negatives."""
+
+    items: np.ndarray  # uint32
+    partials: np.ndarray  # (items, LANES) the dot products, before the sum across lanes
+    scores: np.ndarray
+    weights: np.ndarray  # each positive's own weight, then the importance weights
+    slopes: np.ndarray  # the derivative of the loss by each score
+    odds: np.ndarray  # exp of the shifted scores
+    gradient: np.ndarray  # (factors padded to LANES,) the derivative by the user's vector
+    totals: np.ndarray  # (5,) float64 running sums, indexed by the constants below
+    draws: DrawSpace
+
+
+WEIGHT, LOSS, SAMPLE_SIZE, CORRECT, SKIPPED = range(5)
+
+
+@subroutine
+def _score_items(objective: Objective, user: np.ndarray, count: int, space: GroupSpace) -> None:
+    vectors, items, partials = objective.item_vectors, space.items, space.partials
+    stride, offset = vectors.shape[1], 0
+    for n in range(count):
+        prefetch_block(vectors, items[n] * stride)
+        space.scores[n] = objective.item_bias[items[n]]
+        simd.store(partials, n * LANES, simd.zeros(user))
+    # The rows are the inner loop, since a loop over one row's few vectors is all overhead.
+    while offset + BLOCK <= objective.factors:
+        first, second = simd.load(user, offset), simd.load(user, offset + LANES)
+        third, fourth = simd.load(user, offset + 2 * LANES), simd.load(user, offset + 3 * LANES)
+        for n in range(count):
+            start = items[n] * stride + offset
+            sums = simd.fma(simd.load(vectors, start), first, simd.load(partials, n * LANES))
+            sums = simd.fma(simd.load(vectors, start + LANES), second, sums)
+            sums = simd.fma(simd.load(vectors, start + 2 * LANES), third, sums)
+            sums = simd.fma(simd.load(vectors, start + 3 * LANES), fourth, sums)
+            simd.store(partials, n * LANES, sums)
+            if offset + BLOCK < objective.factors:
+                prefetch_block(vectors, start + BLOCK)
+        offset += BLOCK
+    while offset < objective.factors:
+        first = simd.load(user, offset)
+        for n in range(count):
+            part = load_up_to(vectors, items[n] * stride + offset, objective.factors - offset)
+            simd.store(partials, n * LANES, simd.fma(part, first, simd.load(partials, n * LANES)))
+        offset += LANES
+    for n in range(0, count, LANES):
+        simd.store(space.scores, n, simd.load(space.scores, n) + simd.totals(partials, n * LANES))
+
+
+@subroutine
+def _weigh_negatives(objective: Objective, first: int, stop: int, space: GroupSpace) -> float:
+    """Turn ``ln Q`` in ``space.weights`` into importance weights; return the effective size."""
+    scores, weights = space.scores, space.weights
+    if not objective.importance_weighting:
+        for n in range(first, stop + LANES):
+            weights[n] = (n < stop) / (stop - first)
+        return stop - first
+    simd.store(weights, stop, simd.zeros(weights) - _NEVER)
+    best = simd.zeros(weights) + _NEVER
+    for offset in range(first, stop, LANES):
+        logits = simd.load(scores, offset) / objective.temperature - simd.load(weights, offset)
+        simd.store(weights, offset, logits)
+        best = simd.maximum(best, logits)
+    shift = simd.largest(best)
+    sums = squares = simd.zeros(weights)
+    for offset in range(first, stop, LANES):
+        masses = exp(simd.load(weights, offset) - shift)
+        simd.store(weights, offset, masses)
+        sums, squares = sums + masses, simd.fma(masses, masses, squares)
+    mass = simd.total(sums)
+    for offset in range(first, stop, LANES):
+        simd.store(weights, offset, simd.load(weights, offset) / mass)
+    return float(mass * mass / simd.total(squares))
+
+
+@subroutine
+def _compare_pairs(first: int, stop: int, space: GroupSpace) -> None:
+    """Fill ``space.slopes``, and add the loss and the share of ordered pairs to the totals."""
+    scores, weights, odds, slopes = space.scores, space.weights, space.odds, space.slopes
+    # sigmoid(a - b) = e^a / (e^a + e^b) needs one exp for each item and none for each pair.
+    # Shifting by the best negative keeps those that carry the loss within exp's range.
+    shift = scores[first]
+    for n in range(first, stop):
+        shift = max(shift, scores[n])
+    for offset in range(0, stop + LANES, LANES):
+        simd.store(odds, offset, exp(simd.load(scores, offset) - shift))
+        simd.store(slopes, offset, simd.zeros(slopes))
+    losses, correct = simd.zeros(scores), 0
+    for n in range(first):
+        pulls, inverse = simd.zeros(scores), np.float32(1) / odds[n]
+        for offset in range(first, stop, LANES):
+            pair_weights = simd.load(weights, offset) * weights[n]
+            against = simd.load(odds, offset) * inverse
+            pull = pair_weights * against / (against + 1.0)
+            simd.store(slopes, offset, simd.load(slopes, offset) + pull)
+            pulls = pulls + pull
+            losses = simd.fma(pair_weights, log(against + 1.0), losses)
+        pull_total = simd.total(pulls)
+        slopes[n] = -pull_total
+        correct += pull_total < 0.5 * weights[n]
+    space.totals[LOSS] += simd.total(losses)
+    space.totals[CORRECT] += correct
+
+
+@kernel
+def evaluate_group(
+    objective: Objective,
+    data: Interactions,
+    row: int | np.int64,
+    part: int | np.int64,
+    n_parts: int,
+    user: np.ndarray,
+    key: Any,
+    space: GroupSpace,
+) -> tuple[int, int, float]:
+    """Differentiate the loss of every ``n_parts``-th positive of a row, from ``part`` on.
+
+    Changes only ``space``. ``user`` is padded with zeros to a multiple of ``LANES``. Returns the
+    number of positives, the number of items with the negatives, and the positives' total weight.
+    The penalty is left to the caller.
+    """
+    start, end = data.indptr[row], data.indptr[row + 1]
+    first, weight = 0, 0.0
+    for position in range(start + part, end, n_parts):
+        space.items[first] = data.indices[position]
+        space.weights[first] = data.weights[position] if len(data.weights) else np.float32(1)
+        weight += space.weights[first]
+        first += 1
+
+    last = first + objective.n_negatives
+    stop = first + draw_negatives(
+        objective.tables,
+        user,
+        data.indices[start:end],
+        key,
+        space.draws,
+        space.items[first:last],
+        space.weights[first:last],
+    )
+    if stop == first:
+        space.totals[SKIPPED] += first
+        first, stop, weight = 0, 0, 0.0
+    else:
+        _score_items(objective, user, stop, space)
+        # Whole vectors are read past the last item, and must not depend on an earlier group.
+        simd.store(space.scores, stop, simd.zeros(user) + space.scores[first])
+        space.totals[SAMPLE_SIZE] += weight * _weigh_negatives(objective, first, stop, space)
+        space.totals[WEIGHT] += weight
+        _compare_pairs(first, stop, space)
+    vectors = objective.item_vectors
+    combine_rows(vectors, objective.factors, space.items[:stop], space.slopes, space.gradient)
+    return first, stop, weight
+
+
+@kernel
+def sample_rows(
+    objective: Objective,
+    data: Interactions,
+    users: np.ndarray,
+    key: int,
+    space: GroupSpace,
+    items: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Fill the zeroed ``items`` and ``weights`` with each row's draws and importance weights.
+
+    No row may be empty. A row that gets fewer draws than asked for keeps zero weights after them.
+    """
+    for row in range(len(users)):
+        length, row_key = data.indptr[row + 1] - data.indptr[row], random_bits(key, row)
+        first, stop, _ = evaluate_group(
+            objective, data, row, np.int64(0), length, users[row], row_key, space
+        )
+        for n in range(first, stop):
+            items[row, n - first], weights[row, n - first] = space.items[n], space.weights[n]

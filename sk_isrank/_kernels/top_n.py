@@ -1,0 +1,205 @@
+"""Exact top-N: the matrix product fused with selection, so that no score matrix is stored.
+
+A score is always summed in the order of the columns, and ties go to the lower id. A query
+therefore gets the same bits alone as in any batch.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import simd
+from .arithmetic import BLOCK, contains, load_up_to, prefetch_block, squared_norm
+from .compiler import kernel, subroutine
+from .machine import lowest_bit
+from .simd import LANES, WIDE_LANES
+
+_TILE = 6
+_CACHED_ITEMS = 64 * _TILE
+
+
+class Catalogue(NamedTuple):
+    """What is ranked."""
+
+    vectors: np.ndarray  # (all candidates, width)
+    order: np.ndarray  # int32 ids of the allowed candidates, in the order of visiting
+    scales: np.ndarray  # (all candidates,) multiplies each score; empty for none
+
+
+class Shortlists(NamedTuple):
+    """Each query's best candidates so far: a heap with the worst first, and sorted at the end.
+
+    The caller fills it with id -1 at the lowest score.
+    """
+
+    ids: np.ndarray  # (queries, N) int32
+    scores: np.ndarray  # (queries, N)
+    indptr: np.ndarray  # (queries + 1,) int64, with indices the CSR of each query's exclusions
+    indices: np.ndarray  # int32, sorted within each row
+
+
+@subroutine
+def _worse(score: Any, item: int, other_score: Any, other_item: int) -> Any:
+    return (score < other_score) | ((score == other_score) & (item > other_item))
+
+
+@kernel
+def _replace_worst(ids: np.ndarray, scores: np.ndarray, size: int, item: int, score: Any) -> None:
+    # Unsigned indices spare the check for negative ones.
+    parent, one, last = np.uint64(0), np.uint64(1), np.uint64(size - 1)
+    while parent + parent < last:
+        child = parent + parent + one
+        sibling = min(child + one, last)
+        child += np.uint64(_worse(scores[sibling], ids[sibling], scores[child], ids[child]))
+        if not _worse(scores[child], ids[child], score, item):
+            break
+        ids[parent], scores[parent] = ids[child], scores[child]
+        parent = child
+    ids[parent], scores[parent] = item, score
+
+
+@subroutine
+def _offer(lists: Shortlists, query: int, item: int, score: Any) -> Any:
+    """Consider a candidate, and return the score that the next one has to reach."""
+    ids, scores = lists.ids[query], lists.scores[query]
+    excluded = lists.indices[lists.indptr[query] : lists.indptr[query + 1]]
+    if _worse(scores[0], ids[0], score, item) and not contains(excluded, item):
+        _replace_worst(ids, scores, len(ids), item, score)
+    return scores[0]
+
+
+@subroutine
+def _sort_heap(ids: np.ndarray, scores: np.ndarray) -> None:
+    for size in range(len(ids) - 1, 0, -1):
+        item, score = ids[size], scores[size]
+        ids[size], scores[size] = ids[0], scores[0]
+        _replace_worst(ids, scores, size, item, score)
+
+
+@subroutine
+def _score_tile(catalogue: Catalogue, start: int, queries: np.ndarray, tile: np.ndarray) -> None:
+    """Score six candidates against a panel of queries, repeating the last one past the end."""
+    vectors, order, last = catalogue.vectors, catalogue.order, len(catalogue.order) - 1
+    row0, row1 = vectors[order[start]], vectors[order[min(start + 1, last)]]
+    row2, row3 = vectors[order[min(start + 2, last)]], vectors[order[min(start + 3, last)]]
+    row4, row5 = vectors[order[min(start + 4, last)]], vectors[order[min(start + 5, last)]]
+    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.zeros_wide(tile)
+    for column in range(vectors.shape[1]):
+        panel = simd.load_wide(queries, column * WIDE_LANES)
+        sum0, sum1 = simd.fma(panel, row0[column], sum0), simd.fma(panel, row1[column], sum1)
+        sum2, sum3 = simd.fma(panel, row2[column], sum2), simd.fma(panel, row3[column], sum3)
+        sum4, sum5 = simd.fma(panel, row4[column], sum4), simd.fma(panel, row5[column], sum5)
+    simd.store(tile, 0, sum0)
+    simd.store(tile, WIDE_LANES, sum1)
+    simd.store(tile, 2 * WIDE_LANES, sum2)
+    simd.store(tile, 3 * WIDE_LANES, sum3)
+    simd.store(tile, 4 * WIDE_LANES, sum4)
+    simd.store(tile, 5 * WIDE_LANES, sum5)
+
+
+@kernel
+def rank_panels(
+    catalogue: Catalogue, panels: np.ndarray, lists: Shortlists, bars: np.ndarray, tile: np.ndarray
+) -> None:
+    """Fill ``lists`` for queries packed as ``(panels, width, WIDE_LANES)``.
+
+    ``bars`` has one entry for each lane of the panels: the lowest score for a query, and NaN for
+    the padding. It and ``tile``, of ``6 * WIDE_LANES`` elements, are overwritten.
+    """
+    order = catalogue.order
+    for block in range(0, len(order), _CACHED_ITEMS):
+        for panel in range(len(panels)):
+            first = panel * WIDE_LANES
+            for start in range(block, min(block + _CACHED_ITEMS, len(order)), _TILE):
+                _score_tile(catalogue, start, panels[panel], tile)
+                for n in range(min(_TILE, len(order) - start)):
+                    item, scores = order[start + n], simd.load_wide(tile, n * WIDE_LANES)
+                    if len(catalogue.scales):
+                        scores = scores * catalogue.scales[item]
+                        simd.store(tile, n * WIDE_LANES, scores)
+                    passed = simd.lanes_at_least(scores, simd.load_wide(bars, first))
+                    while passed:
+                        lane = lowest_bit(passed)
+                        score = tile[n * WIDE_LANES + lane]
+                        bars[first + lane] = _offer(lists, first + lane, item, score)
+                        passed &= passed - 1
+    for query in range(len(lists.ids)):
+        _sort_heap(lists.ids[query], lists.scores[query])
+
+
+@subroutine
+def _rough_scores(
+    vectors: np.ndarray, items: np.ndarray, query: np.ndarray, partials: np.ndarray
+) -> Any:
+    """Return the scores of up to ``LANES`` items, and a bound on the length of their vectors."""
+    width, offset, squares = vectors.shape[1], 0, simd.zeros(query)
+    for n in range(LANES):
+        simd.store(partials, n * LANES, squares)
+    while offset + BLOCK <= width:
+        first, second = simd.load(query, offset), simd.load(query, offset + LANES)
+        third, fourth = simd.load(query, offset + 2 * LANES), simd.load(query, offset + 3 * LANES)
+        for n in range(len(items)):
+            start = items[n] * width + offset
+            prefetch_block(vectors, start + LANES * width)
+            a, b = simd.load(vectors, start), simd.load(vectors, start + LANES)
+            c, d = simd.load(vectors, start + 2 * LANES), simd.load(vectors, start + 3 * LANES)
+            sums = simd.fma(a, first, simd.fma(b, second, simd.load(partials, n * LANES)))
+            simd.store(partials, n * LANES, simd.fma(c, third, simd.fma(d, fourth, sums)))
+            squares = squares + simd.fma(a, a, simd.fma(b, b, simd.fma(c, c, d * d)))
+        offset += BLOCK
+    while offset < width:
+        first = simd.load(query, offset)
+        for n in range(len(items)):
+            a = load_up_to(vectors, items[n] * width + offset, width - offset)
+            simd.store(partials, n * LANES, simd.fma(a, first, simd.load(partials, n * LANES)))
+            squares = squares + a * a
+        offset += LANES
+    return simd.totals(partials, 0), np.sqrt(simd.total(squares))
+
+
+@kernel
+def rank_one(
+    catalogue: Catalogue, values: np.ndarray, epsilon: float, space: np.ndarray, lists: Shortlists
+) -> None:
+    """Fill ``lists`` for the single query ``values``.
+
+    Candidates are screened with sums across lanes, which are fast but round differently. Those
+    that might pass are scored again in the columns' order. ``space`` is zeros of shape
+    ``(1 + LANES, width padded to LANES)``, and is overwritten.
+    """
+    vectors, order, scales = catalogue
+    query, partials, bar = space[0], space[1:], lists.scores[0, 0]
+    for column in range(len(values)):
+        query[column] = values[column]
+    slack = 2 * (len(values) + 8) * epsilon * np.sqrt(squared_norm(query))
+    for start in range(0, len(order), LANES):
+        items = order[start : start + LANES]
+        rough, length = _rough_scores(vectors, items, query, partials)
+        bounds = rough + slack * length
+        if len(scales):
+            for n in range(len(items)):
+                partials[0, n] = scales[items[n]]
+            bounds = bounds * simd.load(partials, 0)
+        passed = simd.lanes_at_least(bounds, bar) & ((1 << len(items)) - 1)
+        while passed:
+            item, exact = items[lowest_bit(passed)], simd.zeros(query)
+            for column in range(len(values)):
+                exact = simd.fma(values[column], vectors[item, column], exact)
+            if len(scales):
+                exact = exact * scales[item]
+            bar = _offer(lists, 0, item, simd.largest(exact))
+            passed &= passed - 1
+    _sort_heap(lists.ids[0], lists.scores[0])
+
+
+@kernel
+def fill_inverse_norms(vectors: np.ndarray, out: np.ndarray) -> None:
+    """Set ``out`` to one over each row's length, or to 0 if all but its last column is zero."""
+    last = vectors.shape[1] - 1
+    for row in range(len(vectors)):
+        squares = simd.zeros(out)
+        for offset in range(0, last, LANES):
+            part = load_up_to(vectors, row * (last + 1) + offset, last - offset)
+            squares = simd.fma(part, part, squares)
+        square = simd.total(squares)
+        out[row] = 1 / np.sqrt(square + vectors[row, last] ** 2) if square > 0 else 0

@@ -1,0 +1,189 @@
+"""Turn whatever a user passes as a users x items matrix into one canonical CSR."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_matrix
+from sklearn.utils import check_array
+
+MAX_SIDE = 200_000_000
+MAX_FACTOR_VALUES = 2**32
+# Past this many users and items, a matrix needs an interaction for every hundred of them.
+_LARGE_SIDES = 10_000_000
+_RAW_IDS_HINT = (
+    "If raw ids were used as indices, number them from 0, or pass the table of events to "
+    "sk_isrank.EventRecommender."
+)
+
+
+def _check_sides(shape: tuple[int, ...]) -> None:
+    if max(shape) > MAX_SIDE:
+        raise ValueError(
+            f"The matrix's shape {shape} is past the limit of {MAX_SIDE:,} users or items. "
+            + _RAW_IDS_HINT
+        )
+
+
+def _check_structure(X: Any, name: str) -> None:
+    """Refuse index arrays that would make SciPy or the kernels read outside their memory."""
+    try:
+        if X.format in ("csr", "csc"):
+            length, width = X.shape if X.format == "csr" else X.shape[::-1]
+            indptr, indices = X.indptr, X.indices
+            if len(indptr) != length + 1 or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
+                raise ValueError("indptr must rise from 0, with one entry more than there are rows")
+            if not indptr[-1] <= len(indices) == len(X.data):
+                raise ValueError("the lengths of indptr, indices and data disagree")
+            used = indices[: indptr[-1]]
+            if len(used) and not 0 <= used.min() <= used.max() < width:
+                raise ValueError(f"indices must be from 0 to {width - 1}")
+        elif X.format == "coo":
+            sparse.coo_matrix((X.data, (X.row, X.col)), shape=X.shape)
+        elif X.format == "bsr":
+            copy.copy(X).check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} has a broken sparse structure: {error}.") from None
+
+
+def as_amounts(values: np.ndarray, name: str) -> np.ndarray:
+    """Return floats that are finite and not negative, or count those that are not."""
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers; got dtype {values.dtype}.")
+    if values.size and not 0 <= values.min() <= values.max() < np.inf:
+        if count := np.count_nonzero(~np.isfinite(values)):
+            raise ValueError(
+                f"{name} has {count:,} NaN or infinite value(s). Drop them, or put 0 where there "
+                "was no interaction."
+            )
+        raise ValueError(
+            f"Negative values in data: {name} has {np.count_nonzero(values < 0):,}. Interactions "
+            "are positive signals, so drop dislikes and returns, or set them to 0."
+        )
+    return (
+        values
+        if values.dtype in (np.float32, np.float64)
+        else values.astype(np.result_type(values, np.float32))
+    )
+
+
+def _from_dense(X: Any, name: str, refuse_tables: bool) -> csr_matrix:
+    try:
+        array = check_array(
+            np.asarray(X) if isinstance(X, np.matrix) else X, ensure_all_finite=False
+        )
+    except ValueError as error:
+        if not hasattr(X, "columns"):
+            raise
+        raise ValueError(
+            f"{name} must be a users x items matrix of numbers ({error}). For a table of events, "
+            "use sk_isrank.EventRecommender."
+        ) from None
+    ids = array[:, :2]
+    if refuse_tables and array.shape[1] in (2, 3) and (ids == ids.round()).all() and ids.max() > 1:
+        raise ValueError(
+            f"{name} looks like a table of (user, item[, value]) rows, not a users x items matrix. "
+            "Pass the table to sk_isrank.EventRecommender. If it is a matrix of counts for "
+            f"{array.shape[1]} items, pass it as a sparse matrix."
+        )
+    return csr_matrix(as_amounts(array, name))
+
+
+def _from_sparse(X: Any, name: str) -> csr_matrix:
+    _check_sides(X.shape)
+    if X.ndim == 1:
+        X = X.reshape(1, -1)
+    if X.ndim != 2:
+        raise ValueError(f"{name} must be a users x items matrix; got shape {X.shape}.")
+    _check_structure(X, name)
+    # Values become floats before repeats are summed: int8 would overflow, and -1 could hide.
+    if X.format != "csr":
+        X = X.tocoo()
+        return csr_matrix((as_amounts(X.data, name), (X.row, X.col)), shape=X.shape)
+    stored = slice(X.indptr[-1])
+    return csr_matrix(
+        (as_amounts(X.data[stored], name), X.indices[stored], X.indptr), shape=X.shape
+    )
+
+
+def _is_canonical_row(X: Any) -> bool:
+    """Recognise a clean ``X[user]`` cheaply: the general checks would slow a live request."""
+    if type(X) is not csr_matrix or X.shape[0] != 1 or X.data.dtype.char not in "fd":
+        return False
+    items, values = X.indices, X.data
+    return bool(
+        X.indptr.tolist() == [0, len(items)]
+        and 0 < len(items) == len(values)
+        and 0 <= items[0] <= items[-1] < X.shape[1] <= MAX_SIDE
+        and (items[1:] > items[:-1]).all()
+        and 0 < values.min() <= values.max() < np.inf
+    )
+
+
+def as_matrix(X: Any, name: str = "X", *, refuse_tables: bool = False) -> csr_matrix:
+    """Return ``X`` with sorted indices, no repeats and only positive, finite floats.
+
+    The result may share memory with ``X``, and must not be changed.
+    """
+    if _is_canonical_row(X):
+        return X
+    matrix = _from_sparse(X, name) if sparse.issparse(X) else _from_dense(X, name, refuse_tables)
+    if not (matrix.has_canonical_format and matrix.data.all()):
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    return matrix
+
+
+def as_training_matrix(X: Any, factors: int) -> csr_matrix:
+    """Return the canonical matrix, unless a model of it would be past the size limits."""
+    if sparse.issparse(X):
+        _check_model_size(X.shape, X.nnz, factors)  # Converting would already allocate by rows.
+    matrix = as_matrix(X, refuse_tables=True)
+    _check_model_size(matrix.shape, matrix.nnz, factors)
+    return matrix
+
+
+def _check_model_size(shape: tuple[int, ...], n_entries: int, factors: int) -> None:
+    _check_sides(shape)
+    if min(shape) == 0:
+        raise ValueError(f"X needs at least one user and one item; got shape {shape}.")
+    if sum(shape) > max(_LARGE_SIDES, 100 * n_entries):
+        raise ValueError(
+            f"X has only {n_entries:,} entries in the shape {shape}. Past the limit of "
+            f"{_LARGE_SIDES:,} users and items, it needs one entry for every 100 of them. "
+            + _RAW_IDS_HINT
+        )
+    if sum(shape) * (factors + 1) > MAX_FACTOR_VALUES:
+        raise ValueError(
+            f"The shape {shape} with factors={factors} is past the limit of "
+            f"{MAX_FACTOR_VALUES:,} values for (users + items) x (factors + 1). Lower factors, or "
+            "drop rare users and items."
+        )
+
+
+def count_columns(matrix: csr_matrix) -> np.ndarray:
+    """Return the number of entries in each column."""
+    counts, step = np.zeros(matrix.shape[1], np.int64), max(2**20, matrix.shape[1])
+    # bincount copies its input to int64, which for the whole matrix would double its memory.
+    for start in range(0, matrix.nnz, step):
+        counts += np.bincount(matrix.indices[start : start + step], minlength=len(counts))
+    return counts
+
+
+def entry_rows(matrix: csr_matrix) -> np.ndarray:
+    """Return the row of each entry."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+def select_entries(matrix: csr_matrix, keep: np.ndarray) -> csr_matrix:
+    """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
+    indptr = np.append(0, np.cumsum(keep))[matrix.indptr]
+    return csr_matrix((matrix.data[keep], matrix.indices[keep], indptr), shape=matrix.shape)
+
+
+def without(matrix: csr_matrix, other: csr_matrix) -> csr_matrix:
+    """Return the entries of one canonical matrix that are not in another of the same shape."""
+    rest = matrix - matrix.multiply(other.astype(bool))
+    return select_entries(rest, rest.data > 0)

@@ -1,0 +1,81 @@
+"""The one form that every sampler's distribution takes."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Proposal:
+    """A distribution over items for each user, from which negatives are cheap to draw.
+
+    For a user with vector ``p``, item ``j`` is drawn in proportion to
+    ``item_weights[j] * exp(p @ centres[labels[j]] / temperature)``.
+
+    Parameters
+    ----------
+    item_weights : array-like of shape (n_items,)
+        Positive and finite. The scale does not matter.
+    labels : array-like of shape (n_items,), optional
+        Each item's cluster, as a row of ``centres``. A cluster may be empty.
+    centres : array-like of shape (n_clusters, factors), optional
+        Given together with ``labels``. Without them, all users share one distribution.
+
+    Examples
+    --------
+    >>> from sk_isrank.samplers import Proposal
+    >>> Proposal([1.0, 3.0]).probabilities([[0.5, -0.5]]).round(2)
+    array([[0.25, 0.75]])
+    """
+
+    def __init__(
+        self,
+        item_weights: ArrayLike,
+        labels: ArrayLike | None = None,
+        centres: ArrayLike | None = None,
+    ) -> None:
+        self.item_weights = np.array(item_weights, dtype=np.float64)
+        weights = self.item_weights
+        if weights.ndim != 1 or not np.all(np.isfinite(weights) & (weights > 0)):
+            raise ValueError(
+                "item_weights must be a 1-D array of finite numbers above zero: importance "
+                "sampling cannot correct for an item that is never drawn."
+            )
+        if (labels is None) != (centres is None):
+            raise ValueError("Give labels and centres together, or neither.")
+        self.labels = None if labels is None else np.array(labels)
+        self.centres = None if centres is None else np.array(centres, dtype=np.float32)
+        if self.labels is not None and self.centres is not None:
+            _check_clusters(self.labels, self.centres, len(weights))
+
+    def probabilities(self, user_vectors: ArrayLike, temperature: float = 1.0) -> np.ndarray:
+        """Return each user's distribution, before the user's own items are rejected.
+
+        Parameters
+        ----------
+        user_vectors : array-like of shape (n_users, factors)
+            Without the last column of ``user_factors_``.
+        temperature : float, default=1.0
+            The model's temperature.
+
+        Returns
+        -------
+        ndarray of shape (n_users, n_items)
+            Each row sums to one.
+        """
+        users = np.asarray(user_vectors, dtype=np.float64)
+        logits = np.tile(np.log(self.item_weights), (len(users), 1))
+        if self.centres is not None:
+            logits += (users @ self.centres.T / temperature)[:, self.labels]
+        masses = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return masses / masses.sum(axis=1, keepdims=True)
+
+
+def _check_clusters(labels: np.ndarray, centres: np.ndarray, n_items: int) -> None:
+    if centres.ndim != 2 or not np.isfinite(centres).all():
+        raise ValueError("centres must be a finite array of shape (n_clusters, factors).")
+    if labels.shape != (n_items,) or labels.dtype.kind not in "iu":
+        raise ValueError(
+            f"labels must be {n_items} integers, one for each item weight; got shape "
+            f"{labels.shape} and dtype {labels.dtype}."
+        )
+    if np.any((labels < 0) | (labels >= len(centres))):
+        raise ValueError(f"labels must be rows of centres, from 0 to {len(centres) - 1}.")

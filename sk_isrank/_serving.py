@@ -1,0 +1,316 @@
+"""implicit's serving interface, written once for both matrix estimators."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse import csr_matrix
+
+from ._factors import FactorModel
+from ._indices import as_indices, choose_candidates
+from ._matrices import as_matrix
+from ._parameters import check_integer
+from ._ranker import Ranker
+from ._recommending import append_left_out, list_length, pair_scores, rank_for_users
+from ._similarity import most_similar
+from ._training.fold_in import fold_in_items, fold_in_users
+
+Ranking = tuple[np.ndarray, np.ndarray]
+
+
+def _as_histories(rows: Any, name: str, n_rows: int, width: int) -> csr_matrix:
+    """Return the canonical form of ``user_items`` or ``item_users``."""
+    owner, other = name.removesuffix("s").split("_")
+    if rows is None or (sparse.issparse(rows) and rows.ndim == 2 and rows.format != "csr"):
+        raise ValueError(f"{name} must be a CSR matrix; got {type(rows).__name__}. Use .tocsr().")
+    if not sparse.issparse(rows):
+        rows = np.atleast_2d(rows)
+    matrix = as_matrix(rows, name)
+    if matrix.shape[1] != width:
+        raise ValueError(
+            f"{name} has {matrix.shape[1]} columns, but the model has {width} {other}s. Perhaps "
+            f"the matrix is transposed; it must be {owner}s x {other}s."
+        )
+    if matrix.shape[0] != n_rows:
+        raise ValueError(
+            f"{name} must have one row for each of the {n_rows} {owner} id(s), but has "
+            f"{matrix.shape[0]}. Pass only their rows: X[0] for {owner} 0, X[ids] for a batch."
+        )
+    return matrix
+
+
+def _width(N: Any, n_lists: int, is_single: bool, size: int, listed: np.ndarray | None) -> int:
+    """Return the lists' length. Only a batch over the whole catalogue is padded out to N."""
+    n = check_integer("N", N, 0)
+    if listed is not None:
+        n = min(n, len(listed))
+    return list_length(min(n, size) if is_single else n, n_lists)
+
+
+def _finish(
+    ids: np.ndarray, scores: np.ndarray, is_single: bool, listed: np.ndarray | None
+) -> Ranking:
+    if listed is not None:
+        append_left_out(ids, listed)
+    if not is_single:
+        return ids, scores
+    found = ids[0] >= 0
+    return ids[0, found], scores[0, found]
+
+
+class Recommender(FactorModel):
+    """Recommendations and similarities from the factors."""
+
+    def recommend(
+        self,
+        userid: ArrayLike,
+        user_items: Any,
+        N: int = 10,
+        filter_already_liked_items: bool = True,
+        filter_items: Any = None,
+        recalculate_user: bool = False,
+        items: Any = None,
+    ) -> Ranking:
+        """Return the best items for a user, or for each user of a batch.
+
+        A user with no interactions gets the most popular items. A batch is spread over the
+        workers of an active ``joblib.parallel_config``.
+
+        Parameters
+        ----------
+        userid : int or array-like of shape (n,)
+            Rows of the training matrix.
+        user_items : CSR matrix of shape (n, n_items)
+            Those users' histories, ``X[userid]``. May be None if no option needs it.
+        N : int, default=10
+            The length of each list.
+        filter_already_liked_items : bool, default=True
+            Leave out the items in ``user_items``.
+        filter_items : collection of int, optional
+            More items to leave out.
+        recalculate_user : bool, default=False
+            Serve ``user_items`` by fold-in. The model need not know the ids.
+        items : collection of int, optional
+            Rank only these. Liked ones then come last, and are not left out.
+
+        Returns
+        -------
+        ids : ndarray of int32, of shape (N,) or (n, N)
+            Best first. When too few items remain, a single list is shorter, and a batch is padded
+            with -1.
+        scores : ndarray of the same shape
+            Padding has the lowest finite score.
+        """
+        model = self._model
+        n_items = len(model.items)
+        rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
+        candidates = choose_candidates(items, filter_items, n_items, "item")
+        listed = None if items is None else candidates
+        n = _width(N, len(rows), is_single, n_items, listed)
+        liked = None
+        if filter_already_liked_items or recalculate_user:
+            liked = _as_histories(user_items, "user_items", len(rows), n_items)
+        if recalculate_user:
+            users, rows = fold_in_users(model, liked, self.num_threads), np.arange(len(rows))
+        else:
+            users = model.users
+        ids, scores, _ = rank_for_users(
+            Ranker(model.items, self.num_threads),
+            users,
+            rows,
+            n,
+            popularity=model.item_counts,
+            candidates=candidates,
+            excluded=liked if filter_already_liked_items else None,
+        )
+        return _finish(ids, scores, is_single, listed)
+
+    def recommend_in_chunks(
+        self, X: Any, N: int = 10, *, chunk_size: int = 100_000
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield every user's best unseen items, holding only one chunk of results at a time.
+
+        Parameters
+        ----------
+        X : sparse matrix of shape (n_users, n_items)
+            The histories of all the model's users.
+        N : int, default=10
+            The length of each list.
+        chunk_size : int, default=100_000
+            The number of users in a chunk.
+
+        Yields
+        ------
+        userids : ndarray of shape (n,)
+            The chunk's users.
+        ids, scores : ndarray of shape (n, N)
+            As from :meth:`recommend`.
+        """
+        model, size = self._model, check_integer("chunk_size", chunk_size, 1)
+        liked = _as_histories(as_matrix(X), "user_items", len(model.users), len(model.items))
+        ranker, n = Ranker(model.items, self.num_threads), list_length(N, min(size, liked.shape[0]))
+        for start in range(0, len(model.users), size):
+            rows = np.arange(start, min(start + size, len(model.users)))
+            ids, scores, _ = rank_for_users(
+                ranker, model.users, rows, n, popularity=model.item_counts, excluded=liked[rows]
+            )
+            yield rows, ids, scores
+
+    def score_pairs(self, userids: ArrayLike, itemids: ArrayLike) -> np.ndarray:
+        """Return the score of each (user, item) pair.
+
+        Parameters
+        ----------
+        userids, itemids : int or array-like of shape (n,)
+            A single id is paired with each of the others.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        model = self._model
+        users, one_user = as_indices(userids, len(model.users), "user")
+        items, one_item = as_indices(itemids, len(model.items), "item")
+        if len(users) != len(items) and not (one_user or one_item):
+            raise ValueError(f"Got {len(users)} user ids and {len(items)} item ids to pair up.")
+        return pair_scores(model.users, model.items, *np.broadcast_arrays(users, items))
+
+    def similar_items(
+        self,
+        itemid: ArrayLike,
+        N: int = 10,
+        recalculate_item: bool = False,
+        item_users: Any = None,
+        filter_items: Any = None,
+        items: Any = None,
+    ) -> Ranking:
+        """Return the items whose factors have the highest cosine with an item's, itself first.
+
+        An item with no interactions is similar to nothing.
+
+        Parameters
+        ----------
+        itemid : int or array-like of shape (n,)
+            Columns of the training matrix.
+        N : int, default=10
+            The length of each list.
+        recalculate_item : bool, default=False
+            Use :meth:`recalculate_item` on ``item_users``. The model need not know the ids.
+        item_users : CSR matrix of shape (n, n_users), optional
+            Each item's users.
+        filter_items : collection of int, optional
+            Items to leave out.
+        items : collection of int, optional
+            Rank only these.
+
+        Returns
+        -------
+        ids, scores : ndarray of shape (N,) or (n, N)
+            As from :meth:`recommend`.
+        """
+        queries = np.atleast_2d(self._item_factor(itemid, item_users, recalculate_item))
+        return self._similar("item", self._model.items, itemid, queries, N, items, filter_items)
+
+    def similar_users(
+        self, userid: ArrayLike, N: int = 10, filter_users: Any = None, users: Any = None
+    ) -> Ranking:
+        """Return the users whose factors have the highest cosine with a user's, that user first.
+
+        Parameters
+        ----------
+        userid : int or array-like of shape (n,)
+            Rows of the training matrix.
+        N : int, default=10
+            The length of each list.
+        filter_users : collection of int, optional
+            Users to leave out.
+        users : collection of int, optional
+            Rank only these.
+
+        Returns
+        -------
+        ids, scores : ndarray of shape (N,) or (n, N)
+            As from :meth:`recommend`.
+        """
+        queries = np.atleast_2d(self._user_factor(userid, None))
+        return self._similar("user", self._model.users, userid, queries, N, users, filter_users)
+
+    def _similar(
+        self,
+        kind: str,
+        factors: np.ndarray,
+        query_ids: ArrayLike,
+        queries: np.ndarray,
+        N: int,
+        allowed: Any,
+        banned: Any,
+    ) -> Ranking:
+        own_ids, is_single = as_indices(query_ids, None, kind)
+        candidates = choose_candidates(allowed, banned, len(factors), kind)
+        listed = None if allowed is None else candidates
+        n = _width(N, len(own_ids), is_single, len(factors), listed)
+        ids, scores = most_similar(factors, own_ids, queries, n, candidates, self.num_threads)
+        return _finish(ids, scores, is_single, listed)
+
+    def recalculate_user(self, userid: ArrayLike, user_items: Any) -> np.ndarray:
+        """Return user factors for histories, by fold-in. The model does not change.
+
+        Parameters
+        ----------
+        userid : int or array-like of shape (n,)
+            Decides only the shape of the result.
+        user_items : CSR matrix of shape (n, n_items)
+            The histories.
+
+        Returns
+        -------
+        ndarray of shape (factors + 1,) or (n, factors + 1)
+        """
+        model, (rows, is_single) = self._model, as_indices(userid, None, "user")
+        histories = _as_histories(user_items, "user_items", len(rows), len(model.items))
+        factors = fold_in_users(model, histories, self.num_threads)
+        return factors[0] if is_single else factors
+
+    def recalculate_item(self, itemid: ArrayLike, item_users: Any) -> np.ndarray:
+        """Return approximate item factors for sets of users. The model does not change.
+
+        Parameters
+        ----------
+        itemid : int or array-like of shape (n,)
+            Decides only the shape of the result.
+        item_users : CSR matrix of shape (n, n_users)
+            Each item's users.
+
+        Returns
+        -------
+        ndarray of shape (factors + 1,) or (n, factors + 1)
+        """
+        model, (rows, is_single) = self._model, as_indices(itemid, None, "item")
+        if sparse.issparse(item_users) and item_users.format == "csc":
+            item_users = as_matrix(item_users, "item_users")  # X.T[ids] is naturally CSC.
+        audiences = _as_histories(item_users, "item_users", len(rows), len(model.users))
+        factors = fold_in_items(model, audiences, self.num_threads)
+        return factors[0] if is_single else factors
+
+    # The wrappers in implicit.ann look for these two hooks, and change what they return.
+
+    def _user_factor(
+        self, userid: ArrayLike, user_items: Any, recalculate_user: bool = False
+    ) -> np.ndarray:
+        if recalculate_user:
+            return self.recalculate_user(userid, user_items)
+        return _copy_rows(self._model.users, userid, "user")
+
+    def _item_factor(
+        self, itemid: ArrayLike, item_users: Any, recalculate_item: bool = False
+    ) -> np.ndarray:
+        if recalculate_item:
+            return self.recalculate_item(itemid, item_users)
+        return _copy_rows(self._model.items, itemid, "item")
+
+
+def _copy_rows(factors: np.ndarray, ids: ArrayLike, kind: str) -> np.ndarray:
+    rows, is_single = as_indices(ids, len(factors), kind)
+    return factors[rows][0] if is_single else factors[rows]

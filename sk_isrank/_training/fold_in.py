@@ -1,0 +1,67 @@
+"""Give a vector to any history, without changing the model."""
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from .._arrays import aligned_zeros, as_interactions, padded
+from .._kernels.fold_in import MOST_POSITIVES, fold_in_rows
+from .._matrices import select_entries
+from .._model import Model
+from .._threads import for_each_block
+from .._workspace import group_space, groups_per_call
+from .settings import Settings, value_weights
+
+MOST_STEPS = 96
+
+
+def count_steps(settings: Settings) -> int:
+    """Return the steps of a fold-in: fewer after a hasty fit, and more if each has few draws."""
+    steps = np.clip(settings.iterations // 2, 4, 16) * max(1, 64 // settings.loss.n_negatives)
+    return min(int(steps), MOST_STEPS)
+
+
+def fold_in_users(model: Model, histories: csr_matrix, num_threads: int) -> np.ndarray:
+    """Return a row of user factors for each history. An empty one gets a vector of zeros."""
+    items, loss = model.items, model.loss
+    factors = items.shape[1] - 1
+    if factors < 1:
+        raise ValueError("item_factors needs a column besides the bias to fold in a history.")
+    if model.item_counts is not None and not model.item_counts.all():
+        trained = (model.item_counts > 0)[histories.indices]
+        if not trained.all():
+            histories = select_entries(histories, trained)
+    data = as_interactions(histories, value_weights(histories, loss))
+    # Writable, as in training, so that both share one compiled kernel. Nothing is written.
+    vectors = np.require(items, np.float32, ["C", "W"])
+    objective = loss.objective(vectors, np.ascontiguousarray(vectors[:, -1]), model.tables)
+    n_steps = model.fold_in_steps
+    result = np.ones((histories.shape[0], factors + 1), items.dtype)
+
+    def task(rows: slice) -> None:
+        users = aligned_zeros(rows.stop - rows.start, padded(factors))
+        space = group_space(objective, MOST_POSITIVES)
+        fold_in_rows(objective, data, rows.start, n_steps, users, space)
+        result[rows, :-1] = users[:, :factors]
+
+    block_size = int(np.clip(groups_per_call(objective, 32) // n_steps, 1, 256))
+    for_each_block(task, len(result), block_size, num_threads)
+    return result
+
+
+def fold_in_items(model: Model, audiences: csr_matrix, num_threads: int) -> np.ndarray:
+    """Return a row of item factors for each set of users.
+
+    The exact gradient would need every user's history. Instead the roles are swapped: the item
+    ranks its users above the others, by the same loss. That says nothing about the bias, which
+    is the typical one of items with as many users.
+    """
+    result = fold_in_users(Model(item_factors=model.users, loss=model.loss), audiences, num_threads)
+    sizes, bias, counts = np.diff(audiences.indptr), model.items[:, -1], model.item_counts
+    if counts is None or not counts.any():
+        result[:, -1] = np.median(bias)
+    else:
+        known = np.unique(counts[counts > 0])
+        typical = np.bincount(counts, bias)[known] / np.bincount(counts)[known]
+        result[:, -1] = np.interp(sizes, known, typical)
+    result[sizes == 0, -1] = bias.min()
+    return result

@@ -1,0 +1,151 @@
+"""The state of a fit between epochs."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+from implicit.recommender_base import ModelFitError
+from scipy.sparse import csr_matrix
+
+from .._arrays import as_interactions, read_only
+from .._kernels import group
+from .._kernels.epoch import Learner
+from .._model import Model
+from .._proposal import Proposal
+from .._workspace import draw_tables
+from ..samplers._base import TrainingState
+from .epochs import EpochRunner
+from .fold_in import count_steps
+from .settings import Settings, value_weights
+from .start import continue_from, noise_vectors, walk_vectors
+
+# Adagrad's sums start above zero, so that the first steps follow the size of the gradient.
+_START_SQUARES, _START_BIAS_SQUARES = 0.05, 1.0
+_POPULARITY_SLOPE = 0.3
+# A healthy fit starts at a loss of ln 2, and its factors stay near 1.
+_DIVERGED_LOSS, _DIVERGED_FACTOR = 10.0, 100.0
+
+
+class DivergenceError(ModelFitError, ValueError):
+    """Caught both by programs written for implicit and by those written for scikit-learn."""
+
+
+class EpochReport(NamedTuple):
+    """Averages and counts over one epoch's interactions."""
+
+    loss: float
+    effective_sample_size: float
+    correct: int
+    skipped: int
+
+
+def _longest(vectors: np.ndarray) -> float:
+    return float(np.einsum("ij,ij->i", vectors, vectors).max(initial=0.0)) ** 0.5
+
+
+class Trainer:
+    """Trains copies of the factors, so that nothing outside changes if the fit stops.
+
+    ``start`` may hold factors to continue from, for the first users and items.
+    """
+
+    def __init__(
+        self,
+        matrix: csr_matrix,
+        item_counts: np.ndarray,
+        settings: Settings,
+        start: Model,
+        rng: np.random.Generator,
+    ) -> None:
+        self.matrix, self.item_counts, self.settings, self.rng = matrix, item_counts, settings, rng
+        self.epoch = 0
+        n_users, n_items = matrix.shape
+        data = as_interactions(matrix, value_weights(matrix, settings.loss))
+        if start.item_factors is None:
+            self.user_vectors, self.item_vectors = walk_vectors(data, item_counts, settings, rng)
+        else:
+            self.user_vectors = noise_vectors(n_users, settings.factors, rng)
+            self.item_vectors = noise_vectors(n_items, settings.factors, rng)
+        continue_from(start.user_factors, self.user_vectors)
+        trained = continue_from(start.item_factors, self.item_vectors)
+        popularity = _POPULARITY_SLOPE * min(settings.loss.temperature, 1) * np.log1p(item_counts)
+        self.item_bias = (popularity - popularity.mean()).astype(np.float32)
+        item_squares = np.full((n_items, 2), [_START_SQUARES, _START_BIAS_SQUARES], np.float32)
+        if start.item_factors is not None:
+            self.item_bias[trained] = start.item_factors[trained, -1]
+        if start.item_squares is not None:
+            item_squares[trained] = start.item_squares[trained]
+        user_squares = np.full(n_users, _START_SQUARES, np.float32)
+        self.learner = Learner(self.user_vectors, user_squares, item_squares)
+        self.runner = EpochRunner(data, self.learner, settings)
+        self.proposal: Proposal | None = None
+        self._update_proposal()
+
+    def _update_proposal(self) -> None:
+        sampler, loss, factors = self.settings.sampler, self.settings.loss, self.settings.factors
+        matrix = self.matrix
+        arrays = tuple(read_only(array) for array in (matrix.data, matrix.indices, matrix.indptr))
+        state = TrainingState(
+            interactions=csr_matrix(arrays, shape=matrix.shape),
+            item_counts=read_only(self.item_counts),
+            user_vectors=read_only(self.user_vectors[:, :factors]),
+            item_vectors=read_only(self.item_vectors[:, :factors]),
+            item_bias=read_only(self.item_bias),
+            temperature=loss.temperature,
+            epoch=self.epoch,
+            rng=self.rng,
+            num_threads=self.settings.num_threads,
+        )
+        proposal = sampler.propose(state)
+        if proposal is None or proposal is not self.proposal:
+            tables = draw_tables(proposal, matrix.shape[1], factors, loss.temperature)
+            self.objective = loss.objective(self.item_vectors, self.item_bias, tables)
+            sampler.proposal_ = self.proposal = proposal
+
+    def run_epoch(self) -> EpochReport:
+        """Train for one more epoch. The learning rate falls linearly to zero over the fit."""
+        rate, share = self.settings.learning_rate, 1 / self.settings.iterations
+        rates = (rate * (1 - self.epoch * share), rate * (1 - (self.epoch + 1) * share))
+        totals = self.runner.run(self.objective, rates, self.rng)
+        self.epoch += 1
+        weight = totals[group.WEIGHT] or 1.0
+        report = EpochReport(
+            totals[group.LOSS] / weight,
+            totals[group.SAMPLE_SIZE] / weight,
+            int(totals[group.CORRECT]),
+            int(totals[group.SKIPPED]),
+        )
+        arrays = (self.user_vectors, self.item_vectors, self.item_bias)
+        bounded = all(-_DIVERGED_FACTOR < a.min() <= a.max() < _DIVERGED_FACTOR for a in arrays)
+        if not (bounded and report.loss < _DIVERGED_LOSS):
+            raise DivergenceError(f"The fit diverged in epoch {self.epoch}. Lower learning_rate.")
+        self._update_proposal()
+        return report
+
+    def _served(self, vectors: np.ndarray, last_column: np.ndarray | float) -> np.ndarray:
+        served = np.empty((len(vectors), self.settings.factors + 1), self.settings.dtype)
+        served[:, :-1], served[:, -1] = vectors[:, : self.settings.factors], last_column
+        return served
+
+    def snapshot(self) -> Model:
+        """Return a copy of the model as it stands."""
+        users, items = (
+            self._served(self.user_vectors, 1),
+            self._served(self.item_vectors, self.item_bias),
+        )
+        users[np.diff(self.matrix.indptr) == 0, :-1] = 0
+        if (untrained := self.item_counts == 0).any():
+            # No user's vector is long enough to push a trained item below this bias.
+            item_reach = _longest(self.item_vectors)
+            margin = 1 + 2 * item_reach * max(item_reach, _longest(self.user_vectors), 1)
+            items[untrained] = 0
+            items[untrained, -1] = self.item_bias.min() - margin
+        return Model(
+            user_factors=users,
+            item_factors=items,
+            item_counts=self.item_counts,
+            item_squares=self.learner.item_squares.copy(),
+            sampler=copy.copy(self.settings.sampler),
+            loss=self.settings.loss,
+            fold_in_steps=count_steps(self.settings),
+        )

@@ -1,0 +1,88 @@
+"""Build the tables and the working memory that the sampling kernels need."""
+
+import numpy as np
+
+from ._arrays import aligned_zeros, padded
+from ._kernels import draws
+from ._kernels.group import GroupSpace, Objective
+from ._kernels.simd import LANES
+from ._proposal import Proposal
+
+# A few hundredths of a second of work, after which Python can see a Ctrl-C.
+_OPERATIONS_PER_CALL = 2**27
+
+
+def _proposal_arrays(
+    proposal: Proposal, n_items: int, factors: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the weights, labels and centres of a proposal that must suit the model."""
+    if not isinstance(proposal, Proposal):
+        raise TypeError(f"A sampler's propose must return a Proposal; got {proposal!r}.")
+    # Its arrays may have been changed since it checked them, and the kernels trust them.
+    checked = Proposal(proposal.item_weights, proposal.labels, proposal.centres)
+    weights, labels, centres = checked.item_weights, checked.labels, checked.centres
+    if len(weights) != n_items:
+        raise ValueError(f"The proposal has {len(weights)} item_weights for {n_items} items.")
+    if labels is None or centres is None:
+        return weights, np.zeros(n_items, np.uint16), np.zeros((1, factors), np.float32)
+    if centres.shape[1] != factors:
+        raise ValueError(f"The proposal's centres have {centres.shape[1]} columns, not {factors}.")
+    return weights, labels, centres
+
+
+def draw_tables(
+    proposal: Proposal, n_items: int, factors: int, temperature: float
+) -> draws.DrawTables:
+    """Lay out a proposal for drawing, without its empty clusters."""
+    weights, labels, centres = _proposal_arrays(proposal, n_items, factors)
+    weights = np.maximum(weights / weights.max(), np.finfo(np.float64).tiny)
+    labels = labels.astype(np.uint16 if len(centres) <= 2**16 else np.int64)  # Sorts by radix.
+    sizes = np.bincount(labels, minlength=len(centres))
+    masses = np.bincount(labels, weights, minlength=len(centres))
+    used = np.flatnonzero(sizes)
+    starts = np.append(0, np.cumsum(sizes[used])).astype(np.int64)
+
+    order = np.argsort(labels, kind="stable")
+    slots = np.empty((len(order), 3), np.uint32)
+    slots[:, 1] = order
+    shares = (weights / masses[labels] * sizes[labels])[order]
+    draws.fill_alias_tables(starts, shares, slots, np.empty(len(order), np.int64))
+
+    scaled_centres = aligned_zeros(factors, padded(len(used)))
+    scaled_centres[:, : len(used)] = centres[used].T / temperature
+    log_mass = np.full(padded(len(used)), -1e30, np.float32)
+    log_mass[: len(used)] = np.log(masses[used])
+    dimensions = np.arange(factors, dtype=np.uint32)
+    log_weights = np.log(weights).astype(np.float32)
+    return draws.DrawTables(scaled_centres, dimensions, log_mass, starts, slots, log_weights)
+
+
+def group_space(objective: Objective, most_positives: int) -> GroupSpace:
+    """Return one thread's working memory."""
+    n_clusters, n_draws = len(objective.tables.log_mass), objective.n_negatives
+    capacity = most_positives + n_draws + 2 * LANES
+    return GroupSpace(
+        items=aligned_zeros(capacity, dtype=np.uint32),
+        partials=aligned_zeros(capacity, LANES),
+        scores=aligned_zeros(capacity),
+        weights=aligned_zeros(capacity),
+        slopes=aligned_zeros(capacity),
+        odds=aligned_zeros(capacity),
+        gradient=aligned_zeros(padded(objective.factors)),
+        totals=aligned_zeros(5, dtype=np.float64),
+        draws=draws.DrawSpace(
+            affinity=aligned_zeros(n_clusters),
+            cumulative=aligned_zeros(n_clusters),
+            clusters=aligned_zeros(n_draws + 2, dtype=np.uint32),
+            slots=aligned_zeros(n_draws, dtype=np.uint64),
+            marks=aligned_zeros(draws.N_MARKS, dtype=np.uint16),
+            marked=aligned_zeros(2, dtype=np.int64),
+        ),
+    )
+
+
+def groups_per_call(objective: Objective, group_size: int) -> int:
+    """Return how many groups a kernel may take on before it returns to Python."""
+    rows = group_size + objective.n_negatives + len(objective.tables.log_mass)
+    cost = rows * (objective.factors + 32) + 8 * group_size * objective.n_negatives
+    return _OPERATIONS_PER_CALL // cost

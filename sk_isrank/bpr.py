@@ -1,0 +1,200 @@
+"""A replacement for ``implicit.bpr``: change the import, and keep the program."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from implicit.recommender_base import RecommenderBase
+from implicit.utils import ParameterWarning
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from ._factors import Callback
+from ._files import factor_models
+from ._files.archive import File, open_archive, read_header, write_archive
+from ._matrices import as_matrix, as_training_matrix
+from ._parameters import check_number, make_rng
+from ._serving import Recommender
+from ._training.loop import fit_model
+from ._training.settings import auto_regularization, check_settings
+from .samplers import Sampler
+
+__all__ = ["BayesianPersonalizedRanking"]
+
+# Fewer draws for each positive than ISRank takes, since programs written for implicit ask for
+# more epochs, and an epoch should cost no more than implicit's.
+_FIXED_SETTINGS = {
+    "n_negatives": 32,
+    "group_size": 16,
+    "temperature": 0.4,
+    "importance_weighting": True,
+    "use_values": False,
+}
+_IMPLICIT_DEFAULT = 0.01
+
+
+def _warn_no_gpu() -> None:
+    warnings.warn("sk_isrank has no GPU code, and runs on the CPU.", ParameterWarning, stacklevel=3)
+
+
+class BayesianPersonalizedRanking(Recommender, RecommenderBase):
+    """implicit's BPR interface, trained by importance sampling.
+
+    Parameters
+    ----------
+    factors : int, default=100
+        The length of the user and item vectors.
+    learning_rate : float, default=0.01
+        Adagrad starts at the rate ``0.2 * (learning_rate / 0.01) ** 0.2``.
+    regularization : float, default=0.01
+        The penalty is :class:`~sk_isrank.ISRank`'s automatic one, times
+        ``(0.5 + 50 * regularization) ** 0.1``. So 0 still leaves 93% of it.
+    dtype : {numpy.float32, numpy.float64}, default=numpy.float32
+        The type of the factors and scores.
+    iterations : int, default=100
+        The number of epochs.
+    use_gpu : bool, default=False
+        True gives a warning, and the model runs on the CPU.
+    num_threads : int, default=0
+        0 or -1 uses the cores that the process owns. It never changes a result.
+    verify_negative_samples : bool, default=True
+        Has no effect: a user's own items are always rejected as negatives.
+    random_state : int, RandomState, Generator or None, default=None
+        An int makes the fit repeatable, bit for bit.
+    sampler : str or Sampler, default="cluster_popularity"
+        As in :class:`~sk_isrank.ISRank`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy.sparse import csr_matrix
+    >>> from sk_isrank.bpr import BayesianPersonalizedRanking
+    >>> user_items = csr_matrix(np.tile(np.eye(2), (10, 10)) - np.eye(20))
+    >>> model = BayesianPersonalizedRanking(factors=8, random_state=0)
+    >>> model.fit(user_items, show_progress=False)
+    >>> ids, scores = model.recommend(5, user_items[5], N=1)
+    >>> ids.tolist()
+    [5]
+    """
+
+    def __init__(
+        self,
+        factors: int = 100,
+        learning_rate: float = 0.01,
+        regularization: float = 0.01,
+        dtype: DTypeLike = np.float32,
+        iterations: int = 100,
+        use_gpu: bool = False,
+        num_threads: int = 0,
+        verify_negative_samples: bool = True,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        sampler: str | Sampler = "cluster_popularity",
+    ) -> None:
+        self.factors = factors
+        self.learning_rate = learning_rate
+        self.regularization = regularization
+        self.dtype = np.dtype(dtype)
+        self.iterations = iterations
+        self.use_gpu = use_gpu
+        self.num_threads = num_threads
+        self.verify_negative_samples = verify_negative_samples
+        self.random_state = random_state
+        self.sampler = sampler
+        if use_gpu:
+            _warn_no_gpu()
+
+    def fit(
+        self, user_items: Any, show_progress: bool = True, callback: Callback | None = None
+    ) -> None:
+        """Train, continuing from the current factors if their shapes suit the matrix.
+
+        If it is stopped, by Ctrl-C or a callback's exception, the last whole epoch stays.
+
+        Parameters
+        ----------
+        user_items : CSR matrix of shape (n_users, n_items)
+            A positive entry is an interaction.
+        show_progress : bool, default=True
+            Show a progress bar.
+        callback : callable, optional
+            Called after each epoch as ``callback(epoch, elapsed, correct, skipped)``. ``correct``
+            counts the interactions that outranked their weighted negatives, and ``skipped`` those
+            of users who have every item.
+        """
+        rate = check_number("learning_rate", self.learning_rate) / _IMPLICIT_DEFAULT
+        params = self.get_params(deep=False) | _FIXED_SETTINGS | {"learning_rate": 0.2 * rate**0.2}
+        settings, rng = check_settings(params, show_progress), make_rng(self.random_state)
+        matrix = as_training_matrix(user_items, settings.factors)
+        if sparse.issparse(user_items) and user_items.format != "csr":
+            message = f"fit expects CSR input, and converted a {type(user_items).__name__}."
+            warnings.warn(message, ParameterWarning, stacklevel=2)
+        strength = ((1 + settings.loss.regularization / _IMPLICIT_DEFAULT) / 2) ** 0.1
+        settings = settings.with_penalty(strength * auto_regularization(matrix, settings))
+        start = self._start_for(matrix.shape, settings.factors)
+        self._model = fit_model(matrix, settings, start, rng, observer=self._observer(callback))
+
+    def recommend_all(
+        self,
+        user_items: Any,
+        N: int = 10,
+        recalculate_user: bool = False,
+        filter_already_liked_items: bool = True,
+        filter_items: Any = None,
+        users_items_offset: int = 0,
+    ) -> np.ndarray:
+        """Return the ids that :meth:`recommend` gives for consecutive users. Deprecated.
+
+        Parameters
+        ----------
+        user_items : CSR matrix of shape (n, n_items)
+            The users' histories.
+        N, recalculate_user, filter_already_liked_items, filter_items
+            As in :meth:`recommend`.
+        users_items_offset : int, default=0
+            The user of the first row.
+
+        Returns
+        -------
+        ndarray of int32, of shape (n, N)
+        """
+        message = "recommend_all is deprecated. Pass an array of user ids to recommend."
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        liked = as_matrix(user_items, "user_items")
+        users = users_items_offset + np.arange(liked.shape[0])
+        options = (filter_already_liked_items, filter_items, recalculate_user)
+        return self.recommend(users, liked, N, *options)[0]
+
+    def to_gpu(self) -> Self:
+        """Warn, and return this model, which stays on the CPU."""
+        _warn_no_gpu()
+        return self
+
+    def save(self, fileobj_or_path: File) -> None:
+        """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
+
+        Parameters
+        ----------
+        fileobj_or_path : str, path or binary file object
+            A name without the suffix ``.npz`` is given it.
+        """
+        header, arrays = factor_models.pack(self, self._model)
+        write_archive(fileobj_or_path, {"class": "BayesianPersonalizedRanking", **header}, arrays)
+
+    @classmethod
+    def load(cls, fileobj_or_path: File) -> Self:
+        """Open a file that :meth:`save` or implicit's BPR wrote. No pickle is run.
+
+        Parameters
+        ----------
+        fileobj_or_path : str, path or binary file object
+            The file.
+
+        Returns
+        -------
+        BayesianPersonalizedRanking
+        """
+        with open_archive(fileobj_or_path) as arrays:
+            if factor_models.is_from_implicit(arrays):
+                return cls._holding(*factor_models.unpack_implicit(arrays))
+            header = read_header(arrays, "BayesianPersonalizedRanking")
+            return cls._holding(*factor_models.unpack(header, arrays))

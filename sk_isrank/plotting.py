@@ -1,0 +1,113 @@
+"""Pictures of a fitted model. They need matplotlib: ``pip install "sk-isrank[plot]"``."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._divergence import exact_and_proposed, mean_divergence
+from ._isrank import ISRank
+from ._parameters import check_integer
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+__all__ = ["plot_history", "plot_proposal"]
+
+_MOST_CELLS = 5_000_000
+
+
+def _pyplot() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        message = 'Plotting needs matplotlib. Install the extra: pip install "sk-isrank[plot]"'
+        raise ImportError(message) from error
+    return pyplot
+
+
+def plot_history(model: ISRank) -> "Figure":
+    """Plot each epoch's loss, effective sample size and, with early stopping, validation score.
+
+    Parameters
+    ----------
+    model : ISRank
+        A fitted model.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sk_isrank import ISRank
+    >>> from sk_isrank.plotting import plot_history
+    >>> figure = plot_history(ISRank(8).fit(np.tile(np.eye(2), (10, 10))))
+    >>> [axes.get_title() for axes in figure.axes]
+    ['Loss', 'Effective sample size']
+    """
+    curves = {name: values for name, values in model.history_.items() if np.isfinite(values).any()}
+    if not curves:
+        raise ValueError("The model has no training history: its factors came from elsewhere.")
+    figure, panels = _pyplot().subplots(
+        1, len(curves), figsize=(3.6 * len(curves), 3), layout="constrained", squeeze=False
+    )
+    for axes, (name, values) in zip(panels[0], curves.items(), strict=True):
+        axes.plot(np.arange(1, len(values) + 1), values, marker=".")
+        axes.set(title=name.replace("_", " ").capitalize(), xlabel="Epoch")
+        axes.locator_params(axis="x", integer=True)
+    return figure
+
+
+def plot_proposal(model: ISRank, X: Any, *, n_users: int = 100, ax: "Axes | None" = None) -> "Axes":
+    """Plot how near the model's sampler is to the exact distribution of negatives, P(j|u).
+
+    Each user's unseen items are sorted by score. The curves show how much probability the exact
+    softmax and the proposal put on the best of them, averaged over users. The legend gives the
+    mean KL divergence, which is 0 for a perfect proposal.
+
+    Parameters
+    ----------
+    model : ISRank
+        A fitted model.
+    X : sparse matrix of shape (n_rows, n_items)
+        Histories, which are served by fold-in.
+    n_users : int, default=100
+        Use at most this many evenly spaced rows; fewer if there are over 50,000 items.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sk_isrank import ISRank
+    >>> from sk_isrank.plotting import plot_proposal
+    >>> X = np.tile(np.eye(4), (5, 5))
+    >>> len(plot_proposal(ISRank(8).fit(X), X).lines)
+    2
+    """
+    pyplot, histories, fitted = _pyplot(), model._histories(X), model._model
+    lengths, n_items = np.diff(histories.indptr), histories.shape[1]
+    usable = np.flatnonzero((lengths > 0) & (lengths < n_items))
+    if fitted.sampler is None or len(usable) == 0:
+        raise ValueError("This needs a fitted sampler, and a row with some items but not all.")
+    count = min(check_integer("n_users", n_users, 1), len(usable), max(1, _MOST_CELLS // n_items))
+    histories = histories[usable[np.linspace(0, len(usable) - 1, count).astype(int)]]
+    users = model.recalculate_user(np.arange(count), histories)
+    exact, proposed = exact_and_proposed(
+        fitted.sampler.proposal_, users, fitted.items, histories, fitted.loss.temperature
+    )
+    order = np.argsort(-exact, axis=1)
+    axes = pyplot.subplots(layout="constrained")[1] if ax is None else ax
+    ranks, divergence = np.arange(1, n_items + 1), mean_divergence(exact, proposed)
+    exact, proposed = (np.take_along_axis(m, order, 1).mean(0).cumsum() for m in (exact, proposed))
+    axes.plot(ranks, exact, color="gray", label="Exact")
+    axes.plot(ranks, proposed, label=f"Proposal, KL {divergence:.2f}")
+    axes.set(xscale="log", xlabel="A user's best unseen items", ylabel="Their total probability")
+    axes.legend(loc="upper left")
+    return axes

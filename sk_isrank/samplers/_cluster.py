@@ -1,0 +1,85 @@
+"""A proposal that follows each user's taste, through k-means clusters of the items."""
+
+import numpy as np
+from scipy.sparse import csc_matrix
+
+from .._parameters import check_integer
+from .._proposal import Proposal
+from .._ranking import top_items
+from ._base import Sampler, TrainingState
+from ._static import popularity_weights
+
+MAX_CLUSTERS = 16_384
+_RESTLESS_EPOCHS = 5
+
+
+def nearest_clusters(points: np.ndarray, centres: np.ndarray, num_threads: int) -> np.ndarray:
+    """Return the nearest centre to each point: the one with the largest ``p @ c - c @ c / 2``."""
+    queries = np.ones((len(points), points.shape[1] + 1), np.float32)
+    queries[:, :-1] = points
+    vectors = np.column_stack([centres, -0.5 * np.square(centres).sum(axis=1)])
+    return top_items(queries, vectors, 1, num_threads=num_threads)[0][:, 0]
+
+
+def cluster_means(
+    points: np.ndarray, weights: np.ndarray, labels: np.ndarray, centres: np.ndarray
+) -> np.ndarray:
+    """Return each cluster's weighted mean point. An empty cluster keeps its old centre."""
+    columns = np.arange(len(points) + 1)
+    shape = (len(centres), len(points))
+    sums = csc_matrix((weights.astype(np.float32), labels, columns), shape=shape) @ points
+    masses = np.bincount(labels, weights, minlength=len(centres))[:, None]
+    return np.divide(sums, masses, out=centres.copy(), where=masses > 0)
+
+
+def seed_items(state: TrainingState, weights: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Return distinct items to start the clusters from, chosen in proportion to their weights."""
+    count = min(check_integer("n_clusters", n_clusters, 1, MAX_CLUSTERS), len(weights))
+    return state.rng.choice(len(weights), count, replace=False, p=weights / weights.sum())
+
+
+class ClusterSampler(Sampler):
+    """Draw a cluster of items by the user's score for its centre, and then an item within it.
+
+    This is ``sampler="cluster_popularity"``, and with ``exponent=0``, ``"cluster_uniform"``.
+
+    Parameters
+    ----------
+    n_clusters : int, default=64
+        The number of k-means clusters of the item vectors; never more than there are items.
+    exponent : float or "log", default=0.5
+        Weights the items by popularity, as in :class:`PopularitySampler`.
+    refresh_every : int, default=3
+        The number of epochs between k-means steps, after the first five, in which the items move
+        fast and every epoch has one.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sk_isrank import ISRank
+    >>> from sk_isrank.samplers import ClusterSampler
+    >>> model = ISRank(8, sampler=ClusterSampler(n_clusters=3)).fit(np.eye(20))
+    >>> model.sampler_.proposal_.centres.shape
+    (3, 8)
+    """
+
+    def __init__(
+        self, n_clusters: int = 64, *, exponent: float | str = 0.5, refresh_every: int = 3
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.exponent = exponent
+        self.refresh_every = refresh_every
+
+    def propose(self, state: TrainingState) -> Proposal:
+        """Return the clusters, moved by one k-means step when that is due."""
+        is_due = state.epoch % check_integer("refresh_every", self.refresh_every, 1) == 0
+        if not is_due and state.epoch > _RESTLESS_EPOCHS:
+            return self.proposal_
+        weights = popularity_weights(state.item_counts, self.exponent)
+        centres = self.proposal_.centres if state.epoch else None
+        if centres is None:
+            centres = state.item_vectors[seed_items(state, weights, self.n_clusters)]
+        labels = nearest_clusters(state.item_vectors, centres, state.num_threads)
+        return Proposal(
+            weights, labels, cluster_means(state.item_vectors, weights, labels, centres)
+        )
