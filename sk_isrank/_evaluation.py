@@ -19,7 +19,7 @@ _USERS_PER_CALL = 32_768
 def _unseen_part(train: csr_matrix, test: csr_matrix) -> csr_matrix:
     if train.shape != test.shape:
         raise ValueError(
-            f"The training and test matrices must have one shape; got {train.shape} and {test.shape}."
+            f"The training and test matrices differ in shape: {train.shape} and {test.shape}."
         )
     if test.nnz == 0:
         raise ValueError("The test set is empty, so there is nothing to score.")

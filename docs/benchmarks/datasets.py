@@ -38,3 +38,23 @@ def sparser(matrix: csr_matrix, user_share: float) -> csr_matrix:
     """Keep a random share of the users, and the items that still have one."""
     kept = matrix[np.random.default_rng(0).random(matrix.shape[0]) < user_share]
     return kept[:, kept.getnnz(axis=0) > 0]
+
+
+def power_law(n_users: int, n_items: int, n_entries: int) -> csr_matrix:
+    """Generate about ``n_entries`` interactions, with long-tailed users and items and 50 tastes."""
+    rng = np.random.default_rng(0)
+    activity = np.minimum(1 + rng.pareto(2.0, n_users), 50)
+    lengths = np.ceil(activity / activity.sum() * n_entries * 1.03).astype(np.int64)
+    indices = np.empty(lengths.sum(), np.int32)
+    indptr, names = np.append(0, np.cumsum(lengths)), rng.permutation(n_items)
+    for start in range(0, n_users, 20_000):
+        users = np.arange(start, min(start + 20_000, n_users))
+        tastes = np.repeat(users % 50, lengths[users])
+        ranks = (n_items * rng.random(len(tastes)) ** 2.5).astype(np.int64)
+        in_taste = np.minimum(ranks - ranks % 50 + tastes, n_items - 1)
+        chosen = np.where(rng.random(len(ranks)) < 0.6, in_taste, ranks)
+        indices[indptr[start] : indptr[users[-1] + 1]] = names[chosen]
+    matrix = csr_matrix((np.ones(len(indices), np.float32), indices, indptr), (n_users, n_items))
+    matrix.sum_duplicates()
+    matrix.data[:] = 1
+    return matrix

@@ -5,7 +5,6 @@ from implicit.als import AlternatingLeastSquares
 from implicit.bpr import BayesianPersonalizedRanking
 from scipy.sparse import csr_matrix
 from sklearn.model_selection import ParameterGrid
-from threadpoolctl import threadpool_limits
 
 FACTORS = 64
 THREADS = 2
@@ -52,8 +51,6 @@ def fit_peer(name: str, train: csr_matrix, seed: int = 0, **params: float) -> ob
         return _fit_warp(train, seed, **params)
     factory = {"als": AlternatingLeastSquares, "bpr": BayesianPersonalizedRanking}[name]
     settings = {"factors": FACTORS, "num_threads": THREADS, "use_gpu": False, **params}
-    # implicit asks for a single BLAS thread, and is slower without it.
-    with threadpool_limits(1, "blas"):
-        model = factory(random_state=seed, **settings)
-        model.fit(train, show_progress=False)
+    model = factory(random_state=seed, **settings)
+    model.fit(train, show_progress=False)
     return model

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from datasets import validation_split
-from implicit.evaluation import ndcg_at_k
 from scipy.sparse import csr_matrix
-from threadpoolctl import threadpool_limits
+
+from sk_isrank.metrics import ranking_metrics
 
 
 def tune(fit: Callable, grid: Iterable[dict], train: csr_matrix, record: Path) -> dict:
@@ -18,8 +18,7 @@ def tune(fit: Callable, grid: Iterable[dict], train: csr_matrix, record: Path) -
     for key in keys:
         if key not in trials:
             model = fit(fitting, **json.loads(key))
-            with threadpool_limits(1, "blas"):
-                trials[key] = ndcg_at_k(model, fitting, validation, K=20, show_progress=False)
+            trials[key] = ranking_metrics(model, fitting, validation, K=20)["ndcg"]
             record.parent.mkdir(parents=True, exist_ok=True)
             record.write_text(json.dumps(trials, indent=1) + "\n")
     return json.loads(max(keys, key=trials.get))

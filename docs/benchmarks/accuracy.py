@@ -1,0 +1,109 @@
+"""Accuracy: our defaults against tuned peers, our tuned best, and the paper's scheme."""
+
+import datasets
+import numpy as np
+from harness import Bench, fit_ours, ndcg, spread
+from peers import fit_peer
+from sklearn.model_selection import ParameterGrid
+
+from sk_isrank.metrics import ranking_metrics
+from sk_isrank.samplers import ClusterSampler
+
+_CANDIDATES = {"temperature": [0.3, 0.4], "regularization": [0.055, 0.065]}
+TUNING_GRIDS = {
+    64: {"iterations": [80], "n_negatives": [128], "n_clusters": [256], **_CANDIDATES},
+    384: {"iterations": [30], "n_negatives": [96], "n_clusters": [128], **_CANDIDATES},
+}
+PAPER_SCHEME = {
+    "factors": 32,
+    "n_negatives": 5,
+    "group_size": 1,
+    "temperature": 1,
+    "learning_rate": 0.3,
+    "iterations": 40,
+}
+PAPER_PENALTIES = {
+    "uniform": 0.015,
+    "popularity": 0.015,
+    "cluster_uniform": 0.025,
+    "cluster_popularity": 0.025,
+}
+
+
+def defaults(bench: Bench) -> None:
+    """NDCG@20 of ``ISRank()`` and of each peer with its best settings."""
+    rows, ratios = [], []
+    for name in bench.some(datasets.NAMES):
+        train, test = bench.load(name)
+        scores = {"ISRank()": [ndcg(fit_ours(train, seed), train, test) for seed in bench.seeds]}
+        for peer in bench.peers:
+            params = bench.tuned(name, peer)
+            models = (fit_peer(peer, train, seed, **params) for seed in bench.seeds)
+            scores[peer] = [ndcg(model, train, test) for model in models]
+        ratios.append(np.mean(scores["ISRank()"]) / max(np.mean(scores[p]) for p in bench.peers))
+        cells = {method: spread(values) for method, values in scores.items()}
+        rows.append({"set": name, **cells, "to best peer": f"{ratios[-1]:.3f}"})
+    rows.append({"set": "geometric mean", "to best peer": f"{np.exp(np.log(ratios).mean()):.3f}"})
+    bench.write("defaults", rows)
+
+
+def densities(bench: Bench) -> None:
+    """The same against ALS, on denser and sparser sets that are filtered from the training data."""
+    variants = [
+        ("yelp2018", datasets.sparser, 0.12),
+        ("online-retail", datasets.sparser, 0.15),
+        ("ml-latest-small", datasets.denser, 1200),
+        ("gowalla", datasets.denser, 800),
+        ("online-retail", datasets.denser, 500),
+    ]
+    rows = []
+    for name, make, size in bench.some(variants):
+        label = f"{name}-{make.__name__}"
+        train, test = datasets.validation_split(make(bench.load(name)[0], size))
+        params, model = bench.tuned(label, "als", train=train), fit_ours(train)
+        rows.append(
+            {
+                "set": label,
+                "per item": f"{train.nnz / train.shape[1]:.0f}",
+                "regularization_": f"{model.regularization_:.3f}",
+                "ISRank()": f"{ndcg(model, train, test):.4f}",
+                "als": f"{ndcg(fit_peer('als', train, **params), train, test):.4f}",
+            }
+        )
+    bench.write("densities", rows)
+
+
+def tuned(bench: Bench) -> None:
+    """Recall@20 and NDCG@20 on the published splits, after four trials on a validation split."""
+
+    def fit(train, seed=0, *, n_clusters, **params):
+        return fit_ours(train, seed, sampler=ClusterSampler(n_clusters), **params)
+
+    rows = []
+    for name in bench.some(("gowalla", "yelp2018")):
+        train, test = bench.load(name)
+        for factors in bench.some(TUNING_GRIDS):
+            grid = ParameterGrid({"factors": [factors], **TUNING_GRIDS[factors]})
+            params = bench.tuned(name, f"isrank-{factors}", fit, grid)
+            runs = [
+                ranking_metrics(fit(train, s, **params), train, test, K=20) for s in bench.seeds
+            ]
+            scores = {
+                metric: spread([run[metric] for run in runs]) for metric in ("recall", "ndcg")
+            }
+            settings = ", ".join(f"{key}={value}" for key, value in params.items())
+            rows.append({"set": name, **scores, "settings": settings})
+    bench.write("tuned", rows)
+
+
+def paper(bench: Bench) -> None:
+    """NDCG@50 of the paper's scheme, with and without the importance weights."""
+    train, test = bench.load("gowalla-pris")
+    rows = []
+    for sampler in bench.some(PAPER_PENALTIES):
+        params = {**PAPER_SCHEME, "sampler": sampler, "regularization": PAPER_PENALTIES[sampler]}
+        rows.append({"sampler": sampler})
+        for label, weighting in (("weighted", True), ("importance_weighting=False", False)):
+            model = fit_ours(train, importance_weighting=weighting, **params)
+            rows[-1][label] = f"{ndcg(model, train, test, k=50):.4f}"
+    bench.write("paper", rows)

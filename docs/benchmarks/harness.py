@@ -1,0 +1,92 @@
+"""What every part of the benchmark needs: data, tuned settings, a clock and a place for results."""
+
+import csv
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+from peers import GRIDS, THREADS, fit_peer
+from scipy.sparse import csr_matrix
+from tuning import tune
+
+from sk_isrank import ISRank
+from sk_isrank.metrics import ranking_metrics
+
+
+@dataclass(frozen=True)
+class Bench:
+    """One run. A smoke run uses tiny generated data, and shows only that the code works."""
+
+    data: Path | None
+    out: Path
+    peers: Sequence[str]
+
+    @property
+    def is_smoke(self) -> bool:
+        return self.data is None
+
+    @property
+    def seeds(self) -> range:
+        return range(1 if self.is_smoke else 3)
+
+    def some(self, values: Sequence) -> list:
+        """Return all the values, or only the first in a smoke run."""
+        return list(values)[: 1 if self.is_smoke else None]
+
+    def load(self, name: str) -> tuple[csr_matrix, csr_matrix]:
+        """Return a set's training and test matrices."""
+        if self.data is None:
+            return datasets.validation_split(datasets.power_law(300, 200, 5000))
+        return datasets.load(self.data, name)
+
+    def tuned(
+        self,
+        name: str,
+        method: str,
+        fit: Callable | None = None,
+        grid: Any = None,
+        train: csr_matrix | None = None,
+    ) -> dict:
+        """Return the best settings of a peer, or of ``fit`` on ``grid``, for a set or ``train``."""
+        fit, grid = fit or partial(fit_peer, method), self.some(grid or GRIDS[method])
+        train = self.load(name)[0] if train is None else train
+        return tune(fit, grid, train, self.out / "trials" / f"{name}-{method}.json")
+
+    def write(self, name: str, rows: list[dict]) -> None:
+        """Print a table, and save it where the manual reads it."""
+        with (self.out / f"{name}.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows)
+        print(f"\n{name}\n{(self.out / f'{name}.csv').read_text()}", flush=True)
+
+
+def fit_ours(train: csr_matrix, seed: int = 0, **params: Any) -> ISRank:
+    """Fit with the peers' thread count."""
+    return ISRank(**{"num_threads": THREADS, "random_state": seed, **params}).fit(train)
+
+
+def ndcg(model: object, train: csr_matrix, test: csr_matrix, k: int = 20) -> float:
+    return ranking_metrics(model, train, test, K=k)["ndcg"]
+
+
+def timed(function: Callable, *args: Any, **kwargs: Any) -> tuple[Any, float]:
+    """Return a call's result and its seconds."""
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+def race(ours: Callable, theirs: Callable, rounds: int) -> tuple[float, float]:
+    """Return the median seconds of two calls, which take turns so that both meet the same noise."""
+    seconds = [(timed(ours)[1], timed(theirs)[1]) for _ in range(rounds)]
+    return tuple(np.median(seconds, axis=0))
+
+
+def spread(values: Sequence[float]) -> str:
+    """Return the mean, and half the range over the seeds."""
+    return f"{np.mean(values):.4f}" + (f" ± {np.ptp(values) / 2:.4f}" if len(values) > 1 else "")
