@@ -34,6 +34,7 @@ def fit_events(
     """Fit a clone of ``template``. With times, choose the trend's settings that are "auto"."""
     if len(log.users) == 0:
         raise ValueError("The table has no events to fit on.")
+    final_model(template)  # Its message is clearer than the one that clone would give.
     estimator = clone(template)
     core = final_model(estimator)
     core.use_values = core.use_values or columns.value is not None

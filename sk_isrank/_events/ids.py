@@ -26,6 +26,8 @@ def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarr
             "one of these types."
         )
     numbers = np.array(ids, dtype=dtype if dtype is not None and dtype.kind in "iuf" else None)
+    if numbers.dtype.kind == "f" and kinds == {int} and min(ids) >= 0:
+        return np.array(ids, np.uint64)  # NumPy makes floats of a mix of small and huge integers.
     if numbers.dtype.kind == "f":
         exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
         if (wrong := (numbers != np.floor(numbers)) | (np.abs(numbers) > exact)).any():

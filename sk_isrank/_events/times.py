@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._parameters import check_number
-from .columns import chunks
+from .columns import chunks, refuse_missing
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -40,8 +40,9 @@ def read_times(column: nw.Series[Any]) -> tuple[np.ndarray, bool]:
     seconds = np.empty(len(column))
     for rows, values in chunks(column):
         texts = values.tolist()
-        parsed = {text: moment_seconds(text) for text in dict.fromkeys(texts)}
-        seconds[rows] = [parsed[text] for text in texts]
+        parsed = {text: moment_seconds(text) for text in dict.fromkeys(texts) if str(text).strip()}
+        seconds[rows] = [parsed.get(text, np.nan) for text in texts]
+    refuse_missing(int(np.isnan(seconds).sum()), "time", column.name)
     return seconds, True
 
 

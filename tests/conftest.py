@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import settings
+
+from sk_isrank import ISRank
+from sk_isrank.bpr import BayesianPersonalizedRanking
+
+from . import data
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=[ISRank, BayesianPersonalizedRanking], ids=["ISRank", "BPR"])
+def make(request):
+    """Build a small model of each class that serves matrices."""
+    return lambda **params: request.param(
+        **{"factors": 8, "iterations": 15, "random_state": 0, **params}
+    )
+
+
+@pytest.fixture
+def fit(make):
+    def fit(X, **params):
+        model = make(**params)
+        model.fit(X, show_progress=False)
+        return model
+
+    return fit
+
+
+@pytest.fixture
+def X():
+    return data.small()
+
+
+@pytest.fixture(scope="session")
+def movielens():
+    return data.movielens()

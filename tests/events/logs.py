@@ -1,0 +1,50 @@
+"""Tables of events with known answers."""
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_array_equal
+
+from sk_isrank import EventRecommender, ISRank
+
+from ..data import blocks
+
+START = pd.Timestamp("2011-01-01")
+
+
+def shop(n_users=120, n_items=80, seed=0):
+    """Customers from 1000 on buy the products from 500 on that equal them modulo 4."""
+    users, items = blocks(n_users, n_items, seed=seed).nonzero()
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "user": 1000 + users.astype(np.int64),
+            "item": 500 + items.astype(np.int64),
+            "time": START + pd.to_timedelta(rng.integers(0, 100 * 24, len(users)), "h"),
+            "quantity": rng.integers(1, 9, len(users)),
+        }
+    )
+
+
+def fashions():
+    """Products come into fashion one after another."""
+    rng = np.random.default_rng(0)
+    days = rng.uniform(0, 100, 6000)
+    items = np.abs(days + rng.normal(0, 6, 6000)).astype(int)
+    return pd.DataFrame({"user": rng.integers(0, 400, 6000), "item": items, "time": days})
+
+
+def small(**params):
+    return ISRank(**{"factors": 8, "iterations": 12, "random_state": 0, **params})
+
+
+def fit(events, **params):
+    return EventRecommender(small(), **params).fit(events)
+
+
+def assert_same_factors(actual, expected):
+    assert_array_equal(actual.item_factors_, expected.item_factors_)
+    assert_array_equal(actual.estimator_.user_factors_, expected.estimator_.user_factors_)
+
+
+def share_in_block(table):
+    return np.mean(table["user"] % 4 == table["item"] % 4)

@@ -1,0 +1,76 @@
+import copy
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sk_isrank import ISRank
+from sk_isrank._arrays import pad_rows
+from sk_isrank._kernels.epoch import Learner, thin_negatives
+from sk_isrank._training.epochs import EpochRunner, list_groups
+from sk_isrank._workspace import group_space
+
+from . import twins
+from .toy import Toy
+
+GROUP_SIZE = 4
+
+
+def twin_epoch(toy, groups, batch_size, key, rates):
+    """Train the toy's own arrays. Only the draws come from a kernel."""
+    for start in range(0, len(groups), batch_size):
+        rate, planned = np.interp(start, [0, len(groups)], rates), []
+        for position, (row, part) in enumerate(groups[start : start + batch_size].tolist(), start):
+            user, n_parts = toy.users[row].copy(), -(-int(toy.owned[row].sum()) // GROUP_SIZE)
+            group_key = twins.random_bits(key, position)
+            positives, negatives, _ = toy.evaluate(row, user, group_key, part, n_parts)
+            _, _, slopes, gradient = toy.twin(row, user, positives, negatives)
+            items, own = np.append(positives, negatives), toy.values[row, positives]
+            planned.append((row, user, items, slopes, own, gradient))
+        for update in planned:
+            twins.apply_group(toy, *update, toy.loss.regularization, rate)
+
+
+@pytest.mark.parametrize("factors", [6, 70])
+@pytest.mark.parametrize("use_values", [False, True])
+def test_an_epoch_equals_its_twin(factors, use_values):
+    toy = Toy("popularity", factors, use_values=use_values)
+    toy.user_squares = np.full(30, 0.5, np.float32)
+    toy.item_squares = np.full((150, 2), 0.5, np.float32)
+    learner = Learner(pad_rows(toy.users), toy.user_squares.copy(), toy.item_squares.copy())
+    settings = ISRank(factors, n_negatives=11, group_size=GROUP_SIZE)._settings()
+    runner, objective = EpochRunner(toy.data, learner, settings), toy.objective
+    groups, rng = runner.groups.copy(), np.random.default_rng(0)
+
+    runner.run(objective, (0.1, 0.05), copy.deepcopy(rng))
+    rng.shuffle(groups.view(np.int64).ravel())
+    twin_epoch(toy, groups, len(runner.plan.users), int(rng.integers(2**63)), (0.1, 0.05))
+
+    assert_allclose(learner.user_vectors[:, :factors], toy.users, atol=1e-4)
+    assert_allclose(objective.item_vectors[:, :factors], toy.vectors, atol=1e-4)
+    assert_allclose(objective.item_bias, toy.bias, atol=1e-4)
+    assert_allclose(learner.item_squares, toy.item_squares, rtol=1e-3)
+
+
+def test_groups_cover_each_history():
+    groups = list_groups(np.array([0, 5, 5, 6, 14]), 4)
+    assert groups.tolist() == [[0, 0], [0, 1], [2, 0], [3, 0], [3, 1]]
+
+
+@numba.njit
+def thin(space, first, stop, kept, phase):
+    return thin_negatives(space, first, stop, kept, phase)
+
+
+def test_thinning_equals_its_twin_and_keeps_each_expected_slope():
+    space, means = group_space(Toy(n_negatives=50).objective, 3), np.zeros(50)
+    slopes = np.random.default_rng(0).lognormal(0, 1.5, 50).astype(np.float32)
+    for phase in (np.arange(1000) + 0.5) / 1000:
+        space.items[3:53], space.slopes[3:53] = np.arange(50), slopes
+        stop = thin(space, 3, 53, 12, phase)
+        survivors, expected = twins.thin(slopes.astype(float), 12, phase)
+        assert_array_equal(space.items[3:stop], survivors)
+        assert_allclose(space.slopes[3:stop], expected, rtol=1e-5)
+        means[survivors] += expected / 1000
+    assert_allclose(means, slopes, atol=slopes.sum() / 12 / 1000)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
+
+from sk_isrank._ranking import top_items
+from sk_isrank._similarity import _inverse_norms
+
+from ..data import assert_same_lists
+from . import twins
+
+
+@given(
+    n_queries=st.sampled_from([1, 2, 3, 33, 300]),
+    n_items=st.sampled_from([1, 5, 6, 17, 400, 2100]),
+    width=st.sampled_from([1, 9, 64, 65, 140]),
+    n=st.sampled_from([1, 2, 10, 450]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    is_scaled=st.booleans(),
+)
+def test_top_n_equals_its_twin(n_queries, n_items, width, n, dtype, is_scaled):
+    # Small whole numbers make every sum exact, and give many ties.
+    rng = np.random.default_rng(0)
+    queries, vectors = (rng.integers(-2, 3, (k, width)).astype(dtype) for k in (n_queries, n_items))
+    scales = rng.integers(1, 4, n_items) if is_scaled else None
+    excluded, listed = rng.random((n_queries, n_items)) < 0.2, rng.random(n_items) < 0.9
+    options = {"candidates": np.flatnonzero(listed), "excluded": csr_matrix(excluded)}
+    ids, scores = top_items(queries, vectors, n, scales=scales, **options)
+
+    exact = queries @ vectors.T * (scales if is_scaled else 1)
+    assert_array_equal(ids, twins.top_n(exact, listed & ~excluded, n))
+    expected = np.where(ids < 0, np.finfo(dtype).min, np.take_along_axis(exact, ids, axis=1))
+    assert_array_equal(scores, expected)
+
+
+@pytest.mark.parametrize("width", [5, 65, 200])
+def test_a_query_gets_the_same_bits_alone_and_in_a_batch(width):
+    rng = np.random.default_rng(0)
+    queries = rng.normal(size=(300, width)).astype(np.float32)
+    # The items differ by little more than rounding.
+    vectors = (rng.normal(size=width) + rng.normal(0, 1e-6, (500, width))).astype(np.float32)
+    ids, scores = top_items(queries, vectors, 10)
+    for row in range(0, 300, 20):
+        assert_same_lists(top_items(queries[[row]], vectors, 10), (ids[[row]], scores[[row]]))
+
+
+@pytest.mark.parametrize("width", [2, 17, 65])
+def test_inverse_norms(width):
+    vectors = np.random.default_rng(0).normal(size=(9, width)).astype(np.float32)
+    vectors[3, :-1] = 0
+    assert_allclose(_inverse_norms(vectors), twins.inverse_norms(vectors), rtol=1e-5)

@@ -1,0 +1,86 @@
+"""What the kernels compute, in plain NumPy."""
+
+import numpy as np
+from scipy.special import expit, log_expit, softmax
+
+
+def random_bits(key, counter):
+    mask = 2**64 - 1
+    bits = (key + (counter + 1) * 0x9E3779B97F4A7C15) & mask
+    bits = ((bits ^ bits >> 30) * 0xBF58476D1CE4E5B9) & mask
+    bits = ((bits ^ bits >> 27) * 0x94D049BB133111EB) & mask
+    return bits ^ bits >> 31
+
+
+def importance_weights(scores, log_proposal, temperature):
+    return softmax(scores / temperature - log_proposal)
+
+
+def loss(scores, own_weights, negative_weights):
+    """``scores`` lists the positives, and then the negatives."""
+    margins = scores[: len(own_weights), None] - scores[len(own_weights) :]
+    return -own_weights @ log_expit(margins) @ negative_weights
+
+
+def slopes(scores, own_weights, negative_weights):
+    """The derivative of ``loss`` by each score."""
+    margins = scores[: len(own_weights), None] - scores[len(own_weights) :]
+    pulls = expit(-margins) * np.outer(own_weights, negative_weights)
+    return np.append(-pulls.sum(axis=1), pulls.sum(axis=0))
+
+
+def alias_probabilities(slots, n_items):
+    """The chance of each item, for a uniform slot and a uniform 32-bit coin."""
+    kept = slots[:, 0] / 2**32
+    masses = np.bincount(slots[:, 1], kept, n_items) + np.bincount(slots[:, 2], 1 - kept, n_items)
+    return masses / len(slots)
+
+
+def thin(slopes, kept, phase):
+    """Return which negatives survive systematic sampling, and their new slopes."""
+    quantum = slopes.sum() / kept
+    reached = np.floor(phase + np.cumsum(np.minimum(slopes / quantum, 1)))
+    survivors = np.flatnonzero(np.diff(reached, prepend=0))
+    return survivors, np.maximum(slopes[survivors], quantum)
+
+
+def apply_group(state, row, user, items, group_slopes, own_weights, gradient, penalty, rate):
+    """Take the Adagrad steps of one group, whose gradient was taken at the vector ``user``."""
+    pushes = group_slopes[len(own_weights) :]
+    shares = np.append(own_weights, 0.5 * own_weights.sum() * pushes / pushes.sum())
+    for item, slope, share in zip(items, group_slopes, shares, strict=True):
+        state.item_squares[item] += slope**2 * np.array([np.mean(user**2), 1])
+        step, bias_step = rate / np.sqrt(state.item_squares[item])
+        state.vectors[item] -= step * slope * user
+        state.vectors[item] /= 1 + step * penalty * share
+        state.bias[item] -= bias_step * slope
+        state.bias[item] /= 1 + bias_step * penalty * share
+    gradient = gradient + penalty * own_weights.sum() * user
+    state.user_squares[row] += np.mean(gradient**2)
+    state.users[row] -= rate * gradient / np.sqrt(state.user_squares[row])
+
+
+def fold_in(start, mean_gradient, penalty, n_steps, first_step, squares):
+    user = start
+    for step in range(n_steps):
+        gradient = mean_gradient(user, step) + penalty * user
+        squares += gradient @ gradient
+        user = user - first_step * (1 - step / n_steps) * gradient / np.sqrt(squares)
+    return user
+
+
+def walk_step(dense, items):
+    users = dense @ items / np.maximum(dense.sum(axis=1, keepdims=True), 1)
+    return users, dense.T @ users
+
+
+def top_n(scores, allowed, n):
+    """Ties go to the lower id, and a short list is padded with -1."""
+    ranked = np.argsort(np.where(allowed, -scores, np.inf), axis=1, kind="stable")
+    ids = np.where(np.take_along_axis(allowed, ranked, axis=1), ranked, -1)
+    return np.pad(ids, [(0, 0), (0, n)], constant_values=-1)[:, :n]
+
+
+def inverse_norms(vectors):
+    trained = vectors[:, :-1].any(axis=1)
+    return trained / np.where(trained, np.linalg.norm(vectors, axis=1), 1)

@@ -1,0 +1,130 @@
+"""What a program written for ``implicit.bpr`` relies on, beyond the shared serving methods."""
+
+import inspect
+
+import implicit.bpr
+import numpy as np
+import pytest
+from implicit.recommender_base import ModelFitError, RecommenderBase
+from implicit.utils import ParameterWarning
+from numpy.testing import assert_array_equal
+
+from sk_isrank.bpr import BayesianPersonalizedRanking
+from sk_isrank.metrics import ranking_metrics
+
+from .data import assert_same_lists, assert_same_model, blocks, from_lists
+
+
+def fit(X, factory=BayesianPersonalizedRanking, **params):
+    model = factory(**{"factors": 8, "iterations": 10, "random_state": 0, **params})
+    model.fit(X, False)
+    return model
+
+
+def arguments(function):
+    return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
+
+
+def test_the_arguments_are_implicits():
+    ours, theirs = BayesianPersonalizedRanking, implicit.bpr.BayesianPersonalizedRanking
+    assert arguments(ours) == [*arguments(theirs), ("sampler", "cluster_popularity")]
+    assert isinstance(ours(), RecommenderBase)
+    for name in (
+        "fit",
+        "recommend",
+        "similar_items",
+        "similar_users",
+        "recommend_all",
+        "save",
+        "load",
+    ):
+        assert arguments(getattr(ours(), name)) == arguments(getattr(theirs(), name)), name
+
+
+def test_every_public_attribute_of_implicits_model_exists(X):
+    theirs, ours = fit(X, implicit.bpr.BayesianPersonalizedRanking), fit(X)
+    assert [name for name in dir(theirs) if name[0] != "_" and not hasattr(ours, name)] == []
+
+
+def test_it_ranks_better_with_the_same_arguments(movielens):
+    ours, theirs = (
+        ranking_metrics(fit(movielens[0], factory, factors=32, iterations=40), *movielens)["ndcg"]
+        for factory in (BayesianPersonalizedRanking, implicit.bpr.BayesianPersonalizedRanking)
+    )
+    assert ours > 1.3 * theirs
+
+
+@pytest.mark.parametrize("iterations", [0, 7])
+def test_the_callback_runs_once_an_epoch(iterations):
+    X, calls = from_lists([{0}, {1, 2}, {0, 1, 2}], 3), []
+    model = BayesianPersonalizedRanking(4, iterations=iterations, random_state=0)
+    assert model.fit(X, False, lambda *call: calls.append(call)) is None
+    assert [call[0] for call in calls] == list(range(iterations))
+    for _, elapsed, correct, skipped in calls:
+        assert elapsed > 0 and 0 <= correct <= 3 and skipped == 3
+    assert model.user_factors.shape == (3, 5)
+
+
+def test_a_stopped_fit_keeps_the_last_whole_epoch():
+    model, seen = BayesianPersonalizedRanking(8), []
+
+    def stop_at_three(epoch, *_):
+        seen.append(model.item_factors.copy())
+        if epoch == 2:
+            raise StopIteration
+
+    with pytest.raises(StopIteration):
+        model.fit(blocks(), False, stop_at_three)
+    assert_array_equal(model.item_factors, seen[2])
+
+
+def test_a_second_fit_continues():
+    model, X = fit(blocks()), blocks()
+    before = model.item_factors
+    model.random_state, model.iterations, model.learning_rate = 1, 1, 1e-9
+    model.fit(X, False)
+    assert 0 < np.abs(model.item_factors - before).max() < 0.05
+
+
+def test_the_mapped_arguments_keep_their_direction():
+    def length(**params):
+        return np.linalg.norm(fit(blocks(), **params).item_factors)
+
+    def distance(**params):
+        start = fit(blocks(), iterations=0).item_factors
+        return np.linalg.norm(fit(blocks(), iterations=1, **params).item_factors - start)
+
+    assert length(regularization=0) > length(regularization=0.01) > length(regularization=0.1)
+    assert distance(learning_rate=0.005) < distance(learning_rate=0.1)
+
+
+def test_divergence_is_implicits_error():
+    with pytest.raises(ModelFitError, match="learning_rate"):
+        fit(blocks(), learning_rate=1e30)
+
+
+@pytest.mark.parametrize("layout", ["coo", "csc", "lil"])
+def test_another_layout_warns(X, layout):
+    with pytest.warns(ParameterWarning, match="CSR"):
+        assert_same_model(fit(X.asformat(layout)), fit(X))
+
+
+def test_a_gpu_request_warns_and_runs(X):
+    with pytest.warns(ParameterWarning, match="CPU"):
+        model = BayesianPersonalizedRanking(8, 0.01, 0.01, np.float32, 10, True, random_state=0)
+    model.fit(X, False)
+    assert_same_model(model, fit(X))
+
+
+def test_the_deprecated_methods():
+    X = blocks()
+    model = fit(X)
+    with pytest.warns(DeprecationWarning):
+        assert_array_equal(model.recommend_all(X), model.recommend(range(200), X)[0])
+    with pytest.warns(DeprecationWarning):
+        part = model.recommend_all(X[50:], users_items_offset=50)
+    assert_array_equal(part, model.recommend(range(200), X)[0][50:])
+    with pytest.warns(DeprecationWarning):
+        ranked = model.rank_items(0, X[0], [1, 2, 4, 8])
+    options = {"items": [1, 2, 4, 8], "filter_already_liked_items": False}
+    assert_same_lists(ranked, model.recommend(0, X[0], **options))

@@ -1,0 +1,105 @@
+"""Searches and batch recommendation on joblib's workers, and on a real Dask cluster."""
+
+import os
+
+import joblib
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+from numpy.testing import assert_array_equal
+from sklearn.model_selection import GridSearchCV
+
+from sk_isrank import ISRank, _ranker
+from sk_isrank._threads import count_threads
+
+from .data import assert_same_lists, assert_same_model, blocks
+from .events import logs
+
+X = blocks(3000, 400)
+EVERYONE = np.arange(3000)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ISRank(16, iterations=2, random_state=0).fit(X)
+
+
+@pytest.fixture(autouse=True)
+def many_jobs(monkeypatch):
+    monkeypatch.setattr(_ranker, "_USERS_PER_JOB", 100)
+
+
+class StopsMidway(WorkerPlugin):
+    """Ends the process of the first worker to start on a third task."""
+
+    def __init__(self, marker):
+        self.marker, self.started = marker, 0
+
+    def transition(self, key, start, finish, **_):
+        self.started += finish == "executing"
+        if self.started == 3 and not self.marker.exists():
+            self.marker.touch()
+            os._exit(1)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_joblibs_own_backends(model, backend):
+    with joblib.parallel_config(backend=backend, n_jobs=2):
+        lists = model.recommend(EVERYONE, X, filter_items=[3])
+    assert_same_lists(lists, model.recommend(EVERYONE, X, filter_items=[3]))
+
+
+def test_chunks_are_ranked_by_workers_that_get_the_model_once(client, model, monkeypatch):
+    submitted, submit = [], client.submit
+
+    def recording(function, *args, **kwargs):
+        submitted.append(any(arg is model.item_factors_ for arg in args))
+        return submit(function, *args, **kwargs)
+
+    monkeypatch.setattr(client, "submit", recording)
+    with joblib.parallel_config(backend="dask"):
+        _, *lists = zip(*model.recommend_in_chunks(X, chunk_size=1000), strict=True)
+    assert_same_lists(map(np.concatenate, lists), model.recommend(EVERYONE, X))
+    assert sum(submitted) == 1 and len(submitted) > 3
+
+
+def test_a_search(client):
+    search = GridSearchCV(ISRank(iterations=2, random_state=0), {"factors": [2, 8]}, cv=2)
+    expected = search.fit(X).cv_results_["mean_test_score"], search.best_estimator_
+    with joblib.parallel_config(backend="dask"):
+        search.fit(X)
+    assert_array_equal(search.cv_results_["mean_test_score"], expected[0])
+    assert_same_model(search.best_estimator_, expected[1])
+
+
+def test_a_worker_does_not_oversubscribe(client):
+    assert client.submit(count_threads, 0).result() == 1
+
+
+def test_events_go_to_parquet(client, tmp_path):
+    model = logs.fit(logs.shop(600))
+    with joblib.parallel_config(backend="dask"):
+        for number, table in enumerate(model.recommend_in_chunks(model.user_ids_, chunk_size=250)):
+            table.to_parquet(tmp_path / f"{number}.parquet")
+    written = pq.read_table(tmp_path).to_pandas()
+    pd.testing.assert_frame_equal(written, model.recommend(model.user_ids_))
+
+
+def test_a_worker_stops_midway(client, model, tmp_path):
+    client.register_plugin(StopsMidway(tmp_path / "stopped"))
+    with joblib.parallel_config(backend="dask"):
+        lists = model.recommend(EVERYONE, X)
+    assert (tmp_path / "stopped").exists()
+    assert_same_lists(lists, model.recommend(EVERYONE, X))

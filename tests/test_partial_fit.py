@@ -1,0 +1,62 @@
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy.sparse import csr_matrix
+
+from sk_isrank import ISRank
+from sk_isrank.metrics import ranking_metrics
+
+from .data import SAMPLERS, assert_same_model, blocks, share_in_block
+
+
+def only(X, rows):
+    return csr_matrix(X.multiply(np.isin(np.arange(X.shape[0]), rows)[:, None]))
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_new_users_and_items_find_their_blocks(sampler):
+    X = blocks(260, 140)
+    model = ISRank(8, sampler=sampler, random_state=0).fit(X[:200, :120])
+    before = model.user_factors_
+    model.partial_fit(only(X, range(150, 260)))
+    assert_array_equal(model.user_factors_[:150], before[:150])
+    assert share_in_block(model.recommend(range(260), X, N=5)[0]) > 0.98
+    new_items = np.arange(120, 140)
+    assert share_in_block(model.similar_items(new_items, N=5)[0], new_items) > 0.95
+
+
+def test_the_other_users_lose_little(movielens):
+    train, test = movielens
+    model = ISRank(32, iterations=20, random_state=0).fit(train[:500])
+    before = ranking_metrics(model, train[:500], test[:500])["ndcg"]
+    model.partial_fit(only(train, range(500, 671)))
+    assert ranking_metrics(model, train, only(test, range(500)))["ndcg"] > 0.95 * before
+
+
+def test_the_first_call_is_a_fit(X):
+    assert_same_model(ISRank(random_state=0).partial_fit(X), ISRank(random_state=0).fit(X))
+
+
+def test_an_empty_update_changes_no_factor():
+    model = ISRank(8, random_state=0).fit(blocks())
+    assert_same_model(copy.deepcopy(model).partial_fit(csr_matrix((200, 120))), model)
+
+
+@pytest.mark.parametrize(
+    ("shape", "params", "message"),
+    [
+        ((200, 100), {}, "100 features"),
+        ((150, 120), {}, "150 rows"),
+        ((220, 130), {"factors": 9}, "factors=8"),
+        ((220, 130), {"learning_rate": 1e5}, "learning_rate"),
+    ],
+)
+def test_a_failed_update_leaves_the_model(shape, params, message):
+    model = ISRank(8, random_state=0).fit(blocks())
+    before = copy.deepcopy(model)
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**params).partial_fit(blocks(*shape))
+    assert_same_model(model, before)
+    assert_array_equal(model.transform(blocks()), before.user_factors_)
