@@ -73,6 +73,7 @@ def group_space(objective: Objective, most_positives: int) -> GroupSpace:
         draws=draws.DrawSpace(
             affinity=aligned_zeros(n_clusters),
             cumulative=aligned_zeros(n_clusters),
+            ends=aligned_zeros(n_clusters, dtype=np.uint32),
             clusters=aligned_zeros(n_draws + 2, dtype=np.uint32),
             slots=aligned_zeros(n_draws, dtype=np.uint64),
             marks=aligned_zeros(draws.N_MARKS, dtype=np.uint16),

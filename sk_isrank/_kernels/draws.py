@@ -34,6 +34,7 @@ class DrawSpace(NamedTuple):
 
     affinity: np.ndarray  # (padded clusters,) the user's score for each centre
     cumulative: np.ndarray  # (padded clusters,) running total of the clusters' probabilities
+    ends: np.ndarray  # (padded clusters,) uint32: the number of draws up to each cluster
     clusters: np.ndarray  # (draws + 2,) uint32
     slots: np.ndarray  # (draws,) uint64: a slot above a 32-bit coin
     marks: np.ndarray  # (N_MARKS,) uint16: the stamp, at each item of the history modulo N_MARKS
@@ -93,10 +94,13 @@ def _spread_over_clusters(space: DrawSpace, n_clusters: int, count: int, phase: 
     for n in range(count):
         clusters[n] = 0
     scale = count / np.float64(space.cumulative[n_clusters - 1])
+    # Two loops, because a store to a slowly computed address holds up the loads after it.
     for cluster in range(n_clusters - 1):
         # Unsigned, so that even diverged factors give a position inside the array.
-        following = np.uint64(np.int64(space.cumulative[cluster] * scale + phase))
-        clusters[min(following, np.uint64(count))] = cluster + 1
+        following = np.uint32(np.int32(space.cumulative[cluster] * scale + phase))
+        space.ends[cluster] = min(following, np.uint32(count))
+    for cluster in range(n_clusters - 1):
+        clusters[space.ends[cluster]] = cluster + 1
     latest = clusters[0]
     for n in range(count):
         latest = max(latest, clusters[n])
@@ -172,10 +176,11 @@ def draw_negatives(
             is_own = not is_marked or space.marks[item & (N_MARKS - 1)] == stamp
             if not marks_are_exact and is_own:
                 is_own = contains(history, item)
-            place = np.uint64(found)
-            items[place] = item
-            log_proposal[place] = space.affinity[space.clusters[n]] + tables.log_weights[item]
-            found += not is_own
+            if not is_own:  # A branch, so that the next draw need not wait for this answer.
+                place = np.uint64(found)
+                items[place] = item
+                log_proposal[place] = space.affinity[space.clusters[n]] + tables.log_weights[item]
+                found += 1
         tried += count
     if found > 0:
         return found

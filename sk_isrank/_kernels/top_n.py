@@ -131,11 +131,13 @@ def rank_panels(
 def _rough_scores(
     vectors: np.ndarray, items: np.ndarray, query: np.ndarray, partials: np.ndarray
 ) -> Any:
-    """Return the scores of up to ``LANES`` items, and a bound on the length of their vectors."""
-    width, offset, squares = vectors.shape[1], 0, simd.zeros(query)
-    for n in range(LANES):
-        simd.store(partials, n * LANES, squares)
-    while offset + BLOCK <= width:
+    """Return the scores of up to ``LANES`` items."""
+    width, last, offset = vectors.shape[1], vectors.shape[1] - 1, 0
+    # The bias column is spread over the lanes, which spares the usual widths a masked pass.
+    share = simd.zeros(query) + query[last] / LANES
+    for n in range(len(items)):
+        simd.store(partials, n * LANES, share * vectors[np.uint32(items[n]), np.uint64(last)])
+    while offset + BLOCK <= last:
         first, second = simd.load(query, offset), simd.load(query, offset + LANES)
         third, fourth = simd.load(query, offset + 2 * LANES), simd.load(query, offset + 3 * LANES)
         for n in range(len(items)):
@@ -145,16 +147,14 @@ def _rough_scores(
             c, d = simd.load(vectors, start + 2 * LANES), simd.load(vectors, start + 3 * LANES)
             sums = simd.fma(a, first, simd.fma(b, second, simd.load(partials, n * LANES)))
             simd.store(partials, n * LANES, simd.fma(c, third, simd.fma(d, fourth, sums)))
-            squares = squares + simd.fma(a, a, simd.fma(b, b, simd.fma(c, c, d * d)))
         offset += BLOCK
-    while offset < width:
+    while offset < last:
         first = simd.load(query, offset)
         for n in range(len(items)):
-            a = load_up_to(vectors, items[n] * width + offset, width - offset)
+            a = load_up_to(vectors, items[n] * width + offset, last - offset)
             simd.store(partials, n * LANES, simd.fma(a, first, simd.load(partials, n * LANES)))
-            squares = squares + a * a
         offset += LANES
-    return simd.totals(partials, 0), np.sqrt(simd.total(squares))
+    return simd.totals(partials, 0)
 
 
 @kernel
@@ -164,29 +164,31 @@ def rank_one(
     """Fill ``lists`` for the single query ``values``.
 
     Candidates are screened with sums across lanes, which are fast but round differently. Those
-    that might pass are scored again in the columns' order. ``space`` is zeros of shape
-    ``(1 + LANES, width padded to LANES)``, and is overwritten.
+    that might pass are scored again in the columns' order. The allowance for rounding is the worst
+    case for the longest vector scored so far, since measuring every vector would double the work.
+    ``space`` is zeros of shape ``(1 + LANES, width padded to LANES)``, and is overwritten.
     """
     vectors, order, scales = catalogue
     query, partials, bar = space[0], space[1:], lists.scores[0, 0]
     for column in range(len(values)):
         query[column] = values[column]
-    slack = 2 * (len(values) + 8) * epsilon * np.sqrt(squared_norm(query))
+    slack, rounding = 0.0, 2 * (len(values) + 8) * epsilon * np.sqrt(squared_norm(query))
     for start in range(0, len(order), LANES):
         items = order[start : start + LANES]
-        rough, length = _rough_scores(vectors, items, query, partials)
-        bounds = rough + slack * length
+        rough = _rough_scores(vectors, items, query, partials)
         if len(scales):
             for n in range(len(items)):
                 partials[0, n] = scales[items[n]]
-            bounds = bounds * simd.load(partials, 0)
-        passed = simd.lanes_at_least(bounds, bar) & ((1 << len(items)) - 1)
+            rough = rough * simd.load(partials, 0)
+        passed = simd.lanes_at_least(rough + slack, bar) & ((1 << len(items)) - 1)
         while passed:
-            item, exact = items[lowest_bit(passed)], simd.zeros(query)
+            item, exact, square = items[lowest_bit(passed)], simd.zeros(query), 0.0
             for column in range(len(values)):
                 exact = simd.fma(values[column], vectors[item, column], exact)
+                square += vectors[item, column] ** 2
             if len(scales):
-                exact = exact * scales[item]
+                exact, square = exact * scales[item], square * scales[item] ** 2
+            slack = max(slack, rounding * np.sqrt(square))
             bar = _offer(lists, 0, item, simd.largest(exact))
             passed &= passed - 1
     _sort_heap(lists.ids[0], lists.scores[0])
