@@ -13,6 +13,7 @@ from ._draws import weighted_draws
 from ._static import popularity_weights
 
 _DRAWS_PER_USER, _USERS_PER_STEP = 64, 256
+_ASSIGNMENT_DAMPING = 0.4
 
 
 def _sum_by_cluster(
@@ -41,7 +42,7 @@ class LearnedClusterSampler(Sampler):
     Item ``j`` is drawn in proportion to ``f[j] * exp((p @ W) @ c[k[j]] / temperature)``. Between
     epochs, the centres ``c`` and the map ``W`` take steps that lower the cross-entropy from the
     exact softmax, as importance sampling estimates it, plus a pull of each centre towards its
-    items. Each item then joins its nearest centre. No gradient flows into the model.
+    items. The items' assignment follows the centres. No gradient flows into the model.
 
     Parameters
     ----------
@@ -92,7 +93,9 @@ class LearnedClusterSampler(Sampler):
             self._means = vectors[seed_items(state, weights, self.n_clusters)]
             self._offsets = _Parameter(*self._means.shape)
             self._map = _Parameter(vectors.shape[1], vectors.shape[1])  # W, less the identity
-        labels = nearest_clusters(vectors, self._centres(), state.num_threads)
+        # Items follow only a part of a centre's move. With all of it, the clusters keep drifting.
+        anchors = self._means + _ASSIGNMENT_DAMPING * self._offsets.values
+        labels = nearest_clusters(vectors, anchors, state.num_threads)
         self._means = cluster_means(vectors, weights, labels, self._means)
         active = np.flatnonzero(np.diff(state.interactions.indptr))
         users = state.rng.choice(active, min(len(active), self.batch_size), replace=False)
