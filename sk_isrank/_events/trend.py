@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from scipy.special import softmax
 
 from .._matrices import count_columns, select_entries, without
 from .._ranking import top_items
@@ -18,6 +19,8 @@ _WINDOW = 0.12
 # Half-lives are tried as multiples of that window's length, so the unit of time does not matter.
 _HALF_LIVES = (0.125, 0.25, 0.5, 1.0, 2.0)
 _STRENGTHS = (0.0, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)
+# The relative standard error of a difference in NDCG, for a single user.
+_NOISE = 0.7
 _DEFAULT_STRENGTH, _FEWEST_USERS, _MOST_USERS = 0.4, 20, 3000
 
 
@@ -84,5 +87,11 @@ def choose_trend(
         return mean_ndcg(ids, wanted)
 
     scores = np.reshape([score(*pair) for pair in product(recents, strengths)], (len(recents), -1))
-    best_life, best_strength = np.unravel_index(scores.argmax(), scores.shape)
-    return Trend(half_lives[best_life], strengths[best_strength])
+    if scores.max() == scores[:, 0].max() and strengths[0] == 0:
+        return Trend(half_life or window / 2, 0.0)
+    # Many candidates are within noise of the best, and their average is steadier than the winner.
+    beliefs = softmax(scores / (_NOISE * scores.max() / np.sqrt(len(users)) or 1.0))
+    return Trend(
+        half_life or float(np.exp(beliefs.sum(axis=1) @ np.log(half_lives))),
+        float(beliefs.sum(axis=0) @ strengths) if strength is None else strength,
+    )
