@@ -1,6 +1,7 @@
 """A replacement for ``implicit.bpr``: change the import, and keep the program."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +22,9 @@ from .samplers import Sampler
 
 __all__ = ["BayesianPersonalizedRanking"]
 
-# Fewer draws for each positive than ISRank takes, since programs written for implicit ask for
-# more epochs, and an epoch should cost no more than implicit's.
+# Fewer draws for each positive than ISRank takes, and fewer passes than the program asks
+# for: implicit's optimiser needs many, and a fit should take no longer than implicit's.
+_MOST_WHOLE_EPOCHS = 10
 _FIXED_SETTINGS = {
     "n_negatives": 32,
     "group_size": 16,
@@ -52,7 +54,8 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
     dtype : {numpy.float32, numpy.float64}, default=numpy.float32
         The type of the factors and scores.
     iterations : int, default=100
-        The number of epochs.
+        The number of epochs. Past 10, each visits only a random part of the interactions, for
+        ``sqrt(10 * iterations)`` passes in all. A very small matrix is always visited whole.
     use_gpu : bool, default=False
         True gives a warning, and the model runs on the CPU.
     num_threads : int, default=0
@@ -119,7 +122,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         callback : callable, optional
             Called after each epoch as ``callback(epoch, elapsed, correct, skipped)``. ``correct``
             counts the interactions that outranked their weighted negatives, and ``skipped`` those
-            of users who have every item.
+            that the epoch did not compare with any.
         """
         rate = check_number("learning_rate", self.learning_rate) / _IMPLICIT_DEFAULT
         params = self.get_params(deep=False) | _FIXED_SETTINGS | {"learning_rate": 0.2 * rate**0.2}
@@ -130,6 +133,8 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
             warnings.warn(message, ParameterWarning, stacklevel=2)
         strength = ((1 + settings.loss.regularization / _IMPLICIT_DEFAULT) / 2) ** 0.1
         settings = settings.with_penalty(strength * auto_regularization(matrix, settings))
+        share = (_MOST_WHOLE_EPOCHS / max(settings.iterations, _MOST_WHOLE_EPOCHS)) ** 0.5
+        settings = replace(settings, epoch_share=share)
         start = self._start_for(matrix.shape, settings.factors)
         self._model = fit_model(matrix, settings, start, rng, observer=self._observer(callback))
 

@@ -65,6 +65,14 @@ def test_the_callback_runs_once_an_epoch(iterations):
     assert model.user_factors.shape == (3, 5)
 
 
+def test_many_epochs_each_visit_a_part_of_a_large_matrix():
+    X, calls = blocks(3000, 400), []
+    BayesianPersonalizedRanking(8, iterations=40).fit(X, False, lambda *call: calls.append(call))
+    _, _, correct, skipped = np.transpose(calls)
+    assert len(calls) == 40 and skipped.mean() / X.nnz == pytest.approx(0.5, abs=0.01)
+    assert 0.5 < correct[-1] / (X.nnz - skipped[-1]) <= 1
+
+
 def test_a_stopped_fit_keeps_the_last_whole_epoch():
     model, seen = BayesianPersonalizedRanking(8), []
 

@@ -48,7 +48,7 @@ class GroupSpace(NamedTuple):
     draws: DrawSpace
 
 
-WEIGHT, LOSS, SAMPLE_SIZE, CORRECT, SKIPPED = range(5)
+WEIGHT, LOSS, SAMPLE_SIZE, CORRECT, COMPARED = range(5)
 
 
 @subroutine
@@ -174,7 +174,6 @@ def evaluate_group(
         space.weights[first:last],
     )
     if stop == first:
-        space.totals[SKIPPED] += first
         first, stop, weight = 0, 0, 0.0
     else:
         _score_items(objective, user, stop, space)
@@ -182,6 +181,7 @@ def evaluate_group(
         simd.store(space.scores, stop, simd.zeros(user) + space.scores[first])
         space.totals[SAMPLE_SIZE] += weight * _weigh_negatives(objective, first, stop, space)
         space.totals[WEIGHT] += weight
+        space.totals[COMPARED] += first
         _compare_pairs(first, stop, space)
     vectors = objective.item_vectors
     combine_rows(vectors, objective.factors, space.items[:stop], space.slopes, space.gradient)

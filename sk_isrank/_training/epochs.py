@@ -14,6 +14,8 @@ from .settings import Settings
 # A batch sees factors that are one batch old, so it must be a small part of an epoch.
 _FEWEST_BATCHES, _LARGEST_BATCH = 16, 2048
 _MOST_PLANNED_UPDATES = 2**21
+# Visiting only a part of fewer groups than this would save no time.
+_FEWEST_GROUPS = 1024
 
 
 def list_groups(indptr: np.ndarray, group_size: int) -> np.ndarray:
@@ -32,6 +34,7 @@ class EpochRunner:
     def __init__(self, data: Interactions, learner: epoch.Learner, settings: Settings) -> None:
         self.data, self.learner, self.settings = data, learner, settings
         self.groups = list_groups(data.indptr, settings.group_size)
+        self.share = min(1.0, max(settings.epoch_share, _FEWEST_GROUPS / max(len(self.groups), 1)))
         capacity = epoch.GROUPS_PER_TASK * (settings.group_size + settings.loss.n_negatives)
         batch = min(len(self.groups) // _FEWEST_BATCHES, _LARGEST_BATCH)
         tasks = max(1, min(batch // epoch.GROUPS_PER_TASK, _MOST_PLANNED_UPDATES // capacity))
@@ -52,9 +55,10 @@ class EpochRunner:
         """Train for one epoch, the rate moving between ``rates``; return the groups' totals."""
         rng.shuffle(self.groups.view(np.int64).ravel())
         tasks, capacity, _ = self.plan.targets.shape
-        n_batches = -(-len(self.groups) // len(self.plan.users))
+        groups = self.groups[: round(self.share * len(self.groups))]
+        n_batches = -(-len(groups) // len(self.plan.users))
         schedule = epoch.Schedule(
-            groups=self.groups,
+            groups=groups,
             group_size=self.settings.group_size,
             tasks_per_batch=tasks,
             n_shards=self.n_threads,

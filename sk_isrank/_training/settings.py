@@ -33,6 +33,7 @@ class Settings:
     dtype: np.dtype
     num_threads: int  # The real number, never 0.
     show_progress: bool
+    epoch_share: float = 1.0  # The part of the interactions that an epoch visits.
 
     def with_penalty(self, regularization: float) -> "Settings":
         """Return these settings with another penalty."""

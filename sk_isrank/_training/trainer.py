@@ -58,7 +58,7 @@ class Trainer:
         rng: np.random.Generator,
     ) -> None:
         self.matrix, self.item_counts, self.settings, self.rng = matrix, item_counts, settings, rng
-        self.epoch = 0
+        self.epoch = self.passes = 0
         n_users, n_items = matrix.shape
         data = as_interactions(matrix, value_weights(matrix, settings.loss))
         if start.item_factors is None:
@@ -92,7 +92,7 @@ class Trainer:
             item_vectors=read_only(self.item_vectors[:, :factors]),
             item_bias=read_only(self.item_bias),
             temperature=loss.temperature,
-            epoch=self.epoch,
+            epoch=self.passes,
             rng=self.rng,
             num_threads=self.settings.num_threads,
         )
@@ -113,13 +113,18 @@ class Trainer:
             totals[group.LOSS] / weight,
             totals[group.SAMPLE_SIZE] / weight,
             int(totals[group.CORRECT]),
-            int(totals[group.SKIPPED]),
+            self.matrix.nnz - int(totals[group.COMPARED]),
         )
         arrays = (self.user_vectors, self.item_vectors, self.item_bias)
         bounded = all(-_DIVERGED_FACTOR < a.min() <= a.max() < _DIVERGED_FACTOR for a in arrays)
         if not (bounded and report.loss < _DIVERGED_LOSS):
             raise DivergenceError(f"The fit diverged in epoch {self.epoch}. Lower learning_rate.")
-        self._update_proposal()
+        if (
+            int(self.epoch * self.runner.share) > self.passes
+            or self.epoch == self.settings.iterations
+        ):
+            self.passes += 1
+            self._update_proposal()
         return report
 
     def _served(self, vectors: np.ndarray, last_column: np.ndarray | float) -> np.ndarray:

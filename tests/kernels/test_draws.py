@@ -61,4 +61,4 @@ def test_a_user_who_lacks_two_items_gets_those(sampler):
     toy = Toy(sampler, owned=owned)
     assert {j for key in range(20) for j in toy.evaluate(0, toy.users[0], key)[1]} == {17, 4999}
     _, negatives, space = toy.evaluate(1, toy.users[1], key=0)
-    assert len(negatives) == 0 and space.totals[group.SKIPPED] == 5000
+    assert len(negatives) == 0 and space.totals[group.COMPARED] == 0
