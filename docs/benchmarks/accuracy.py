@@ -9,10 +9,9 @@ from sklearn.model_selection import ParameterGrid
 from sk_isrank.metrics import ranking_metrics
 from sk_isrank.samplers import ClusterSampler
 
-_CANDIDATES = {"temperature": [0.3, 0.4], "regularization": [0.055, 0.065]}
 TUNING_GRIDS = {
-    64: {"iterations": [80], "n_negatives": [128], "n_clusters": [256], **_CANDIDATES},
-    384: {"iterations": [30], "n_negatives": [96], "n_clusters": [128], **_CANDIDATES},
+    64: {"iterations": [80], "temperature": [0.3, 0.4], "regularization": [0.055, 0.065]},
+    384: {"iterations": [30], "temperature": [0.3, 0.4], "regularization": [0.062]},
 }
 PAPER_SCHEME = {
     "factors": 32,
@@ -74,10 +73,10 @@ def densities(bench: Bench) -> None:
 
 
 def tuned(bench: Bench) -> None:
-    """Recall@20 and NDCG@20 on the published splits, after four trials on a validation split."""
+    """Recall@20 and NDCG@20 on the published splits, after a few trials on a validation split."""
 
-    def fit(train, seed=0, *, n_clusters, **params):
-        return fit_ours(train, seed, sampler=ClusterSampler(n_clusters), **params)
+    def fit(train, seed=0, **params):
+        return fit_ours(train, seed, sampler=ClusterSampler(128), n_negatives=96, **params)
 
     rows = []
     for name in bench.some(("gowalla", "yelp2018")):

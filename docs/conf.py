@@ -1,0 +1,34 @@
+"""Build the manual with ``sphinx-build -W docs docs/_build``."""
+
+import sk_isrank
+
+project = "sk-isrank"
+author = "The sk-isrank developers"
+release = sk_isrank.__version__
+
+extensions = [
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "numpydoc",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build", "_templates", "tutorials"]
+templates_path = ["_templates"]
+default_role = "literal"
+
+html_theme = "furo"
+html_title = project
+html_show_copyright = False
+
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+sphinx_gallery_conf = {
+    "examples_dirs": "tutorials",
+    "gallery_dirs": "gallery",
+    "filename_pattern": r"\.py$",
+    "within_subsection_order": "ExampleTitleSortKey",
+    "download_all_examples": False,
+    "write_computation_times": False,
+    "show_signature": False,
+}
