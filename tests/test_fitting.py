@@ -68,6 +68,11 @@ def test_a_diverging_fit_stops_and_keeps_the_old_model():
     assert_same_model(model, ISRank(8, random_state=0).fit(blocks()))
 
 
+def test_many_factors_for_a_few_long_histories_do_not_diverge(movielens):
+    X = movielens[0][np.argsort(-movielens[0].getnnz(axis=1))[:5]]
+    assert ISRank(1024, iterations=6, random_state=0).fit(X).history_["loss"][-1] < np.log(2)
+
+
 def test_a_callback_sees_each_epochs_model_and_changes_nothing(make, fit):
     X, model, seen = blocks(), make(iterations=4), []
 

@@ -35,6 +35,15 @@ def test_the_other_users_lose_little(movielens):
     assert ranking_metrics(model, train, only(test, range(500)))["ndcg"] > 0.95 * before
 
 
+def test_many_updates_by_single_heavy_users_do_no_harm(movielens):
+    train, test = movielens
+    model = ISRank(iterations=20, random_state=0).fit(train)
+    before = ranking_metrics(model, train, test)["ndcg"]
+    for user in np.argsort(train.getnnz(axis=1))[-20:]:
+        model.partial_fit(only(train, [user]))
+    assert ranking_metrics(model, train, test)["ndcg"] > 0.97 * before
+
+
 def test_the_first_call_is_a_fit(X):
     assert_same_model(ISRank(random_state=0).partial_fit(X), ISRank(random_state=0).fit(X))
 

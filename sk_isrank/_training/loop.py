@@ -21,6 +21,8 @@ Observer = Callable[[Model, int, float, int, int], None]
 
 HISTORY_KEYS = ("loss", "validation_score", "effective_sample_size")
 _EPOCHS_PER_UPDATE_EPOCH = 6
+# An item with few users borrows this many from the overall share of the data in an update.
+_SMOOTHING_USERS = 10
 
 
 def _history(rows: list[tuple[float, float, float]]) -> dict[str, np.ndarray]:
@@ -74,8 +76,8 @@ def update_model(
 ) -> Model:
     """Train briefly on the non-empty rows of a matrix that is no smaller than the model.
 
-    The other users' vectors stay as they are. The items continue from Adagrad's saved state, so
-    one with a long record moves little, and a new one learns fast.
+    The other users' vectors stay as they are. Nothing in the update speaks for those users, so a
+    known item keeps only the part of its move that matches the share of its users who are present.
     """
     n_users, n_items = matrix.shape
     active = np.flatnonzero(np.diff(matrix.indptr))
@@ -89,11 +91,15 @@ def update_model(
         known_counts = previous.items[:, :-1].any(axis=1)
     newcomers = histories[~users[active, :-1].any(axis=1)]
     counts = _grown(known_counts, n_items) + count_columns(newcomers)
-    counts = np.maximum(counts, count_columns(histories))
+    present = count_columns(histories)
+    counts = np.maximum(counts, present)
 
     epochs = -(-settings.iterations // _EPOCHS_PER_UPDATE_EPOCH) if len(active) else 0
     start = replace(previous, user_factors=users[active])
     trainer = Trainer(histories, counts, replace(settings, iterations=epochs), start, rng)
     model = replace(_run_epochs(trainer, None, None), fold_in_steps=previous.fold_in_steps)
+    known, overall = np.flatnonzero(known_counts), histories.nnz / max(counts.sum(), 1)
+    absent = 1 - (present + _SMOOTHING_USERS * overall) / (counts + _SMOOTHING_USERS)
+    model.items[known] += absent[known, None] * (previous.items[known] - model.items[known])
     users[active] = fold_in_users(model, histories, settings.num_threads)
     return replace(model, user_factors=users)

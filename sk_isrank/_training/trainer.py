@@ -21,6 +21,8 @@ from .start import continue_from, noise_vectors, walk_vectors
 
 # Adagrad's sums start above zero, so that the first steps follow the size of the gradient.
 _START_SQUARES, _START_BIAS_SQUARES = 0.05, 1.0
+# Users' sums are not saved. With fresh ones, a few long histories would overshoot in an update.
+_SQUARES_PER_INTERACTION = 0.3
 _POPULARITY_SLOPE = 0.3
 # A healthy fit starts at a loss of ln 2, and its factors stay near 1.
 _DIVERGED_LOSS, _DIVERGED_FACTOR = 10.0, 100.0
@@ -73,9 +75,10 @@ class Trainer:
         item_squares = np.full((n_items, 2), [_START_SQUARES, _START_BIAS_SQUARES], np.float32)
         if start.item_factors is not None:
             self.item_bias[trained] = start.item_factors[trained, -1]
+        user_squares = np.full(n_users, _START_SQUARES, np.float32)
         if start.item_squares is not None:
             item_squares[trained] = start.item_squares[trained]
-        user_squares = np.full(n_users, _START_SQUARES, np.float32)
+            user_squares += _SQUARES_PER_INTERACTION * np.diff(matrix.indptr)
         self.learner = Learner(self.user_vectors, user_squares, item_squares)
         self.runner = EpochRunner(data, self.learner, settings)
         self.proposal: Proposal | None = None
@@ -117,7 +120,8 @@ class Trainer:
         )
         arrays = (self.user_vectors, self.item_vectors, self.item_bias)
         bounded = all(-_DIVERGED_FACTOR < a.min() <= a.max() < _DIVERGED_FACTOR for a in arrays)
-        if not (bounded and report.loss < _DIVERGED_LOSS):
+        # Long vectors take long first steps, from which they recover.
+        if not (bounded and report.loss < _DIVERGED_LOSS * max(1, self.settings.factors / 64)):
             raise DivergenceError(f"The fit diverged in epoch {self.epoch}. Lower learning_rate.")
         if (
             int(self.epoch * self.runner.share) > self.passes
