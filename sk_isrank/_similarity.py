@@ -6,9 +6,9 @@ from ._arrays import frozen
 from ._kernels.top_n import fill_inverse_norms
 from ._ranking import top_items
 
-# The queried row comes first unless another's cosine is higher by more than this. Only a
-# recalculated query differs from its own row by more than rounding.
-_NEAR_TIE = 0.02
+# The queried row comes first unless another's cosine is higher by more than this. It matters for
+# a recalculated query, which is this rough, and whose id may stand for a new item.
+_NEAR_TIE = 0.2
 
 
 def _inverse_norms(factors: np.ndarray) -> np.ndarray:

@@ -173,6 +173,14 @@ def test_an_item_comes_first_among_its_copies(X, fit):
     assert model.similar_items(range(5), N=2)[0][:, 0].tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_recalculated_item_comes_first_only_if_its_users_suit_it(fit, seed):
+    X, items = checkerboard(200), np.arange(200)
+    model = fit(X, factors=3, iterations=100, random_state=seed)
+    assert_array_equal(model.similar_items(items, 3, True, X.T)[0][:, 0], items)
+    assert_array_equal(model.similar_items(0, 3, True, X.T[1])[0] % 2, 1)
+
+
 def test_chunks_add_up_to_the_whole(fit):
     X = blocks()
     model = fit(X)
