@@ -1,6 +1,6 @@
 """A fitted event model: ids, histories and factors, and the lists that they give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,10 @@ from sklearn.pipeline import Pipeline
 
 from .._isrank import ISRank
 from .._matrices import as_matrix, count_columns
+from .._model import Model
 from .._ranker import Ranker
 from .._recommending import log_shares, pair_scores, rank_for_users
+from .._training.fold_in import fold_in_users
 from .ids import Vocabulary, as_ids
 from .log import Columns, Histories
 from .trend import Trend, recent_counts, with_trend
@@ -73,6 +75,11 @@ class EventModel:
             return items
         return with_trend(items, self.counts, self.popularity, self.trend.strength)
 
+    @cached_property
+    def _served_model(self) -> Model:
+        # A new history is recent. Folded in without the trend, it would count the trend twice.
+        return replace(self.core._model, item_factors=self.item_factors)
+
     def ranker(self) -> Ranker:
         """Return a ranker of the served items."""
         return Ranker(self.item_factors, self.core.num_threads)
@@ -102,7 +109,7 @@ class EventModel:
         step, matrix = self.estimator, model_input(self.estimator, histories).copy()
         while isinstance(step, Pipeline):
             matrix, step = step[:-1].transform(matrix) if len(step) > 1 else matrix, step[-1]
-        return step.recalculate_user(np.arange(histories.shape[0]), as_matrix(matrix))
+        return fold_in_users(self._served_model, as_matrix(matrix), step.num_threads)
 
     def rank(
         self,

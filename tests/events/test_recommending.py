@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -122,6 +124,14 @@ def test_time_follows_the_trend():
     assert 0 < timely.half_life_ < 25 and timely.trend_strength_ > 0
     assert timely.recommend(-1, N=5)["item"].min() > 70
     assert_same_factors(fit(past, time="time", trend_strength=0), timeless)
+
+
+def test_a_basket_is_folded_in_with_the_trend_in_place():
+    model = fit(fashions(), time="time", half_life=5, trend_strength=1)
+    served, history = copy.copy(model.estimator_), np.isin(model.item_ids_, [90, 93, 96])
+    served.item_factors = model.item_factors_
+    _, scores = served.recommend(0, history, recalculate_user=True)
+    assert model.recommend_for_history([90, 93, 96])["score"].tolist() == scores.tolist()
 
 
 def test_a_log_without_a_time_span_has_no_trend():
