@@ -7,9 +7,9 @@ answers in the same kind of table. :doc:`/events` has the rules that it follows.
 """
 
 # %%
-# The log, split by time
-# ----------------------
-# A model in service predicts the future, so test it on the future.
+# The log
+# -------
+# One row for each event, in any order.
 
 import tempfile
 from pathlib import Path
@@ -36,20 +36,28 @@ events = pd.DataFrame(
         "when": pd.to_datetime(ratings["timestamp"], unit="s"),
     }
 )
-before, after = next(TimeSplit(time="when", cuts=["2016-01-01"]).split(events))
-past, future = events.iloc[before], events.iloc[after]
-print(past.head(3))
+print(events.head(3))
 
 # %%
 # Follow the trend
 # ----------------
-# With ``time=``, tastes are still learned from the whole log, but items that have done well
-# lately get a lift. The half-life is chosen on the end of the training log.
+# A model in service predicts the future, so split by time. With ``time=``, tastes are still
+# learned from the whole log, but items that have done well lately get a lift. Only a few dozen
+# viewers come back after any cut here, so look at several cuts and not at one.
 
-timeless = EventRecommender(ISRank(random_state=0), user="viewer", item="film").fit(past)
-model = EventRecommender(ISRank(random_state=0), user="viewer", item="film", time="when").fit(past)
-scores = {"without time": timeless.score(future), "with time": model.score(future)}
-print(pd.Series(scores).round(3), f"\nHalf-life: {model.half_life_.days} days")
+years = ["2006", "2008", "2010", "2012", "2014", "2016"]
+splitter = TimeSplit(time="when", cuts=[f"{year}-01-01" for year in years])
+model = EventRecommender(ISRank(iterations=20, random_state=0), user="viewer", item="film")
+
+scores = pd.DataFrame(index=years, columns=["without time", "with time"], dtype=float)
+for year, (before, after) in zip(years, splitter.split(events), strict=True):
+    past, future = events.iloc[before], events.iloc[after]
+    returning = future[future["viewer"].isin(past["viewer"])]
+    scores.loc[year] = [model.set_params(time=t).fit(past).score(returning) for t in (None, "when")]
+
+scores.plot.bar(rot=0, figsize=(6, 3.2), xlabel="Cut", ylabel="NDCG@10, returning viewers")
+plt.tight_layout()
+print(f"The last model has a half-life of {model.half_life_.days} days.")
 
 # %%
 # Known users, strangers and baskets
@@ -64,7 +72,7 @@ print(model.recommend_for_history(["Alien (1979)", "Blade Runner (1982)"], N=3).
 # Daily updates
 # -------------
 # ``partial_fit`` takes only the new events, with any new users and films. Here each day of January
-# is added, and then both models are scored on the rest of the year.
+# is added, and the model is scored on the rest of the year.
 
 january, rest = future[future["when"] < "2016-02-01"], future[future["when"] >= "2016-02-01"]
 users, films, stale = len(model.user_ids_), len(model.item_ids_), model.score(rest)
