@@ -10,7 +10,7 @@ from sk_isrank.metrics import ranking_metrics
 from sk_isrank.samplers import ClusterSampler
 
 TUNING_GRIDS = {
-    64: {"iterations": [80], "temperature": [0.3, 0.4], "regularization": [0.055, 0.065]},
+    64: {"iterations": [60], "temperature": [0.3, 0.4], "regularization": [0.06]},
     384: {"iterations": [30], "temperature": [0.3, 0.4], "regularization": [0.062]},
 }
 PAPER_SCHEME = {
@@ -73,7 +73,7 @@ def densities(bench: Bench) -> None:
 
 
 def tuned(bench: Bench) -> None:
-    """Recall@20 and NDCG@20 on the published splits, after a few trials on a validation split."""
+    """Recall@20 and NDCG@20 on the published splits, after two trials on a validation split."""
 
     def fit(train, seed=0, **params):
         return fit_ours(train, seed, sampler=ClusterSampler(128), n_negatives=96, **params)
