@@ -156,12 +156,12 @@ def evaluate_group(
     The penalty is left to the caller.
     """
     start, end = data.indptr[row], data.indptr[row + 1]
-    first, weight = 0, 0.0
-    for position in range(start + part, end, n_parts):
-        space.items[first] = data.indices[position]
-        space.weights[first] = data.weights[position] if len(data.weights) else np.float32(1)
-        weight += space.weights[first]
-        first += 1
+    first, weight = (end - start - part + n_parts - 1) // n_parts, 0.0
+    for n in range(first):
+        position = start + part + n * n_parts
+        space.items[n] = data.indices[position]
+        space.weights[n] = data.weights[position] if len(data.weights) else np.float32(1)
+        weight += space.weights[n]
 
     last = first + objective.n_negatives
     stop = first + draw_negatives(
