@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, hstack
 
 from sk_isrank import ISRank
 from sk_isrank.metrics import ranking_metrics
@@ -42,6 +42,23 @@ def test_many_updates_by_single_heavy_users_do_no_harm(movielens):
     for user in np.argsort(train.getnnz(axis=1))[-20:]:
         model.partial_fit(only(train, [user]))
     assert ranking_metrics(model, train, test)["ndcg"] > 0.97 * before
+
+
+def test_new_items_do_not_crowd_the_lists_of_absent_users(movielens):
+    train, _ = movielens
+    is_new = np.arange(train.shape[1]) % 10 == 0
+    present = np.arange(train.shape[0]) % 8 == 0
+    old, new = train[:, ~is_new], only(train[:, is_new], np.flatnonzero(present))
+    grown = hstack([old, new], format="csr")
+
+    def share_of_new(model):
+        ids, _ = model.recommend(np.flatnonzero(~present), grown[~present], N=200)
+        return np.mean(ids >= old.shape[1])
+
+    model = ISRank(32, iterations=20, random_state=0)
+    refitted = share_of_new(model.fit(grown))
+    updated = share_of_new(model.fit(old).partial_fit(only(grown, np.flatnonzero(present))))
+    assert 0.3 * refitted < updated < 2 * refitted
 
 
 def test_the_first_call_is_a_fit(X):

@@ -177,7 +177,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             _require_bare(self.estimator, "partial_fit")
             return self.fit(events)
         _require_bare(self._fitted.estimator, "partial_fit")
-        self._fitted = update_events(self._fitted, events)
+        self._fitted = update_events(self._fitted, events, self.half_life, self.trend_strength)
         return self
 
     def recommend(

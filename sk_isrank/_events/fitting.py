@@ -12,7 +12,7 @@ from .._parameters import check_number
 from .log import Columns, Histories, Log, read_log
 from .model import EventModel, final_model, model_input
 from .times import read_duration
-from .trend import choose_trend
+from .trend import Factors, Fixed, choose_trend, revise_trend
 
 # The trend's settings do not need a polished model.
 _TRIAL_EPOCHS = 12
@@ -28,6 +28,15 @@ def _fit(estimator: Any, histories: Histories) -> Any:
     return estimator
 
 
+def _read_fixed(half_life: Any, strength: Any, log: Log) -> Fixed:
+    if log.times is None and (half_life, strength) != ("auto", "auto"):
+        raise ValueError("half_life and trend_strength need time= to name a column.")
+    return Fixed(
+        None if half_life == "auto" else read_duration("half_life", half_life, log.is_dated),
+        None if strength == "auto" else check_number("trend_strength", strength, allow_zero=True),
+    )
+
+
 def fit_events(
     template: Any, log: Log, columns: Columns, half_life: Any, strength: Any, backend: str
 ) -> EventModel:
@@ -38,14 +47,9 @@ def fit_events(
     estimator = clone(template)
     core = final_model(estimator)
     core.use_values = core.use_values or columns.value is not None
-    if log.times is None and (half_life, strength) != ("auto", "auto"):
-        raise ValueError("half_life and trend_strength need time= to name a column.")
-    half_life = None if half_life == "auto" else read_duration("half_life", half_life, log.is_dated)
-    strength = (
-        None if strength == "auto" else check_number("trend_strength", strength, allow_zero=True)
-    )
+    fixed = _read_fixed(half_life, strength, log)
 
-    def fit_trial(earlier: Histories) -> tuple[np.ndarray, np.ndarray]:
+    def fit_trial(earlier: Histories) -> Factors:
         trial = clone(estimator)
         epochs = min(core.iterations, _TRIAL_EPOCHS)
         final_model(trial).set_params(iterations=epochs, early_stopping=False, verbose=False)
@@ -55,14 +59,14 @@ def fit_events(
     histories, trend = log.histories(), None
     _fit(estimator, histories)
     if log.times is not None:
-        trend = choose_trend(log, half_life, strength, fit_trial, core.num_threads)
+        trend = choose_trend(log, fixed, fit_trial, core.num_threads)
     return EventModel(
         estimator, columns, log.user_ids, log.item_ids, histories, trend, log.is_dated, backend
     )
 
 
-def update_events(model: EventModel, events: Any) -> EventModel:
-    """Return a model that also knows the new events. The trend keeps its settings."""
+def update_events(model: EventModel, events: Any, half_life: Any, strength: Any) -> EventModel:
+    """Return a model that also knows the new events."""
     log = read_log(events, model.columns, model.user_ids, model.item_ids)
     if len(log.users) == 0:
         return model
@@ -71,16 +75,23 @@ def update_events(model: EventModel, events: Any) -> EventModel:
         raise ValueError(
             f"The new times are {kinds[log.is_dated]}, and the known ones {kinds[model.is_dated]}."
         )
+    fixed, trend = _read_fixed(half_life, strength, log), model.trend
     histories = log.after(model.histories).histories()
     is_active = np.bincount(log.users, minlength=len(log.user_ids)) > 0
     matrix = model_input(model.estimator, histories.matrix)
     changed = select_entries(matrix, np.repeat(is_active, np.diff(matrix.indptr)))
     # An update replaces the estimator's model and changes no array, so a shallow copy is enough.
     estimator = copy.copy(model.estimator).partial_fit(changed)
+    if trend is not None:
+        factors = model.core.user_factors_, model.core.item_factors_
+        trend = revise_trend(
+            trend, fixed, model.histories, histories, factors, estimator.num_threads
+        )
     return replace(
         model,
         estimator=estimator,
         user_ids=log.user_ids,
         item_ids=log.item_ids,
         histories=histories,
+        trend=trend,
     )

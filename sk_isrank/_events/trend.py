@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_matrix
 from scipy.special import softmax
 
 from .._matrices import count_columns, select_entries, without
 from .._ranking import top_items
 from .._relevance import mean_ndcg
 from .log import Histories, Log
+
+Factors = tuple[np.ndarray, np.ndarray]  # Of the users, and of the items.
 
 # Counts this small say little, so they are added to both sides of the ratio.
 _SMOOTHING = 5.0
@@ -32,6 +36,18 @@ class Trend:
     strength: float
 
 
+class Fixed(NamedTuple):
+    """The settings that the user gave. None stands for "auto"."""
+
+    half_life: float | None
+    strength: float | None
+
+    def applied_to(self, trend: Trend) -> Trend:
+        """Return the trend with the given settings in place of its own."""
+        strength = trend.strength if self.strength is None else self.strength
+        return Trend(self.half_life or trend.half_life, strength)
+
+
 def recent_counts(histories: Histories, half_life: float) -> np.ndarray:
     """Return each item's users, weighted by recency and scaled to the same total."""
     matrix, latest = histories.matrix, histories.latest
@@ -49,35 +65,34 @@ def with_trend(
     return shifted
 
 
-def choose_trend(
-    log: Log,
-    half_life: float | None,
-    strength: float | None,
-    fit: Callable[[Histories], tuple[np.ndarray, np.ndarray]],
-    num_threads: int,
-) -> Trend:
-    """Choose whatever is None, by how well it would have predicted the end of the log.
+def _window(times: np.ndarray) -> tuple[float, float]:
+    """Return when the last part of the times starts, and how long it lasts."""
+    cut = float(np.quantile(times, 1 - _WINDOW, method="lower"))
+    return cut, float(times.max() - cut or np.ptp(times) * _WINDOW or 1.0)
 
-    ``fit`` returns user and item factors for the earlier histories.
-    """
-    if half_life is not None and strength is not None:
-        return Trend(half_life, strength)
-    assert log.times is not None
-    cut = np.quantile(log.times, 1 - _WINDOW, method="lower")
-    window = float(log.times.max() - cut or np.ptp(log.times) * _WINDOW or 1.0)
-    before, after = (log.select(rows).histories() for rows in (log.times < cut, log.times >= cut))
-    counts, targets = count_columns(before.matrix), without(after.matrix, before.matrix)
+
+def _best_trend(
+    before: Histories,
+    after: csr_matrix,
+    factors: Callable[[Histories], Factors],
+    window: float,
+    fixed: Fixed,
+    num_threads: int,
+) -> Trend | None:
+    """Return the trend that best predicts ``after``, or None if too few users can tell."""
+    half_life, strength = fixed
+    counts, targets = count_columns(before.matrix), without(after, before.matrix)
     targets = select_entries(targets, counts[targets.indices] > 0)
     users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(before.matrix.indptr) > 0))
-    if len(users) < _FEWEST_USERS:
-        return Trend(half_life or window / 2, _DEFAULT_STRENGTH if strength is None else strength)
+    if len(users) < _FEWEST_USERS or None not in fixed:
+        return None
 
     users = users[:: -(-len(users) // _MOST_USERS)]
     half_lives = (
         [window * multiple for multiple in _HALF_LIVES] if half_life is None else [half_life]
     )
     strengths = _STRENGTHS if strength is None else (strength,)
-    user_factors, item_factors = fit(before)
+    user_factors, item_factors = factors(before)
     queries, seen, wanted = user_factors[users], before.matrix[users], targets[users]
     recents = [recent_counts(before, candidate) for candidate in half_lives]
 
@@ -88,10 +103,39 @@ def choose_trend(
 
     scores = np.reshape([score(*pair) for pair in product(recents, strengths)], (len(recents), -1))
     if scores.max() == scores[:, 0].max() and strengths[0] == 0:
-        return Trend(half_life or window / 2, 0.0)
+        return fixed.applied_to(Trend(window / 2, 0.0))
     # Many candidates are within noise of the best, and their average is steadier than the winner.
     beliefs = softmax(scores / (_NOISE * scores.max() / np.sqrt(len(users)) or 1.0))
-    return Trend(
-        half_life or float(np.exp(beliefs.sum(axis=1) @ np.log(half_lives))),
-        float(beliefs.sum(axis=0) @ strengths) if strength is None else strength,
-    )
+    mean_half_life = np.exp(beliefs.sum(axis=1) @ np.log(half_lives))
+    return fixed.applied_to(Trend(float(mean_half_life), float(beliefs.sum(axis=0) @ strengths)))
+
+
+def choose_trend(
+    log: Log, fixed: Fixed, fit: Callable[[Histories], Factors], num_threads: int
+) -> Trend:
+    """Choose whatever is not fixed, by how well it would have predicted the end of the log."""
+    assert log.times is not None
+    cut, window = _window(log.times)
+    before, after = (log.select(rows).histories() for rows in (log.times < cut, log.times >= cut))
+    best = _best_trend(before, after.matrix, fit, window, fixed, num_threads)
+    return best or fixed.applied_to(Trend(window / 2, _DEFAULT_STRENGTH))
+
+
+def revise_trend(
+    trend: Trend, fixed: Fixed, old: Histories, new: Histories, factors: Factors, num_threads: int
+) -> Trend:
+    """Move whatever is not fixed towards what best predicts an update from the ``old`` factors.
+
+    A small update is weak evidence, so only one as large as the window moves them all the way.
+    """
+    assert old.latest is not None and new.latest is not None
+    is_later, (n_users, n_items) = new.latest > old.latest.max(), old.matrix.shape
+    later = select_entries(new.matrix, is_later)[:n_users, :n_items]
+    best = _best_trend(old, later, lambda _: factors, _window(new.latest)[1], fixed, num_threads)
+    if best is not None:
+        share = min(1.0, float(is_later.mean()) / _WINDOW)
+        trend = Trend(
+            trend.half_life * (best.half_life / trend.half_life) ** share,
+            trend.strength + (best.strength - trend.strength) * share,
+        )
+    return fixed.applied_to(trend)

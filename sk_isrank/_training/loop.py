@@ -78,6 +78,7 @@ def update_model(
 
     The other users' vectors stay as they are. Nothing in the update speaks for those users, so a
     known item keeps only the part of its move that matches the share of its users who are present.
+    A new item has met only the present users, who overstate its popularity, so its bias is lowered.
     """
     n_users, n_items = matrix.shape
     active = np.flatnonzero(np.diff(matrix.indptr))
@@ -101,5 +102,7 @@ def update_model(
     known, overall = np.flatnonzero(known_counts), histories.nnz / max(counts.sum(), 1)
     absent = 1 - (present + _SMOOTHING_USERS * overall) / (counts + _SMOOTHING_USERS)
     model.items[known] += absent[known, None] * (previous.items[known] - model.items[known])
+    is_new = (_grown(known_counts, n_items) == 0) & (present > 0)
+    model.items[is_new, -1] += min(settings.loss.temperature, 1) * np.log(overall or 1.0)
     users[active] = fold_in_users(model, histories, settings.num_threads)
     return replace(model, user_factors=users)

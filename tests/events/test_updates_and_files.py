@@ -36,6 +36,19 @@ def test_an_update_moves_the_trend():
     assert model.partial_fit(events[events["time"] >= 60]).recommend(-1, N=5)["item"].min() > 80
 
 
+def test_an_update_revises_the_automatic_settings_by_its_size():
+    events = fashions()
+
+    def updated(until, half_life="auto", trend_strength="auto"):
+        model = fit(events.query("time < 60"), time="time", trend_strength=0)
+        model.set_params(half_life=half_life, trend_strength=trend_strength)
+        return model.partial_fit(events.query(f"60 <= time < {until}"))
+
+    assert 0 < 2 * updated(62).trend_strength_ < updated(75).trend_strength_
+    given = updated(75, half_life=5, trend_strength=0.25)
+    assert (given.half_life_, given.trend_strength_) == (5, 0.25)
+
+
 def test_a_failed_or_empty_update_changes_nothing():
     model = fit(OLD, time="time")
     before = copy.deepcopy(model)
