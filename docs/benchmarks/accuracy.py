@@ -75,8 +75,8 @@ def densities(bench: Bench) -> None:
 def tuned(bench: Bench) -> None:
     """Recall@20 and NDCG@20 on the published splits, after two trials on a validation split."""
 
-    def fit(train, seed=0, **params):
-        return fit_ours(train, seed, sampler=ClusterSampler(128), n_negatives=96, **params)
+    def fit(train, **params):
+        return fit_ours(train, sampler=ClusterSampler(128), n_negatives=96, **params)
 
     rows = []
     for name in bench.some(("gowalla", "yelp2018")):
@@ -84,12 +84,8 @@ def tuned(bench: Bench) -> None:
         for factors in bench.some(TUNING_GRIDS):
             grid = ParameterGrid({"factors": [factors], **TUNING_GRIDS[factors]})
             params = bench.tuned(name, f"isrank-{factors}", fit, grid)
-            runs = [
-                ranking_metrics(fit(train, s, **params), train, test, K=20) for s in bench.seeds
-            ]
-            scores = {
-                metric: spread([run[metric] for run in runs]) for metric in ("recall", "ndcg")
-            }
+            metrics = ranking_metrics(fit(train, **params), train, test, K=20)
+            scores = {metric: f"{metrics[metric]:.4f}" for metric in ("recall", "ndcg")}
             settings = ", ".join(f"{key}={value}" for key, value in params.items())
             rows.append({"set": name, **scores, "settings": settings})
     bench.write("tuned", rows)
