@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -100,9 +101,17 @@ def test_a_stopped_fit_keeps_the_previous_model(X, error):
         unfitted.predict(X)
 
 
-def test_ctrl_c_ends_an_epoch_and_its_threads(X):
+@pytest.fixture
+def ctrl_c():
+    # A job that a shell starts in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield _thread.interrupt_main
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_ends_an_epoch_and_its_threads(X, ctrl_c):
     model, threads = ISRank(random_state=0).fit(X), threading.active_count()
-    timer = threading.Timer(0.5, _thread.interrupt_main)
+    timer = threading.Timer(0.5, ctrl_c)
     # A single epoch of this would take minutes.
     model.set_params(factors=512, n_negatives=30_000, group_size=1, num_threads=2)
     with pytest.raises(KeyboardInterrupt):
