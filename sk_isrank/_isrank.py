@@ -94,7 +94,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         The fitted sampler, with its last ``proposal_``.
     regularization_ : float
         The penalty that was used.
-    history_ : dict of ndarray of shape (n_iter_,)
+    history_ : dict of ndarray of shape (n_epochs,)
         Each epoch's ``"loss"``, ``"effective_sample_size"`` and ``"validation_score"``, which is
         NaN without early stopping.
     n_iter_ : int

@@ -64,7 +64,7 @@ def densities(bench: Bench) -> None:
             {
                 "set": label,
                 "per item": f"{train.nnz / train.shape[1]:.0f}",
-                "regularization_": f"{model.regularization_:.3f}",
+                "automatic penalty": f"{model.regularization_:.3f}",
                 "ISRank()": f"{ndcg(model, train, test):.4f}",
                 "als": f"{ndcg(fit_peer('als', train, **params), train, test):.4f}",
             }
