@@ -28,6 +28,7 @@ sphinx_gallery_conf = {
     "gallery_dirs": "gallery",
     "filename_pattern": r"\.py$",
     "within_subsection_order": "ExampleTitleSortKey",
+    "capture_repr": (),
     "download_all_examples": False,
     "write_computation_times": False,
     "show_signature": False,

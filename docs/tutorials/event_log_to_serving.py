@@ -42,8 +42,9 @@ print(events.head(3))
 # Follow the trend
 # ----------------
 # A model in service predicts the future, so split by time. With ``time=``, tastes are still
-# learned from the whole log, but items that have done well lately get a lift. Only a few dozen
-# viewers come back after any cut here, so look at several cuts and not at one.
+# learned from the whole log, but items that have done well lately get a lift. Films go out of
+# fashion slowly, and only a few dozen viewers come back after any cut, so here it helps at some
+# cuts and not at others. A shop gains much more: see :doc:`/benchmarks/index`.
 
 years = ["2006", "2008", "2010", "2012", "2014", "2016"]
 splitter = TimeSplit(time="when", cuts=[f"{year}-01-01" for year in years])

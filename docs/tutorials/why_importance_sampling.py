@@ -44,7 +44,7 @@ print(f"Weight on the top 100: {weights[:100].sum():.0%} in PRIS, {100 / len(ran
 _, axes = plt.subplots(figsize=(6, 3.3), layout="constrained")
 axes.loglog(ranks, weights, label="PRIS: softmax")
 axes.axhline(1 / len(ranks), color="gray", label="BPR: equal")
-axes.set(xlabel="Rank of an unseen film", ylabel="Its weight in the loss")
+axes.set(xlabel="Rank of an unseen film", ylabel="Its weight in the loss", ylim=(1e-6, 1e-2))
 axes.legend()
 
 # %%
@@ -54,8 +54,8 @@ axes.legend()
 # items from a cheap *proposal* Q, and weight each draw by P / Q. Any proposal gives the right
 # answer with enough draws. One that is near P needs fewer.
 #
-# The KL divergence measures the gap. Popularity closes a part of it, and clusters, which follow
-# each user's taste, close more.
+# The KL divergence measures the gap. Popularity closes a part of it, and so do clusters, which
+# follow each user's taste. Together they close most of it.
 
 samplers = ["uniform", "popularity", "cluster_uniform", "cluster_popularity", "learned_cluster"]
 figure, panels = plt.subplots(2, 3, figsize=(10, 6), sharey=True, layout="constrained")
