@@ -1,5 +1,8 @@
 """Build the manual with ``sphinx-build -W docs docs/_build``."""
 
+from docutils import nodes
+from sphinx.application import Sphinx
+
 import sk_isrank
 
 project = "sk-isrank"
@@ -33,3 +36,14 @@ sphinx_gallery_conf = {
     "write_computation_times": False,
     "show_signature": False,
 }
+
+
+def _unlink_metrics(app: Sphinx, doctree: nodes.document) -> None:
+    # Docutils takes a name such as NDCG@20 for an email address.
+    for link in list(doctree.findall(nodes.reference)):
+        if link.get("refuri", "").startswith("mailto:"):
+            link.parent.replace(link, nodes.Text(link.astext()))
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("doctree-read", _unlink_metrics)
