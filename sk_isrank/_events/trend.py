@@ -84,7 +84,7 @@ def _best_trend(
     counts, targets = count_columns(before.matrix), without(after, before.matrix)
     targets = select_entries(targets, counts[targets.indices] > 0)
     users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(before.matrix.indptr) > 0))
-    if len(users) < _FEWEST_USERS or None not in fixed:
+    if len(users) < _FEWEST_USERS:
         return None
 
     users = users[:: -(-len(users) // _MOST_USERS)]
@@ -114,6 +114,8 @@ def choose_trend(
     log: Log, fixed: Fixed, fit: Callable[[Histories], Factors], num_threads: int
 ) -> Trend:
     """Choose whatever is not fixed, by how well it would have predicted the end of the log."""
+    if fixed.half_life is not None and fixed.strength is not None:
+        return Trend(fixed.half_life, fixed.strength)
     assert log.times is not None
     cut, window = _window(log.times)
     before, after = (log.select(rows).histories() for rows in (log.times < cut, log.times >= cut))
@@ -128,6 +130,8 @@ def revise_trend(
 
     A small update is weak evidence, so only one as large as the window moves them all the way.
     """
+    if fixed.half_life is not None and fixed.strength is not None:
+        return Trend(fixed.half_life, fixed.strength)
     assert old.latest is not None and new.latest is not None
     is_later, (n_users, n_items) = new.latest > old.latest.max(), old.matrix.shape
     later = select_entries(new.matrix, is_later)[:n_users, :n_items]
