@@ -14,10 +14,8 @@ from sk_isrank._files.archive import FORMAT_VERSION
 from sk_isrank.bpr import BayesianPersonalizedRanking
 from sk_isrank.samplers import ClusterSampler
 
-from .data import SAMPLERS, assert_same_lists, assert_same_model, blocks, share_in_block
+from .data import SAMPLERS, SAVED, assert_same_lists, assert_same_model, blocks, share_in_block
 from .test_samplers import BySign
-
-SAVED = Path(__file__).parent / "saved"
 
 
 def saved(model):

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from sk_isrank import EventRecommender
 from sk_isrank._files.archive import FORMAT_VERSION
 
-from ..test_files import SAVED, rewritten, saved
+from ..data import SAVED
+from ..test_files import rewritten, saved
 from ..test_samplers import BySign
 from .logs import assert_same_factors, fashions, fit, share_in_block, shop, small
 

@@ -1,0 +1,79 @@
+"""What a release promised: its names and arguments, and its pickles."""
+
+import inspect
+import pkgutil
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
+
+from .data import SAMPLERS, SAVED, blocks, share_in_block
+from .events.logs import shop
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+X = blocks(24, 20, density=0.7)
+EVENTS = shop(40, 32).astype({"item": str})
+
+
+@pytest.mark.parametrize("line", (SAVED / "signatures.txt").read_text().splitlines())
+def test_a_released_name_takes_the_same_arguments_in_the_same_places(line):
+    name, _, arguments = line.partition("(")
+    current = pkgutil.resolve_name(name)
+    if not arguments:
+        assert isinstance(current, property)
+        return
+    released = inspect.signature(eval(f"lambda {arguments[:-1]}: 0", {"float32": np.float32}))
+    now = inspect.signature(current).parameters
+    for place, old in enumerate(released.parameters.values()):
+        new = now[old.name]
+        assert old.default is old.empty or new.default == old.default
+        if old.kind is not old.KEYWORD_ONLY:
+            assert (list(now).index(old.name), new.kind) == (place, old.kind)
+    added = [new for name, new in now.items() if name not in released.parameters]
+    assert all(new.default is not new.empty for new in added)
+
+
+@pytest.mark.parametrize("kind", ["ISRank", "BayesianPersonalizedRanking"])
+def test_a_released_pickle_of_a_matrix_model_serves_and_trains(kind):
+    """Each entry holds a model of ``X``, and the lists that the release gave."""
+    entries = joblib.load(SAVED / f"{kind}-1.joblib")
+    assert set(entries) >= set(SAMPLERS)
+    for entry in entries.values():
+        model = entry["model"]
+        ids, scores = model.recommend(range(24), X, 3, False)
+        assert_array_equal(ids, entry["ids"])
+        assert_allclose(scores, entry["scores"], atol=1e-5)
+        assert_allclose(model.recalculate_user(range(24), X), model.user_factors, atol=0.05)
+        assert clone(model).get_params().keys() == model.get_params().keys()
+        getattr(model, "partial_fit", model.fit)(X)
+        assert share_in_block(model.recommend(range(24), X, 3, False)[0]) == 1
+
+
+@pytest.mark.parametrize("name", [*SAMPLERS, "pipeline", "no time"])
+def test_a_released_pickle_of_an_event_model_serves_and_trains(name):
+    """Each entry holds a model of ``EVENTS`` that had served, and the lists that it gave."""
+    entry = joblib.load(SAVED / "EventRecommender-1.joblib")[name]
+    model = entry["model"]
+    table = model.recommend([*model.user_ids_, 7], N=3)
+    assert table["item"].tolist() == entry["ids"]
+    assert_allclose(table["score"], entry["scores"], atol=1e-5)
+    assert int(model.recommend_for_history(["500", "504"], N=1)["item"][0]) % 4 == 0
+    newcomer = EVENTS.assign(user=7)[:3]
+    (model.fit if name == "pipeline" else model.partial_fit)(newcomer)
+    assert 7 in model.user_ids_
+
+
+def test_released_pickles_of_the_parts_of_a_search_work():
+    parts = joblib.load(SAVED / "search-parts-1.joblib")
+    *for_matrices, for_events = parts["unfitted"]
+    for model in for_matrices:
+        model.fit(X, show_progress=False)
+        assert model.item_factors.shape == (20, 5)
+    for_events.set_params(estimator__random_state=0)
+    for splitter in parts["splitters"]:
+        scores = cross_val_score(for_events, EVENTS, cv=splitter, scoring=parts["scorer"])
+        assert scores[-1] > 0.3
