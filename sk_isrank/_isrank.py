@@ -10,18 +10,18 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from ._evaluation import evaluate_histories
-from ._factors import UNFITTED, Callback
+from ._base.factors import UNFITTED, Callback
+from ._base.serving import Recommender
+from ._evaluation.protocols import evaluate_histories
 from ._files import factor_models
 from ._files.archive import File, open_archive, read_header, write_archive
-from ._matrices import as_matrix, as_training_matrix
 from ._model import Model
-from ._parameters import check_flag, check_integer, check_share, is_auto, make_rng
-from ._serving import Recommender
 from ._training.fold_in import fold_in_users
 from ._training.loop import fit_model, update_model
 from ._training.settings import Settings, auto_regularization, check_settings
 from ._training.stopping import EarlyStopping
+from ._validation.matrices import as_matrix, as_training_matrix
+from ._validation.parameters import check_flag, check_integer, check_share, is_auto, make_rng
 from .samplers import Sampler
 
 

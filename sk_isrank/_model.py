@@ -9,8 +9,8 @@ from sklearn.exceptions import NotFittedError
 
 from ._kernels.draws import DrawTables
 from ._kernels.group import Objective
+from ._kernels.workspace import draw_tables
 from ._proposal import Proposal
-from ._workspace import draw_tables
 from .samplers._base import Sampler
 
 

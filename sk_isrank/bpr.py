@@ -10,14 +10,14 @@ from implicit.utils import ParameterWarning
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from ._factors import Callback
+from ._base.factors import Callback
+from ._base.serving import Recommender
 from ._files import factor_models
 from ._files.archive import File, open_archive, read_header, write_archive
-from ._matrices import as_matrix, as_training_matrix
-from ._parameters import check_number, make_rng
-from ._serving import Recommender
 from ._training.loop import fit_model
 from ._training.settings import auto_regularization, check_settings
+from ._validation.matrices import as_matrix, as_training_matrix
+from ._validation.parameters import check_number, make_rng
 from .samplers import Sampler
 
 __all__ = ["BayesianPersonalizedRanking"]

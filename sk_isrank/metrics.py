@@ -6,11 +6,11 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from ._evaluation import evaluate, evaluate_histories
+from ._evaluation.measures import METRICS
+from ._evaluation.protocols import evaluate, evaluate_histories
 from ._events.estimator import EventRecommender
-from ._matrices import as_matrix
-from ._parameters import check_integer
-from ._relevance import METRICS
+from ._validation.matrices import as_matrix
+from ._validation.parameters import check_integer
 
 __all__ = ["make_ranking_scorer", "ranking_metrics"]
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from scipy.sparse import csr_matrix
 
+from ._evaluation.holdouts import hide_at_random
 from ._events.splitters import LeaveLastOut, PerUserKFold, TimeSplit
-from ._holdout import hide_at_random
-from ._matrices import as_matrix
-from ._parameters import check_share, make_rng
+from ._validation.matrices import as_matrix
+from ._validation.parameters import check_share, make_rng
 
 __all__ = ["LeaveLastOut", "PerUserKFold", "TimeSplit", "train_test_split"]
 

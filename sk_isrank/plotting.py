@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._divergence import exact_and_proposed, mean_divergence
+from ._evaluation.divergence import exact_and_proposed, mean_divergence
 from ._isrank import ISRank
-from ._parameters import check_integer
+from ._validation.parameters import check_integer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,9 +12,9 @@ from sklearn.exceptions import NotFittedError
 from .._files import factor_models, parameters
 from .._files.archive import File, open_archive, read_header, write_archive
 from .._isrank import ISRank
-from .._matrices import as_amounts, as_matrix
-from .._parameters import check_integer
-from .._recommending import list_length
+from .._ranking.predictor import list_length
+from .._validation.matrices import as_amounts, as_matrix
+from .._validation.parameters import check_integer
 from . import files
 from .columns import as_table, backend_of, get_column, make_table
 from .fitting import fit_events, update_events

@@ -9,8 +9,8 @@ from scipy.sparse import csr_matrix
 from .._files import factor_models
 from .._files.archive import Arrays, from_json_array, to_json_array
 from .._isrank import ISRank
-from .._matrices import as_matrix
-from .._parameters import check_number
+from .._validation.matrices import as_matrix
+from .._validation.parameters import check_number
 from .columns import BACKENDS
 from .ids import Vocabulary
 from .log import Columns, Histories

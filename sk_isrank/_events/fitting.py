@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from .._matrices import select_entries
-from .._parameters import check_number
+from .._validation.matrices import select_entries
+from .._validation.parameters import check_number
 from .log import Columns, Histories, Log, read_log
 from .model import EventModel, final_model, model_input
 from .times import read_duration

@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from .._matrices import as_amounts, entry_rows
+from .._validation.matrices import as_amounts, entry_rows
 from .columns import as_table, get_column
 from .ids import Vocabulary, factorize
 from .times import read_times

@@ -9,11 +9,11 @@ from scipy.sparse import csr_matrix
 from sklearn.pipeline import Pipeline
 
 from .._isrank import ISRank
-from .._matrices import as_matrix, count_columns
 from .._model import Model
-from .._ranker import Ranker
-from .._recommending import log_shares, pair_scores, rank_for_users
+from .._ranking.predictor import log_shares, pair_scores, rank_for_users
+from .._ranking.workers import Ranker
 from .._training.fold_in import fold_in_users
+from .._validation.matrices import as_matrix, count_columns
 from .ids import Vocabulary, as_ids
 from .log import Columns, Histories
 from .trend import Trend, recent_counts, with_trend

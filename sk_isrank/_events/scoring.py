@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._holdout import hide_fixed_part
-from .._matrices import as_matrix, select_entries, without
-from .._parameters import check_integer
-from .._recommending import list_length
-from .._relevance import measure_lists
+from .._evaluation.holdouts import hide_fixed_part
+from .._evaluation.measures import measure_lists
+from .._ranking.predictor import list_length
+from .._validation.matrices import as_matrix, select_entries, without
+from .._validation.parameters import check_integer
 from .log import read_log
 from .model import EventModel
 

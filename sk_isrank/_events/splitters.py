@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
-from .._holdout import ranks_in_rows
-from .._matrices import entry_rows
-from .._parameters import check_integer, make_rng
+from .._evaluation.holdouts import ranks_in_rows
+from .._validation.matrices import entry_rows
+from .._validation.parameters import check_integer, make_rng
 from .columns import as_table, get_column
 from .log import Columns, read_log
 from .times import moment_seconds, read_duration, read_times

@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._parameters import check_number
+from .._validation.parameters import check_number
 from .columns import chunks, refuse_missing
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.special import softmax
 
-from .._matrices import count_columns, select_entries, without
-from .._ranking import top_items
-from .._relevance import mean_ndcg
+from .._evaluation.measures import mean_ndcg
+from .._ranking.top_n import top_items
+from .._validation.matrices import count_columns, select_entries, without
 from .log import Histories, Log
 
 Factors = tuple[np.ndarray, np.ndarray]  # Of the users, and of the items.

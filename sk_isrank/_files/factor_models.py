@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._factors import checked_factors
+from .._base.factors import checked_factors
 from .._model import Loss, Model
-from .._parameters import check_integer
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import check_loss
+from .._validation.parameters import check_integer
 from ..samplers import Proposal
 from . import parameters
 from .archive import VERSION_KEY, Arrays

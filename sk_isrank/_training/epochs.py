@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 
-from .._arrays import aligned_zeros
 from .._kernels import epoch
+from .._kernels.arrays import aligned_zeros
 from .._kernels.group import Interactions, Objective
-from .._threads import repeat_in_threads
-from .._workspace import group_space, groups_per_call
+from .._kernels.threads import repeat_in_threads
+from .._kernels.workspace import group_space, groups_per_call
 from .settings import Settings
 
 # A batch sees factors that are one batch old, so it must be a small part of an epoch.

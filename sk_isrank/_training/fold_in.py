@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from .._arrays import aligned_zeros, as_interactions, padded
+from .._kernels.arrays import aligned_zeros, as_interactions, padded
 from .._kernels.fold_in import MOST_POSITIVES, fold_in_rows
-from .._matrices import select_entries
+from .._kernels.threads import for_each_block
+from .._kernels.workspace import group_space, groups_per_call
 from .._model import Model
-from .._threads import for_each_block
-from .._workspace import group_space, groups_per_call
+from .._validation.matrices import select_entries
 from .settings import Settings, value_weights
 
 MOST_STEPS = 96

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from tqdm.auto import tqdm
 
-from .._matrices import count_columns
 from .._model import Model
+from .._validation.matrices import count_columns
 from .fold_in import fold_in_users
 from .settings import Settings
 from .stopping import EarlyStopping

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from .._matrices import count_columns
+from .._kernels.threads import count_threads
 from .._model import Loss
-from .._parameters import check_flag, check_float_dtype, check_integer, check_number
-from .._threads import count_threads
+from .._validation.matrices import count_columns
+from .._validation.parameters import check_flag, check_float_dtype, check_integer, check_number
 from ..samplers._base import Sampler
 from ..samplers._names import make_sampler
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._arrays import aligned_zeros, padded
+from .._kernels.arrays import aligned_zeros, padded
 from .._kernels.group import Interactions
 from .._kernels.products import walk_step
 from .._kernels.simd import LANES
-from .._threads import for_each_block
+from .._kernels.threads import for_each_block
 from .settings import Settings
 
 _NOISE_LENGTH, _WALK_LENGTH, _WALK_STEPS = 0.15, 0.7, 2

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from .._holdout import hide_at_random
-from .._matrices import entry_rows, without
+from .._evaluation.holdouts import hide_at_random
+from .._evaluation.measures import mean_ndcg
 from .._model import Model
-from .._ranking import top_items
-from .._relevance import mean_ndcg
+from .._ranking.top_n import top_items
+from .._validation.matrices import entry_rows, without
 
 # More users would slow every epoch and take more data from training, for the same decision.
 _MOST_USERS = 5000

@@ -7,12 +7,12 @@ import numpy as np
 from implicit.recommender_base import ModelFitError
 from scipy.sparse import csr_matrix
 
-from .._arrays import as_interactions, read_only
 from .._kernels import group
+from .._kernels.arrays import as_interactions, read_only
 from .._kernels.epoch import Learner
+from .._kernels.workspace import draw_tables
 from .._model import Model
 from .._proposal import Proposal
-from .._workspace import draw_tables
 from ..samplers._base import TrainingState
 from .epochs import EpochRunner
 from .fold_in import count_steps

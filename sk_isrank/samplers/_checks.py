@@ -7,7 +7,7 @@ from scipy.sparse import csr_matrix
 from scipy.special import softmax
 from scipy.stats import chisquare
 
-from .._arrays import read_only
+from .._kernels.arrays import read_only
 from .._proposal import Proposal
 from ._base import Sampler, TrainingState
 from ._draws import weighted_draws

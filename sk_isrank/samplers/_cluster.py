@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.sparse import csc_matrix
 
-from .._parameters import check_integer
 from .._proposal import Proposal
-from .._ranking import top_items
+from .._ranking.top_n import top_items
+from .._validation.parameters import check_integer
 from ._base import Sampler, TrainingState
 from ._static import popularity_weights
 

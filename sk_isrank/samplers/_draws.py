@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._arrays import as_interactions, pad_rows
+from .._kernels.arrays import as_interactions, pad_rows
 from .._kernels.group import Objective, sample_rows
+from .._kernels.workspace import draw_tables, group_space
 from .._proposal import Proposal
-from .._workspace import draw_tables, group_space
 from ._base import TrainingState
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import softmax
 
-from .._arrays import multiply
-from .._matrices import entry_rows
-from .._parameters import check_integer, check_number
+from .._kernels.arrays import multiply
 from .._proposal import Proposal
+from .._validation.matrices import entry_rows
+from .._validation.parameters import check_integer, check_number
 from ._base import Sampler, TrainingState
 from ._cluster import cluster_means, nearest_clusters, seed_items
 from ._draws import weighted_draws

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._parameters import check_number
 from .._proposal import Proposal
+from .._validation.parameters import check_number
 from ._base import Sampler, TrainingState
 
 

@@ -12,8 +12,8 @@ from sk_isrank import EventRecommender
 from sk_isrank._files.archive import FORMAT_VERSION
 
 from ..data import SAVED
-from ..test_files import rewritten, saved
-from ..test_samplers import BySign
+from ..files.test_files import rewritten, saved
+from ..samplers.test_samplers import BySign
 from .logs import assert_same_factors, fashions, fit, share_in_block, shop, small
 
 EVENTS = shop(160, 96)

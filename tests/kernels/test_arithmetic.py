@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_matrix
 
-from sk_isrank._arrays import aligned_zeros, as_interactions, multiply, pad_rows
 from sk_isrank._kernels import arithmetic, simd
+from sk_isrank._kernels.arrays import aligned_zeros, as_interactions, multiply, pad_rows
 from sk_isrank._kernels.products import walk_step
 
 from . import twins

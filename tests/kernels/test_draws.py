@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
 from sk_isrank._kernels import group
-from sk_isrank._workspace import draw_tables
+from sk_isrank._kernels.workspace import draw_tables
 from sk_isrank.samplers import Proposal
 
 from ..data import SAMPLERS

@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import ISRank
-from sk_isrank._arrays import pad_rows
+from sk_isrank._kernels.arrays import pad_rows
 from sk_isrank._kernels.epoch import Learner, thin_negatives
+from sk_isrank._kernels.workspace import group_space
 from sk_isrank._training.epochs import EpochRunner, list_groups
-from sk_isrank._workspace import group_space
 
 from . import twins
 from .toy import Toy

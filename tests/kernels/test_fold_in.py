@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sk_isrank._arrays import pad_rows
+from sk_isrank._kernels.arrays import pad_rows
 from sk_isrank._kernels.fold_in import FIRST_STEP, MOST_POSITIVES, START_SQUARES, fold_in_rows
-from sk_isrank._workspace import group_space
+from sk_isrank._kernels.workspace import group_space
 
 from . import twins
 from .toy import Toy

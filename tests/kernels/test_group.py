@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from sk_isrank._arrays import pad_rows
 from sk_isrank._kernels import group
-from sk_isrank._workspace import group_space
+from sk_isrank._kernels.arrays import pad_rows
+from sk_isrank._kernels.workspace import group_space
 
 from ..data import SAMPLERS
 from . import twins

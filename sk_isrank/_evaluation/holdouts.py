@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from ._matrices import entry_rows, select_entries
+from .._validation.matrices import entry_rows, select_entries
 
 HIDDEN_SHARE = 0.2
 

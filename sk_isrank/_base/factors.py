@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from ._model import Model
-from ._training.loop import Observer
-from .samplers._names import make_sampler
+from .._model import Model
+from .._training.loop import Observer
+from ..samplers._names import make_sampler
 
 UNFITTED = Model()
 Callback = Callable[[int, float, int, int], Any]

@@ -14,8 +14,8 @@ from sk_isrank._files.archive import FORMAT_VERSION
 from sk_isrank.bpr import BayesianPersonalizedRanking
 from sk_isrank.samplers import ClusterSampler
 
-from .data import SAMPLERS, SAVED, assert_same_lists, assert_same_model, blocks, share_in_block
-from .test_samplers import BySign
+from ..data import SAMPLERS, SAVED, assert_same_lists, assert_same_model, blocks, share_in_block
+from ..samplers.test_samplers import BySign
 
 
 def saved(model):

@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csr_matrix
 
-from ._factors import FactorModel
-from ._indices import as_indices, choose_candidates
-from ._matrices import as_matrix
-from ._parameters import check_integer
-from ._ranker import Ranker
-from ._recommending import append_left_out, list_length, pair_scores, rank_for_users
-from ._similarity import most_similar
-from ._training.fold_in import fold_in_items, fold_in_users
+from .._ranking.predictor import append_left_out, list_length, pair_scores, rank_for_users
+from .._ranking.similarity import most_similar
+from .._ranking.workers import Ranker
+from .._training.fold_in import fold_in_items, fold_in_users
+from .._validation.indices import as_indices, choose_candidates
+from .._validation.matrices import as_matrix
+from .._validation.parameters import check_integer
+from .factors import FactorModel
 
 Ranking = tuple[np.ndarray, np.ndarray]
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ._arrays import aligned_zeros, padded
-from ._kernels import draws
-from ._kernels.group import GroupSpace, Objective
-from ._kernels.simd import LANES
-from ._proposal import Proposal
+from .._proposal import Proposal
+from . import draws
+from .arrays import aligned_zeros, padded
+from .group import GroupSpace, Objective
+from .simd import LANES
 
 # A few hundredths of a second of work, after which Python can see a Ctrl-C.
 _OPERATIONS_PER_CALL = 2**27

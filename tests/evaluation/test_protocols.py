@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from sk_isrank.metrics import make_ranking_scorer, ranking_metrics
 from sk_isrank.model_selection import train_test_split
 
-from .data import blocks, checkerboard, from_lists
+from ..data import blocks, checkerboard, from_lists
 
 
 class FixedLists:

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sk_isrank import ISRank
 from sk_isrank.metrics import ranking_metrics
 
-from .data import assert_same_model, blocks, checkerboard
+from ..data import assert_same_model, blocks, checkerboard
 
 
 @pytest.mark.parametrize(("shape", "factors"), [((300, 160), 8), ((40, 40), 8), ((200, 120), 20)])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank.metrics import ranking_metrics
 
-from .data import assert_same_model, blocks
+from ..data import assert_same_model, blocks
 
 
 @pytest.mark.parametrize("split", [evaluation.train_test_split, evaluation.leave_k_out_split])

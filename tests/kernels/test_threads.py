@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from sk_isrank import ISRank
-from sk_isrank._threads import count_threads, for_each_block
+from sk_isrank._kernels.threads import count_threads, for_each_block
 
-from .data import SAMPLERS, assert_same_lists, assert_same_model, blocks
+from ..data import SAMPLERS, assert_same_lists, assert_same_model, blocks
 
 # Large enough for a batch to be shared between threads.
 X = blocks(3000, 400)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.special import rel_entr, softmax
 
-from ._proposal import Proposal
+from .._proposal import Proposal
 
 
 def exact_and_proposed(

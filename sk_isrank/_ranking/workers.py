@@ -9,8 +9,8 @@ import numpy as np
 from joblib.parallel import get_active_backend
 from scipy.sparse import csr_matrix
 
-from ._ranking import top_items
-from ._threads import in_worker
+from .._kernels.threads import in_worker
+from .top_n import top_items
 
 _USERS_PER_JOB = 4096
 _FEWEST_USERS = 64

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_matrix
 
-from ._holdout import hide_fixed_part
-from ._matrices import as_matrix, without
-from ._parameters import check_integer
-from ._recommending import list_length
-from ._relevance import measure_lists
+from .._ranking.predictor import list_length
+from .._validation.matrices import as_matrix, without
+from .._validation.parameters import check_integer
+from .holdouts import hide_fixed_part
+from .measures import measure_lists
 
 _USERS_PER_CALL = 32_768
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix, hstack
 from sk_isrank import ISRank
 from sk_isrank.metrics import ranking_metrics
 
-from .data import SAMPLERS, assert_same_model, blocks, share_in_block
+from ..data import SAMPLERS, assert_same_model, blocks, share_in_block
 
 
 def only(X, rows):

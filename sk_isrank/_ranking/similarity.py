@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._arrays import frozen
-from ._kernels.top_n import fill_inverse_norms
-from ._ranking import top_items
+from .._kernels.arrays import frozen
+from .._kernels.top_n import fill_inverse_norms
+from .top_n import top_items
 
 # The queried row comes first unless another's cosine is higher by more than this. It matters for
 # a recalculated query, which is this rough, and whose id may stand for a new item.

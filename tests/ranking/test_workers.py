@@ -11,11 +11,12 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
-from sk_isrank import ISRank, _ranker
-from sk_isrank._threads import count_threads
+from sk_isrank import ISRank
+from sk_isrank._kernels.threads import count_threads
+from sk_isrank._ranking import workers
 
-from .data import assert_same_lists, assert_same_model, blocks
-from .events import logs
+from ..data import assert_same_lists, assert_same_model, blocks
+from ..events import logs
 
 X = blocks(3000, 400)
 EVERYONE = np.arange(3000)
@@ -38,7 +39,7 @@ def model():
 
 @pytest.fixture(autouse=True)
 def many_jobs(monkeypatch):
-    monkeypatch.setattr(_ranker, "_USERS_PER_JOB", 100)
+    monkeypatch.setattr(workers, "_USERS_PER_JOB", 100)
 
 
 class StopsMidway(WorkerPlugin):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
 from sklearn.exceptions import NotFittedError
 
-from .data import assert_same_lists, blocks, checkerboard, share_in_block
+from ..data import assert_same_lists, blocks, checkerboard, share_in_block
 
 LOWEST = np.finfo(np.float32).min
 CONTAINERS = [

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import csr_matrix
 
-from ._kernels import products
-from ._kernels.group import Interactions
-from ._kernels.simd import LANES
-from ._threads import for_each_block
+from . import products
+from .group import Interactions
+from .simd import LANES
+from .threads import for_each_block
 
 _CACHE_LINE = 64
 _ROWS_PER_BLOCK = 2048

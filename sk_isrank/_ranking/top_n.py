@@ -5,10 +5,10 @@ from functools import lru_cache
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from ._arrays import aligned_zeros, frozen, padded
-from ._kernels import top_n
-from ._kernels.simd import LANES, WIDE_LANES
-from ._threads import for_each_block
+from .._kernels import top_n
+from .._kernels.arrays import aligned_zeros, frozen, padded
+from .._kernels.simd import LANES, WIDE_LANES
+from .._kernels.threads import for_each_block
 
 # Below this many queries, filling the lanes of a panel with padding costs more than it saves.
 _FEWEST_FOR_PANELS = 3

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from ._parameters import check_integer
-from ._ranker import Ranker
-from ._ranking import top_items
+from .._validation.parameters import check_integer
+from .top_n import top_items
+from .workers import Ranker
 
 MAX_RESULTS = 2**31
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from sk_isrank import ISRank
-from sk_isrank._divergence import exact_and_proposed, mean_divergence
+from sk_isrank._evaluation.divergence import exact_and_proposed, mean_divergence
 from sk_isrank.samplers import (
     ClusterSampler,
     LearnedClusterSampler,
@@ -17,7 +17,7 @@ from sk_isrank.samplers import (
     check_sampler,
 )
 
-from .data import SAMPLERS, assert_same_model, blocks, share_in_block
+from ..data import SAMPLERS, assert_same_model, blocks, share_in_block
 
 
 class BySign(Sampler):

@@ -1,0 +1,1 @@
+"""Hold out interactions, rank, and measure the lists."""

@@ -1,0 +1,1 @@
+"""From a model and a request to ranked lists."""
