@@ -13,19 +13,18 @@ from sklearn.utils.validation import validate_data
 from ._base.factors import UNFITTED, Callback
 from ._base.serving import Recommender
 from ._evaluation.protocols import evaluate_histories
-from ._files import factor_models
-from ._files.archive import File, open_archive, read_header, write_archive
-from ._model import Model
-from ._training.fold_in import fold_in_users
-from ._training.loop import fit_model, update_model
-from ._training.settings import Settings, auto_regularization, check_settings
+from ._files.archive import File
+from ._training.data import TrainingData
+from ._training.fit import fit_model
+from ._training.settings import Settings, auto_regularization, settings_of
 from ._training.stopping import EarlyStopping
-from ._validation.matrices import as_matrix, as_training_matrix
-from ._validation.parameters import check_flag, check_integer, check_share, is_auto, make_rng
+from ._training.update import update_model
+from ._validation.matrices import MatrixLike, as_matrix, as_training_matrix
+from ._validation.parameters import Seed, check_params, make_rng
 from .samplers import Sampler
 
 
-def _column_names(X: Any) -> np.ndarray | None:
+def _column_names(X: MatrixLike) -> np.ndarray | None:
     """Return the names that scikit-learn would record, without touching the estimator yet."""
     if not hasattr(X, "columns"):
         return None
@@ -123,6 +122,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     [5]
     """
 
+    _NAME_IN_FILES = "ISRank"
+
     def __init__(
         self,
         factors: int = 64,
@@ -143,7 +144,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         k: int = 10,
         dtype: DTypeLike = np.float32,
         num_threads: int = 0,
-        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.factors = factors
@@ -176,21 +177,15 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 
     def _settings(self, show_progress: bool | None = None) -> Settings:
         """Check every parameter. An automatic penalty is left at zero."""
-        check_integer("iterations", self.iterations, 1)
-        check_integer("k", self.k, 1)
-        check_integer("n_iter_no_change", self.n_iter_no_change, 1)
-        check_share("validation_fraction", self.validation_fraction)
-        check_flag("early_stopping", self.early_stopping)
-        check_flag("warm_start", self.warm_start)
-        params = self.get_params(deep=False)
-        if is_auto("regularization", self.regularization):
+        params = check_params(self.get_params(deep=False))
+        if self.regularization == "auto":
             params["regularization"] = 0.0
-        return check_settings(params, self.verbose if show_progress is None else show_progress)
+        return settings_of(params, self.verbose if show_progress is None else show_progress)
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: MatrixLike,
+        y: MatrixLike = None,
         callback: Callback | None = None,
         *,
         show_progress: bool | None = None,
@@ -217,8 +212,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
         settings, rng = self._settings(show_progress), make_rng(self.random_state)
         matrix, names = as_training_matrix(X, settings.factors), _column_names(X)
+        data = TrainingData.of(matrix, settings.loss.use_values)
         if self.regularization == "auto":
-            settings = settings.with_penalty(auto_regularization(matrix, settings))
+            settings = settings.with_penalty(auto_regularization(data, settings))
         stopping = None
         if self.early_stopping:
             share, patience = self.validation_fraction, self.n_iter_no_change
@@ -227,14 +223,14 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         previous = self._model
         try:
             observer = self._observer(callback) if callback is not None else None
-            model = fit_model(matrix, settings, start, rng, stopping, observer)
+            model = fit_model(data, settings, start, rng, stopping, observer)
         except BaseException:
             self._model = previous
             raise
         self._model = replace(model, feature_names=names)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: MatrixLike, y: MatrixLike = None) -> Self:
         """Update the model with some users' histories, in a sixth of ``iterations``.
 
         Parameters
@@ -255,7 +251,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         matrix, names = as_training_matrix(X, settings.factors), _column_names(X)
         (n_items, width), known_names = previous.items.shape, previous.feature_names
         if matrix.shape[1] <= n_items:
-            matrix, names = self._histories(X), known_names
+            matrix, names = as_histories(self, X), known_names
         elif (
             names is not None and known_names is not None and (names[:n_items] != known_names).any()
         ):
@@ -274,21 +270,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         self._model = replace(update_model(matrix, settings, previous, rng), feature_names=names)
         return self
 
-    def _histories(self, X: Any) -> csr_matrix:
-        """Return ``X`` as a canonical matrix, which must have the model's columns."""
-        n_items = self.n_features_in_
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        matrix = as_matrix(X)
-        if matrix.shape[1] != n_items:
-            raise ValueError(
-                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{n_items} features as input: one column for each item. Perhaps the matrix is "
-                "transposed."
-            )
-        return matrix
-
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: MatrixLike) -> np.ndarray:
         """Return a vector for each row's history, by fold-in. The model does not change.
 
         Parameters
@@ -301,9 +283,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         ndarray of shape (n_rows, factors + 1)
             Laid out as ``user_factors_``, which it equals for the training matrix.
         """
-        return fold_in_users(self._model, self._histories(X), self.num_threads)
+        return self._predictor().fold_in(as_histories(self, X))
 
-    def predict(self, X: Any, N: int | None = None) -> np.ndarray:
+    def predict(self, X: MatrixLike, N: int | None = None) -> np.ndarray:
         """Return each row's best unseen item, or its ``N`` best.
 
         Parameters
@@ -318,11 +300,11 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         ndarray of int32, of shape (n_rows,), or (n_rows, N) when ``N`` is given
             -1 where no unseen item is left.
         """
-        histories, n = self._histories(X), 1 if N is None else N
+        histories, n = as_histories(self, X), 1 if N is None else N
         ids, _ = self.recommend(np.arange(histories.shape[0]), histories, n, recalculate_user=True)
         return ids[:, 0] if N is None else ids
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: MatrixLike, y: MatrixLike = None) -> float:
         """Return NDCG@k, with each row of ``X`` served by fold-in.
 
         Parameters
@@ -336,7 +318,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         -------
         float
         """
-        return evaluate_histories(self, self._histories(X), y, self.k)["ndcg"]
+        return evaluate_histories(self, as_histories(self, X), y, self.k)["ndcg"]
 
     def save(self, file: File) -> None:
         """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
@@ -346,30 +328,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         file : str, path or binary file object
             A name without the suffix ``.npz`` is given it.
         """
-        header, arrays = factor_models.pack(self, self._model)
-        write_archive(file, {"class": "ISRank", **header}, arrays)
+        self._save(file)
 
-    @classmethod
-    def load(cls, fileobj_or_path: File) -> Self:
-        """Open a file that :meth:`save` or implicit's BPR wrote. No pickle is run.
-
-        Parameters
-        ----------
-        fileobj_or_path : str, path or binary file object
-            The file.
-
-        Returns
-        -------
-        ISRank
-        """
-        with open_archive(fileobj_or_path) as arrays:
-            if factor_models.is_from_implicit(arrays):
-                params, model = factor_models.unpack_implicit(arrays)
-                params = {name: params[name] for name in ("factors", "dtype", "random_state")}
-                params |= {"importance_weighting": False}
-            else:
-                params, model = factor_models.unpack(read_header(arrays, "ISRank"), arrays)
-            return cls._holding(params, model)
+    @staticmethod
+    def _from_implicit(params: dict[str, Any]) -> dict[str, Any]:
+        shared = {name: params[name] for name in ("factors", "dtype", "random_state")}
+        return shared | {"importance_weighting": False}
 
     @property
     def user_factors_(self) -> np.ndarray:
@@ -388,11 +352,6 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @item_factors_.setter
     def item_factors_(self, values: ArrayLike) -> None:
         self.item_factors = values
-
-    @property
-    def _fitted(self) -> Model:
-        _ = self._model.items
-        return self._model
 
     @property
     def sampler_(self) -> Sampler | None:
@@ -429,3 +388,18 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def _n_features_out(self) -> int:
         return int(self._model.items.shape[1])
+
+
+def as_histories(estimator: ISRank, X: MatrixLike) -> csr_matrix:
+    """Return ``X`` as a canonical matrix, which must have the model's columns."""
+    n_items = estimator.n_features_in_
+    if hasattr(X, "columns"):
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    matrix = as_matrix(X)
+    if matrix.shape[1] != n_items:
+        raise ValueError(
+            f"X has {matrix.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{n_items} features as input: one column for each item. Perhaps the matrix is "
+            "transposed."
+        )
+    return matrix

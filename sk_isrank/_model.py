@@ -9,8 +9,8 @@ from sklearn.exceptions import NotFittedError
 
 from ._kernels.draws import DrawTables
 from ._kernels.group import Objective
-from ._kernels.workspace import draw_tables
-from ._proposal import Proposal
+from ._kernels.layout import vectors_of
+from ._proposal import Proposal, tables_for
 from .samplers._base import Sampler
 
 
@@ -44,8 +44,8 @@ class Loss:
 class Model:
     """A trained model. One whose factors a user assigned may lack any of the other parts."""
 
-    user_factors: np.ndarray | None = None  # (users, factors + 1), with 1 in the last column
-    item_factors: np.ndarray | None = None  # (items, factors + 1), with the bias there
+    user_factors: np.ndarray | None = None  # (users, factors + 1)
+    item_factors: np.ndarray | None = None  # (items, factors + 1)
     item_counts: np.ndarray | None = None  # (items,) the number of users of each item
     item_squares: np.ndarray | None = None  # (items, 2) Adagrad's state, to continue training
     sampler: Sampler | None = None  # with its last proposal
@@ -67,9 +67,9 @@ class Model:
     @cached_property
     def tables(self) -> DrawTables:
         """The last proposal, ready for drawing; a uniform one if there is none."""
-        n_items, width = self.items.shape
+        n_items, factors = vectors_of(self.items).shape
         proposal = self.sampler.proposal_ if self.sampler else Proposal(np.ones(n_items))
-        return draw_tables(proposal, n_items, width - 1, self.loss.temperature)
+        return tables_for(proposal, n_items, factors, self.loss.temperature)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "tables"}

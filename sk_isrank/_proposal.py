@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._kernels.draws import DrawTables
+from ._kernels.workspace import draw_tables
+
 
 class Proposal:
     """A distribution over items for each user, from which negatives are cheap to draw.
@@ -79,3 +82,19 @@ def _check_clusters(labels: np.ndarray, centres: np.ndarray, n_items: int) -> No
         )
     if np.any((labels < 0) | (labels >= len(centres))):
         raise ValueError(f"labels must be rows of centres, from 0 to {len(centres) - 1}.")
+
+
+def tables_for(proposal: Proposal, n_items: int, factors: int, temperature: float) -> DrawTables:
+    """Lay out for drawing a proposal that must suit the model."""
+    if not isinstance(proposal, Proposal):
+        raise TypeError(f"A sampler's propose must return a Proposal; got {proposal!r}.")
+    # Its arrays may have been changed since it checked them, and the kernels trust them.
+    checked = Proposal(proposal.item_weights, proposal.labels, proposal.centres)
+    weights, labels, centres = checked.item_weights, checked.labels, checked.centres
+    if len(weights) != n_items:
+        raise ValueError(f"The proposal has {len(weights)} item_weights for {n_items} items.")
+    if labels is None or centres is None:
+        labels, centres = np.zeros(n_items, np.uint16), np.zeros((1, factors), np.float32)
+    if centres.shape[1] != factors:
+        raise ValueError(f"The proposal's centres have {centres.shape[1]} columns, not {factors}.")
+    return draw_tables(weights, labels, centres, temperature)

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from implicit.recommender_base import RecommenderBase
@@ -12,12 +12,13 @@ from scipy import sparse
 
 from ._base.factors import Callback
 from ._base.serving import Recommender
-from ._files import factor_models
-from ._files.archive import File, open_archive, read_header, write_archive
-from ._training.loop import fit_model
-from ._training.settings import auto_regularization, check_settings
-from ._validation.matrices import as_matrix, as_training_matrix
-from ._validation.parameters import check_number, make_rng
+from ._files.archive import File
+from ._training.data import TrainingData
+from ._training.fit import fit_model
+from ._training.settings import auto_regularization, settings_of
+from ._validation.indices import Ids
+from ._validation.matrices import MatrixLike, as_matrix, as_training_matrix
+from ._validation.parameters import NOT_NEGATIVE, Range, Seed, check_params, make_rng
 from .samplers import Sampler
 
 __all__ = ["BayesianPersonalizedRanking"]
@@ -33,6 +34,7 @@ _FIXED_SETTINGS = {
     "use_values": False,
 }
 _IMPLICIT_DEFAULT = 0.01
+_IMPLICIT_RULES = {"iterations": Range(int, 0), "regularization": NOT_NEGATIVE}
 
 
 def _warn_no_gpu() -> None:
@@ -80,6 +82,8 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
     [5]
     """
 
+    _NAME_IN_FILES = "BayesianPersonalizedRanking"
+
     def __init__(
         self,
         factors: int = 100,
@@ -90,7 +94,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         use_gpu: bool = False,
         num_threads: int = 0,
         verify_negative_samples: bool = True,
-        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        random_state: Seed = None,
         sampler: str | Sampler = "cluster_popularity",
     ) -> None:
         self.factors = factors
@@ -107,7 +111,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
             _warn_no_gpu()
 
     def fit(
-        self, user_items: Any, show_progress: bool = True, callback: Callback | None = None
+        self, user_items: MatrixLike, show_progress: bool = True, callback: Callback | None = None
     ) -> None:
         """Train, continuing from the current factors if their shapes suit the matrix.
 
@@ -124,27 +128,28 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
             counts the interactions that outranked their weighted negatives, and ``skipped`` those
             that the epoch did not compare with any.
         """
-        rate = check_number("learning_rate", self.learning_rate) / _IMPLICIT_DEFAULT
-        params = self.get_params(deep=False) | _FIXED_SETTINGS | {"learning_rate": 0.2 * rate**0.2}
-        settings, rng = check_settings(params, show_progress), make_rng(self.random_state)
+        params = check_params(self.get_params(deep=False), **_IMPLICIT_RULES) | _FIXED_SETTINGS
+        params["learning_rate"] = 0.2 * (params["learning_rate"] / _IMPLICIT_DEFAULT) ** 0.2
+        settings, rng = settings_of(params, show_progress), make_rng(self.random_state)
         matrix = as_training_matrix(user_items, settings.factors)
         if sparse.issparse(user_items) and user_items.format != "csr":
             message = f"fit expects CSR input, and converted a {type(user_items).__name__}."
             warnings.warn(message, ParameterWarning, stacklevel=2)
+        data = TrainingData.of(matrix, use_values=False)
         strength = ((1 + settings.loss.regularization / _IMPLICIT_DEFAULT) / 2) ** 0.1
-        settings = settings.with_penalty(strength * auto_regularization(matrix, settings))
+        settings = settings.with_penalty(strength * auto_regularization(data, settings))
         share = (_MOST_WHOLE_EPOCHS / max(settings.iterations, _MOST_WHOLE_EPOCHS)) ** 0.5
         settings = replace(settings, epoch_share=share)
         start = self._start_for(matrix.shape, settings.factors)
-        self._model = fit_model(matrix, settings, start, rng, observer=self._observer(callback))
+        self._model = fit_model(data, settings, start, rng, observer=self._observer(callback))
 
     def recommend_all(
         self,
-        user_items: Any,
+        user_items: MatrixLike,
         N: int = 10,
         recalculate_user: bool = False,
         filter_already_liked_items: bool = True,
-        filter_items: Any = None,
+        filter_items: Ids | None = None,
         users_items_offset: int = 0,
     ) -> np.ndarray:
         """Return the ids that :meth:`recommend` gives for consecutive users. Deprecated.
@@ -166,8 +171,9 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         warnings.warn(message, DeprecationWarning, stacklevel=2)
         liked = as_matrix(user_items, "user_items")
         users = users_items_offset + np.arange(liked.shape[0])
-        options = (filter_already_liked_items, filter_items, recalculate_user)
-        return self.recommend(users, liked, N, *options)[0]
+        return self.recommend(
+            users, liked, N, filter_already_liked_items, filter_items, recalculate_user
+        )[0]
 
     def to_gpu(self) -> Self:
         """Warn, and return this model, which stays on the CPU."""
@@ -182,24 +188,4 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         fileobj_or_path : str, path or binary file object
             A name without the suffix ``.npz`` is given it.
         """
-        header, arrays = factor_models.pack(self, self._model)
-        write_archive(fileobj_or_path, {"class": "BayesianPersonalizedRanking", **header}, arrays)
-
-    @classmethod
-    def load(cls, fileobj_or_path: File) -> Self:
-        """Open a file that :meth:`save` or implicit's BPR wrote. No pickle is run.
-
-        Parameters
-        ----------
-        fileobj_or_path : str, path or binary file object
-            The file.
-
-        Returns
-        -------
-        BayesianPersonalizedRanking
-        """
-        with open_archive(fileobj_or_path) as arrays:
-            if factor_models.is_from_implicit(arrays):
-                return cls._holding(*factor_models.unpack_implicit(arrays))
-            header = read_header(arrays, "BayesianPersonalizedRanking")
-            return cls._holding(*factor_models.unpack(header, arrays))
+        self._save(fileobj_or_path)

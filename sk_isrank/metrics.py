@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from sklearn.pipeline import Pipeline
+from implicit.recommender_base import RecommenderBase
+from sklearn.base import BaseEstimator
 
+from ._base.wrappers import unwrap
 from ._evaluation.measures import METRICS
 from ._evaluation.protocols import evaluate, evaluate_histories
-from ._events.estimator import EventRecommender
-from ._validation.matrices import as_matrix
-from ._validation.parameters import check_integer
+from ._events.estimator import EventRecommender, event_model_of
+from ._events.scoring import measure_events
+from ._validation.matrices import MatrixLike, as_matrix
+from ._validation.parameters import check
 
 __all__ = ["make_ranking_scorer", "ranking_metrics"]
 
 
 def ranking_metrics(
-    model: Any, train_user_items: Any, test_user_items: Any, K: int = 10
+    model: RecommenderBase, train_user_items: MatrixLike, test_user_items: MatrixLike, K: int = 10
 ) -> dict[str, float]:
     """Rank once for the users who have test items, and return every metric at ``K``.
 
@@ -65,12 +67,10 @@ class _RankingScorer:
     metric: str
     K: int
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
-        while isinstance(estimator, Pipeline):
-            X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-            estimator = estimator[-1]
+    def __call__(self, estimator: BaseEstimator, X: MatrixLike, y: MatrixLike = None) -> float:
+        estimator, X = unwrap(estimator, X)
         if isinstance(estimator, EventRecommender):
-            return estimator._metrics(X, self.K)[self.metric]
+            return measure_events(event_model_of(estimator), X, self.K)[self.metric]
         return evaluate_histories(estimator, as_matrix(X), y, self.K)[self.metric]
 
 
@@ -103,4 +103,4 @@ def make_ranking_scorer(metric: str = "ndcg", K: int = 10) -> Callable[..., floa
     """
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {', '.join(map(repr, METRICS))}; got {metric!r}.")
-    return _RankingScorer(metric, check_integer("K", K, 1))
+    return _RankingScorer(metric, check("K", K))

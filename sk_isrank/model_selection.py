@@ -1,19 +1,17 @@
 """Splits that hold out interactions, and not whole users."""
 
-from typing import Any
-
 from scipy.sparse import csr_matrix
 
 from ._evaluation.holdouts import hide_at_random
 from ._events.splitters import LeaveLastOut, PerUserKFold, TimeSplit
-from ._validation.matrices import as_matrix
-from ._validation.parameters import check_share, make_rng
+from ._validation.matrices import MatrixLike, as_matrix
+from ._validation.parameters import Seed, check, make_rng
 
 __all__ = ["LeaveLastOut", "PerUserKFold", "TimeSplit", "train_test_split"]
 
 
 def train_test_split(
-    ratings: Any, train_percentage: float = 0.8, random_state: Any = None
+    ratings: MatrixLike, train_percentage: float = 0.8, random_state: Seed = None
 ) -> tuple[csr_matrix, csr_matrix]:
     """Hold out a random part of each user's interactions. The arguments are implicit's.
 
@@ -41,5 +39,5 @@ def train_test_split(
     >>> test.getnnz(axis=1).tolist()
     [2, 2, 2]
     """
-    share, rng = 1 - check_share("train_percentage", train_percentage), make_rng(random_state)
+    share, rng = 1 - check("train_percentage", train_percentage), make_rng(random_state)
     return hide_at_random(as_matrix(ratings, "ratings", refuse_tables=True), share, rng)

@@ -1,12 +1,15 @@
 """Pictures of a fitted model. They need matplotlib: ``pip install "sk-isrank[plot]"``."""
 
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ._base.factors import model_of
 from ._evaluation.divergence import exact_and_proposed, mean_divergence
-from ._isrank import ISRank
-from ._validation.parameters import check_integer
+from ._isrank import ISRank, as_histories
+from ._validation.matrices import MatrixLike
+from ._validation.parameters import check
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +20,7 @@ __all__ = ["plot_history", "plot_proposal"]
 _MOST_CELLS = 5_000_000
 
 
-def _pyplot() -> Any:
+def _pyplot() -> ModuleType:
     try:
         from matplotlib import pyplot
     except ImportError as error:
@@ -60,7 +63,9 @@ def plot_history(model: ISRank) -> "Figure":
     return figure
 
 
-def plot_proposal(model: ISRank, X: Any, *, n_users: int = 100, ax: "Axes | None" = None) -> "Axes":
+def plot_proposal(
+    model: ISRank, X: MatrixLike, *, n_users: int = 100, ax: "Axes | None" = None
+) -> "Axes":
     """Plot how near the model's sampler is to the exact distribution of negatives, P(j|u).
 
     Each user's unseen items are sorted by score. The curves show how much probability the exact
@@ -91,12 +96,12 @@ def plot_proposal(model: ISRank, X: Any, *, n_users: int = 100, ax: "Axes | None
     >>> len(plot_proposal(ISRank(8).fit(X), X).lines)
     2
     """
-    pyplot, histories, fitted = _pyplot(), model._histories(X), model._model
+    pyplot, histories, fitted = _pyplot(), as_histories(model, X), model_of(model)
     lengths, n_items = np.diff(histories.indptr), histories.shape[1]
     usable = np.flatnonzero((lengths > 0) & (lengths < n_items))
     if fitted.sampler is None or len(usable) == 0:
         raise ValueError("This needs a fitted sampler, and a row with some items but not all.")
-    count = min(check_integer("n_users", n_users, 1), len(usable), max(1, _MOST_CELLS // n_items))
+    count = min(check("n_users", n_users), len(usable), max(1, _MOST_CELLS // n_items))
     histories = histories[usable[np.linspace(0, len(usable) - 1, count).astype(int)]]
     users = model.recalculate_user(np.arange(count), histories)
     exact, proposed = exact_and_proposed(

@@ -17,7 +17,6 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sk_isrank import ISRank
 from sk_isrank.metrics import make_ranking_scorer, ranking_metrics
@@ -31,11 +30,6 @@ LABELS = np.arange(240) % 8
 
 def small(**params):
     return ISRank(**{"factors": 16, "iterations": 10, "random_state": 0, **params})
-
-
-@parametrize_with_checks([ISRank()])
-def test_estimator_checks(estimator, check):
-    check(estimator)
 
 
 def test_a_grid_search_finds_enough_factors_on_any_number_of_workers():

@@ -1,9 +1,12 @@
-"""What importing and compiling cost, each in a new process."""
+"""Imports, and what compiling costs in a new process."""
 
+import ast
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import sk_isrank
 from sk_isrank import ISRank
 
 KERNELS = """
@@ -54,3 +57,24 @@ model.user_factors = model.item_factors = np.eye(3)
 print(model.recommend(1, None, 1, False)[0])
 """
     assert run(script, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator") == "[1]"
+
+
+LAYERS = [
+    "_kernels _validation",
+    "_proposal _model samplers _training _ranking _evaluation",
+    "_files",
+    "_base",
+    "_isrank bpr",
+    "_events",
+    "__init__ metrics model_selection plotting",
+]
+
+
+def test_imports_point_one_way():
+    levels = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+    root = Path(sk_isrank.__file__).parent
+    for path in root.rglob("*.py"):
+        parts = path.relative_to(root).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                assert levels[node.module.split(".")[0]] <= levels[parts[0]], path

@@ -141,7 +141,7 @@ def tables(bench: Bench) -> None:
     for (library, table_bytes), table in zip(sizes.items(), (generated, converted), strict=True):
         # The estimator has no public way to stop at the matrix.
         matrix, seconds, added = measured(
-            lambda table=table: read_log(table, Columns("user", "item")).histories().matrix
+            lambda table=table: read_log(table, Columns("user", "item")).pairs().matrix
         )
         elapsed = []
         ISRank(iterations=5, num_threads=THREADS).fit(

@@ -2,33 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from .._files import factor_models
+from .._files.archive import File, open_archive, read_header, write_archive
 from .._model import Model
-from .._training.loop import Observer
+from .._training.fit import Observer
+from .._validation.matrices import as_factors
+from ..samplers import Sampler
 from ..samplers._names import make_sampler
 
 UNFITTED = Model()
-Callback = Callable[[int, float, int, int], Any]
-
-
-def checked_factors(values: ArrayLike | None, name: str) -> np.ndarray | None:
-    """Return factors in a layout that the kernels accept; the same array if it has one."""
-    if values is None:
-        return None
-    array = np.asarray(values)
-    if array.ndim != 2 or 0 in array.shape or array.dtype.kind not in "biuf":
-        raise ValueError(
-            f"{name} must be a non-empty 2-D array of numbers; got shape {array.shape} and dtype "
-            f"{array.dtype}."
-        )
-    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
-        raise ValueError(f"{name} must not hold NaN or infinity.")
-    return np.ascontiguousarray(array, np.float64 if array.dtype == np.float64 else np.float32)
+Callback = Callable[[int, float, int, int], object]
 
 
 def _norms(factors: np.ndarray) -> np.ndarray:
@@ -42,14 +31,20 @@ class FactorModel(BaseEstimator):
     Nothing derived from the factors is cached, so a change to them takes effect at once.
     """
 
+    _NAME_IN_FILES: str
     _model = UNFITTED
-    sampler: Any
+    sampler: str | Sampler
     num_threads: int
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model.item_factors is not None
 
-    def set_params(self, **params: Any) -> Any:
+    @property
+    def _fitted(self) -> Model:
+        _ = self._model.items
+        return self._model
+
+    def set_params(self, **params: Any) -> Self:
         """Set parameters. A key such as ``sampler__n_clusters`` also works on a sampler's name.
 
         Parameters
@@ -64,7 +59,8 @@ class FactorModel(BaseEstimator):
         sampler = params.get("sampler", self.sampler)
         if isinstance(sampler, str) and any(key.startswith("sampler__") for key in params):
             params["sampler"] = make_sampler(sampler)
-        return super().set_params(**params)
+        super().set_params(**params)
+        return self
 
     @property
     def user_factors(self) -> np.ndarray | None:
@@ -73,7 +69,7 @@ class FactorModel(BaseEstimator):
 
     @user_factors.setter
     def user_factors(self, values: ArrayLike | None) -> None:
-        self._model = replace(self._model, user_factors=checked_factors(values, "user_factors"))
+        self._model = replace(self._model, user_factors=as_factors(values, "user_factors"))
 
     @property
     def item_factors(self) -> np.ndarray | None:
@@ -82,13 +78,9 @@ class FactorModel(BaseEstimator):
 
     @item_factors.setter
     def item_factors(self, values: ArrayLike | None) -> None:
-        factors, model = checked_factors(values, "item_factors"), self._model
+        factors, model = as_factors(values, "item_factors"), self._model
         if np.shape(factors) != np.shape(model.item_factors):  # type: ignore[arg-type]
             model = Model(user_factors=model.user_factors, loss=model.loss)
-        elif factors is not None and model.item_counts is not None:
-            # An item that had no users counts as trained once it is given a vector.
-            counts = np.maximum(model.item_counts, factors[:, :-1].any(axis=1))
-            model = replace(model, item_counts=counts)
         self._model = replace(model, item_factors=factors)
 
     @property
@@ -101,13 +93,34 @@ class FactorModel(BaseEstimator):
         """Array of shape (n_items,): the length of each row of ``item_factors``."""
         return _norms(self._model.items)
 
+    def _save(self, file: File) -> None:
+        header, arrays = factor_models.pack(self, self._model)
+        write_archive(file, {"class": self._NAME_IN_FILES, **header}, arrays)
+
     @classmethod
-    def _holding(cls, params: dict[str, Any], model: Model) -> Self:
-        """Return a new estimator that serves the model."""
-        estimator = cls(**params)
-        if model.user_factors is not None or model.item_factors is not None:
-            estimator._model = model
-        return estimator
+    def load(cls, fileobj_or_path: File) -> Self:
+        """Open a file that :meth:`save` or implicit's BPR wrote. No pickle is run.
+
+        Parameters
+        ----------
+        fileobj_or_path : str, path or binary file object
+            The file.
+
+        Returns
+        -------
+        estimator
+        """
+        with open_archive(fileobj_or_path) as arrays:
+            if factor_models.is_from_implicit(arrays):
+                params, model = factor_models.unpack_implicit(arrays)
+                return holding(cls(**cls._from_implicit(params)), model)
+            params, model = factor_models.unpack(read_header(arrays, cls._NAME_IN_FILES), arrays)
+            return holding(cls(**params), model)
+
+    @staticmethod
+    def _from_implicit(params: dict[str, Any]) -> dict[str, Any]:
+        """Return this class's parameters for those in a file of implicit's."""
+        return params
 
     def _observer(self, callback: Callback | None) -> Observer:
         """Return an observer that makes the estimator serve each epoch, and then calls back."""
@@ -128,3 +141,18 @@ class FactorModel(BaseEstimator):
             if array is not None and array.shape != (length, factors + 1):
                 return UNFITTED
         return model
+
+
+Estimator = TypeVar("Estimator", bound=FactorModel)
+
+
+def model_of(estimator: FactorModel) -> Model:
+    """Return the model that an estimator serves."""
+    return estimator._model
+
+
+def holding(estimator: Estimator, model: Model) -> Estimator:
+    """Make an estimator serve a model, and return it."""
+    if model.user_factors is not None or model.item_factors is not None:
+        estimator._model = model
+    return estimator

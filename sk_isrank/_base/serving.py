@@ -1,26 +1,23 @@
 """implicit's serving interface, written once for both matrix estimators."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csr_matrix
 
-from .._ranking.predictor import append_left_out, list_length, pair_scores, rank_for_users
+from .._ranking.predictor import Predictor, Request, choose_candidates
 from .._ranking.similarity import most_similar
-from .._ranking.workers import Ranker
-from .._training.fold_in import fold_in_items, fold_in_users
-from .._validation.indices import as_indices, choose_candidates
-from .._validation.matrices import as_matrix
-from .._validation.parameters import check_integer
+from .._ranking.top_n import Ranking
+from .._training.fold_in import fold_in_items
+from .._validation.indices import Ids, as_indices
+from .._validation.matrices import MatrixLike, as_matrix
+from .._validation.parameters import check
 from .factors import FactorModel
 
-Ranking = tuple[np.ndarray, np.ndarray]
 
-
-def _as_histories(rows: Any, name: str, n_rows: int, width: int) -> csr_matrix:
+def _as_histories(rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_matrix:
     """Return the canonical form of ``user_items`` or ``item_users``."""
     owner, other = name.removesuffix("s").split("_")
     if rows is None or (sparse.issparse(rows) and rows.ndim == 2 and rows.format != "csr"):
@@ -41,19 +38,31 @@ def _as_histories(rows: Any, name: str, n_rows: int, width: int) -> csr_matrix:
     return matrix
 
 
-def _width(N: Any, n_lists: int, is_single: bool, size: int, listed: np.ndarray | None) -> int:
+def _candidates(allowed: Ids | None, banned: Ids | None, size: int, kind: str) -> np.ndarray | None:
+    left_out = None if banned is None else as_indices(banned, size, kind)[0]
+    if allowed is None:
+        return choose_candidates(None, left_out, size)
+    if left_out is not None and len(left_out):
+        raise ValueError(f"Pass {kind}s or filter_{kind}s, not both.")
+    return choose_candidates(as_indices(allowed, size, kind)[0], None, size)
+
+
+def _width(N: int, is_single: bool, size: int, listed: np.ndarray | None) -> int:
     """Return the lists' length. Only a batch over the whole catalogue is padded out to N."""
-    n = check_integer("N", N, 0)
+    n: int = check("N", N)
     if listed is not None:
-        n = min(n, len(listed))
-    return list_length(min(n, size) if is_single else n, n_lists)
+        return min(n, len(listed))
+    return min(n, size) if is_single else n
 
 
 def _finish(
     ids: np.ndarray, scores: np.ndarray, is_single: bool, listed: np.ndarray | None
 ) -> Ranking:
+    """Shape lists as implicit does: listed candidates that were left out come last."""
     if listed is not None:
-        append_left_out(ids, listed)
+        for row in np.flatnonzero((ids[:, -1:] < 0).any(axis=1)):
+            free = ids[row] < 0
+            ids[row, free] = np.setdiff1d(listed, ids[row])[: free.sum()]
     if not is_single:
         return ids, scores
     found = ids[0] >= 0
@@ -63,15 +72,18 @@ def _finish(
 class Recommender(FactorModel):
     """Recommendations and similarities from the factors."""
 
+    def _predictor(self) -> Predictor:
+        return Predictor(self._model, self.num_threads)
+
     def recommend(
         self,
         userid: ArrayLike,
-        user_items: Any,
+        user_items: MatrixLike,
         N: int = 10,
         filter_already_liked_items: bool = True,
-        filter_items: Any = None,
+        filter_items: Ids | None = None,
         recalculate_user: bool = False,
-        items: Any = None,
+        items: Ids | None = None,
     ) -> Ranking:
         """Return the best items for a user, or for each user of a batch.
 
@@ -106,29 +118,22 @@ class Recommender(FactorModel):
         model = self._model
         n_items = len(model.items)
         rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
-        candidates = choose_candidates(items, filter_items, n_items, "item")
-        listed = None if items is None else candidates
-        n = _width(N, len(rows), is_single, n_items, listed)
-        liked = None
+        candidates = _candidates(items, filter_items, n_items, "item")
+        listed, histories = None if items is None else candidates, None
         if filter_already_liked_items or recalculate_user:
-            liked = _as_histories(user_items, "user_items", len(rows), n_items)
-        if recalculate_user:
-            users, rows = fold_in_users(model, liked, self.num_threads), np.arange(len(rows))
-        else:
-            users = model.users
-        ids, scores, _ = rank_for_users(
-            Ranker(model.items, self.num_threads),
-            users,
-            rows,
-            n,
-            popularity=model.item_counts,
+            histories = _as_histories(user_items, "user_items", len(rows), n_items)
+        request = Request(
+            n=_width(N, is_single, n_items, listed),
+            users=None if recalculate_user else rows,
+            histories=histories,
+            excluded=histories if filter_already_liked_items else None,
             candidates=candidates,
-            excluded=liked if filter_already_liked_items else None,
         )
+        ids, scores, _ = self._predictor().rank(request)
         return _finish(ids, scores, is_single, listed)
 
     def recommend_in_chunks(
-        self, X: Any, N: int = 10, *, chunk_size: int = 100_000
+        self, X: MatrixLike, N: int = 10, *, chunk_size: int = 100_000
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield every user's best unseen items, holding only one chunk of results at a time.
 
@@ -148,18 +153,19 @@ class Recommender(FactorModel):
         ids, scores : ndarray of shape (n, N)
             As from :meth:`recommend`.
         """
-        model, size = self._model, check_integer("chunk_size", chunk_size, 1)
-        liked = _as_histories(as_matrix(X), "user_items", len(model.users), len(model.items))
-        ranker, n = Ranker(model.items, self.num_threads), list_length(N, min(size, liked.shape[0]))
-        for start in range(0, len(model.users), size):
-            rows = np.arange(start, min(start + size, len(model.users)))
-            ids, scores, _ = rank_for_users(
-                ranker, model.users, rows, n, popularity=model.item_counts, excluded=liked[rows]
-            )
-            yield rows, ids, scores
+        model, n, size = self._model, check("N", N), check("chunk_size", chunk_size)
+        everyone = np.arange(len(model.users))
+        matrix = _as_histories(as_matrix(X), "user_items", len(everyone), len(model.items))
+
+        def request_for(chunk: slice) -> Request:
+            histories = matrix[chunk]
+            return Request(n=n, users=everyone[chunk], histories=histories, excluded=histories)
+
+        for chunk, lists in self._predictor().rank_in_chunks(request_for, len(everyone), size):
+            yield everyone[chunk], lists.ids, lists.scores
 
     def score_pairs(self, userids: ArrayLike, itemids: ArrayLike) -> np.ndarray:
-        """Return the score of each (user, item) pair.
+        """Return the score of each (user, item) pair, as :meth:`recommend` would give it.
 
         Parameters
         ----------
@@ -175,16 +181,16 @@ class Recommender(FactorModel):
         items, one_item = as_indices(itemids, len(model.items), "item")
         if len(users) != len(items) and not (one_user or one_item):
             raise ValueError(f"Got {len(users)} user ids and {len(items)} item ids to pair up.")
-        return pair_scores(model.users, model.items, *np.broadcast_arrays(users, items))
+        return self._predictor().score_pairs(*np.broadcast_arrays(users, items))
 
     def similar_items(
         self,
         itemid: ArrayLike,
         N: int = 10,
         recalculate_item: bool = False,
-        item_users: Any = None,
-        filter_items: Any = None,
-        items: Any = None,
+        item_users: MatrixLike = None,
+        filter_items: Ids | None = None,
+        items: Ids | None = None,
     ) -> Ranking:
         """Return the items whose factors have the highest cosine with an item's, itself first.
 
@@ -211,10 +217,14 @@ class Recommender(FactorModel):
             As from :meth:`recommend`.
         """
         queries = np.atleast_2d(self._item_factor(itemid, item_users, recalculate_item))
-        return self._similar("item", self._model.items, itemid, queries, N, items, filter_items)
+        return self._similar("item", itemid, queries, N, allowed=items, banned=filter_items)
 
     def similar_users(
-        self, userid: ArrayLike, N: int = 10, filter_users: Any = None, users: Any = None
+        self,
+        userid: ArrayLike,
+        N: int = 10,
+        filter_users: Ids | None = None,
+        users: Ids | None = None,
     ) -> Ranking:
         """Return the users whose factors have the highest cosine with a user's, that user first.
 
@@ -235,26 +245,27 @@ class Recommender(FactorModel):
             As from :meth:`recommend`.
         """
         queries = np.atleast_2d(self._user_factor(userid, None))
-        return self._similar("user", self._model.users, userid, queries, N, users, filter_users)
+        return self._similar("user", userid, queries, N, allowed=users, banned=filter_users)
 
     def _similar(
         self,
         kind: str,
-        factors: np.ndarray,
         query_ids: ArrayLike,
         queries: np.ndarray,
         N: int,
-        allowed: Any,
-        banned: Any,
+        *,
+        allowed: Ids | None,
+        banned: Ids | None,
     ) -> Ranking:
+        factors = self._model.items if kind == "item" else self._model.users
         own_ids, is_single = as_indices(query_ids, None, kind)
-        candidates = choose_candidates(allowed, banned, len(factors), kind)
+        candidates = _candidates(allowed, banned, len(factors), kind)
         listed = None if allowed is None else candidates
-        n = _width(N, len(own_ids), is_single, len(factors), listed)
+        n = _width(N, is_single, len(factors), listed)
         ids, scores = most_similar(factors, own_ids, queries, n, candidates, self.num_threads)
         return _finish(ids, scores, is_single, listed)
 
-    def recalculate_user(self, userid: ArrayLike, user_items: Any) -> np.ndarray:
+    def recalculate_user(self, userid: ArrayLike, user_items: MatrixLike) -> np.ndarray:
         """Return user factors for histories, by fold-in. The model does not change.
 
         Parameters
@@ -270,10 +281,10 @@ class Recommender(FactorModel):
         """
         model, (rows, is_single) = self._model, as_indices(userid, None, "user")
         histories = _as_histories(user_items, "user_items", len(rows), len(model.items))
-        factors = fold_in_users(model, histories, self.num_threads)
+        factors = self._predictor().fold_in(histories)
         return factors[0] if is_single else factors
 
-    def recalculate_item(self, itemid: ArrayLike, item_users: Any) -> np.ndarray:
+    def recalculate_item(self, itemid: ArrayLike, item_users: MatrixLike) -> np.ndarray:
         """Return approximate item factors for sets of users. The model does not change.
 
         Parameters
@@ -297,14 +308,14 @@ class Recommender(FactorModel):
     # The wrappers in implicit.ann look for these two hooks, and change what they return.
 
     def _user_factor(
-        self, userid: ArrayLike, user_items: Any, recalculate_user: bool = False
+        self, userid: ArrayLike, user_items: MatrixLike, recalculate_user: bool = False
     ) -> np.ndarray:
         if recalculate_user:
             return self.recalculate_user(userid, user_items)
         return _copy_rows(self._model.users, userid, "user")
 
     def _item_factor(
-        self, itemid: ArrayLike, item_users: Any, recalculate_item: bool = False
+        self, itemid: ArrayLike, item_users: MatrixLike, recalculate_item: bool = False
     ) -> np.ndarray:
         if recalculate_item:
             return self.recalculate_item(itemid, item_users)

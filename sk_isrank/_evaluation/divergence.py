@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.special import rel_entr, softmax
 
+from .._kernels.layout import vectors_of
 from .._proposal import Proposal
 
 
@@ -17,7 +18,7 @@ def exact_and_proposed(
     """Return P(j|u) and Q(j|u) over the items that each user lacks, from served factors."""
     owned = histories.toarray() > 0
     scores = users.astype(np.float64) @ items.T / temperature
-    proposed = np.where(owned, 0, proposal.probabilities(users[:, :-1], temperature))
+    proposed = np.where(owned, 0, proposal.probabilities(vectors_of(users), temperature))
     exact = softmax(np.where(owned, -np.inf, scores), axis=1)
     return exact, proposed / proposed.sum(axis=1, keepdims=True)
 

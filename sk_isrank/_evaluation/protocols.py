@@ -1,15 +1,15 @@
 """Rank for the users who have held-out items, and measure the lists."""
 
 import warnings
-from typing import Any
 
 import numpy as np
+from implicit.recommender_base import RecommenderBase
 from scipy import sparse
 from scipy.sparse import csr_matrix
 
-from .._ranking.predictor import list_length
-from .._validation.matrices import as_matrix, without
-from .._validation.parameters import check_integer
+from .._ranking.top_n import empty_lists
+from .._validation.matrices import MatrixLike, as_matrix, without
+from .._validation.parameters import check
 from .holdouts import hide_fixed_part
 from .measures import measure_lists
 
@@ -36,12 +36,12 @@ def _unseen_part(train: csr_matrix, test: csr_matrix) -> csr_matrix:
 
 
 def evaluate(
-    model: Any, train: csr_matrix, test: csr_matrix, k: int, **options: bool
+    model: RecommenderBase, train: csr_matrix, test: csr_matrix, k: int, **options: bool
 ) -> dict[str, float]:
     """Return every metric for a model with implicit's ``recommend``, which gets ``options``."""
     test, n_items = _unseen_part(train, test), train.shape[1]
     users = np.flatnonzero(np.diff(test.indptr)).astype(np.int32)
-    ids = np.full((len(users), list_length(check_integer("K", k, 1), len(users))), -1, np.int32)
+    ids = empty_lists(len(users), check("K", k), np.dtype(np.float32))[0]
     # implicit's models fill a list that is longer than the catalogue with item 0.
     n = min(k, n_items)
     for start in range(0, len(users), _USERS_PER_CALL):
@@ -50,7 +50,9 @@ def evaluate(
     return measure_lists(ids, test[users], n_items)
 
 
-def evaluate_histories(model: Any, histories: csr_matrix, y: Any, k: int) -> dict[str, float]:
+def evaluate_histories(
+    model: RecommenderBase, histories: csr_matrix, y: MatrixLike, k: int
+) -> dict[str, float]:
     """Serve rows by fold-in. The targets are the matrix ``y``, or else a part of each row."""
     if sparse.issparse(y) or np.shape(np.asarray(y)) == histories.shape:
         hidden = as_matrix(y, "y")

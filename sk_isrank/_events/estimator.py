@@ -1,10 +1,11 @@
 """The estimator that takes and returns tables."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import NotFittedError
@@ -12,28 +13,43 @@ from sklearn.exceptions import NotFittedError
 from .._files import factor_models, parameters
 from .._files.archive import File, open_archive, read_header, write_archive
 from .._isrank import ISRank
-from .._ranking.predictor import list_length
+from .._kernels.layout import bias_of
+from .._ranking.predictor import Lists, Request
+from .._ranking.similarity import most_similar
+from .._validation.indices import Ids
 from .._validation.matrices import as_amounts, as_matrix
-from .._validation.parameters import check_integer
+from .._validation.parameters import check
 from . import files
-from .columns import as_table, backend_of, get_column, make_table
+from .columns import Table, as_table, backend_of, get_column, make_table
 from .fitting import fit_events, update_events
 from .ids import as_ids, factorize
-from .log import Columns, read_log
+from .log import Columns
 from .model import EventModel
 from .scoring import measure_events
+from .times import Duration
+
+NamedColumns = list[tuple[Hashable, np.ndarray]]
 
 
 def _list_columns(
-    model: EventModel, name: Any, ids: np.ndarray, scores: np.ndarray
-) -> tuple[np.ndarray, list[tuple[Any, np.ndarray]]]:
+    model: EventModel, name: Hashable, ids: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, NamedColumns]:
     """Flatten padded lists; return each row's list, and the item, rank and score columns."""
     lists, places = np.nonzero(ids >= 0)
     items = model.item_ids.ids[ids[lists, places]]
     return lists, [(name, items), ("rank", places + 1), ("score", scores[lists, places])]
 
 
-def _require_bare(estimator: Any, method: str) -> None:
+def _recommended_columns(model: EventModel, lists: Lists) -> tuple[np.ndarray, NamedColumns]:
+    owners, columns = _list_columns(model, model.columns.item, lists.ids, lists.scores)
+    return owners, [*columns, ("fallback", lists.fallback[owners])]
+
+
+def _length(model: EventModel, N: int) -> int:
+    return min(check("N", N), len(model.item_ids))
+
+
+def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
     if not (estimator is None or isinstance(estimator, ISRank)):
         raise ValueError(
             f"{method} needs a bare ISRank as the estimator, not a {type(estimator).__name__}. "
@@ -67,7 +83,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     user_ids_, item_ids_ : ndarray
         The ids, in the order of the factors' rows.
     item_factors_ : ndarray of shape (n_items, factors + 1)
-        The served item factors, with the trend in the bias.
+        The served item factors, with the trend in the bias. With ``time`` it is a copy, so make any
+        change in ``estimator_.item_factors_``.
     half_life_ : timedelta, float or None
         The half-life in use; None without ``time``.
     trend_strength_ : float
@@ -89,17 +106,17 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     1   cy  axe     1     False
     """
 
-    _fitted: EventModel | None = None
+    _model: EventModel | None = None
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
         user: str = "user",
         item: str = "item",
         value: str | None = None,
         time: str | None = None,
-        half_life: str | float | datetime.timedelta | np.timedelta64 = "auto",
+        half_life: Duration = "auto",
         trend_strength: str | float = "auto",
     ) -> None:
         self.estimator = estimator
@@ -111,7 +128,11 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         self.trend_strength = trend_strength
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None
+        return self._model is not None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        renamed = {"_fitted": "_model"}  # Since format 1.
+        super().__setstate__({renamed.get(name, name): value for name, value in state.items()})
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A key such as ``estimator__factors`` also works on the default.
@@ -132,12 +153,12 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         return self
 
     @property
-    def _model(self) -> EventModel:
-        if self._fitted is None:
+    def _fitted(self) -> EventModel:
+        if self._model is None:
             raise NotFittedError("This EventRecommender is not fitted yet. Call 'fit' first.")
-        return self._fitted
+        return self._model
 
-    def fit(self, events: Any, y: Any = None) -> Self:
+    def fit(self, events: Table, y: object = None) -> Self:
         """Learn from a table. If it fails, the old model stays.
 
         Parameters
@@ -153,13 +174,10 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         """
         columns = Columns(self.user, self.item, self.value, self.time)
         template = ISRank() if self.estimator is None else self.estimator
-        trend = (self.half_life, self.trend_strength)
-        self._fitted = fit_events(
-            template, read_log(events, columns), columns, *trend, backend_of(events)
-        )
+        self._model = fit_events(template, events, columns, self.half_life, self.trend_strength)
         return self
 
-    def partial_fit(self, events: Any, y: Any = None) -> Self:
+    def partial_fit(self, events: Table, y: object = None) -> Self:
         """Add new events, which may have new users and items. If it fails, the old model stays.
 
         Parameters
@@ -173,22 +191,22 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         -------
         self
         """
-        if self._fitted is None:
+        if self._model is None:
             _require_bare(self.estimator, "partial_fit")
             return self.fit(events)
-        _require_bare(self._fitted.estimator, "partial_fit")
-        self._fitted = update_events(self._fitted, events, self.half_life, self.trend_strength)
+        _require_bare(self._model.estimator, "partial_fit")
+        self._model = update_events(self._model, events, self.half_life, self.trend_strength)
         return self
 
     def recommend(
         self,
-        users: Any,
+        users: Ids,
         N: int = 10,
         *,
         filter_already_liked_items: bool = True,
-        filter_items: Any = None,
-        items: Any = None,
-    ) -> Any:
+        filter_items: Ids | None = None,
+        items: Ids | None = None,
+    ) -> Table:
         """Return each user's best items. An unknown user gets the popular ones.
 
         A large batch is spread over the workers of an active ``joblib.parallel_config``.
@@ -224,14 +242,14 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
 
     def recommend_in_chunks(
         self,
-        users: Any,
+        users: Ids,
         N: int = 10,
         *,
         chunk_size: int = 100_000,
         filter_already_liked_items: bool = True,
-        filter_items: Any = None,
-        items: Any = None,
-    ) -> Iterator[Any]:
+        filter_items: Ids | None = None,
+        items: Ids | None = None,
+    ) -> Iterator[Table]:
         """Yield the result of :meth:`recommend` in parts, holding only one at a time.
 
         Parameters
@@ -245,29 +263,34 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         ------
         table
         """
-        model, size = self._model, check_integer("chunk_size", chunk_size, 1)
+        model, size = self._fitted, check("chunk_size", chunk_size)
         ids, backend = as_ids(users, "user"), backend_of(users, model.backend)
         rows, ids = model.user_ids.find(ids), model.user_ids.like_ours(ids)
-        n = list_length(min(check_integer("N", N, 0), len(model.item_ids)), min(size, len(rows)))
-        ranker, candidates = model.ranker(), model.candidates(items, filter_items)
-        for start in range(0, max(len(rows), 1), size):
-            factors, liked = model.known_users(rows[start : start + size])
-            excluded = liked if filter_already_liked_items else None
-            found, scores, fallback = model.rank(ranker, factors, excluded, n, candidates)
-            lists, columns = _list_columns(model, model.columns.item, found, scores)
-            owners = (model.columns.user, ids[start + lists])
-            yield make_table([owners, *columns, ("fallback", fallback[lists])], backend)
+        n, candidates = _length(model, N), model.candidates(items, filter_items)
+
+        def request_for(chunk: slice) -> Request:
+            return model.request(
+                n,
+                model.histories(rows[chunk]),
+                users=rows[chunk],
+                exclude_histories=filter_already_liked_items,
+                candidates=candidates,
+            )
+
+        for chunk, lists in model.predictor().rank_in_chunks(request_for, len(rows), size):
+            owners, columns = _recommended_columns(model, lists)
+            yield make_table([(model.columns.user, ids[chunk][owners]), *columns], backend)
 
     def recommend_for_history(
         self,
-        items: Any,
+        items: Ids,
         N: int = 10,
         *,
-        values: Any = None,
+        values: ArrayLike | None = None,
         filter_already_liked_items: bool = True,
-        filter_items: Any = None,
-        candidates: Any = None,
-    ) -> Any:
+        filter_items: Ids | None = None,
+        candidates: Ids | None = None,
+    ) -> Table:
         """Return the best items for a visitor's basket, by fold-in.
 
         Parameters
@@ -286,7 +309,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         table
             The item column, ``rank``, ``score`` and ``fallback``.
         """
-        model = self._model
+        model = self._fitted
         positions = model.item_ids.find(as_ids(items, "item"))
         amounts = np.ones(len(positions)) if values is None else np.asarray(values)
         if amounts.shape != positions.shape:
@@ -294,21 +317,23 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         known = positions >= 0
         arrays = (as_amounts(amounts, "values")[known], positions[known], [0, known.sum()])
         history = as_matrix(csr_matrix(arrays, shape=(1, len(model.item_ids))))
-        found, scores, fallback = model.rank(
-            model.ranker(),
-            model.fold_in(history),
-            history if filter_already_liked_items else None,
-            min(check_integer("N", N, 0), len(model.item_ids)),
-            model.candidates(candidates, filter_items),
+        request = model.request(
+            _length(model, N),
+            history,
+            exclude_histories=filter_already_liked_items,
+            candidates=model.candidates(candidates, filter_items),
         )
-        lists, columns = _list_columns(model, model.columns.item, found, scores)
-        return make_table(
-            [*columns, ("fallback", fallback[lists])], backend_of(items, model.backend)
-        )
+        _, columns = _recommended_columns(model, model.predictor().rank(request))
+        return make_table(columns, backend_of(items, model.backend))
 
     def similar_items(
-        self, items: Any, N: int = 10, *, filter_items: Any = None, candidates: Any = None
-    ) -> Any:
+        self,
+        items: Ids,
+        N: int = 10,
+        *,
+        filter_items: Ids | None = None,
+        candidates: Ids | None = None,
+    ) -> Table:
         """Return the items nearest to each of some items, by cosine, the item itself first.
 
         Parameters
@@ -323,16 +348,17 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         table
             The item column, ``similar_item``, ``rank`` and ``score``.
         """
-        model = self._model
-        positions = model.item_ids.find(as_ids(items, "item"))
-        positions, n = positions[positions >= 0], min(check_integer("N", N, 0), len(model.item_ids))
-        allowed = model.candidates(candidates, filter_items)
-        found, scores = model.core.similar_items(positions, n, items=allowed)
+        model = self._fitted
+        positions, factors = model.known_items(items), model.core.item_factors_
+        allowed, n = model.candidates(candidates, filter_items), _length(model, N)
+        found, scores = most_similar(
+            factors, positions, factors[positions], n, allowed, model.core.num_threads
+        )
         lists, columns = _list_columns(model, "similar_item", found, scores)
         queried = (model.columns.item, model.item_ids.ids[positions[lists]])
         return make_table([queried, *columns], backend_of(items, model.backend))
 
-    def predict(self, pairs: Any) -> np.ndarray:
+    def predict(self, pairs: Table) -> np.ndarray:
         """Return the score of each row's user for its item, as :meth:`recommend` would give it.
 
         Parameters
@@ -345,7 +371,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             NaN for an unknown item.
         """
-        model, table = self._model, as_table(pairs)
+        model, table = self._fitted, as_table(pairs)
         positions = []
         for name, known in (
             (model.columns.user, model.user_ids),
@@ -353,9 +379,9 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         ):
             ids, codes = factorize(get_column(table, known.role, name), known.role)
             positions.append(known.find(ids)[codes])
-        return model.score_pairs(*positions)
+        return model.predictor().score_pairs(*positions)
 
-    def score(self, events: Any, y: Any = None) -> float:
+    def score(self, events: Table, y: object = None) -> float:
         """Return NDCG at the inner model's ``k``, on events that the fit did not see.
 
         A known user is ranked from the stored history, and pairs seen in training are left out.
@@ -373,10 +399,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         -------
         float
         """
-        return self._metrics(events, self._model.core.k)["ndcg"]
-
-    def _metrics(self, events: Any, k: int) -> dict[str, float]:
-        return measure_events(self._model, events, k)
+        return measure_events(self._fitted, events, self._fitted.core.k)["ndcg"]
 
     def save(self, file: File) -> None:
         """Write the model, with its ids and histories, to an ``.npz`` file.
@@ -390,11 +413,11 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         header: dict[str, Any] = {"class": "EventRecommender", "template": None, "model": None}
         header["params"] = parameters.encode(self, "estimator")
         arrays: dict[str, np.ndarray] = {}
-        if self._fitted is not None:
-            _require_bare(self._fitted.estimator, "save")
-            header["model"], arrays = files.pack(self._fitted)
+        if self._model is not None:
+            _require_bare(self._model.estimator, "save")
+            header["model"], arrays = files.pack(self._model)
         if self.estimator is not None:
-            factor_models.check_savable(self.estimator, self._fitted and self._fitted.core.sampler_)
+            factor_models.check_savable(self.estimator, self._model and self._model.core.sampler_)
             header["template"] = parameters.encode(self.estimator)
         write_archive(file, header, arrays)
 
@@ -415,42 +438,53 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             header = read_header(arrays, "EventRecommender")
             loaded, proposal = cls(**parameters.decode(header["params"])), None
             if header["model"] is not None:
-                loaded._fitted = files.unpack(header["model"], arrays)
-                proposal = getattr(loaded._fitted.core.sampler_, "proposal_", None)
+                loaded._model = files.unpack(header["model"], arrays)
+                proposal = getattr(loaded._model.core.sampler_, "proposal_", None)
             if header["template"] is not None:
                 loaded.estimator = ISRank(**parameters.decode(header["template"], proposal))
             return loaded
 
     @property
-    def estimator_(self) -> Any:
+    def estimator_(self) -> BaseEstimator:
         """The fitted estimator."""
-        return self._model.estimator
+        return self._fitted.estimator
 
     @property
     def user_ids_(self) -> np.ndarray:
         """The users' ids."""
-        return self._model.user_ids.ids
+        return self._fitted.user_ids.ids
 
     @property
     def item_ids_(self) -> np.ndarray:
         """The items' ids."""
-        return self._model.item_ids.ids
+        return self._fitted.item_ids.ids
 
     @property
     def item_factors_(self) -> np.ndarray:
         """The served item factors."""
-        return self._model.item_factors
+        items, shifts = self._fitted.core.item_factors_, self._fitted.shifts
+        if shifts is not None:
+            items = items.copy()
+            bias_of(items)[:] += shifts
+        return items
 
     @property
     def half_life_(self) -> datetime.timedelta | float | None:
         """The half-life in use."""
-        if (trend := self._model.trend) is None:
+        if (trend := self._fitted.trend) is None:
             return None
         return (
-            datetime.timedelta(seconds=trend.half_life) if self._model.is_dated else trend.half_life
+            datetime.timedelta(seconds=trend.half_life)
+            if self._fitted.is_dated
+            else trend.half_life
         )
 
     @property
     def trend_strength_(self) -> float:
         """The strength in use."""
-        return self._model.trend.strength if self._model.trend else 0.0
+        return self._fitted.trend.strength if self._fitted.trend else 0.0
+
+
+def event_model_of(estimator: EventRecommender) -> EventModel:
+    """Return the model that a fitted estimator serves."""
+    return estimator._fitted

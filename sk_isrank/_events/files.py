@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from .._base.factors import holding, model_of
 from .._files import factor_models
 from .._files.archive import Arrays, from_json_array, to_json_array
 from .._isrank import ISRank
 from .._validation.matrices import as_matrix
-from .._validation.parameters import check_number
+from .._validation.parameters import NOT_NEGATIVE, check
 from .columns import BACKENDS
 from .ids import Vocabulary
-from .log import Columns, Histories
+from .log import Columns, Pairs
 from .model import EventModel
 from .trend import Trend
 
@@ -22,7 +23,7 @@ _MATRIX_ARRAYS = ("data", "indices", "indptr")
 
 def pack(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the header and the arrays of a model whose estimator is a bare ``ISRank``."""
-    estimator, arrays = factor_models.pack(model.core, model.core._model)
+    estimator, arrays = factor_models.pack(model.core, model_of(model.core))
     header = {
         "estimator": estimator,
         "columns": asdict(model.columns),
@@ -30,9 +31,9 @@ def pack(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "is_dated": model.is_dated,
         "backend": model.backend,
     }
-    arrays |= {f"events.{name}": getattr(model.histories.matrix, name) for name in _MATRIX_ARRAYS}
-    if model.histories.latest is not None:
-        arrays["events.latest"] = model.histories.latest
+    arrays |= {f"events.{name}": getattr(model.pairs.matrix, name) for name in _MATRIX_ARRAYS}
+    if model.pairs.latest is not None:
+        arrays["events.latest"] = model.pairs.latest
     for vocabulary in (model.user_ids, model.item_ids):
         # NumPy's own text arrays pad every id to the longest, and drop trailing NUL characters.
         if vocabulary.ids.dtype == object:
@@ -50,22 +51,21 @@ def _read_ids(arrays: Arrays, role: str) -> Vocabulary:
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
     """Undo :func:`pack`."""
-    core = ISRank._holding(*factor_models.unpack(header["estimator"], arrays))
+    params, fitted = factor_models.unpack(header["estimator"], arrays)
+    core = holding(ISRank(**params), fitted)
     user_ids, item_ids = _read_ids(arrays, "user"), _read_ids(arrays, "item")
     shape, trend = (len(user_ids), len(item_ids)), None
     matrix = as_matrix(csr_matrix(tuple(arrays[f"events.{n}"] for n in _MATRIX_ARRAYS), shape))
     latest = arrays.get("events.latest")
     if header["trend"] is not None:
-        trend = Trend(
-            **{n: check_number(n, v, allow_zero=True) for n, v in header["trend"].items()}
-        )
+        trend = Trend(**{n: check(n, v, NOT_NEGATIVE) for n, v in header["trend"].items()})
     if (
         shape != (len(core.user_factors_), len(core.item_factors_))
         or (trend is not None and np.shape(latest) != (matrix.nnz,))  # type: ignore[arg-type]
         or header["backend"] not in BACKENDS
     ):
         raise ValueError("the ids, histories and factors do not agree")
-    columns, histories = Columns(**header["columns"]), Histories(matrix, latest)
+    columns, pairs = Columns(**header["columns"]), Pairs(matrix, latest)
     return EventModel(
-        core, columns, user_ids, item_ids, histories, trend, header["is_dated"], header["backend"]
+        core, columns, user_ids, item_ids, pairs, trend, header["is_dated"], header["backend"]
     )

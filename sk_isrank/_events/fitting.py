@@ -2,25 +2,25 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from .._validation.matrices import select_entries
-from .._validation.parameters import check_number
-from .log import Columns, Histories, Log, read_log
+from .._validation.parameters import check
+from .columns import Table, backend_of
+from .log import Columns, Log, Pairs, read_log
 from .model import EventModel, final_model, model_input
-from .times import read_duration
+from .times import Duration, read_duration
 from .trend import Factors, Fixed, choose_trend, revise_trend
 
 # The trend's settings do not need a polished model.
 _TRIAL_EPOCHS = 12
 
 
-def _fit(estimator: Any, histories: Histories) -> Any:
-    matrix = model_input(estimator, histories.matrix)
-    # A pipeline's steps may work in place, and the histories are kept.
+def _fit(estimator: BaseEstimator, pairs: Pairs) -> BaseEstimator:
+    matrix = model_input(estimator, pairs.matrix)
+    # A pipeline's steps may work in place, and the pairs are kept.
     estimator.fit(matrix if estimator is final_model(estimator) else matrix.copy())
     core = final_model(estimator)
     if (len(core.user_factors_), len(core.item_factors_)) != matrix.shape:
@@ -28,19 +28,24 @@ def _fit(estimator: Any, histories: Histories) -> Any:
     return estimator
 
 
-def _read_fixed(half_life: Any, strength: Any, log: Log) -> Fixed:
+def _read_fixed(half_life: Duration, strength: float | str, log: Log) -> Fixed:
     if log.times is None and (half_life, strength) != ("auto", "auto"):
         raise ValueError("half_life and trend_strength need time= to name a column.")
     return Fixed(
         None if half_life == "auto" else read_duration("half_life", half_life, log.is_dated),
-        None if strength == "auto" else check_number("trend_strength", strength, allow_zero=True),
+        None if strength == "auto" else check("trend_strength", strength),
     )
 
 
 def fit_events(
-    template: Any, log: Log, columns: Columns, half_life: Any, strength: Any, backend: str
+    template: BaseEstimator,
+    events: Table,
+    columns: Columns,
+    half_life: Duration,
+    strength: float | str,
 ) -> EventModel:
     """Fit a clone of ``template``. With times, choose the trend's settings that are "auto"."""
+    log, backend = read_log(events, columns), backend_of(events)
     if len(log.users) == 0:
         raise ValueError("The table has no events to fit on.")
     final_model(template)  # Its message is clearer than the one that clone would give.
@@ -49,23 +54,25 @@ def fit_events(
     core.use_values = core.use_values or columns.value is not None
     fixed = _read_fixed(half_life, strength, log)
 
-    def fit_trial(earlier: Histories) -> Factors:
+    def fit_trial(earlier: Pairs) -> Factors:
         trial = clone(estimator)
         epochs = min(core.iterations, _TRIAL_EPOCHS)
         final_model(trial).set_params(iterations=epochs, early_stopping=False, verbose=False)
         fitted = final_model(_fit(trial, earlier))
         return fitted.user_factors_, fitted.item_factors_
 
-    histories, trend = log.histories(), None
-    _fit(estimator, histories)
+    pairs, trend = log.pairs(), None
+    _fit(estimator, pairs)
     if log.times is not None:
         trend = choose_trend(log, fixed, fit_trial, core.num_threads)
     return EventModel(
-        estimator, columns, log.user_ids, log.item_ids, histories, trend, log.is_dated, backend
+        estimator, columns, log.user_ids, log.item_ids, pairs, trend, log.is_dated, backend
     )
 
 
-def update_events(model: EventModel, events: Any, half_life: Any, strength: Any) -> EventModel:
+def update_events(
+    model: EventModel, events: Table, half_life: Duration, strength: float | str
+) -> EventModel:
     """Return a model that also knows the new events."""
     log = read_log(events, model.columns, model.user_ids, model.item_ids)
     if len(log.users) == 0:
@@ -76,22 +83,20 @@ def update_events(model: EventModel, events: Any, half_life: Any, strength: Any)
             f"The new times are {kinds[log.is_dated]}, and the known ones {kinds[model.is_dated]}."
         )
     fixed, trend = _read_fixed(half_life, strength, log), model.trend
-    histories = log.after(model.histories).histories()
+    pairs = log.after(model.pairs).pairs()
     is_active = np.bincount(log.users, minlength=len(log.user_ids)) > 0
-    matrix = model_input(model.estimator, histories.matrix)
+    matrix = model_input(model.estimator, pairs.matrix)
     changed = select_entries(matrix, np.repeat(is_active, np.diff(matrix.indptr)))
     # An update replaces the estimator's model and changes no array, so a shallow copy is enough.
     estimator = copy.copy(model.estimator).partial_fit(changed)
     if trend is not None:
         factors = model.core.user_factors_, model.core.item_factors_
-        trend = revise_trend(
-            trend, fixed, model.histories, histories, factors, estimator.num_threads
-        )
+        trend = revise_trend(trend, fixed, model.pairs, pairs, factors, estimator.num_threads)
     return replace(
         model,
         estimator=estimator,
         user_ids=log.user_ids,
         item_ids=log.item_ids,
-        histories=histories,
+        pairs=pairs,
         trend=trend,
     )

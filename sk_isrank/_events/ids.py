@@ -1,17 +1,15 @@
 """Map the user's own ids, text or whole numbers, to positions in a matrix."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .columns import chunks, refuse_missing
+from .columns import distinct_values, refuse_missing
 
 
 def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarray:
@@ -61,14 +59,10 @@ def factorize(column: nw.Series[Any], role: str) -> tuple[np.ndarray, np.ndarray
     Text is sorted by length first, which puts "9" before "10", so that numbers and their spellings
     give the same positions and the same model.
     """
-    codes, dtype = np.empty(len(column), np.int32), None
-    seen: dict[Any, int] = defaultdict(count().__next__)
-    for rows, values in chunks(column):
-        codes[rows] = np.fromiter(map(seen.__getitem__, values.tolist()), np.int32, len(values))
-        dtype = values.dtype
-    ids = _typed(list(seen), role, dtype)
+    distinct, codes = distinct_values(column)
+    ids = _typed(distinct.tolist(), role, distinct.dtype)
     if ids.dtype == object:
-        blank = [code for text, code in seen.items() if not text.strip()]
+        blank = [code for code, text in enumerate(ids) if not text.strip()]
         refuse_missing(int(np.isin(codes, blank).sum()) if blank else 0, role, column.name)
         order = np.array(sorted(range(len(ids)), key=ids.tolist().__getitem__), dtype=np.intp)
         order = order[np.argsort(np.fromiter(map(len, ids), int)[order], kind="stable")]

@@ -1,5 +1,6 @@
-"""A table of events as arrays of positions, and the histories that it adds up to."""
+"""A table of events as arrays of positions, and the pairs that it adds up to."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from .._validation.matrices import as_amounts, entry_rows
-from .columns import as_table, get_column
+from .columns import Table, as_table, get_column
 from .ids import Vocabulary, factorize
 from .times import read_times
 
@@ -19,18 +20,21 @@ NO_USERS, NO_ITEMS = Vocabulary("user", np.empty(0)), Vocabulary("item", np.empt
 class Columns:
     """The names of a table's columns."""
 
-    user: Any
-    item: Any
-    value: Any = None
-    time: Any = None
+    user: Hashable
+    item: Hashable
+    value: Hashable = None
+    time: Hashable = None
 
 
 @dataclass(frozen=True, eq=False)
-class Histories:
+class Pairs:
     """One entry for each distinct (user, item) pair."""
 
-    matrix: csr_matrix  # canonical: each pair's total value, or its number of events
+    matrix: csr_matrix  # the histories, with each pair's total value, or its number of events
     latest: np.ndarray | None  # the time of each entry's last event
+
+
+Histories = Pairs  # The name in pickles of format 1.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +54,7 @@ class Log:
         arrays = {name: getattr(self, name) for name in ("users", "items", "values", "times")}
         return replace(self, **{n: array[rows] for n, array in arrays.items() if array is not None})
 
-    def after(self, known: Histories) -> "Log":
+    def after(self, known: Pairs) -> "Log":
         """Return these events after one event for each known pair."""
         values = np.ones(len(self.users), np.float32) if self.values is None else self.values
         has_times = known.latest is not None and self.times is not None
@@ -80,7 +84,7 @@ class Log:
         indices, indptr = self.items[order][is_first], np.searchsorted(starts, row_starts)
         return order, starts, csr_matrix((np.ones(len(starts), np.float32), indices, indptr), shape)
 
-    def histories(self) -> Histories:
+    def pairs(self) -> Pairs:
         """Return each pair's total and last time."""
         order, starts, matrix = self.sort_pairs()
         if self.values is None:
@@ -89,10 +93,10 @@ class Log:
         else:
             matrix.data = np.add.reduceat(self.values[order], starts, dtype=np.float64)
         latest = None if self.times is None else np.maximum.reduceat(self.times[order], starts)
-        return Histories(matrix, latest)
+        return Pairs(matrix, latest)
 
 
-def _read_values(table: nw.DataFrame[Any], name: Any) -> np.ndarray:
+def _read_values(table: nw.DataFrame[Any], name: Hashable) -> np.ndarray:
     column = get_column(table, "value", name)
     if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
         raise ValueError(f"The value column {name!r} must hold numbers; it holds {column.dtype}.")
@@ -100,7 +104,10 @@ def _read_values(table: nw.DataFrame[Any], name: Any) -> np.ndarray:
 
 
 def read_log(
-    events: Any, columns: Columns, user_ids: Vocabulary = NO_USERS, item_ids: Vocabulary = NO_ITEMS
+    events: Table,
+    columns: Columns,
+    user_ids: Vocabulary = NO_USERS,
+    item_ids: Vocabulary = NO_ITEMS,
 ) -> Log:
     """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event."""
     table, values, times, is_dated = as_table(events), None, None, False
@@ -113,7 +120,7 @@ def read_log(
     if columns.time is not None:
         times, is_dated = read_times(get_column(table, "time", columns.time))
 
-    def positions(name: Any, known: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
+    def positions(name: Hashable, known: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
         ids, codes = factorize(get_column(table, known.role, name), known.role)
         vocabulary, places = known.extended(ids)
         return vocabulary, places[codes]

@@ -2,27 +2,26 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._evaluation.holdouts import hide_fixed_part
 from .._evaluation.measures import measure_lists
-from .._ranking.predictor import list_length
 from .._validation.matrices import as_matrix, select_entries, without
-from .._validation.parameters import check_integer
+from .._validation.parameters import check
+from .columns import Table
 from .log import read_log
 from .model import EventModel
 
 
-def measure_events(model: EventModel, events: Any, k: int) -> dict[str, float]:
+def measure_events(model: EventModel, events: Table, k: int) -> dict[str, float]:
     """Return every metric at ``k``, over the users who have something left to find."""
     log = read_log(events, replace(model.columns, time=None), model.user_ids, model.item_ids)
     if len(log.users) == 0:
         raise ValueError("The test set is empty, so there is nothing to score.")
     # Unknown users and items come after the known ones. Such items stay in the targets, as misses.
-    test, (n_users, n_items) = log.histories().matrix, model.histories.matrix.shape
+    test, (n_users, n_items) = log.pairs().matrix, model.pairs.matrix.shape
     if (share := np.mean(test.indices >= n_items)) > 0.5:
         warnings.warn(
             f"{share:.0%} of the test pairs have an item that the fit never saw, and count as "
@@ -30,25 +29,22 @@ def measure_events(model: EventModel, events: Any, k: int) -> dict[str, float]:
             stacklevel=4,
         )
 
-    rows = np.flatnonzero(np.diff(test.indptr)[:n_users])
-    users, seen = model.known_users(rows)
-    widened = sparse.csr_matrix((seen.data, seen.indices, seen.indptr), (len(rows), test.shape[1]))
-    targets = without(test[rows], widened)
-    if (strangers := test[n_users:]).shape[0]:
-        shown, _ = hide_fixed_part(strangers)
-        # A stranger's only event cannot be split. It is the target, and popular items the answer.
-        lengths = np.diff(shown.indptr)
-        shown = select_entries(shown, np.repeat(np.diff(strangers.indptr) > 1, lengths))
-        histories = shown[:, :n_items]
-        users = np.vstack([users, model.fold_in(histories)])
-        seen = as_matrix(sparse.vstack([seen, histories]))
-        targets = as_matrix(sparse.vstack([targets, without(strangers, shown)]))
-    scored = np.flatnonzero(np.diff(targets.indptr))
-    if len(scored) == 0:
+    users = np.flatnonzero(np.diff(test.indptr)[:n_users])
+    seen = model.histories(users)
+    widened = sparse.csr_matrix((seen.data, seen.indices, seen.indptr), (len(users), test.shape[1]))
+    strangers = test[n_users:]
+    shown, _ = hide_fixed_part(strangers)
+    # A stranger's only event cannot be split. It is the target, and popular items the answer.
+    shown = select_entries(shown, np.repeat(np.diff(strangers.indptr) > 1, np.diff(shown.indptr)))
+    targets = as_matrix(sparse.vstack([without(test[users], widened), without(strangers, shown)]))
+    if targets.nnz == 0:
         raise ValueError(
             "Every test pair is also in the training data, so there is nothing to score. Split the "
             "events with PerUserKFold, TimeSplit or LeaveLastOut."
         )
-    n = list_length(check_integer("k", k, 1), len(scored))
-    ids, _, _ = model.rank(model.ranker(), users[scored], seen[scored], n)
-    return measure_lists(ids, targets[scored], n_items)
+    requests = [model.request(check("k", k), seen, users=users)]
+    if strangers.shape[0]:
+        requests.append(model.request(k, shown[:, :n_items]))
+    ids = np.vstack([model.predictor().rank(request).ids for request in requests])
+    scored = np.flatnonzero(np.diff(targets.indptr))
+    return measure_lists(ids[scored], targets[scored], n_items)

@@ -9,10 +9,10 @@ from sklearn.model_selection import BaseCrossValidator
 
 from .._evaluation.holdouts import ranks_in_rows
 from .._validation.matrices import entry_rows
-from .._validation.parameters import check_integer, make_rng
-from .columns import as_table, get_column
+from .._validation.parameters import Range, Seed, check, make_rng
+from .columns import Table, as_table, get_column
 from .log import Columns, read_log
-from .times import moment_seconds, read_duration, read_times
+from .times import Duration, moment_seconds, read_duration, read_times
 
 Splits = Iterator[tuple[np.ndarray, np.ndarray]]
 
@@ -54,18 +54,18 @@ class PerUserKFold(BaseCrossValidator):
     """
 
     def __init__(
-        self, n_splits: int = 5, *, user: str = "user", item: str = "item", random_state: Any = 0
+        self, n_splits: int = 5, *, user: str = "user", item: str = "item", random_state: Seed = 0
     ) -> None:
         self.n_splits = n_splits
         self.user = user
         self.item = item
         self.random_state = random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
         """Return the number of splits."""
-        return check_integer("n_splits", self.n_splits, 2)
+        return check("n_splits", self.n_splits, Range(int, 2))
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Splits:
+    def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
         n_splits, rng = self.get_n_splits(), make_rng(self.random_state)
         order, starts, pairs = read_log(X, Columns(self.user, self.item)).sort_pairs()
@@ -106,13 +106,13 @@ class LeaveLastOut(BaseCrossValidator):
         self.item = item
         self.time = time
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
         """Return 1."""
         return 1
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Splits:
+    def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
-        count = check_integer("n_items", self.n_items, 1)
+        count = check("n_items", self.n_items)
         times, _ = read_times(get_column(as_table(X), "time", self.time))
         order, starts, pairs = read_log(X, Columns(self.user, self.item)).sort_pairs()
         # Items of one basket share a time. Breaking the tie by id would test only the last ids.
@@ -148,17 +148,22 @@ class TimeSplit(BaseCrossValidator):
     """
 
     def __init__(
-        self, n_splits: int = 3, *, time: str = "time", test_size: Any = None, cuts: Any = None
+        self,
+        n_splits: int = 3,
+        *,
+        time: str = "time",
+        test_size: Duration | None = None,
+        cuts: Any = None,
     ) -> None:
         self.n_splits = n_splits
         self.time = time
         self.test_size = test_size
         self.cuts = cuts
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
         """Return the number of splits."""
         if self.cuts is None:
-            return check_integer("n_splits", self.n_splits, 1)
+            return check("n_splits", self.n_splits)
         if np.ndim(self.cuts) != 1 or len(self.cuts) == 0 or self.test_size is not None:
             raise ValueError("cuts must be a list of one or more times, without test_size.")
         return len(self.cuts)
@@ -176,7 +181,7 @@ class TimeSplit(BaseCrossValidator):
             return np.nextafter(times.max() - size * np.arange(n_splits, 0, -1), np.inf)
         return np.sort(times)[np.arange(1, n_splits + 1) * len(times) // (n_splits + 1)]
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Splits:
+    def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
         times, is_dated = read_times(get_column(as_table(X), "time", self.time))
         if len(times) == 0:

@@ -7,8 +7,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._validation.parameters import check_number
-from .columns import chunks, refuse_missing
+from .._validation.parameters import POSITIVE, check
+from .columns import distinct_values, refuse_missing
+
+Duration = str | float | datetime.timedelta | np.timedelta64
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -17,7 +19,7 @@ _UNITS = {spelling: _SECONDS[name] for name in _SECONDS for spelling in (name, f
 _UNITS["min"] = _UNITS.pop("m")
 
 
-def moment_seconds(value: Any) -> float:
+def moment_seconds(value: object) -> float:
     """Return a date, a datetime or ISO text as seconds since 1970. Without a zone it is UTC."""
     try:
         moment = datetime.datetime.fromisoformat(str(value).strip())
@@ -37,16 +39,13 @@ def read_times(column: nw.Series[Any]) -> tuple[np.ndarray, bool]:
         column = column.cast(nw.Datetime("ms"))
     if column.dtype == nw.Datetime:
         return column.dt.timestamp("us").to_numpy() / 1e6, True
-    seconds = np.empty(len(column))
-    for rows, values in chunks(column):
-        texts = values.tolist()
-        parsed = {text: moment_seconds(text) for text in dict.fromkeys(texts) if str(text).strip()}
-        seconds[rows] = [parsed.get(text, np.nan) for text in texts]
+    texts, codes = distinct_values(column)
+    seconds = np.array([moment_seconds(t) if str(t).strip() else np.nan for t in texts])[codes]
     refuse_missing(int(np.isnan(seconds).sum()), "time", column.name)
     return seconds, True
 
 
-def read_duration(name: str, value: Any, is_dated: bool) -> float:
+def read_duration(name: str, value: Duration, is_dated: bool) -> float:
     """Return a duration in the unit of :func:`read_times`."""
     seconds = None
     if isinstance(value, datetime.timedelta):
@@ -66,4 +65,4 @@ def read_duration(name: str, value: Any, is_dated: bool) -> float:
             f"The times are plain numbers, so {name} must be a number in the same unit; got "
             f"{value!r}."
         )
-    return check_number(name, value if seconds is None else seconds)
+    return check(name, value if seconds is None else seconds, POSITIVE)

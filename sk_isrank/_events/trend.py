@@ -12,7 +12,7 @@ from scipy.special import softmax
 from .._evaluation.measures import mean_ndcg
 from .._ranking.top_n import top_items
 from .._validation.matrices import count_columns, select_entries, without
-from .log import Histories, Log
+from .log import Log, Pairs
 
 Factors = tuple[np.ndarray, np.ndarray]  # Of the users, and of the items.
 
@@ -48,21 +48,17 @@ class Fixed(NamedTuple):
         return Trend(self.half_life or trend.half_life, strength)
 
 
-def recent_counts(histories: Histories, half_life: float) -> np.ndarray:
+def recent_counts(pairs: Pairs, half_life: float) -> np.ndarray:
     """Return each item's users, weighted by recency and scaled to the same total."""
-    matrix, latest = histories.matrix, histories.latest
+    matrix, latest = pairs.matrix, pairs.latest
     assert latest is not None
     weights = np.exp2((latest - latest.max()) / half_life)
     return np.bincount(matrix.indices, weights, matrix.shape[1]) * (matrix.nnz / weights.sum())
 
 
-def with_trend(
-    items: np.ndarray, counts: np.ndarray, recent: np.ndarray, strength: float
-) -> np.ndarray:
-    """Return item factors whose bias is raised for the items that are doing better than usual."""
-    shifted = items.copy()
-    shifted[:, -1] += strength * np.log((recent + _SMOOTHING) / (counts + _SMOOTHING))
-    return shifted
+def bias_shifts(counts: np.ndarray, recent: np.ndarray, strength: float) -> np.ndarray:
+    """Return what the trend adds to each bias: most for the items that do better than usual."""
+    return strength * np.log((recent + _SMOOTHING) / (counts + _SMOOTHING))
 
 
 def _window(times: np.ndarray) -> tuple[float, float]:
@@ -72,9 +68,9 @@ def _window(times: np.ndarray) -> tuple[float, float]:
 
 
 def _best_trend(
-    before: Histories,
+    before: Pairs,
     after: csr_matrix,
-    factors: Callable[[Histories], Factors],
+    factors: Callable[[Pairs], Factors],
     window: float,
     fixed: Fixed,
     num_threads: int,
@@ -97,8 +93,10 @@ def _best_trend(
     recents = [recent_counts(before, candidate) for candidate in half_lives]
 
     def score(recent: np.ndarray, candidate: float) -> float:
-        items = with_trend(item_factors, counts, recent, candidate)
-        ids, _ = top_items(queries, items, 20, excluded=seen, num_threads=num_threads)
+        shifts = bias_shifts(counts, recent, candidate)
+        ids, _ = top_items(
+            queries, item_factors, 20, excluded=seen, shifts=shifts, num_threads=num_threads
+        )
         return mean_ndcg(ids, wanted)
 
     scores = np.reshape([score(*pair) for pair in product(recents, strengths)], (len(recents), -1))
@@ -111,20 +109,20 @@ def _best_trend(
 
 
 def choose_trend(
-    log: Log, fixed: Fixed, fit: Callable[[Histories], Factors], num_threads: int
+    log: Log, fixed: Fixed, fit: Callable[[Pairs], Factors], num_threads: int
 ) -> Trend:
     """Choose whatever is not fixed, by how well it would have predicted the end of the log."""
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
     assert log.times is not None
     cut, window = _window(log.times)
-    before, after = (log.select(rows).histories() for rows in (log.times < cut, log.times >= cut))
+    before, after = (log.select(rows).pairs() for rows in (log.times < cut, log.times >= cut))
     best = _best_trend(before, after.matrix, fit, window, fixed, num_threads)
     return best or fixed.applied_to(Trend(window / 2, _DEFAULT_STRENGTH))
 
 
 def revise_trend(
-    trend: Trend, fixed: Fixed, old: Histories, new: Histories, factors: Factors, num_threads: int
+    trend: Trend, fixed: Fixed, old: Pairs, new: Pairs, factors: Factors, num_threads: int
 ) -> Trend:
     """Move whatever is not fixed towards what best predicts an update from the ``old`` factors.
 

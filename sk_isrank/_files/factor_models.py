@@ -4,12 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from .._base.factors import checked_factors
 from .._model import Loss, Model
 from .._training.fold_in import MOST_STEPS
-from .._training.settings import check_loss
-from .._validation.parameters import check_integer
+from .._training.settings import loss_of
+from .._validation.matrices import as_factors
+from .._validation.parameters import NOT_NEGATIVE, Range, check, check_params
 from ..samplers import Proposal
 from . import parameters
 from .archive import VERSION_KEY, Arrays
@@ -27,7 +28,7 @@ _IMPLICIT_PARAMETERS = (
 )
 
 
-def check_savable(estimator: Any, fitted_sampler: object) -> None:
+def check_savable(estimator: BaseEstimator, fitted_sampler: object) -> None:
     """Refuse a user's own sampler that has no proposal to stand in for it."""
     if parameters.is_own_sampler(estimator.sampler) and fitted_sampler is None:
         raise ValueError(
@@ -36,7 +37,7 @@ def check_savable(estimator: Any, fitted_sampler: object) -> None:
         )
 
 
-def pack(estimator: Any, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def pack(estimator: BaseEstimator, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the header and the arrays of an estimator and its model."""
     check_savable(estimator, model.sampler)
     header = {
@@ -64,8 +65,12 @@ def _checked(model: Model) -> Model:
     return model
 
 
+def _read_loss(params: dict[str, Any]) -> Loss:
+    return loss_of(check_params(params, regularization=NOT_NEGATIVE))
+
+
 def _read_factors(arrays: Arrays) -> dict[str, Any]:
-    return {name: checked_factors(arrays.get(name), name) for name in _MODEL_ARRAYS[:2]}
+    return {name: as_factors(arrays.get(name), name) for name in _MODEL_ARRAYS[:2]}
 
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:
@@ -82,8 +87,8 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Mode
         item_counts=arrays.get("item_counts"),
         item_squares=arrays.get("item_squares"),
         sampler=sampler,
-        loss=check_loss(header["loss"]),
-        fold_in_steps=check_integer("fold_in_steps", header["fold_in_steps"], 1, MOST_STEPS),
+        loss=_read_loss(header["loss"]),
+        fold_in_steps=check("fold_in_steps", header["fold_in_steps"], Range(int, 1, MOST_STEPS)),
         history={n.removeprefix("history."): arrays[n] for n in arrays if n.startswith("history.")},
         feature_names=None if names is None else np.array(names, dtype=object),
     )
@@ -104,4 +109,4 @@ def unpack_implicit(arrays: Arrays) -> tuple[dict[str, Any], Model]:
         params["random_state"] = None
     # Fold-in then minimises plain BPR's loss, which is the one that these factors were made for.
     loss = Loss(importance_weighting=False, regularization=params["regularization"])
-    return params, Model(**_read_factors(arrays), loss=check_loss(asdict(loss)))
+    return params, Model(**_read_factors(arrays), loss=_read_loss(asdict(loss)))

@@ -4,27 +4,19 @@ import datetime
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from ..samplers import (
-    ClusterSampler,
-    LearnedClusterSampler,
-    PopularitySampler,
-    Proposal,
-    Sampler,
-    UniformSampler,
-)
+from ..samplers import Proposal, Sampler
+from ..samplers._names import NAMED_SAMPLERS
 from ..samplers._saved import SavedProposal
 
-_SAMPLERS = {
-    kind.__name__: kind
-    for kind in (UniformSampler, PopularitySampler, ClusterSampler, LearnedClusterSampler)
-}
+_SAMPLERS = {kind.__name__: kind for kind in (type(make()) for make in NAMED_SAMPLERS.values())}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
 
 
-def is_own_sampler(value: Any) -> bool:
+def is_own_sampler(value: object) -> bool:
     """Say whether a value is a sampler whose class a file cannot name."""
     return isinstance(value, Sampler) and type(value) not in _SAMPLERS.values()
 
@@ -50,7 +42,7 @@ def encode_value(name: str, value: Any) -> Any:
     raise ValueError(f"{name}={value!r} cannot be saved in a model file.")
 
 
-def encode(estimator: Any, *skipped: str) -> dict[str, Any]:
+def encode(estimator: BaseEstimator, *skipped: str) -> dict[str, Any]:
     """Return an estimator's own parameters as JSON data."""
     params = estimator.get_params(deep=False)
     return {

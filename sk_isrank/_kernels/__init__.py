@@ -1,1 +1,1 @@
-"""Compiled loops: arrays in, arrays out. Nothing here knows about scikit-learn."""
+"""Compiled loops, and the arrays and threads that feed them. Nothing here knows a model."""

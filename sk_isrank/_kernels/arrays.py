@@ -9,10 +9,8 @@ from scipy.sparse import csr_matrix
 from . import products
 from .group import Interactions
 from .simd import LANES
-from .threads import for_each_block
 
 _CACHE_LINE = 64
-_ROWS_PER_BLOCK = 2048
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -56,13 +54,9 @@ def as_interactions(matrix: csr_matrix, weights: ArrayLike = ()) -> Interactions
     )
 
 
-def multiply(left: np.ndarray, right: np.ndarray, num_threads: int = 1) -> np.ndarray:
+def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Return ``left @ right`` in float32, with the same bits however BLAS is set up."""
     table, dimensions = pad_rows(right), np.arange(len(right), dtype=np.uint32)
     out = aligned_zeros(len(left), table.shape[1])
-
-    def task(rows: slice) -> None:
-        products.multiply_dense(frozen(left[rows], np.float32), table, dimensions, out[rows])
-
-    for_each_block(task, len(left), _ROWS_PER_BLOCK, num_threads)
+    products.multiply_dense(frozen(left, np.float32), table, dimensions, out)
     return out[:, : right.shape[1]]

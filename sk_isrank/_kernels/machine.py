@@ -1,71 +1,81 @@
 """Processor instructions that Numba does not offer: prefetches and atomics."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import lower_builtin, type_callable
 
 
-def _element(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.gep(data, [context.cast(builder, values[1], signature.args[1], types.intp)])
+class Call(NamedTuple):
+    """One use of an instruction, as Numba hands it over for code generation."""
+
+    context: Any
+    builder: ir.IRBuilder
+    signature: Any
+    values: tuple[ir.Value, ...]
+
+    def argument(self, position: int, kind: types.Type) -> ir.Value:
+        """Return an argument, converted to a type."""
+        given = self.signature.args[position]
+        return self.context.cast(self.builder, self.values[position], given, kind)
+
+    def element(self) -> ir.Value:
+        """Return the address that the first two arguments, an array and an offset, stand for."""
+        array = self.context.make_array(self.signature.args[0])
+        data = array(self.context, self.builder, self.values[0]).data
+        return self.builder.gep(data, [self.argument(1, types.intp)])
+
+    def invoke(self, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
+        """Call one of LLVM's intrinsic functions."""
+        declaration = ir.FunctionType(result, [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.builder.module, declaration, f"llvm.{name}")
+        return self.builder.call(function, values)
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+def instruction(result: Callable[..., types.Type]) -> Callable[[Callable[[Call], Any]], Any]:
+    """Make a code generator callable in kernels. ``result`` names and types its arguments."""
+
+    def define(generate: Callable[[Call], Any]) -> Any:
+        type_callable(generate)(lambda context: result)
+        lower_builtin(generate, types.VarArg(types.Any))(lambda *use: generate(Call(*use)))
+        return generate
+
+    return define
+
+
+@instruction(lambda array, offset: types.void)
+def prefetch(call: Call) -> None:
     """Start to fetch the cache line of an element. Any offset is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = builder.bitcast(_element(context, builder, signature, values), cgutils.voidptr_t)
-        read, every_level, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        declaration = ir.FunctionType(ir.VoidType(), [pointer.type] + [cgutils.int32_t] * 3)
-        function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
-        builder.call(function, [pointer, read, every_level, data])
-
-    return types.void(array, offset), generate
+    pointer = call.builder.bitcast(call.element(), cgutils.voidptr_t)
+    read, every_level, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+    call.invoke("prefetch.p0", ir.VoidType(), pointer, read, every_level, data)
 
 
-@intrinsic
-def atomic_read(typing: Any, counters: Any, offset: Any) -> Any:
+@instruction(lambda counters, offset: types.int64)
+def atomic_read(call: Call) -> ir.Value:
     """Read an int64, and see all that was written before its last increment."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(_element(context, builder, signature, values), "acquire", 8)
-
-    return types.int64(counters, offset), generate
+    return call.builder.load_atomic(call.element(), "acquire", 8)
 
 
-@intrinsic
-def atomic_increment(typing: Any, counters: Any, offset: Any) -> Any:
+@instruction(lambda counters, offset: types.void)
+def atomic_increment(call: Call) -> None:
     """Add one to an int64, and publish all that this thread has written."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = _element(context, builder, signature, values)
-        builder.atomic_rmw("add", pointer, ir.IntType(64)(1), "acq_rel")
-
-    return types.void(counters, offset), generate
+    call.builder.atomic_rmw("add", call.element(), ir.IntType(64)(1), "acq_rel")
 
 
-@intrinsic
-def atomic_claim(typing: Any, counters: Any, offset: Any, expected: Any) -> Any:
+@instruction(lambda counters, offset, expected: types.boolean)
+def atomic_claim(call: Call) -> ir.Value:
     """Add one to an int64 if it still equals ``expected``, and return whether it did."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = _element(context, builder, signature, values)
-        following = builder.add(values[2], ir.IntType(64)(1))
-        outcome = builder.cmpxchg(pointer, values[2], following, "acq_rel", "acquire")
-        return builder.extract_value(outcome, 1)
-
-    return types.boolean(counters, offset, types.int64), generate
+    builder, expected = call.builder, call.argument(2, types.int64)
+    following = builder.add(expected, ir.IntType(64)(1))
+    outcome = builder.cmpxchg(call.element(), expected, following, "acq_rel", "acquire")
+    return builder.extract_value(outcome, 1)
 
 
-@intrinsic
-def lowest_bit(typing: Any, bits: Any) -> Any:
+@instruction(lambda bits: types.int64)
+def lowest_bit(call: Call) -> ir.Value:
     """Return the position of the lowest set bit of a non-zero integer."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.true_bit)
-
-    return types.int64(types.int64), generate
+    return call.builder.cttz(call.argument(0, types.int64), cgutils.true_bit)

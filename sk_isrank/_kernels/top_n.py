@@ -24,6 +24,7 @@ class Catalogue(NamedTuple):
     vectors: np.ndarray  # (all candidates, width)
     order: np.ndarray  # int32 ids of the allowed candidates, in the order of visiting
     scales: np.ndarray  # (all candidates,) multiplies each score; empty for none
+    shifts: np.ndarray  # (all candidates,) float64, added to the last column; empty for none
 
 
 class Shortlists(NamedTuple):
@@ -36,6 +37,14 @@ class Shortlists(NamedTuple):
     scores: np.ndarray  # (queries, N)
     indptr: np.ndarray  # (queries + 1,) int64, with indices the CSR of each query's exclusions
     indices: np.ndarray  # int32, sorted within each row
+
+
+@subroutine
+def _last_value(catalogue: Catalogue, item: int) -> float:
+    value = np.float64(
+        catalogue.vectors[np.uint32(item), np.uint64(catalogue.vectors.shape[1] - 1)]
+    )
+    return value + catalogue.shifts[np.uint32(item)] if len(catalogue.shifts) else value
 
 
 @subroutine
@@ -84,17 +93,15 @@ def _score_tile(catalogue: Catalogue, start: int, queries: np.ndarray, tile: np.
     row2, row3 = vectors[order[min(start + 2, last)]], vectors[order[min(start + 3, last)]]
     row4, row5 = vectors[order[min(start + 4, last)]], vectors[order[min(start + 5, last)]]
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.zeros_wide(tile)
-    for column in range(vectors.shape[1]):
+    for column in range(vectors.shape[1] - 1):
         panel = simd.load_wide(queries, column * WIDE_LANES)
         sum0, sum1 = simd.fma(panel, row0[column], sum0), simd.fma(panel, row1[column], sum1)
         sum2, sum3 = simd.fma(panel, row2[column], sum2), simd.fma(panel, row3[column], sum3)
         sum4, sum5 = simd.fma(panel, row4[column], sum4), simd.fma(panel, row5[column], sum5)
-    simd.store(tile, 0, sum0)
-    simd.store(tile, WIDE_LANES, sum1)
-    simd.store(tile, 2 * WIDE_LANES, sum2)
-    simd.store(tile, 3 * WIDE_LANES, sum3)
-    simd.store(tile, 4 * WIDE_LANES, sum4)
-    simd.store(tile, 5 * WIDE_LANES, sum5)
+    panel = simd.load_wide(queries, (vectors.shape[1] - 1) * WIDE_LANES)
+    for n, sums in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
+        value = _last_value(catalogue, order[min(start + n, last)])
+        simd.store(tile, n * WIDE_LANES, simd.fma(panel, value, sums))
 
 
 @kernel
@@ -129,14 +136,15 @@ def rank_panels(
 
 @subroutine
 def _rough_scores(
-    vectors: np.ndarray, items: np.ndarray, query: np.ndarray, partials: np.ndarray
+    catalogue: Catalogue, items: np.ndarray, query: np.ndarray, partials: np.ndarray
 ) -> Any:
     """Return the scores of up to ``LANES`` items."""
+    vectors = catalogue.vectors
     width, last, offset = vectors.shape[1], vectors.shape[1] - 1, 0
-    # The bias column is spread over the lanes, which spares the usual widths a masked pass.
+    # The last column is spread over the lanes, which spares the usual widths a masked pass.
     share = simd.zeros(query) + query[last] / LANES
     for n in range(len(items)):
-        simd.store(partials, n * LANES, share * vectors[np.uint32(items[n]), np.uint64(last)])
+        simd.store(partials, n * LANES, share * _last_value(catalogue, items[n]))
     while offset + BLOCK <= last:
         first, second = simd.load(query, offset), simd.load(query, offset + LANES)
         third, fourth = simd.load(query, offset + 2 * LANES), simd.load(query, offset + 3 * LANES)
@@ -168,14 +176,14 @@ def rank_one(
     case for the longest vector scored so far, since measuring every vector would double the work.
     ``space`` is zeros of shape ``(1 + LANES, width padded to LANES)``, and is overwritten.
     """
-    vectors, order, scales = catalogue
+    vectors, order, scales, _ = catalogue
     query, partials, bar = space[0], space[1:], lists.scores[0, 0]
     for column in range(len(values)):
         query[column] = values[column]
     slack, rounding = 0.0, 2 * (len(values) + 8) * epsilon * np.sqrt(squared_norm(query))
     for start in range(0, len(order), LANES):
         items = order[start : start + LANES]
-        rough = _rough_scores(vectors, items, query, partials)
+        rough = _rough_scores(catalogue, items, query, partials)
         if len(scales):
             for n in range(len(items)):
                 partials[0, n] = scales[items[n]]
@@ -183,9 +191,11 @@ def rank_one(
         passed = simd.lanes_at_least(rough + slack, bar) & ((1 << len(items)) - 1)
         while passed:
             item, exact, square = items[lowest_bit(passed)], simd.zeros(query), 0.0
-            for column in range(len(values)):
+            for column in range(len(values) - 1):
                 exact = simd.fma(values[column], vectors[item, column], exact)
                 square += vectors[item, column] ** 2
+            value = _last_value(catalogue, item)
+            exact, square = simd.fma(values[-1], value, exact), square + value**2
             if len(scales):
                 exact, square = exact * scales[item], square * scales[item] ** 2
             slack = max(slack, rounding * np.sqrt(square))
@@ -196,12 +206,12 @@ def rank_one(
 
 @kernel
 def fill_inverse_norms(vectors: np.ndarray, out: np.ndarray) -> None:
-    """Set ``out`` to one over each row's length, or to 0 if all but its last column is zero."""
+    """Set ``out`` to one over each row's length, or to 0 for a row of zeros."""
     last = vectors.shape[1] - 1
     for row in range(len(vectors)):
         squares = simd.zeros(out)
         for offset in range(0, last, LANES):
             part = load_up_to(vectors, row * (last + 1) + offset, last - offset)
             squares = simd.fma(part, part, squares)
-        square = simd.total(squares)
-        out[row] = 1 / np.sqrt(square + vectors[row, last] ** 2) if square > 0 else 0
+        square = simd.total(squares) + vectors[row, last] ** 2
+        out[row] = 1 / np.sqrt(square) if square > 0 else 0

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from .._proposal import Proposal
 from . import draws
 from .arrays import aligned_zeros, padded
 from .group import GroupSpace, Objective
@@ -12,29 +11,11 @@ from .simd import LANES
 _OPERATIONS_PER_CALL = 2**27
 
 
-def _proposal_arrays(
-    proposal: Proposal, n_items: int, factors: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the weights, labels and centres of a proposal that must suit the model."""
-    if not isinstance(proposal, Proposal):
-        raise TypeError(f"A sampler's propose must return a Proposal; got {proposal!r}.")
-    # Its arrays may have been changed since it checked them, and the kernels trust them.
-    checked = Proposal(proposal.item_weights, proposal.labels, proposal.centres)
-    weights, labels, centres = checked.item_weights, checked.labels, checked.centres
-    if len(weights) != n_items:
-        raise ValueError(f"The proposal has {len(weights)} item_weights for {n_items} items.")
-    if labels is None or centres is None:
-        return weights, np.zeros(n_items, np.uint16), np.zeros((1, factors), np.float32)
-    if centres.shape[1] != factors:
-        raise ValueError(f"The proposal's centres have {centres.shape[1]} columns, not {factors}.")
-    return weights, labels, centres
-
-
 def draw_tables(
-    proposal: Proposal, n_items: int, factors: int, temperature: float
+    weights: np.ndarray, labels: np.ndarray, centres: np.ndarray, temperature: float
 ) -> draws.DrawTables:
-    """Lay out a proposal for drawing, without its empty clusters."""
-    weights, labels, centres = _proposal_arrays(proposal, n_items, factors)
+    """Lay out a proposal's checked arrays for drawing, without its empty clusters."""
+    factors = centres.shape[1]
     weights = np.maximum(weights / weights.max(), np.finfo(np.float64).tiny)
     labels = labels.astype(np.uint16 if len(centres) <= 2**16 else np.int64)  # Sorts by radix.
     sizes = np.bincount(labels, minlength=len(centres))

@@ -1,82 +1,136 @@
-"""Top-N lists for users, with the rules that every recommending method shares."""
+"""The one serving path: every estimator turns its arguments into a request to a predictor."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from .._validation.parameters import check_integer
-from .top_n import top_items
-from .workers import Ranker
+from .._kernels.layout import bias_of, is_trained
+from .._model import Model
+from .._training.fold_in import fold_in_users
+from .top_n import empty_lists, take_rows, top_items
+from .workers import Ranker, Served
 
-MAX_RESULTS = 2**31
-
-
-def list_length(N: Any, n_lists: int) -> int:
-    """Return ``N``, unless that many results for each list are past the limit."""
-    n = check_integer("N", N, 0)
-    if n * n_lists > MAX_RESULTS:
-        raise ValueError(
-            f"N={n:,} for {n_lists:,} lists is past the limit of {MAX_RESULTS:,} results in one "
-            "call. Lower N, or work in chunks."
-        )
-    return n
+_PAIRS_PER_BLOCK = 8192
 
 
-def log_shares(counts: np.ndarray) -> np.ndarray:
-    """Return the score of a popular item: the logarithm of its smoothed share of the counts."""
-    return np.log((counts + 0.5) / (counts + 0.5).sum())
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The lists that are wanted. The matrices are canonical, with a row for each list."""
+
+    n: int
+    users: np.ndarray | None = None  # Rows of the model, or -1 if unknown. None means fold-in.
+    histories: csr_matrix | None = None  # As the model was trained on them.
+    excluded: csr_matrix | None = None
+    candidates: np.ndarray | None = None  # Sorted and distinct. None means every item.
 
 
-def rank_for_users(
-    ranker: Ranker,
-    users: np.ndarray,
-    rows: np.ndarray,
-    n: int,
-    *,
-    popularity: np.ndarray | None,
-    candidates: np.ndarray | None = None,
-    excluded: csr_matrix | None = None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the ids and scores for ``users[rows]``, and which rows got the popular items.
+class Lists(NamedTuple):
+    """The answer to a request."""
 
-    Those are the users with a vector of zeros. The item bias alone would serve them badly, since
-    training leaves much of an item's popularity in its vector.
+    ids: np.ndarray  # (lists, n) best first, and padded with -1
+    scores: np.ndarray  # (lists, n)
+    fallback: np.ndarray  # (lists,) whether the list is of popular items
+
+
+def choose_candidates(
+    allowed: np.ndarray | None, banned: np.ndarray | None, size: int
+) -> np.ndarray | None:
+    """Return the candidates of a request, from positions that may repeat."""
+    if banned is None or len(banned) == 0:
+        return None if allowed is None else np.unique(allowed)
+    if allowed is not None:
+        return np.setdiff1d(allowed, banned)
+    return np.delete(np.arange(size), banned)
+
+
+class Predictor:
+    """Scores and ranks with a model. It lives for one call, so it never holds old factors.
+
+    ``shifts`` are added to the items' biases. An untrained or unknown user is served by
+    ``popularity``, which by default is the model's counts. The bias alone would serve them badly,
+    since training leaves much of an item's popularity in its vector.
     """
-    if users.shape[1] != ranker.vectors.shape[1]:
-        raise ValueError(
-            f"user_factors has {users.shape[1]} columns, but item_factors has "
-            f"{ranker.vectors.shape[1]}."
+
+    def __init__(
+        self,
+        model: Model,
+        num_threads: int,
+        *,
+        shifts: np.ndarray | None = None,
+        popularity: np.ndarray | None = None,
+    ) -> None:
+        self.model, self.num_threads, self.shifts = model, num_threads, shifts
+        self.popularity = model.item_counts if popularity is None else popularity
+        self._ranker = Ranker(Served(model.items, shifts), num_threads)
+
+    def fold_in(self, histories: csr_matrix) -> np.ndarray:
+        """Return user factors for histories."""
+        # A new history is recent. Folded in without the trend, it would count the trend twice.
+        return fold_in_users(self.model, histories, self.num_threads, self.shifts)
+
+    def _needs_fallback(self, users: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if users.shape[1] != (width := self.model.items.shape[1]):
+            raise ValueError(
+                f"user_factors has {users.shape[1]} columns, but item_factors has {width}."
+            )
+        if self.popularity is None:
+            return np.zeros(len(rows), bool)
+        return (rows < 0) | ~is_trained(users, rows)
+
+    def _popular_scores(self) -> np.ndarray:
+        """Return the logarithm of each item's smoothed share of the popularity."""
+        assert self.popularity is not None
+        smoothed = self.popularity + 0.5
+        return np.log(smoothed / smoothed.sum()).astype(self.model.items.dtype)
+
+    def rank(self, request: Request) -> Lists:
+        """Return the best items for each user or history."""
+        if request.users is None:
+            users = self.fold_in(request.histories)
+            rows = np.arange(len(users))
+        else:
+            users, rows = self.model.users, request.users
+        n, excluded, candidates = request.n, request.excluded, request.candidates
+        fallback = self._needs_fallback(users, rows)
+        if not fallback.any():
+            return Lists(*self._ranker.rank(users, rows, n, candidates, excluded), fallback)
+
+        ids, scores = empty_lists(len(rows), n, self.model.items.dtype)
+        ids[~fallback], scores[~fallback] = self._ranker.rank(
+            users, rows[~fallback], n, candidates, take_rows(excluded, ~fallback)
         )
-    ids, scores = ranker.rank(users, rows, n, candidates, excluded)
-    fallback = users[rows, 0] == 0
-    if fallback.any():
-        fallback[fallback] = ~users[rows[fallback], :-1].any(axis=1)
-    if popularity is not None and fallback.any():
         ids[fallback], scores[fallback] = top_items(
             np.ones((fallback.sum(), 1)),
-            log_shares(popularity).astype(scores.dtype)[:, None],
+            self._popular_scores()[:, None],
             n,
             candidates=candidates,
-            excluded=None if excluded is None else excluded[fallback],
-            num_threads=ranker.num_threads,
+            excluded=take_rows(excluded, fallback),
+            num_threads=self.num_threads,
         )
-    return ids, scores, fallback
+        return Lists(ids, scores, fallback)
 
+    def rank_in_chunks(
+        self, request_for: Callable[[slice], Request], n_lists: int, chunk_size: int
+    ) -> Iterator[tuple[slice, Lists]]:
+        """Yield each chunk and its lists. There is always one chunk, if only an empty one."""
+        for start in range(0, max(n_lists, 1), chunk_size):
+            chunk = slice(start, min(start + chunk_size, n_lists))
+            yield chunk, self.rank(request_for(chunk))
 
-def append_left_out(ids: np.ndarray, candidates: np.ndarray) -> None:
-    """Replace the padding with the candidates that are not in the list, at the lowest score."""
-    for row in np.flatnonzero((ids[:, -1:] < 0).any(axis=1)):
-        free = ids[row] < 0
-        ids[row, free] = np.setdiff1d(candidates, ids[row])[: free.sum()]
-
-
-def pair_scores(
-    users: np.ndarray, items: np.ndarray, user_rows: np.ndarray, item_rows: np.ndarray
-) -> np.ndarray:
-    """Return the inner product of each pair of rows, gathering a block of them at a time."""
-    scores, step = np.empty(len(user_rows), items.dtype), 8192
-    for start in range(0, len(scores), step):
-        block = slice(start, start + step)
-        scores[block] = np.einsum("ij,ij->i", users[user_rows[block]], items[item_rows[block]])
-    return scores
+    def score_pairs(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the scores that the lists would give to pairs of rows; NaN for item -1."""
+        model, fallback = self.model, self._needs_fallback(self.model.users, users)
+        scores = np.empty(len(users), model.items.dtype)
+        for start in range(0, len(scores), _PAIRS_PER_BLOCK):
+            block = slice(start, start + _PAIRS_PER_BLOCK)
+            served = model.items[items[block]]
+            if self.shifts is not None:
+                bias_of(served)[:] += self.shifts[items[block]]
+            scores[block] = np.einsum("ij,ij->i", model.users[users[block]], served)
+        if fallback.any():
+            scores[fallback] = self._popular_scores()[items[fallback]]
+        scores[items < 0] = np.nan
+        return scores

@@ -3,8 +3,9 @@
 import numpy as np
 
 from .._kernels.arrays import frozen
+from .._kernels.layout import is_trained
 from .._kernels.top_n import fill_inverse_norms
-from .top_n import top_items
+from .top_n import Ranking, lowest_score, top_items
 
 # The queried row comes first unless another's cosine is higher by more than this. It matters for
 # a recalculated query, which is this rough, and whose id may stand for a new item.
@@ -14,7 +15,7 @@ _NEAR_TIE = 0.2
 def _inverse_norms(factors: np.ndarray) -> np.ndarray:
     out = np.empty(len(factors), factors.dtype)
     fill_inverse_norms(frozen(factors, factors.dtype), out)
-    return out
+    return out * is_trained(factors)
 
 
 def _put_own_first(
@@ -35,10 +36,10 @@ def most_similar(
     n: int,
     candidates: np.ndarray | None,
     num_threads: int,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Ranking:
     """Return the ``n`` nearest rows to each query, and their cosines, padded with id -1.
 
-    A row that is zero apart from its last column was never trained, and is similar to nothing.
+    An untrained row is similar to nothing.
     """
     scales, query_scales = _inverse_norms(factors), _inverse_norms(queries)
     order = np.flatnonzero(scales) if candidates is None else candidates[scales[candidates] > 0]
@@ -50,5 +51,5 @@ def most_similar(
         nearest = order[np.searchsorted(order[:-1], own_ids)]
         own_scores = np.einsum("ij,ij->i", directions, factors[nearest]) * scales[nearest]
         _put_own_first(ids, scores, own_ids, np.where(nearest == own_ids, own_scores, -np.inf))
-    ids[query_scales == 0], scores[query_scales == 0] = -1, np.finfo(scores.dtype).min
+    ids[query_scales == 0], scores[query_scales == 0] = -1, lowest_score(scores.dtype)
     return ids, scores

@@ -7,16 +7,35 @@ from scipy.sparse import csr_matrix
 
 from .._kernels import top_n
 from .._kernels.arrays import aligned_zeros, frozen, padded
+from .._kernels.layout import bias_of
 from .._kernels.simd import LANES, WIDE_LANES
 from .._kernels.threads import for_each_block
 
+Ranking = tuple[np.ndarray, np.ndarray]  # Ids and scores, best first.
+
 # Below this many queries, filling the lanes of a panel with padding costs more than it saves.
 _FEWEST_FOR_PANELS = 3
+MAX_RESULTS = 2**31
 
 
 def lowest_score(dtype: np.dtype) -> np.floating:
     """Return the score of padding and of excluded items, which is the one that implicit uses."""
     return np.finfo(dtype).min
+
+
+def empty_lists(n_lists: int, n: int, dtype: np.dtype) -> Ranking:
+    """Return ids and scores that are all padding, unless they are past the limit."""
+    if n * max(n_lists, 1) > MAX_RESULTS:
+        raise ValueError(
+            f"N={n:,} for {n_lists:,} lists is past the limit of {MAX_RESULTS:,} results in one "
+            "call. Lower N, or work in chunks."
+        )
+    return np.full((n_lists, n), -1, np.int32), np.full((n_lists, n), lowest_score(dtype), dtype)
+
+
+def take_rows(matrix: csr_matrix | None, rows: slice | np.ndarray) -> csr_matrix | None:
+    """Return some queries' rows of an optional matrix."""
+    return None if matrix is None else matrix[rows]
 
 
 @lru_cache(maxsize=4)
@@ -55,27 +74,30 @@ def top_items(
     candidates: np.ndarray | None = None,
     excluded: csr_matrix | None = None,
     scales: np.ndarray | None = None,
+    shifts: np.ndarray | None = None,
     num_threads: int = 0,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Ranking:
     """Return each query's ``n`` best ids and scores, padded with id -1 at the lowest score.
 
     The queries are ``queries[query_rows]``, or all of them. ``candidates`` are distinct rows of
     ``vectors``; ``excluded`` is a canonical matrix with a row for each query; ``scales``, which
-    are not negative, multiply each candidate's score. No index is checked.
+    are not negative, multiply each candidate's score; ``shifts`` are added to its bias. No index
+    is checked.
     """
     dtype = vectors.dtype
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
     order = _every_id(len(vectors)) if candidates is None else candidates
     if len(chosen) >= 8 * WIDE_LANES and scales is None:
-        # The last column is the bias. Likely winners go first, so fewer entries are displaced.
-        order = order[np.argsort(-vectors[order, -1])]
+        # Likely winners go first, so that fewer entries are displaced.
+        bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
+        order = order[np.argsort(-bias[order])]
     catalogue = top_n.Catalogue(
         frozen(vectors, dtype),
         frozen(order, np.int32),
         frozen(() if scales is None else scales, dtype),
+        frozen(() if shifts is None else shifts, np.float64),
     )
-    ids = np.full((len(chosen), n), -1, np.int32)
-    scores = np.full(ids.shape, lowest_score(dtype), dtype)
+    ids, scores = empty_lists(len(chosen), n, dtype)
     indptr = frozen(np.zeros(len(chosen) + 1) if excluded is None else excluded.indptr, np.int64)
     indices = frozen(() if excluded is None else excluded.indices, np.int32)
     rank = _rank_singly if len(chosen) < _FEWEST_FOR_PANELS else _rank_in_panels
@@ -86,7 +108,7 @@ def top_items(
         )
         rank(catalogue, queries[chosen[rows]].astype(dtype, copy=False), lists)
 
-    if n > 0:
+    if ids.size:
         block_size = 256 if len(order) > 2048 else 2048
         for_each_block(task, len(chosen), block_size, num_threads)
     return ids, scores

@@ -1,8 +1,10 @@
 """Spread a batch of rankings over the workers of the active joblib backend."""
 
+import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import joblib
 import numpy as np
@@ -10,48 +12,42 @@ from joblib.parallel import get_active_backend
 from scipy.sparse import csr_matrix
 
 from .._kernels.threads import in_worker
-from .top_n import top_items
+from .top_n import Ranking, empty_lists, take_rows, top_items
 
 _USERS_PER_JOB = 4096
 _FEWEST_USERS = 64
 
 
-@dataclass(frozen=True)
-class _Job:
-    """One job's own inputs.
+@dataclass(frozen=True, eq=False)
+class Served:
+    """The items' side of a score, which each worker gets once."""
 
-    Dask would scatter bare arrays to a single worker, and lose them if that worker stopped.
-    Inside this object they travel with the task, which the scheduler can run again.
-    """
-
-    queries: np.ndarray
-    excluded: csr_matrix | None
-    candidates: np.ndarray | None
-    n: int
+    factors: np.ndarray
+    shifts: np.ndarray | None
 
 
-def _run_job(vectors: np.ndarray, job: _Job) -> tuple[np.ndarray, np.ndarray]:
-    return top_items(job.queries, vectors, job.n, candidates=job.candidates, excluded=job.excluded)
+def _run_job(served: Served, job: Callable[..., Ranking], num_threads: int = 0) -> Ranking:
+    return job(served.factors, shifts=served.shifts, num_threads=num_threads)
 
 
 class Ranker:
     """Ranks items for one batch of queries after another, here or on joblib's workers."""
 
-    def __init__(self, vectors: np.ndarray, num_threads: int) -> None:
-        self.vectors, self.num_threads = vectors, num_threads
-        self._remote_vectors: dict[Any, Any] = {}
+    def __init__(self, served: Served, num_threads: int) -> None:
+        self.served, self.num_threads = served, num_threads
+        self._futures: dict[object, Served] = {}
 
-    def _shared_vectors(self) -> Any:
-        """Return the item factors, or on Dask a future that each worker fetches once."""
+    def _shared(self) -> Served:
+        """Return the items, or on Dask a future that each worker fetches once."""
         client = getattr(get_active_backend()[0], "client", None)
         if client is None:
-            return self.vectors
-        if client not in self._remote_vectors:
+            return self.served
+        if client not in self._futures:
             # Unlike scattered data, a task's result can be made again when its worker stops.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                self._remote_vectors[client] = client.submit(np.asarray, self.vectors, pure=False)
-        return self._remote_vectors[client]
+                self._futures[client] = client.submit(copy.copy, self.served, pure=False)
+        return self._futures[client]
 
     def rank(
         self,
@@ -60,25 +56,20 @@ class Ranker:
         n: int,
         candidates: np.ndarray | None,
         excluded: csr_matrix | None,
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> Ranking:
         """Return what ``top_items`` does for ``queries[rows]``, with the same bits anywhere."""
+        # Dask would scatter bare arrays to a single worker, and lose them if that worker stopped.
+        # Inside a partial they travel with the task, which the scheduler can run again.
+        job = partial(partial, top_items, n=n, candidates=candidates)
         local = len(rows) < _FEWEST_USERS or in_worker()
         if local or (n_workers := joblib.effective_n_jobs(None)) == 1:
-            return top_items(
-                queries,
-                self.vectors,
-                n,
-                query_rows=rows,
-                candidates=candidates,
-                excluded=excluded,
-                num_threads=self.num_threads,
-            )
-        size, vectors = min(_USERS_PER_JOB, -(-len(rows) // n_workers)), self._shared_vectors()
+            whole = job(queries, query_rows=rows, excluded=excluded)
+            return _run_job(self.served, whole, self.num_threads)
+        ids, scores = empty_lists(len(rows), n, self.served.factors.dtype)
+        size, served = min(_USERS_PER_JOB, -(-len(rows) // n_workers)), self._shared()
         parts = [slice(start, start + size) for start in range(0, len(rows), size)]
-        jobs = (
-            _Job(queries[rows[part]], None if excluded is None else excluded[part], candidates, n)
-            for part in parts
-        )
-        results = joblib.Parallel()(joblib.delayed(_run_job)(vectors, job) for job in jobs)
-        ids, scores = zip(*results, strict=True)
-        return np.concatenate(ids), np.concatenate(scores)
+        jobs = (job(queries[rows[p]], excluded=take_rows(excluded, p)) for p in parts)
+        results = joblib.Parallel()(joblib.delayed(_run_job)(served, each) for each in jobs)
+        for part, lists in zip(parts, results, strict=True):
+            ids[part], scores[part] = lists
+        return ids, scores

@@ -1,1 +1,1 @@
-"""The training loop and fold-in: from a canonical matrix to a model."""
+"""Fits, updates and fold-in: from a canonical matrix to a model."""

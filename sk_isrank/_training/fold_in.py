@@ -5,11 +5,13 @@ from scipy.sparse import csr_matrix
 
 from .._kernels.arrays import aligned_zeros, as_interactions, padded
 from .._kernels.fold_in import MOST_POSITIVES, fold_in_rows
+from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._kernels.threads import for_each_block
 from .._kernels.workspace import group_space, groups_per_call
 from .._model import Model
 from .._validation.matrices import select_entries
-from .settings import Settings, value_weights
+from .data import value_weights
+from .settings import Settings
 
 MOST_STEPS = 96
 
@@ -20,20 +22,21 @@ def count_steps(settings: Settings) -> int:
     return min(int(steps), MOST_STEPS)
 
 
-def fold_in_users(model: Model, histories: csr_matrix, num_threads: int) -> np.ndarray:
-    """Return a row of user factors for each history. An empty one gets a vector of zeros."""
+def fold_in_users(
+    model: Model, histories: csr_matrix, num_threads: int, shifts: np.ndarray | None = None
+) -> np.ndarray:
+    """Return user factors, with ``shifts`` added to the biases. An empty history is untrained."""
     items, loss = model.items, model.loss
-    factors = items.shape[1] - 1
+    factors = vectors_of(items).shape[1]
     if factors < 1:
         raise ValueError("item_factors needs a column besides the bias to fold in a history.")
-    if model.item_counts is not None and not model.item_counts.all():
-        trained = (model.item_counts > 0)[histories.indices]
-        if not trained.all():
-            histories = select_entries(histories, trained)
-    data = as_interactions(histories, value_weights(histories, loss))
+    if not (trained := is_trained(items, histories.indices)).all():
+        histories = select_entries(histories, trained)
+    data = as_interactions(histories, value_weights(histories, loss.use_values))
     # Writable, as in training, so that both share one compiled kernel. Nothing is written.
     vectors = np.require(items, np.float32, ["C", "W"])
-    objective = loss.objective(vectors, np.ascontiguousarray(vectors[:, -1]), model.tables)
+    bias = bias_of(items) if shifts is None else bias_of(items) + shifts
+    objective = loss.objective(vectors, bias.astype(np.float32), model.tables)
     n_steps = model.fold_in_steps
     result = np.ones((histories.shape[0], factors + 1), items.dtype)
 
@@ -41,7 +44,7 @@ def fold_in_users(model: Model, histories: csr_matrix, num_threads: int) -> np.n
         users = aligned_zeros(rows.stop - rows.start, padded(factors))
         space = group_space(objective, MOST_POSITIVES)
         fold_in_rows(objective, data, rows.start, n_steps, users, space)
-        result[rows, :-1] = users[:, :factors]
+        vectors_of(result)[rows] = users[:, :factors]
 
     block_size = int(np.clip(groups_per_call(objective, 32) // n_steps, 1, 256))
     for_each_block(task, len(result), block_size, num_threads)
@@ -56,12 +59,12 @@ def fold_in_items(model: Model, audiences: csr_matrix, num_threads: int) -> np.n
     is the typical one of items with as many users.
     """
     result = fold_in_users(Model(item_factors=model.users, loss=model.loss), audiences, num_threads)
-    sizes, bias, counts = np.diff(audiences.indptr), model.items[:, -1], model.item_counts
+    sizes, bias, counts = np.diff(audiences.indptr), bias_of(model.items), model.item_counts
     if counts is None or not counts.any():
-        result[:, -1] = np.median(bias)
+        bias_of(result)[:] = np.median(bias)
     else:
         known = np.unique(counts[counts > 0])
         typical = np.bincount(counts, bias)[known] / np.bincount(counts)[known]
-        result[:, -1] = np.interp(sizes, known, typical)
-    result[sizes == 0, -1] = bias.min()
+        bias_of(result)[:] = np.interp(sizes, known, typical)
+    bias_of(result)[sizes == 0] = bias.min()
     return result

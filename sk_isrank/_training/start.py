@@ -4,6 +4,7 @@ import numpy as np
 
 from .._kernels.arrays import aligned_zeros, padded
 from .._kernels.group import Interactions
+from .._kernels.layout import is_trained, vectors_of
 from .._kernels.products import walk_step
 from .._kernels.simd import LANES
 from .._kernels.threads import for_each_block
@@ -65,6 +66,7 @@ def continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarra
     """Copy the trained rows of served factors into ``vectors``, and return those rows."""
     if previous is None:
         return np.empty(0, np.intp)
-    trained = np.flatnonzero(previous[:, :-1].any(axis=1))
-    vectors[trained, : previous.shape[1] - 1] = previous[trained, :-1]
+    trained = np.flatnonzero(is_trained(previous))
+    known = vectors_of(previous)[trained]
+    vectors[trained, : known.shape[1]] = known
     return trained

@@ -10,13 +10,14 @@ from scipy.sparse import csr_matrix
 from .._kernels import group
 from .._kernels.arrays import as_interactions, read_only
 from .._kernels.epoch import Learner
-from .._kernels.workspace import draw_tables
+from .._kernels.layout import bias_of, join, vectors_of
 from .._model import Model
-from .._proposal import Proposal
+from .._proposal import Proposal, tables_for
 from ..samplers._base import TrainingState
+from .data import TrainingData
 from .epochs import EpochRunner
 from .fold_in import count_steps
-from .settings import Settings, value_weights
+from .settings import Settings
 from .start import continue_from, noise_vectors, walk_vectors
 
 # Adagrad's sums start above zero, so that the first steps follow the size of the gradient.
@@ -52,19 +53,15 @@ class Trainer:
     """
 
     def __init__(
-        self,
-        matrix: csr_matrix,
-        item_counts: np.ndarray,
-        settings: Settings,
-        start: Model,
-        rng: np.random.Generator,
+        self, data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
     ) -> None:
+        matrix, item_counts = data.matrix, data.item_counts
         self.matrix, self.item_counts, self.settings, self.rng = matrix, item_counts, settings, rng
         self.epoch = self.passes = 0
         n_users, n_items = matrix.shape
-        data = as_interactions(matrix, value_weights(matrix, settings.loss))
+        pairs = as_interactions(matrix, data.weights)
         if start.item_factors is None:
-            self.user_vectors, self.item_vectors = walk_vectors(data, item_counts, settings, rng)
+            self.user_vectors, self.item_vectors = walk_vectors(pairs, item_counts, settings, rng)
         else:
             self.user_vectors = noise_vectors(n_users, settings.factors, rng)
             self.item_vectors = noise_vectors(n_items, settings.factors, rng)
@@ -74,13 +71,13 @@ class Trainer:
         self.item_bias = (popularity - popularity.mean()).astype(np.float32)
         item_squares = np.full((n_items, 2), [_START_SQUARES, _START_BIAS_SQUARES], np.float32)
         if start.item_factors is not None:
-            self.item_bias[trained] = start.item_factors[trained, -1]
+            self.item_bias[trained] = bias_of(start.item_factors)[trained]
         user_squares = np.full(n_users, _START_SQUARES, np.float32)
         if start.item_squares is not None:
             item_squares[trained] = start.item_squares[trained]
             user_squares += _SQUARES_PER_INTERACTION * np.diff(matrix.indptr)
         self.learner = Learner(self.user_vectors, user_squares, item_squares)
-        self.runner = EpochRunner(data, self.learner, settings)
+        self.runner = EpochRunner(pairs, self.learner, settings)
         self.proposal: Proposal | None = None
         self._update_proposal()
 
@@ -101,7 +98,7 @@ class Trainer:
         )
         proposal = sampler.propose(state)
         if proposal is None or proposal is not self.proposal:
-            tables = draw_tables(proposal, matrix.shape[1], factors, loss.temperature)
+            tables = tables_for(proposal, matrix.shape[1], factors, loss.temperature)
             self.objective = loss.objective(self.item_vectors, self.item_bias, tables)
             sampler.proposal_ = self.proposal = proposal
 
@@ -131,24 +128,18 @@ class Trainer:
             self._update_proposal()
         return report
 
-    def _served(self, vectors: np.ndarray, last_column: np.ndarray | float) -> np.ndarray:
-        served = np.empty((len(vectors), self.settings.factors + 1), self.settings.dtype)
-        served[:, :-1], served[:, -1] = vectors[:, : self.settings.factors], last_column
-        return served
-
     def snapshot(self) -> Model:
         """Return a copy of the model as it stands."""
-        users, items = (
-            self._served(self.user_vectors, 1),
-            self._served(self.item_vectors, self.item_bias),
-        )
-        users[np.diff(self.matrix.indptr) == 0, :-1] = 0
+        factors, dtype = self.settings.factors, self.settings.dtype
+        users = join(self.user_vectors[:, :factors], 1, dtype)
+        items = join(self.item_vectors[:, :factors], self.item_bias, dtype)
+        vectors_of(users)[np.diff(self.matrix.indptr) == 0] = 0
         if (untrained := self.item_counts == 0).any():
             # No user's vector is long enough to push a trained item below this bias.
             item_reach = _longest(self.item_vectors)
             margin = 1 + 2 * item_reach * max(item_reach, _longest(self.user_vectors), 1)
             items[untrained] = 0
-            items[untrained, -1] = self.item_bias.min() - margin
+            bias_of(items)[untrained] = self.item_bias.min() - margin
         return Model(
             user_factors=users,
             item_factors=items,

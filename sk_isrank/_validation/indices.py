@@ -1,12 +1,14 @@
 """Turn whatever a user passes as row or column numbers into checked arrays."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+Ids = ArrayLike | Iterable[object]  # One id, or any collection of them.
 
 
-def as_indices(ids: Any, size: int | None, kind: str) -> tuple[np.ndarray, bool]:
+def as_indices(ids: Ids, size: int | None, kind: str) -> tuple[np.ndarray, bool]:
     """Return ids as a 1-D int64 array, and whether a single id was given.
 
     ``kind`` is "user" or "item". Each id must be below ``size``, unless that is None.
@@ -33,17 +35,3 @@ def as_indices(ids: Any, size: int | None, kind: str) -> tuple[np.ndarray, bool]
             "must be users x items."
         )
     return flat.astype(np.int64), array.ndim == 0
-
-
-def choose_candidates(allowed: Any, banned: Any, size: int, kind: str) -> np.ndarray | None:
-    """Return the sorted, distinct ids that may be ranked, or None for all of them."""
-    banned_ids = () if banned is None else as_indices(banned, size, kind)[0]
-    if allowed is not None:
-        if len(banned_ids):
-            raise ValueError(f"Pass {kind}s or filter_{kind}s, not both.")
-        return np.unique(as_indices(allowed, size, kind)[0])
-    if not len(banned_ids):
-        return None
-    keep = np.ones(size, bool)
-    keep[banned_ids] = False
-    return np.flatnonzero(keep)

@@ -4,9 +4,12 @@ import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csr_matrix
 from sklearn.utils import check_array
+
+MatrixLike = Any  # A sparse matrix, a data frame or an array-like: SciPy has no types.
 
 MAX_SIDE = 200_000_000
 MAX_FACTOR_VALUES = 2**32
@@ -26,23 +29,15 @@ def _check_sides(shape: tuple[int, ...]) -> None:
         )
 
 
-def _check_structure(X: Any, name: str) -> None:
+def _check_structure(X: MatrixLike, name: str) -> None:
     """Refuse index arrays that would make SciPy or the kernels read outside their memory."""
     try:
-        if X.format in ("csr", "csc"):
-            length, width = X.shape if X.format == "csr" else X.shape[::-1]
-            indptr, indices = X.indptr, X.indices
-            if len(indptr) != length + 1 or indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
-                raise ValueError("indptr must rise from 0, with one entry more than there are rows")
-            if not indptr[-1] <= len(indices) == len(X.data):
-                raise ValueError("the lengths of indptr, indices and data disagree")
-            used = indices[: indptr[-1]]
-            if len(used) and not 0 <= used.min() <= used.max() < width:
-                raise ValueError(f"indices must be from 0 to {width - 1}")
+        if X.format in ("csr", "csc", "bsr"):
+            copy.copy(X).check_format(full_check=True)  # It trims the arrays of its matrix.
+            if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy skips this if the last entry is 0.
+                raise ValueError("indptr must not fall")
         elif X.format == "coo":
             sparse.coo_matrix((X.data, (X.row, X.col)), shape=X.shape)
-        elif X.format == "bsr":
-            copy.copy(X).check_format(full_check=True)
     except ValueError as error:
         raise ValueError(f"{name} has a broken sparse structure: {error}.") from None
 
@@ -68,7 +63,7 @@ def as_amounts(values: np.ndarray, name: str) -> np.ndarray:
     )
 
 
-def _from_dense(X: Any, name: str, refuse_tables: bool) -> csr_matrix:
+def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_matrix:
     try:
         array = check_array(
             np.asarray(X) if isinstance(X, np.matrix) else X, ensure_all_finite=False
@@ -90,7 +85,7 @@ def _from_dense(X: Any, name: str, refuse_tables: bool) -> csr_matrix:
     return csr_matrix(as_amounts(array, name))
 
 
-def _from_sparse(X: Any, name: str) -> csr_matrix:
+def _from_sparse(X: MatrixLike, name: str) -> csr_matrix:
     _check_sides(X.shape)
     if X.ndim == 1:
         X = X.reshape(1, -1)
@@ -107,7 +102,7 @@ def _from_sparse(X: Any, name: str) -> csr_matrix:
     )
 
 
-def _is_canonical_row(X: Any) -> bool:
+def _is_canonical_row(X: MatrixLike) -> bool:
     """Recognise a clean ``X[user]`` cheaply: the general checks would slow a live request."""
     if type(X) is not csr_matrix or X.shape[0] != 1 or X.data.dtype.char not in "fd":
         return False
@@ -121,7 +116,7 @@ def _is_canonical_row(X: Any) -> bool:
     )
 
 
-def as_matrix(X: Any, name: str = "X", *, refuse_tables: bool = False) -> csr_matrix:
+def as_matrix(X: MatrixLike, name: str = "X", *, refuse_tables: bool = False) -> csr_matrix:
     """Return ``X`` with sorted indices, no repeats and only positive, finite floats.
 
     The result may share memory with ``X``, and must not be changed.
@@ -136,7 +131,7 @@ def as_matrix(X: Any, name: str = "X", *, refuse_tables: bool = False) -> csr_ma
     return matrix
 
 
-def as_training_matrix(X: Any, factors: int) -> csr_matrix:
+def as_training_matrix(X: MatrixLike, factors: int) -> csr_matrix:
     """Return the canonical matrix, unless a model of it would be past the size limits."""
     if sparse.issparse(X):
         _check_model_size(X.shape, X.nnz, factors)  # Converting would already allocate by rows.
@@ -161,6 +156,21 @@ def _check_model_size(shape: tuple[int, ...], n_entries: int, factors: int) -> N
             f"{MAX_FACTOR_VALUES:,} values for (users + items) x (factors + 1). Lower factors, or "
             "drop rare users and items."
         )
+
+
+def as_factors(values: ArrayLike | None, name: str) -> np.ndarray | None:
+    """Return factors in a layout that the kernels accept; the same array if it has one."""
+    if values is None:
+        return None
+    array = np.asarray(values)
+    if array.ndim != 2 or 0 in array.shape or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must be a non-empty 2-D array of numbers; got shape {array.shape} and dtype "
+            f"{array.dtype}."
+        )
+    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        raise ValueError(f"{name} must not hold NaN or infinity.")
+    return np.ascontiguousarray(array, np.float64 if array.dtype == np.float64 else np.float32)
 
 
 def count_columns(matrix: csr_matrix) -> np.ndarray:

@@ -1,59 +1,117 @@
-"""Checks of single parameters, with messages that name the parameter and what it may be."""
+"""What every parameter may be, in one table."""
 
+import contextlib
 import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_scalar
+
+Seed = int | np.random.RandomState | np.random.Generator | None
+Rule = Callable[[str, Any], object]
 
 
-def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
-    """Return ``value`` as an int from ``low`` to ``high``."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        bounds = f"at least {low}" if high == math.inf else f"from {low} to the limit of {high:,}"
-        raise ValueError(f"{name} must be an integer, {bounds}; got {value!r}.")
-    return int(value)
+@dataclass(frozen=True)
+class Range:
+    """The integers or the finite numbers between two bounds, and perhaps one word."""
+
+    kind: type[int] | type[float]
+    low: float
+    high: float = math.inf
+    is_open: bool = False  # Whether the bounds themselves are refused.
+    word: str | None = None
+
+    def __call__(self, name: str, value: Any) -> float | str:
+        if isinstance(value, str) and value == self.word:
+            return value
+        kind = Integral if self.kind is int else Real
+        bounds = "neither" if self.is_open else "both"
+        # check_scalar lets True and NaN pass, and gives a TypeError where we promise a ValueError.
+        with contextlib.suppress(TypeError, ValueError):
+            check_scalar(
+                value, name, kind, min_val=self.low, max_val=self.high, include_boundaries=bounds
+            )
+            if not isinstance(value, bool) and value < math.inf:
+                return self.kind(value)
+        raise ValueError(f"{name} must be {self}; got {value!r}.")
+
+    def __str__(self) -> str:
+        text = "an integer" if self.kind is int else "a finite number"
+        text += f" above {self.low}" if self.is_open else f" from {self.low}"
+        if self.high < math.inf:
+            text += f" and below {self.high}" if self.is_open else f" to the limit of {self.high:,}"
+        return text if self.word is None else f'"{self.word}" or {text}'
 
 
-def check_number(name: str, value: Any, *, allow_zero: bool = False) -> float:
-    """Return ``value`` as a finite float above zero, or at zero if that is allowed."""
-    is_real = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_real and math.isfinite(value) and (value > 0 or (allow_zero and value == 0))):
-        bound = "0 or more" if allow_zero else "above 0"
-        raise ValueError(f"{name} must be a finite number, {bound}; got {value!r}.")
-    return float(value)
-
-
-def check_share(name: str, value: Any) -> float:
-    """Return ``value`` as a float strictly between 0 and 1."""
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ValueError(f"{name} must be a number between 0 and 1; got {value!r}.")
-    return float(value)
-
-
-def check_flag(name: str, value: Any) -> bool:
-    """Return ``value`` as a bool."""
+def _flag(name: str, value: object) -> bool:
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
 
 
-def check_float_dtype(value: Any) -> np.dtype:
-    """Return ``value`` as the dtype float32 or float64."""
+def _float_dtype(name: str, value: Any) -> np.dtype:
     for dtype in (np.dtype(np.float32), np.dtype(np.float64)):
         if value is not None and dtype == value:
             return dtype
-    raise ValueError(f"dtype must be numpy.float32 or numpy.float64; got {value!r}.")
+    raise ValueError(f"{name} must be numpy.float32 or numpy.float64; got {value!r}.")
 
 
-def is_auto(name: str, value: Any) -> bool:
-    """Say whether ``value`` is ``"auto"``, and refuse any other text."""
-    if isinstance(value, str) and value != "auto":
-        raise ValueError(f'{name} must be "auto" or a number; got {value!r}.')
-    return isinstance(value, str)
+COUNT, POSITIVE, NOT_NEGATIVE = Range(int, 1), Range(float, 0, is_open=True), Range(float, 0)
+_SHARE = Range(float, 0, 1, is_open=True)
+
+CONSTRAINTS: dict[str, Rule] = {
+    # The estimators
+    "factors": Range(int, 1, 4096),
+    "n_negatives": Range(int, 1, 65_536),
+    "group_size": Range(int, 1, 4096),
+    "temperature": POSITIVE,
+    "importance_weighting": _flag,
+    "learning_rate": POSITIVE,
+    "regularization": Range(float, 0, word="auto"),
+    "iterations": COUNT,
+    "use_values": _flag,
+    "early_stopping": _flag,
+    "validation_fraction": _SHARE,
+    "n_iter_no_change": COUNT,
+    "warm_start": _flag,
+    "k": COUNT,
+    "dtype": _float_dtype,
+    "num_threads": Range(int, -1, 1024),
+    "trend_strength": Range(float, 0, word="auto"),
+    # The samplers
+    "n_clusters": Range(int, 1, 16_384),
+    "exponent": Range(float, 0, word="log"),
+    "refresh_every": COUNT,
+    "pull": POSITIVE,
+    "batch_size": COUNT,
+    # Lists, splits and plots
+    "N": Range(int, 0),
+    "K": COUNT,
+    "chunk_size": COUNT,
+    "train_percentage": _SHARE,
+    "n_splits": COUNT,
+    "n_items": COUNT,
+    "n_users": COUNT,
+}
 
 
-def make_rng(random_state: Any) -> np.random.Generator:
+def check(name: str, value: object, rule: Rule | None = None) -> Any:
+    """Return a value in the plain type of its rule, which by default is the table's."""
+    return (rule or CONSTRAINTS[name])(name, value)
+
+
+def check_params(params: Mapping[str, object], **rules: Rule) -> dict[str, Any]:
+    """Return parameters with those in the table checked. ``rules`` replace the table's."""
+    return {
+        name: check(name, value, rules.get(name)) if name in CONSTRAINTS else value
+        for name, value in params.items()
+    }
+
+
+def make_rng(random_state: Seed) -> np.random.Generator:
     """Return a generator of our own. One that the caller passed is advanced, and not kept."""
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31, size=4))

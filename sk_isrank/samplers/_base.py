@@ -31,7 +31,7 @@ class TrainingState:
     temperature : float
         The temperature of the softmax that the proposal should resemble.
     epoch : int
-        The number of finished epochs. It is 0 at the start of every fit.
+        The number of finished passes over the interactions. It is 0 at the start of every fit.
     rng : numpy.random.Generator
         The only source of randomness that keeps a seeded fit repeatable.
     num_threads : int
@@ -83,7 +83,10 @@ class Sampler(BaseEstimator, ABC):
 
     @abstractmethod
     def propose(self, state: TrainingState) -> Proposal:
-        """Return the proposal to draw from. Called before every epoch, and after the last.
+        """Return the proposal to draw from.
+
+        It is called at the start, after each pass over the interactions, and at the end. A pass is
+        an epoch, except that the drop-in class divides its passes between more epochs.
 
         Parameters
         ----------

@@ -3,21 +3,20 @@
 import numpy as np
 from scipy.sparse import csc_matrix
 
+from .._kernels.layout import join
 from .._proposal import Proposal
 from .._ranking.top_n import top_items
-from .._validation.parameters import check_integer
+from .._validation.parameters import check
 from ._base import Sampler, TrainingState
 from ._static import popularity_weights
 
-MAX_CLUSTERS = 16_384
 _RESTLESS_EPOCHS = 5
 
 
 def nearest_clusters(points: np.ndarray, centres: np.ndarray, num_threads: int) -> np.ndarray:
     """Return the nearest centre to each point: the one with the largest ``p @ c - c @ c / 2``."""
-    queries = np.ones((len(points), points.shape[1] + 1), np.float32)
-    queries[:, :-1] = points
-    vectors = np.column_stack([centres, -0.5 * np.square(centres).sum(axis=1)])
+    queries = join(points, 1, np.float32)
+    vectors = join(centres, -0.5 * np.square(centres).sum(axis=1), centres.dtype)
     return top_items(queries, vectors, 1, num_threads=num_threads)[0][:, 0]
 
 
@@ -34,7 +33,7 @@ def cluster_means(
 
 def seed_items(state: TrainingState, weights: np.ndarray, n_clusters: int) -> np.ndarray:
     """Return distinct items to start the clusters from, chosen in proportion to their weights."""
-    count = min(check_integer("n_clusters", n_clusters, 1, MAX_CLUSTERS), len(weights))
+    count = min(check("n_clusters", n_clusters), len(weights))
     return state.rng.choice(len(weights), count, replace=False, p=weights / weights.sum())
 
 
@@ -72,7 +71,7 @@ class ClusterSampler(Sampler):
 
     def propose(self, state: TrainingState) -> Proposal:
         """Return the clusters, moved by one k-means step when that is due."""
-        is_due = state.epoch % check_integer("refresh_every", self.refresh_every, 1) == 0
+        is_due = state.epoch % check("refresh_every", self.refresh_every) == 0
         if not is_due and state.epoch > _RESTLESS_EPOCHS:
             return self.proposal_
         weights = popularity_weights(state.item_counts, self.exponent)

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._kernels.arrays import as_interactions, pad_rows
 from .._kernels.group import Objective, sample_rows
-from .._kernels.workspace import draw_tables, group_space
-from .._proposal import Proposal
+from .._kernels.workspace import group_space
+from .._proposal import Proposal, tables_for
 from ._base import TrainingState
 
 
@@ -17,7 +17,7 @@ def weighted_draws(
     Every user needs a history. A row's weights sum to one, unless the user has every item.
     """
     (n_items, factors), temperature = state.item_vectors.shape, float(state.temperature)
-    tables = draw_tables(proposal, n_items, factors, temperature)
+    tables = tables_for(proposal, n_items, factors, temperature)
     vectors, bias = pad_rows(state.item_vectors), np.array(state.item_bias, np.float32)
     objective = Objective(vectors, bias, tables, factors, n_draws, temperature, True, 0.0)
     items = np.zeros((len(users), n_draws), np.int32)

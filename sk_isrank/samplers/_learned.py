@@ -6,7 +6,7 @@ from scipy.special import softmax
 from .._kernels.arrays import multiply
 from .._proposal import Proposal
 from .._validation.matrices import entry_rows
-from .._validation.parameters import check_integer, check_number
+from .._validation.parameters import check_params
 from ._base import Sampler, TrainingState
 from ._cluster import cluster_means, nearest_clusters, seed_items
 from ._draws import weighted_draws
@@ -84,9 +84,7 @@ class LearnedClusterSampler(Sampler):
 
     def propose(self, state: TrainingState) -> Proposal:
         """Learn from one batch of users, and return the proposal with ``W`` in its centres."""
-        check_number("learning_rate", self.learning_rate)
-        check_number("pull", self.pull)
-        check_integer("batch_size", self.batch_size, 1)
+        check_params(self.get_params())
         weights, vectors = popularity_weights(state.item_counts, self.exponent), state.item_vectors
         if state.epoch == 0:
             # Centres are kept as offsets from their items' means, so that they follow the items.

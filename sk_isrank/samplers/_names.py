@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from sklearn.base import clone
 
@@ -20,7 +19,7 @@ NAMED_SAMPLERS: dict[str, Callable[[], Sampler]] = {
 }
 
 
-def make_sampler(sampler: Any) -> Sampler:
+def make_sampler(sampler: Sampler | str) -> Sampler:
     """Return a new, unfitted sampler for a name or an object."""
     if isinstance(sampler, Sampler):
         return clone(sampler)

@@ -3,18 +3,15 @@
 import numpy as np
 
 from .._proposal import Proposal
-from .._validation.parameters import check_number
+from .._validation.parameters import check
 from ._base import Sampler, TrainingState
 
 
 def popularity_weights(item_counts: np.ndarray, exponent: float | str) -> np.ndarray:
     """Return ``count ** exponent``, or ``ln(1 + count)``, with every count at least 1."""
     counts = np.maximum(item_counts, 1).astype(np.float64)
-    if not isinstance(exponent, str):
-        return counts ** check_number("exponent", exponent, allow_zero=True)
-    if exponent != "log":
-        raise ValueError(f'exponent must be a number or "log"; got {exponent!r}.')
-    return np.log1p(counts)
+    power = check("exponent", exponent)
+    return np.log1p(counts) if power == "log" else counts**power
 
 
 class UniformSampler(Sampler):

@@ -199,3 +199,11 @@ def test_memory_does_not_grow_with_users_times_items(make):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * (ids.nbytes + scores.nbytes)
+
+
+def test_a_recalculated_item_has_the_bias_of_items_with_as_many_users(fit, movielens):
+    train, _ = movielens
+    model, counts = fit(train, iterations=3), train.getnnz(axis=0)
+    items = [np.flatnonzero(counts == count)[0] for count in (1, 10, 50)]
+    typical = [model.item_factors[counts == counts[item], -1].mean() for item in items]
+    assert_allclose(model.recalculate_item(items, train.T[items])[:, -1], typical, rtol=1e-4)

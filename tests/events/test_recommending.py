@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -136,3 +137,26 @@ def test_a_basket_is_folded_in_with_the_trend_in_place():
 
 def test_a_log_without_a_time_span_has_no_trend():
     assert_same_factors(fit(EVENTS.assign(time=5), time="time"), fit(EVENTS))
+
+
+def test_the_trend_is_chosen_from_the_log():
+    rng = np.random.default_rng(0)
+    # What is popular in one week is forgotten in the next, so the recent past misleads.
+    fickle = fashions().assign(item=lambda log: log["time"] // 7 % 3 * 30 + rng.choice(30, 6000))
+    assert fit(fickle, time="time").trend_strength_ < 0.1
+    assert fit(fashions(), time="time").trend_strength_ > 0.7
+
+
+@pytest.mark.parametrize("params", [{}, {"time": "time"}])
+def test_edited_factors_are_served_at_once(params):
+    model = fit(EVENTS, **params)
+    size, worst = len(pickle.dumps(model)), model.recommend(1000, N=80)["item"].iloc[-1]
+    model.recommend_for_history([500]), model.recommend(7)
+    assert len(pickle.dumps(model)) == size
+
+    factors, is_worst = model.estimator_.item_factors_.copy(), model.item_ids_ == worst
+    factors[is_worst, -1] += 100
+    model.estimator_.item_factors_ = factors
+    assert model.recommend(1000)["item"][0] == worst
+    model.estimator_.item_factors_[is_worst, -1] -= 100
+    assert model.recommend(1000, N=80)["item"].iloc[-1] == worst

@@ -43,7 +43,7 @@ def test_search_and_random_bits(values, wanted, key):
 def test_dense_product(shape):
     rng = np.random.default_rng(0)
     left, right = rng.normal(size=shape[:2]), rng.normal(size=shape[1:])
-    assert_allclose(multiply(left, right, num_threads=2), left @ right, atol=1e-4)
+    assert_allclose(multiply(left, right), left @ right, atol=1e-4)
 
 
 def test_walk_step():

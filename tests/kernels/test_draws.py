@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
 from sk_isrank._kernels import group
-from sk_isrank._kernels.workspace import draw_tables
+from sk_isrank._proposal import tables_for
 from sk_isrank.samplers import Proposal
 
 from ..data import SAMPLERS
@@ -17,12 +17,22 @@ from .toy import Toy
 @given(st.lists(st.tuples(st.floats(1e-6, 1e6), st.integers(0, 4)), min_size=1, max_size=60))
 def test_alias_tables_hold_each_clusters_distribution(items):
     weights, labels = map(np.array, zip(*items, strict=True))
-    tables = draw_tables(Proposal(weights, labels, np.zeros((5, 2))), len(items), 2, 1.0)
+    tables = tables_for(Proposal(weights, labels, np.zeros((5, 2))), len(items), 2, 1.0)
     ranges = zip(np.unique(labels), tables.starts[:-1], tables.starts[1:], strict=True)
     for label, start, stop in ranges:
         masses = weights * (labels == label)
         actual = twins.alias_probabilities(tables.slots[start:stop], len(items))
         assert_allclose(actual, masses / masses.sum(), atol=1e-8)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("n_negatives", [3, 64])
+def test_draws_equal_their_twin(sampler, n_negatives):
+    toy = Toy(sampler, n_negatives=n_negatives)
+    for row, user in enumerate(toy.users[:10]):
+        key = twins.random_bits(0, row)
+        expected = twins.draw_negatives(toy.tables, user, toy.owned[row], key, n_negatives)
+        assert toy.evaluate(row, user, key)[1].tolist() == expected
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

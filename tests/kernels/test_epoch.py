@@ -26,6 +26,10 @@ def twin_epoch(toy, groups, batch_size, key, rates):
             group_key = twins.random_bits(key, position)
             positives, negatives, _ = toy.evaluate(row, user, group_key, part, n_parts)
             _, _, slopes, gradient = toy.twin(row, user, positives, negatives)
+            if len(negatives) > (kept := max(12, toy.loss.n_negatives // 4)):
+                pulls, pushes = np.split(slopes, [len(positives)])
+                survivors, pushes = twins.thin(pushes, kept, twins.random_unit(group_key, -1))
+                negatives, slopes = negatives[survivors], np.append(pulls, pushes)
             items, own = np.append(positives, negatives), toy.values[row, positives]
             planned.append((row, user, items, slopes, own, gradient))
         for update in planned:
@@ -34,12 +38,13 @@ def twin_epoch(toy, groups, batch_size, key, rates):
 
 @pytest.mark.parametrize("factors", [6, 70])
 @pytest.mark.parametrize("use_values", [False, True])
-def test_an_epoch_equals_its_twin(factors, use_values):
-    toy = Toy("popularity", factors, use_values=use_values)
+@pytest.mark.parametrize("n_negatives", [11, ISRank().n_negatives])
+def test_an_epoch_equals_its_twin(factors, use_values, n_negatives):
+    toy = Toy("popularity", factors, use_values=use_values, n_negatives=n_negatives)
     toy.user_squares = np.full(30, 0.5, np.float32)
     toy.item_squares = np.full((150, 2), 0.5, np.float32)
     learner = Learner(pad_rows(toy.users), toy.user_squares.copy(), toy.item_squares.copy())
-    settings = ISRank(factors, n_negatives=11, group_size=GROUP_SIZE)._settings()
+    settings = ISRank(factors, n_negatives=n_negatives, group_size=GROUP_SIZE)._settings()
     runner, objective = EpochRunner(toy.data, learner, settings), toy.objective
     groups, rng = runner.groups.copy(), np.random.default_rng(0)
 

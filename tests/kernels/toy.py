@@ -5,8 +5,9 @@ from scipy.sparse import csr_matrix
 
 from sk_isrank._kernels.arrays import as_interactions, pad_rows, read_only
 from sk_isrank._kernels.group import evaluate_group
-from sk_isrank._kernels.workspace import draw_tables, group_space
+from sk_isrank._kernels.workspace import group_space
 from sk_isrank._model import Loss
+from sk_isrank._proposal import tables_for
 from sk_isrank.samplers import TrainingState
 from sk_isrank.samplers._names import make_sampler
 
@@ -42,7 +43,7 @@ class Toy:
                 num_threads=1,
             )
         )
-        self.tables = draw_tables(self.proposal, n_items, factors, self.loss.temperature)
+        self.tables = tables_for(self.proposal, n_items, factors, self.loss.temperature)
 
     @property
     def objective(self):

@@ -47,7 +47,8 @@ def thin(slopes, kept, phase):
 def apply_group(state, row, user, items, group_slopes, own_weights, gradient, penalty, rate):
     """Take the Adagrad steps of one group, whose gradient was taken at the vector ``user``."""
     pushes = group_slopes[len(own_weights) :]
-    shares = np.append(own_weights, 0.5 * own_weights.sum() * pushes / pushes.sum())
+    pull = -group_slopes[: len(own_weights)].sum()
+    shares = np.append(own_weights, 0.5 * own_weights.sum() * pushes / pull)
     for item, slope, share in zip(items, group_slopes, shares, strict=True):
         state.item_squares[item] += slope**2 * np.array([np.mean(user**2), 1])
         step, bias_step = rate / np.sqrt(state.item_squares[item])
@@ -84,3 +85,24 @@ def top_n(scores, allowed, n):
 def inverse_norms(vectors):
     trained = vectors[:, :-1].any(axis=1)
     return trained / np.where(trained, np.linalg.norm(vectors, axis=1), 1)
+
+
+def random_unit(key, counter):
+    return (random_bits(key, counter) >> 11) * 2.0**-53
+
+
+def draw_negatives(tables, user, owned, key, wanted):
+    """Spread the draws over the clusters systematically, use each alias table, and reject."""
+    sizes, drawn, tried = np.diff(tables.starts), [], 0
+    chances = softmax((user @ tables.centres + tables.log_mass)[: len(sizes)].astype(float))
+    while len(drawn) < wanted - wanted // 8 and tried < 8 * wanted + 32:
+        count = wanted - len(drawn)
+        ends = np.floor(chances.cumsum()[:-1] * count + random_unit(key, -2 - tried))
+        for cluster in np.searchsorted(ends, np.arange(count), side="right"):
+            place, coin = divmod(random_bits(key, tried), 2**32)
+            slot = tables.starts[cluster] + (place * int(sizes[cluster]) >> 32)
+            threshold, item, alias = tables.slots[slot]
+            drawn.append(item if coin < threshold else alias)
+            tried += 1
+        drawn = [item for item in drawn if not owned[item]]
+    return drawn

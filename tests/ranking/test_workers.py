@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
 from sk_isrank import ISRank
+from sk_isrank._kernels import top_n
 from sk_isrank._kernels.threads import count_threads
 from sk_isrank._ranking import workers
 
@@ -66,11 +67,12 @@ def test_chunks_are_ranked_by_workers_that_get_the_model_once(client, model, mon
     submitted, submit = [], client.submit
 
     def recording(function, *args, **kwargs):
-        submitted.append(any(arg is model.item_factors_ for arg in args))
+        submitted.append(any(isinstance(arg, workers.Served) for arg in args))
         return submit(function, *args, **kwargs)
 
-    monkeypatch.setattr(client, "submit", recording)
-    with joblib.parallel_config(backend="dask"):
+    with monkeypatch.context() as patch, joblib.parallel_config(backend="dask"):
+        patch.setattr(client, "submit", recording)
+        patch.setattr(top_n, "rank_panels", None)  # In this process only.
         _, *lists = zip(*model.recommend_in_chunks(X, chunk_size=1000), strict=True)
     assert_same_lists(map(np.concatenate, lists), model.recommend(EVERYONE, X))
     assert sum(submitted) == 1 and len(submitted) > 3

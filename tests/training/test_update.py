@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix, hstack
 from sk_isrank import ISRank
 from sk_isrank.metrics import ranking_metrics
 
-from ..data import SAMPLERS, assert_same_model, blocks, share_in_block
+from ..data import SAMPLERS, assert_same_model, blocks, from_lists, share_in_block
 
 
 def only(X, rows):
@@ -86,3 +86,19 @@ def test_a_failed_update_leaves_the_model(shape, params, message):
         model.set_params(**params).partial_fit(blocks(*shape))
     assert_same_model(model, before)
     assert_array_equal(model.transform(blocks()), before.user_factors_)
+
+
+def test_newcomers_add_to_the_popular_list():
+    X = blocks()
+    model = ISRank(8, random_state=0).fit(X)
+    rarest, fans = X.getnnz(axis=0).argmin(), X.getnnz(axis=0).max() - 1
+    newcomers = from_lists([()] * 200 + [{rarest}] * fans, 120)
+    assert model.partial_fit(newcomers).predict(np.zeros((1, 120))) == rarest
+
+
+def test_a_long_history_does_not_overshoot(movielens):
+    train, _ = movielens
+    model = ISRank(iterations=20, random_state=0).fit(train)
+    update = only(train, [train.getnnz(axis=1).argmax()])
+    first, *_, last = model.partial_fit(update).history_["loss"]
+    assert first < 1.33 * last

@@ -1,0 +1,65 @@
+"""A whole fit: epochs, progress, stopping, and the final fold-in."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .._model import Model
+from .data import TrainingData
+from .fold_in import fold_in_users
+from .settings import Settings
+from .stopping import EarlyStopping
+from .trainer import Trainer
+
+# Gets the model after an epoch, and the arguments of implicit's callback.
+Observer = Callable[[Model, int, float, int, int], None]
+
+HISTORY_KEYS = ("loss", "validation_score", "effective_sample_size")
+
+
+def _history(rows: list[tuple[float, float, float]]) -> dict[str, np.ndarray]:
+    return dict(zip(HISTORY_KEYS, np.reshape(rows, (-1, len(HISTORY_KEYS))).T.copy(), strict=True))
+
+
+def run_epochs(
+    trainer: Trainer, stopping: EarlyStopping | None = None, observer: Observer | None = None
+) -> Model:
+    """Return the model after the last epoch, or after the best one."""
+    settings, rows = trainer.settings, []
+    with tqdm(total=settings.iterations, unit="epoch", disable=not settings.show_progress) as bar:
+        for epoch in range(settings.iterations):
+            began = time.perf_counter()
+            report = trainer.run_epoch()
+            model = trainer.snapshot() if stopping or observer else Model()
+            score = stopping.score(model, settings.num_threads) if stopping else np.nan
+            rows.append((report.loss, score, report.effective_sample_size))
+            bar.set_postfix(loss=f"{report.loss:.4f}", refresh=False)
+            bar.update()
+            if observer:
+                model = replace(model, history=_history(rows))
+                observer(model, epoch, time.perf_counter() - began, report.correct, report.skipped)
+            if stopping and stopping.is_due:
+                break
+    return replace(stopping.best_model if stopping else trainer.snapshot(), history=_history(rows))
+
+
+def fit_model(
+    data: TrainingData,
+    settings: Settings,
+    start: Model,
+    rng: np.random.Generator,
+    stopping: EarlyStopping | None = None,
+    observer: Observer | None = None,
+) -> Model:
+    """Train. Every user's vector is then the fold-in of their history."""
+    shown = data
+    if stopping:
+        shown = TrainingData.of(
+            stopping.training_matrix, settings.loss.use_values, data.item_counts
+        )
+    model = run_epochs(Trainer(shown, settings, start, rng), stopping, observer)
+    model = replace(model, user_factors=None)  # Frees them before their successors are made.
+    return replace(model, user_factors=fold_in_users(model, data.matrix, settings.num_threads))
