@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
@@ -390,7 +390,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         return int(self._model.items.shape[1])
 
 
-def as_histories(estimator: ISRank, X: MatrixLike) -> csr_matrix:
+def as_histories(estimator: ISRank, X: MatrixLike) -> csr_array:
     """Return ``X`` as a canonical matrix, which must have the model's columns."""
     n_items = estimator.n_features_in_
     if hasattr(X, "columns"):

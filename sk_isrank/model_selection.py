@@ -40,4 +40,5 @@ def train_test_split(
     [2, 2, 2]
     """
     share, rng = 1 - check("train_percentage", train_percentage), make_rng(random_state)
-    return hide_at_random(as_matrix(ratings, "ratings", refuse_tables=True), share, rng)
+    train, test = hide_at_random(as_matrix(ratings, "ratings", refuse_tables=True), share, rng)
+    return csr_matrix(train), csr_matrix(test)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._ranking.predictor import Predictor, Request, choose_candidates
 from .._ranking.similarity import most_similar
@@ -17,7 +17,7 @@ from .._validation.parameters import check
 from .factors import FactorModel
 
 
-def _as_histories(rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_matrix:
+def _as_histories(rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_array:
     """Return the canonical form of ``user_items`` or ``item_users``."""
     owner, other = name.removesuffix("s").split("_")
     if rows is None or (sparse.issparse(rows) and rows.ndim == 2 and rows.format != "csr"):

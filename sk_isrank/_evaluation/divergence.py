@@ -1,7 +1,7 @@
 """Compare a proposal with the exact softmax that it stands in for."""
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 from scipy.special import rel_entr, softmax
 
 from .._kernels.layout import vectors_of
@@ -12,7 +12,7 @@ def exact_and_proposed(
     proposal: Proposal,
     users: np.ndarray,
     items: np.ndarray,
-    histories: csr_matrix,
+    histories: csr_array,
     temperature: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return P(j|u) and Q(j|u) over the items that each user lacks, from served factors."""

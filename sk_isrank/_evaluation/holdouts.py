@@ -1,7 +1,7 @@
 """Hide a part of each row of a canonical matrix."""
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._validation.matrices import entry_rows, select_entries
 
@@ -14,7 +14,7 @@ def _scramble(numbers: np.ndarray) -> np.ndarray:
     return bits ^ (bits >> np.uint64(29))
 
 
-def ranks_in_rows(matrix: csr_matrix, keys: np.ndarray) -> np.ndarray:
+def ranks_in_rows(matrix: csr_array, keys: np.ndarray) -> np.ndarray:
     """Return each entry's rank by ``keys`` within its row, from 0. Ties keep their order."""
     rows = entry_rows(matrix)
     ranks = np.empty(matrix.nnz, np.int64)
@@ -23,23 +23,23 @@ def ranks_in_rows(matrix: csr_matrix, keys: np.ndarray) -> np.ndarray:
 
 
 def _hide_lowest(
-    matrix: csr_matrix, keys: np.ndarray, counts: np.ndarray
-) -> tuple[csr_matrix, csr_matrix]:
+    matrix: csr_array, keys: np.ndarray, counts: np.ndarray
+) -> tuple[csr_array, csr_array]:
     lengths = np.diff(matrix.indptr)
     hidden = ranks_in_rows(matrix, keys) < np.repeat(np.minimum(counts, lengths - 1), lengths)
     return select_entries(matrix, ~hidden), select_entries(matrix, hidden)
 
 
 def hide_at_random(
-    matrix: csr_matrix, share: float, rng: np.random.Generator
-) -> tuple[csr_matrix, csr_matrix]:
+    matrix: csr_array, share: float, rng: np.random.Generator
+) -> tuple[csr_array, csr_array]:
     """Return the kept and the hidden entries. Every row keeps at least one."""
     # Rounding at random makes the share right overall, also when the rows are short.
     counts = np.floor(np.diff(matrix.indptr) * share + rng.random(matrix.shape[0]))
     return _hide_lowest(matrix, rng.random(matrix.nnz), counts.astype(np.int64))
 
 
-def hide_fixed_part(matrix: csr_matrix) -> tuple[csr_matrix, csr_matrix]:
+def hide_fixed_part(matrix: csr_array) -> tuple[csr_array, csr_array]:
     """Return the kept and the hidden entries, with one or more hidden in each row of two or more.
 
     The choice depends only on a row's items, so every model of a search gets the same test.

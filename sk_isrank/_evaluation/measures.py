@@ -2,7 +2,7 @@
 
 import numpy as np
 from implicit.evaluation import ranking_metrics_at_k
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
 
 from .._validation.matrices import entry_rows
 
@@ -29,7 +29,7 @@ class _Replay:
         return self.ids[np.asarray(userid)], None
 
 
-def _implicit_metrics(ids: np.ndarray, relevant: csr_matrix) -> dict[str, float]:
+def _implicit_metrics(ids: np.ndarray, relevant: csr_array) -> dict[str, float]:
     # implicit accepts only writable int32 indices. Its AUC divides by the number of irrelevant
     # items, so a user who chose every item is given one.
     indices, indptr = relevant.indices.astype(np.int32), relevant.indptr.astype(np.int32)
@@ -39,12 +39,12 @@ def _implicit_metrics(ids: np.ndarray, relevant: csr_matrix) -> dict[str, float]
     return dict(ranking_metrics_at_k(replay, csr_matrix(shape), test, ids.shape[1], False))
 
 
-def mean_ndcg(ids: np.ndarray, relevant: csr_matrix) -> float:
+def mean_ndcg(ids: np.ndarray, relevant: csr_array) -> float:
     """Return the NDCG of the lists, over the rows of ``relevant`` that have an entry."""
     return _implicit_metrics(ids, relevant)["ndcg"]
 
 
-def measure_lists(ids: np.ndarray, relevant: csr_matrix, n_items: int) -> dict[str, float]:
+def measure_lists(ids: np.ndarray, relevant: csr_array, n_items: int) -> dict[str, float]:
     """Return every metric of lists padded with -1. Each row of ``relevant`` has an entry."""
     width = np.int64(relevant.shape[1])
     chosen = entry_rows(relevant) * width + relevant.indices

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from implicit.recommender_base import RecommenderBase
 from scipy import sparse
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
 
 from .._ranking.top_n import empty_lists
 from .._validation.matrices import MatrixLike, as_matrix, without
@@ -16,7 +16,7 @@ from .measures import measure_lists
 _USERS_PER_CALL = 32_768
 
 
-def _unseen_part(train: csr_matrix, test: csr_matrix) -> csr_matrix:
+def _unseen_part(train: csr_array, test: csr_array) -> csr_array:
     if train.shape != test.shape:
         raise ValueError(
             f"The training and test matrices differ in shape: {train.shape} and {test.shape}."
@@ -36,7 +36,7 @@ def _unseen_part(train: csr_matrix, test: csr_matrix) -> csr_matrix:
 
 
 def evaluate(
-    model: RecommenderBase, train: csr_matrix, test: csr_matrix, k: int, **options: bool
+    model: RecommenderBase, train: csr_array, test: csr_array, k: int, **options: bool
 ) -> dict[str, float]:
     """Return every metric for a model with implicit's ``recommend``, which gets ``options``."""
     test, n_items = _unseen_part(train, test), train.shape[1]
@@ -46,12 +46,13 @@ def evaluate(
     n = min(k, n_items)
     for start in range(0, len(users), _USERS_PER_CALL):
         rows = slice(start, start + _USERS_PER_CALL)
-        ids[rows, :n] = model.recommend(users[rows], train[users[rows]], N=n, **options)[0]
+        liked = csr_matrix(train[users[rows]])  # implicit takes no sparse array.
+        ids[rows, :n] = model.recommend(users[rows], liked, N=n, **options)[0]
     return measure_lists(ids, test[users], n_items)
 
 
 def evaluate_histories(
-    model: RecommenderBase, histories: csr_matrix, y: MatrixLike, k: int
+    model: RecommenderBase, histories: csr_array, y: MatrixLike, k: int
 ) -> dict[str, float]:
     """Serve rows by fold-in. The targets are the matrix ``y``, or else a part of each row."""
     if sparse.issparse(y) or np.shape(np.asarray(y)) == histories.shape:

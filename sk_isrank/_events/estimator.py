@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import NotFittedError
 
@@ -316,7 +316,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"Got {amounts.size} values for {len(positions)} items.")
         known = positions >= 0
         arrays = (as_amounts(amounts, "values")[known], positions[known], [0, known.sum()])
-        history = as_matrix(csr_matrix(arrays, shape=(1, len(model.item_ids))))
+        history = as_matrix(csr_array(arrays, shape=(1, len(model.item_ids))))
         request = model.request(
             _length(model, N),
             history,

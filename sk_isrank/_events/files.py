@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._base.factors import holding, model_of
 from .._files import factor_models
@@ -55,7 +55,7 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
     core = holding(ISRank(**params), fitted)
     user_ids, item_ids = _read_ids(arrays, "user"), _read_ids(arrays, "item")
     shape, trend = (len(user_ids), len(item_ids)), None
-    matrix = as_matrix(csr_matrix(tuple(arrays[f"events.{n}"] for n in _MATRIX_ARRAYS), shape))
+    matrix = as_matrix(csr_array(tuple(arrays[f"events.{n}"] for n in _MATRIX_ARRAYS), shape))
     latest = arrays.get("events.latest")
     if header["trend"] is not None:
         trend = Trend(**{n: check(n, v, NOT_NEGATIVE) for n, v in header["trend"].items()})

@@ -19,11 +19,8 @@ _TRIAL_EPOCHS = 12
 
 
 def _fit(estimator: BaseEstimator, pairs: Pairs) -> BaseEstimator:
-    matrix = model_input(estimator, pairs.matrix)
-    # A pipeline's steps may work in place, and the pairs are kept.
-    estimator.fit(matrix if estimator is final_model(estimator) else matrix.copy())
-    core = final_model(estimator)
-    if (len(core.user_factors_), len(core.item_factors_)) != matrix.shape:
+    core = final_model(estimator.fit(model_input(estimator, pairs.matrix)))
+    if (len(core.user_factors_), len(core.item_factors_)) != pairs.matrix.shape:
         raise ValueError("The pipeline's steps must keep one row a user and one column an item.")
     return estimator
 

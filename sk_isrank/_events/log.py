@@ -6,9 +6,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
-from .._validation.matrices import as_amounts, entry_rows
+from .._validation.matrices import as_amounts, entry_rows, make_csr
 from .columns import Table, as_table, get_column
 from .ids import Vocabulary, factorize
 from .times import read_times
@@ -30,7 +30,7 @@ class Columns:
 class Pairs:
     """One entry for each distinct (user, item) pair."""
 
-    matrix: csr_matrix  # the histories, with each pair's total value, or its number of events
+    matrix: csr_array  # the histories, with each pair's total value, or its number of events
     latest: np.ndarray | None  # the time of each entry's last event
 
 
@@ -66,7 +66,7 @@ class Log:
             times=np.append(known.latest, self.times) if has_times else None,  # type: ignore[arg-type]
         )
 
-    def sort_pairs(self) -> tuple[np.ndarray, np.ndarray, csr_matrix]:
+    def sort_pairs(self) -> tuple[np.ndarray, np.ndarray, csr_array]:
         """Return the events' order by pair, where each pair starts in it, and the pairs' matrix."""
         shape = (len(self.user_ids), len(self.item_ids))
         keys = self.users.astype(np.int64)
@@ -82,7 +82,7 @@ class Log:
         starts = np.flatnonzero(is_first)
         row_starts = np.append(0, np.cumsum(np.bincount(self.users, minlength=shape[0])))
         indices, indptr = self.items[order][is_first], np.searchsorted(starts, row_starts)
-        return order, starts, csr_matrix((np.ones(len(starts), np.float32), indices, indptr), shape)
+        return order, starts, make_csr(np.ones(len(starts), np.float32), indices, indptr, shape)
 
     def pairs(self) -> Pairs:
         """Return each pair's total and last time."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import BaseEstimator
 
 from .._base.factors import model_of
@@ -13,7 +13,7 @@ from .._base.wrappers import unwrap
 from .._isrank import ISRank
 from .._ranking.predictor import Predictor, Request, choose_candidates
 from .._validation.indices import Ids
-from .._validation.matrices import as_matrix, count_columns
+from .._validation.matrices import MatrixLike, as_matrix, count_columns, make_csr
 from .ids import Vocabulary, as_ids
 from .log import Columns, Pairs
 from .trend import Trend, bias_shifts, recent_counts
@@ -29,13 +29,14 @@ def final_model(estimator: BaseEstimator) -> ISRank:
     return core
 
 
-def model_input(estimator: BaseEstimator, matrix: csr_matrix) -> csr_matrix:
+def model_input(estimator: BaseEstimator, matrix: csr_array) -> MatrixLike:
     """Return the matrix to fit on: all ones, unless values are used, so repeats do not count."""
-    if final_model(estimator).use_values:
-        return matrix
-    return csr_matrix(
-        (np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr), matrix.shape
-    )
+    core = final_model(estimator)
+    if not core.use_values:
+        ones = np.ones(matrix.nnz, np.float32)
+        matrix = make_csr(ones, matrix.indices, matrix.indptr, matrix.shape)
+    # A pipeline's steps may be written for implicit, and may work in place.
+    return matrix if estimator is core else csr_matrix(matrix, copy=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,17 +99,17 @@ class EventModel:
         positions = self.item_ids.find(as_ids(ids, "item"))
         return positions[positions >= 0]
 
-    def histories(self, users: np.ndarray) -> csr_matrix:
+    def histories(self, users: np.ndarray) -> csr_array:
         """Return some users' stored histories. That of user -1 is empty."""
         is_known = users >= 0
         stored = self.pairs.matrix[users[is_known]]
         indptr = stored.indptr[np.append(0, np.cumsum(is_known))]
-        return csr_matrix((stored.data, stored.indices, indptr), (len(users), len(self.item_ids)))
+        return make_csr(stored.data, stored.indices, indptr, (len(users), len(self.item_ids)))
 
     def request(
         self,
         n: int,
-        histories: csr_matrix,
+        histories: csr_array,
         *,
         users: np.ndarray | None = None,
         exclude_histories: bool = True,
@@ -117,8 +118,7 @@ class EventModel:
         """Ask for known users' lists, or else for those of histories, through any pipeline."""
         trained_on = None
         if users is None:
-            # A pipeline's steps may work in place.
-            _, matrix = unwrap(self.estimator, model_input(self.estimator, histories).copy())
+            _, matrix = unwrap(self.estimator, model_input(self.estimator, histories))
             trained_on = as_matrix(matrix)
         excluded = histories if exclude_histories else None
         return Request(

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._evaluation.holdouts import hide_fixed_part
 from .._evaluation.measures import measure_lists
-from .._validation.matrices import as_matrix, select_entries, without
+from .._validation.matrices import as_matrix, resized, select_entries, without
 from .._validation.parameters import check
 from .columns import Table
 from .log import read_log
@@ -31,7 +31,7 @@ def measure_events(model: EventModel, events: Table, k: int) -> dict[str, float]
 
     users = np.flatnonzero(np.diff(test.indptr)[:n_users])
     seen = model.histories(users)
-    widened = sparse.csr_matrix((seen.data, seen.indices, seen.indptr), (len(users), test.shape[1]))
+    widened = resized(seen, (len(users), test.shape[1]))
     strangers = test[n_users:]
     shown, _ = hide_fixed_part(strangers)
     # A stranger's only event cannot be split. It is the target, and popular items the answer.

@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from .._evaluation.measures import mean_ndcg
@@ -69,7 +69,7 @@ def _window(times: np.ndarray) -> tuple[float, float]:
 
 def _best_trend(
     before: Pairs,
-    after: csr_matrix,
+    after: csr_array,
     factors: Callable[[Pairs], Factors],
     window: float,
     fixed: Fixed,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from . import products
 from .group import Interactions
@@ -45,7 +45,7 @@ def pad_rows(matrix: np.ndarray) -> np.ndarray:
     return result
 
 
-def as_interactions(matrix: csr_matrix, weights: ArrayLike = ()) -> Interactions:
+def as_interactions(matrix: csr_array, weights: ArrayLike = ()) -> Interactions:
     """Return the kernels' view of a CSR matrix, with one weight for each entry or none."""
     return Interactions(
         frozen(matrix.indptr, np.int64),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of, is_trained
 from .._model import Model
@@ -22,8 +22,8 @@ class Request:
 
     n: int
     users: np.ndarray | None = None  # Rows of the model, or -1 if unknown. None means fold-in.
-    histories: csr_matrix | None = None  # As the model was trained on them.
-    excluded: csr_matrix | None = None
+    histories: csr_array | None = None  # As the model was trained on them.
+    excluded: csr_array | None = None
     candidates: np.ndarray | None = None  # Sorted and distinct. None means every item.
 
 
@@ -66,7 +66,7 @@ class Predictor:
         self.popularity = model.item_counts if popularity is None else popularity
         self._ranker = Ranker(Served(model.items, shifts), num_threads)
 
-    def fold_in(self, histories: csr_matrix) -> np.ndarray:
+    def fold_in(self, histories: csr_array) -> np.ndarray:
         """Return user factors for histories."""
         # A new history is recent. Folded in without the trend, it would count the trend twice.
         return fold_in_users(self.model, histories, self.num_threads, self.shifts)

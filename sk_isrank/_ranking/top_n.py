@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._kernels import top_n
 from .._kernels.arrays import aligned_zeros, frozen, padded
@@ -33,7 +33,7 @@ def empty_lists(n_lists: int, n: int, dtype: np.dtype) -> Ranking:
     return np.full((n_lists, n), -1, np.int32), np.full((n_lists, n), lowest_score(dtype), dtype)
 
 
-def take_rows(matrix: csr_matrix | None, rows: slice | np.ndarray) -> csr_matrix | None:
+def take_rows(matrix: csr_array | None, rows: slice | np.ndarray) -> csr_array | None:
     """Return some queries' rows of an optional matrix."""
     return None if matrix is None else matrix[rows]
 
@@ -72,7 +72,7 @@ def top_items(
     *,
     query_rows: np.ndarray | None = None,
     candidates: np.ndarray | None = None,
-    excluded: csr_matrix | None = None,
+    excluded: csr_array | None = None,
     scales: np.ndarray | None = None,
     shifts: np.ndarray | None = None,
     num_threads: int = 0,

@@ -9,7 +9,7 @@ from functools import partial
 import joblib
 import numpy as np
 from joblib.parallel import get_active_backend
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._kernels.threads import in_worker
 from .top_n import Ranking, empty_lists, take_rows, top_items
@@ -55,7 +55,7 @@ class Ranker:
         rows: np.ndarray,
         n: int,
         candidates: np.ndarray | None,
-        excluded: csr_matrix | None,
+        excluded: csr_array | None,
     ) -> Ranking:
         """Return what ``top_items`` does for ``queries[rows]``, with the same bits anywhere."""
         # Dask would scatter bare arrays to a single worker, and lose them if that worker stopped.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._validation.matrices import count_columns
 
@@ -12,20 +12,20 @@ from .._validation.matrices import count_columns
 class TrainingData:
     """Some users' histories, and how popular each item is among all users."""
 
-    matrix: csr_matrix  # canonical
+    matrix: csr_array  # canonical
     weights: np.ndarray  # (entries,) or empty, if each counts once
     item_counts: np.ndarray  # (items,) with the users who are absent or held out
 
     @classmethod
     def of(
-        cls, matrix: csr_matrix, use_values: bool, item_counts: np.ndarray | None = None
+        cls, matrix: csr_array, use_values: bool, item_counts: np.ndarray | None = None
     ) -> "TrainingData":
         """Return the data of a matrix, which by default holds every user."""
         counts = count_columns(matrix) if item_counts is None else item_counts
         return cls(matrix, value_weights(matrix, use_values), counts)
 
 
-def value_weights(matrix: csr_matrix, use_values: bool) -> np.ndarray:
+def value_weights(matrix: csr_array, use_values: bool) -> np.ndarray:
     """Return each interaction's weight in the loss, or nothing when values are not used.
 
     A weight is ``ln(1 + value / typical)``, scaled to a mean of 1 in its row, where ``typical`` is

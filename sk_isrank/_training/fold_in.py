@@ -1,7 +1,7 @@
 """Give a vector to any history, without changing the model."""
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._kernels.arrays import aligned_zeros, as_interactions, padded
 from .._kernels.fold_in import MOST_POSITIVES, fold_in_rows
@@ -23,7 +23,7 @@ def count_steps(settings: Settings) -> int:
 
 
 def fold_in_users(
-    model: Model, histories: csr_matrix, num_threads: int, shifts: np.ndarray | None = None
+    model: Model, histories: csr_array, num_threads: int, shifts: np.ndarray | None = None
 ) -> np.ndarray:
     """Return user factors, with ``shifts`` added to the biases. An empty history is untrained."""
     items, loss = model.items, model.loss
@@ -51,7 +51,7 @@ def fold_in_users(
     return result
 
 
-def fold_in_items(model: Model, audiences: csr_matrix, num_threads: int) -> np.ndarray:
+def fold_in_items(model: Model, audiences: csr_array, num_threads: int) -> np.ndarray:
     """Return a row of item factors for each set of users.
 
     The exact gradient would need every user's history. Instead the roles are swapped: the item

@@ -1,7 +1,7 @@
 """Early stopping on held-out interactions."""
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import hide_at_random
 from .._evaluation.measures import mean_ndcg
@@ -17,7 +17,7 @@ class EarlyStopping:
     """Holds out interactions, scores each epoch on them, and remembers the best model."""
 
     def __init__(
-        self, matrix: csr_matrix, share: float, patience: int, k: int, rng: np.random.Generator
+        self, matrix: csr_array, share: float, patience: int, k: int, rng: np.random.Generator
     ) -> None:
         eligible = np.flatnonzero(np.diff(matrix.indptr) > 1)
         self.users = np.sort(rng.permutation(eligible)[:_MOST_USERS])
@@ -28,7 +28,7 @@ class EarlyStopping:
                 "turn early_stopping off."
             )
         where = (self.users[entry_rows(self.hidden)], self.hidden.indices)
-        held_out = csr_matrix((self.hidden.data, where), shape=matrix.shape)
+        held_out = csr_array((self.hidden.data, where), shape=matrix.shape)
         self.training_matrix = without(matrix, held_out)
         self.patience, self.k = patience, k
         self.best_model, self.best_score, self.epochs_since_best = Model(), -np.inf, 0

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of, is_trained
 from .._model import Model
@@ -24,7 +24,7 @@ def _grown(array: np.ndarray, length: int) -> np.ndarray:
 
 
 def update_model(
-    matrix: csr_matrix, settings: Settings, previous: Model, rng: np.random.Generator
+    matrix: csr_array, settings: Settings, previous: Model, rng: np.random.Generator
 ) -> Model:
     """Train briefly on the non-empty rows of a matrix that is no smaller than the model.
 

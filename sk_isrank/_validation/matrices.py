@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array
 from sklearn.utils import check_array
 
 MatrixLike = Any  # A sparse matrix, a data frame or an array-like: SciPy has no types.
@@ -19,6 +19,14 @@ _RAW_IDS_HINT = (
     "If raw ids were used as indices, number them from 0, or pass the table of events to "
     "sk_isrank.EventRecommender."
 )
+
+
+def make_csr(
+    data: ArrayLike, indices: ArrayLike, indptr: ArrayLike, shape: tuple[int, ...]
+) -> csr_array:
+    """Return a CSR array of valid parts, with 32-bit indices where they suffice."""
+    index = np.int32 if np.asarray(indptr)[-1] < 2**31 else np.int64
+    return csr_array((data, np.asarray(indices, index), np.asarray(indptr, index)), shape=shape)
 
 
 def _check_sides(shape: tuple[int, ...]) -> None:
@@ -37,7 +45,7 @@ def _check_structure(X: MatrixLike, name: str) -> None:
             if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy skips this if the last entry is 0.
                 raise ValueError("indptr must not fall")
         elif X.format == "coo":
-            sparse.coo_matrix((X.data, (X.row, X.col)), shape=X.shape)
+            sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
     except ValueError as error:
         raise ValueError(f"{name} has a broken sparse structure: {error}.") from None
 
@@ -63,7 +71,7 @@ def as_amounts(values: np.ndarray, name: str) -> np.ndarray:
     )
 
 
-def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_matrix:
+def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_array:
     try:
         array = check_array(
             np.asarray(X) if isinstance(X, np.matrix) else X, ensure_all_finite=False
@@ -82,10 +90,10 @@ def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_matrix:
             "Pass the table to sk_isrank.EventRecommender. If it is a matrix of counts for "
             f"{array.shape[1]} items, pass it as a sparse matrix."
         )
-    return csr_matrix(as_amounts(array, name))
+    return csr_array(as_amounts(array, name))
 
 
-def _from_sparse(X: MatrixLike, name: str) -> csr_matrix:
+def _from_sparse(X: MatrixLike, name: str) -> csr_array:
     _check_sides(X.shape)
     if X.ndim == 1:
         X = X.reshape(1, -1)
@@ -95,20 +103,19 @@ def _from_sparse(X: MatrixLike, name: str) -> csr_matrix:
     # Values become floats before repeats are summed: int8 would overflow, and -1 could hide.
     if X.format != "csr":
         X = X.tocoo()
-        return csr_matrix((as_amounts(X.data, name), (X.row, X.col)), shape=X.shape)
+        X = csr_array((as_amounts(X.data, name), (X.row, X.col)), shape=X.shape)
     stored = slice(X.indptr[-1])
-    return csr_matrix(
-        (as_amounts(X.data[stored], name), X.indices[stored], X.indptr), shape=X.shape
-    )
+    return make_csr(as_amounts(X.data[stored], name), X.indices[stored], X.indptr, X.shape)
 
 
 def _is_canonical_row(X: MatrixLike) -> bool:
     """Recognise a clean ``X[user]`` cheaply: the general checks would slow a live request."""
-    if type(X) is not csr_matrix or X.shape[0] != 1 or X.data.dtype.char not in "fd":
+    if type(X) not in (csr_array, sparse.csr_matrix) or X.shape[:-1] != (1,):
         return False
     items, values = X.indices, X.data
     return bool(
-        X.indptr.tolist() == [0, len(items)]
+        values.dtype.char in "fd"
+        and X.indptr.tolist() == [0, len(items)]
         and 0 < len(items) == len(values)
         and 0 <= items[0] <= items[-1] < X.shape[1] <= MAX_SIDE
         and (items[1:] > items[:-1]).all()
@@ -116,13 +123,13 @@ def _is_canonical_row(X: MatrixLike) -> bool:
     )
 
 
-def as_matrix(X: MatrixLike, name: str = "X", *, refuse_tables: bool = False) -> csr_matrix:
+def as_matrix(X: MatrixLike, name: str = "X", *, refuse_tables: bool = False) -> csr_array:
     """Return ``X`` with sorted indices, no repeats and only positive, finite floats.
 
     The result may share memory with ``X``, and must not be changed.
     """
     if _is_canonical_row(X):
-        return X
+        return X  # Either kind serves as one row, and converting would double the cost.
     matrix = _from_sparse(X, name) if sparse.issparse(X) else _from_dense(X, name, refuse_tables)
     if not (matrix.has_canonical_format and matrix.data.all()):
         matrix = matrix.copy()
@@ -131,7 +138,7 @@ def as_matrix(X: MatrixLike, name: str = "X", *, refuse_tables: bool = False) ->
     return matrix
 
 
-def as_training_matrix(X: MatrixLike, factors: int) -> csr_matrix:
+def as_training_matrix(X: MatrixLike, factors: int) -> csr_array:
     """Return the canonical matrix, unless a model of it would be past the size limits."""
     if sparse.issparse(X):
         _check_model_size(X.shape, X.nnz, factors)  # Converting would already allocate by rows.
@@ -173,7 +180,7 @@ def as_factors(values: ArrayLike | None, name: str) -> np.ndarray | None:
     return np.ascontiguousarray(array, np.float64 if array.dtype == np.float64 else np.float32)
 
 
-def count_columns(matrix: csr_matrix) -> np.ndarray:
+def count_columns(matrix: csr_array) -> np.ndarray:
     """Return the number of entries in each column."""
     counts, step = np.zeros(matrix.shape[1], np.int64), max(2**20, matrix.shape[1])
     # bincount copies its input to int64, which for the whole matrix would double its memory.
@@ -182,18 +189,24 @@ def count_columns(matrix: csr_matrix) -> np.ndarray:
     return counts
 
 
-def entry_rows(matrix: csr_matrix) -> np.ndarray:
+def entry_rows(matrix: csr_array) -> np.ndarray:
     """Return the row of each entry."""
     return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
-def select_entries(matrix: csr_matrix, keep: np.ndarray) -> csr_matrix:
+def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
     indptr = np.append(0, np.cumsum(keep))[matrix.indptr]
-    return csr_matrix((matrix.data[keep], matrix.indices[keep], indptr), shape=matrix.shape)
+    return make_csr(matrix.data[keep], matrix.indices[keep], indptr, matrix.shape)
 
 
-def without(matrix: csr_matrix, other: csr_matrix) -> csr_matrix:
+def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
+    """Return the same entries in a shape that is no smaller."""
+    indptr = np.pad(matrix.indptr, (0, shape[0] - matrix.shape[0]), mode="edge")
+    return make_csr(matrix.data, matrix.indices, indptr, shape)
+
+
+def without(matrix: csr_array, other: csr_array) -> csr_array:
     """Return the entries of one canonical matrix that are not in another of the same shape."""
     rest = matrix - matrix.multiply(other.astype(bool))
     return select_entries(rest, rest.data > 0)

@@ -1,7 +1,7 @@
 """A proposal that follows each user's taste, through k-means clusters of the items."""
 
 import numpy as np
-from scipy.sparse import csc_matrix
+from scipy.sparse import csc_array
 
 from .._kernels.layout import join
 from .._proposal import Proposal
@@ -26,7 +26,7 @@ def cluster_means(
     """Return each cluster's weighted mean point. An empty cluster keeps its old centre."""
     columns = np.arange(len(points) + 1)
     shape = (len(centres), len(points))
-    sums = csc_matrix((weights.astype(np.float32), labels, columns), shape=shape) @ points
+    sums = csc_array((weights.astype(np.float32), labels, columns), shape=shape) @ points
     masses = np.bincount(labels, weights, minlength=len(centres))[:, None]
     return np.divide(sums, masses, out=centres.copy(), where=masses > 0)
 
