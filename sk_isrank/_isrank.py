@@ -1,36 +1,32 @@
 """The scikit-learn estimator."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from scipy import sparse
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from ._base.factors import UNFITTED, Callback
+from ._base.factors import UNFITTED, Callback, check_columns
+from ._base.locks import lock_of
 from ._base.serving import Recommender
 from ._evaluation.protocols import evaluate_histories
 from ._files.archive import File
 from ._training.data import TrainingData
 from ._training.fit import fit_model
+from ._training.health import warn_if_poor
 from ._training.settings import Settings, auto_regularization, settings_of
 from ._training.stopping import EarlyStopping
-from ._training.update import update_model
+from ._training.update import update_from_all, update_from_some
+from ._validation.indices import Ids, as_indices
+from ._validation.labels import column_labels, refuse_reordered
 from ._validation.matrices import MatrixLike, as_matrix, as_training_matrix
-from ._validation.parameters import Seed, check_params, make_rng
+from ._validation.parameters import Seed, check, check_params, make_rng
 from .samplers import Sampler
-
-
-def _column_names(X: MatrixLike) -> np.ndarray | None:
-    """Return the names that scikit-learn would record, without touching the estimator yet."""
-    if not hasattr(X, "columns"):
-        return None
-    recorder = BaseEstimator()
-    validate_data(recorder, X, skip_check_array=True)
-    return getattr(recorder, "feature_names_in_", None)
 
 
 class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
@@ -55,7 +51,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     importance_weighting : bool, default=True
         If False, the draws count equally, which is BPR with the same sampler.
     learning_rate : float, default=0.2
-        Adagrad's first rate. It falls linearly to zero over the fit.
+        Adagrad's first rate. It falls linearly to zero over the fit. Past 64 factors, it is
+        multiplied by ``sqrt(64 / factors)``.
     regularization : float or "auto", default="auto"
         The L2 penalty, charged per interaction on the rows that it touches. ``"auto"`` follows
         the size and density of the training matrix.
@@ -123,6 +120,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     """
 
     _NAME_IN_FILES = "ISRank"
+    # With routing on, Pipeline.score passes sample_weight=None, which a last step has to know.
+    __metadata_request__score: ClassVar = {"sample_weight": None}
 
     def __init__(
         self,
@@ -171,7 +170,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True
         tags.transformer_tags.preserves_dtype = [
-            "float64" if self.dtype == np.float64 else "float32"
+            "float64" if np.dtype(np.float64) == self.dtype else "float32"
         ]
         return tags
 
@@ -180,7 +179,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         params = check_params(self.get_params(deep=False))
         if self.regularization == "auto":
             params["regularization"] = 0.0
-        return settings_of(params, self.verbose if show_progress is None else show_progress)
+        return settings_of(params, self.verbose if show_progress is None else show_progress, 64)
 
     def fit(
         self,
@@ -211,26 +210,31 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         if show_progress is None and isinstance(y, bool):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
         settings, rng = self._settings(show_progress), make_rng(self.random_state)
-        matrix, names = as_training_matrix(X, settings.factors), _column_names(X)
+        matrix, names = as_training_matrix(X, settings.factors), column_labels(X)
         data = TrainingData.of(matrix, settings.loss.use_values)
+        automatic_penalty = auto_regularization(data, settings)
         if self.regularization == "auto":
-            settings = settings.with_penalty(auto_regularization(data, settings))
+            settings = settings.with_penalty(automatic_penalty)
         stopping = None
         if self.early_stopping:
             share, patience = self.validation_fraction, self.n_iter_no_change
             stopping = EarlyStopping(matrix, share, patience, self.k, rng)
-        start = self._start_for(matrix.shape, settings.factors) if self.warm_start else UNFITTED
-        previous = self._model
-        try:
-            observer = self._observer(callback) if callback is not None else None
-            model = fit_model(data, settings, start, rng, stopping, observer)
-        except BaseException:
-            self._model = previous
-            raise
-        self._model = replace(model, feature_names=names)
+        with lock_of(self):
+            start = self._start_for(matrix.shape, settings.factors) if self.warm_start else UNFITTED
+            previous = self._model
+            try:
+                observer = self._observer(callback) if callback is not None else None
+                model = fit_model(data, settings, start, rng, stopping, observer)
+                warn_if_poor(model, data, automatic_penalty)
+            except BaseException:
+                self._model = previous
+                raise
+            self._model = replace(model, feature_names=names)
         return self
 
-    def partial_fit(self, X: MatrixLike, y: MatrixLike = None) -> Self:
+    def partial_fit(
+        self, X: MatrixLike, y: MatrixLike = None, *, changed_users: Ids | None = None
+    ) -> Self:
         """Update the model with some users' histories, in a sixth of ``iterations``.
 
         Parameters
@@ -240,35 +244,54 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             it is. New users and items go after the known ones: ``X`` may grow, but not narrow.
         y : None
             Ignored.
+        changed_users : collection of int, optional
+            Says that ``X`` holds every user's history, and that these rows are new or have
+            changed. It costs little more, and stays as good as a refit over many updates.
 
         Returns
         -------
         self
         """
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X)
-        settings, rng, previous = self._settings(), make_rng(self.random_state), self._model
-        matrix, names = as_training_matrix(X, settings.factors), _column_names(X)
-        (n_items, width), known_names = previous.items.shape, previous.feature_names
+        with lock_of(self):
+            if not self.__sklearn_is_fitted__():
+                return self.fit(X)
+            settings, rng, previous = self._settings(), make_rng(self.random_state), self._model
+            matrix, names = self._read_update(X, settings.factors)
+            if self.regularization == "auto":
+                settings = settings.with_penalty(previous.loss.regularization)
+            if changed_users is None:
+                model = update_from_some(matrix, settings, previous, rng)
+            else:
+                listed, _ = as_indices(changed_users, matrix.shape[0], "user")
+                changed = np.union1d(listed, np.arange(len(previous.users), matrix.shape[0]))
+                model = update_from_all(matrix, changed, settings, previous, rng)
+            self._model = replace(model, feature_names=names)
+        return self
+
+    def _read_update(self, X: MatrixLike, factors: int) -> tuple[csr_array, np.ndarray | None]:
+        """Return the matrix and the column labels of an update, which must extend the model."""
+        model, matrix, names = self._model, as_training_matrix(X, factors), column_labels(X)
+        (n_items, width), known = model.items.shape, model.feature_names
+        refuse_reordered(known, X)
         if matrix.shape[1] <= n_items:
-            matrix, names = as_histories(self, X), known_names
+            _check_items(self, X, matrix)
+            names = known
         elif (
-            names is not None and known_names is not None and (names[:n_items] != known_names).any()
+            hasattr(self, "feature_names_in_")
+            and names is not None
+            and (names[:n_items] != known).any()
         ):
             raise ValueError("X's columns must start with the known items, in the same order.")
-        if matrix.shape[0] < len(previous.users):
+        if matrix.shape[0] < len(model.users):
             raise ValueError(
-                f"X has {matrix.shape[0]} rows, but the model has {len(previous.users)} users. Row "
+                f"X has {matrix.shape[0]} rows, but the model has {len(model.users)} users. Row "
                 "u is user u, so keep every row, and leave empty those that should not change."
             )
-        if {width, previous.users.shape[1]} != {settings.factors + 1}:
+        if {width, model.users.shape[1]} != {factors + 1}:
             raise ValueError(
                 f"The model was fitted with factors={width - 1}. Call fit to change it."
             )
-        if self.regularization == "auto":
-            settings = settings.with_penalty(previous.loss.regularization)
-        self._model = replace(update_model(matrix, settings, previous, rng), feature_names=names)
-        return self
+        return matrix, names
 
     def transform(self, X: MatrixLike) -> np.ndarray:
         """Return a vector for each row's history, by fold-in. The model does not change.
@@ -318,7 +341,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         -------
         float
         """
-        return evaluate_histories(self, as_histories(self, X), y, self.k)["ndcg"]
+        return measure_histories(self, X, y, min(check("k", self.k), self.n_features_in_))["ndcg"]
 
     def save(self, file: File) -> None:
         """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
@@ -381,25 +404,41 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The items' column names, if the training matrix had them."""
-        if self._model.feature_names is None:
+        names = self._model.feature_names
+        if names is None or not isinstance(names[0], str):
             raise AttributeError("The model was not fitted on a table with named columns.")
-        return self._model.feature_names
+        return names
 
     @property
     def _n_features_out(self) -> int:
         return int(self._model.items.shape[1])
 
 
-def as_histories(estimator: ISRank, X: MatrixLike) -> csr_array:
-    """Return ``X`` as a canonical matrix, which must have the model's columns."""
-    n_items = estimator.n_features_in_
-    if hasattr(X, "columns"):
-        validate_data(estimator, X, reset=False, skip_check_array=True)
-    matrix = as_matrix(X)
-    if matrix.shape[1] != n_items:
+def _check_items(estimator: ISRank, X: MatrixLike, matrix: csr_array) -> None:
+    check_columns(estimator, X)
+    if matrix.shape[1] != (n_items := estimator.n_features_in_):
         raise ValueError(
             f"X has {matrix.shape[1]} features, but {type(estimator).__name__} is expecting "
             f"{n_items} features as input: one column for each item. Perhaps the matrix is "
             "transposed."
         )
+
+
+def as_histories(estimator: ISRank, X: MatrixLike) -> csr_array:
+    """Return ``X`` as a canonical matrix, which must have the model's columns."""
+    check_is_fitted(estimator)
+    _check_items(estimator, X, matrix := as_matrix(X))
     return matrix
+
+
+def measure_histories(model: Recommender, X: MatrixLike, y: MatrixLike, k: int) -> dict[str, float]:
+    """Return every metric, as ``score`` measures it."""
+    histories = as_histories(model, X) if isinstance(model, ISRank) else as_matrix(X)
+    targets = None
+    if (
+        sparse.issparse(y) or (shape := np.asarray(y).shape)[1:] > (1,) or shape == histories.shape
+    ):  # Anything else is labels.
+        refuse_reordered(column_labels(X), y)
+        check_columns(model, y)
+        targets = as_matrix(y, "y")
+    return evaluate_histories(model, histories, targets, k)

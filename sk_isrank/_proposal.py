@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from ._kernels.draws import DrawTables
 from ._kernels.workspace import draw_tables
+from ._validation.matrices import MAX_MAGNITUDE
 
 
 class Proposal:
@@ -73,7 +74,7 @@ class Proposal:
 
 
 def _check_clusters(labels: np.ndarray, centres: np.ndarray, n_items: int) -> None:
-    if centres.ndim != 2 or not np.isfinite(centres).all():
+    if centres.ndim != 2 or not (np.abs(centres) < MAX_MAGNITUDE).all():
         raise ValueError("centres must be a finite array of shape (n_clusters, factors).")
     if labels.shape != (n_items,) or labels.dtype.kind not in "iu":
         raise ValueError(

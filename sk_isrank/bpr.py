@@ -1,14 +1,17 @@
 """A replacement for ``implicit.bpr``: change the import, and keep the program."""
 
+import copy
 import warnings
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from implicit.cpu import bpr as implicit_bpr
 from implicit.recommender_base import RecommenderBase
 from implicit.utils import ParameterWarning
 from numpy.typing import DTypeLike
 from scipy import sparse
+from scipy.sparse import csr_array
 
 from ._base.factors import Callback
 from ._base.serving import Recommender
@@ -17,8 +20,16 @@ from ._training.data import TrainingData
 from ._training.fit import fit_model
 from ._training.settings import auto_regularization, settings_of
 from ._validation.indices import Ids
-from ._validation.matrices import MatrixLike, as_matrix, as_training_matrix
+from ._validation.matrices import (
+    MatrixLike,
+    as_magnitudes,
+    as_matrix,
+    as_training_matrix,
+    resized,
+    to_csr,
+)
 from ._validation.parameters import NOT_NEGATIVE, Range, Seed, check_params, make_rng
+from ._validation.warn import warn
 from .samplers import Sampler
 
 __all__ = ["BayesianPersonalizedRanking"]
@@ -34,11 +45,15 @@ _FIXED_SETTINGS = {
     "use_values": False,
 }
 _IMPLICIT_DEFAULT = 0.01
-_IMPLICIT_RULES = {"iterations": Range(int, 0), "regularization": NOT_NEGATIVE}
+_IMPLICIT_RULES = {
+    "iterations": Range(int, 0),
+    "regularization": NOT_NEGATIVE,
+    "learning_rate": NOT_NEGATIVE,
+}
 
 
 def _warn_no_gpu() -> None:
-    warnings.warn("sk_isrank has no GPU code, and runs on the CPU.", ParameterWarning, stacklevel=3)
+    warn("sk_isrank has no GPU code, and runs on the CPU.", ParameterWarning)
 
 
 class BayesianPersonalizedRanking(Recommender, RecommenderBase):
@@ -49,7 +64,8 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
     factors : int, default=100
         The length of the user and item vectors.
     learning_rate : float, default=0.01
-        Adagrad starts at the rate ``0.2 * (learning_rate / 0.01) ** 0.2``.
+        Adagrad starts at the rate ``0.2 * (learning_rate / 0.01) ** 0.2``, times
+        ``sqrt(100 / factors)`` past 100 factors.
     regularization : float, default=0.01
         The penalty is :class:`~sk_isrank.ISRank`'s automatic one, times
         ``(0.5 + 50 * regularization) ** 0.1``. So 0 still leaves 93% of it.
@@ -64,7 +80,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         0 or -1 uses the cores that the process owns. It never changes a result.
     verify_negative_samples : bool, default=True
         Has no effect: a user's own items are always rejected as negatives.
-    random_state : int, RandomState, Generator or None, default=None
+    random_state : int, RandomState, Generator, SeedSequence or None, default=None
         An int makes the fit repeatable, bit for bit.
     sampler : str or Sampler, default="cluster_popularity"
         As in :class:`~sk_isrank.ISRank`.
@@ -110,6 +126,24 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         if use_gpu:
             _warn_no_gpu()
 
+    def __sklearn_clone__(self) -> Self:
+        # As in implicit, the constructor converts dtype, and clone accepts no changed argument.
+        twin = copy.copy(self)
+        twin.dtype = np.dtype(self.dtype)
+        return Recommender.__sklearn_clone__(twin)
+
+    def _read_rows(self, rows: MatrixLike, name: str, width: int) -> csr_array:
+        """Also take what implicit does: negative values, and rows built without ``shape=``."""
+        rows = as_magnitudes(rows, name)
+        if sparse.issparse(rows) and rows.format == "csr" and rows.shape[-1] != width:
+            sides = (self.user_factors, self.item_factors)
+            if any(side is not None and len(side) == rows.shape[-1] for side in sides):
+                message = f"{name} has {rows.shape[-1]} columns, not {width}. Is it transposed?"
+                warn(message, ParameterWarning)
+            known = as_matrix(rows, name)[:, :width]
+            rows = resized(known, (known.shape[0], width))
+        return super()._read_rows(rows, name, width)
+
     def fit(
         self, user_items: MatrixLike, show_progress: bool = True, callback: Callback | None = None
     ) -> None:
@@ -120,7 +154,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         Parameters
         ----------
         user_items : CSR matrix of shape (n_users, n_items)
-            A positive entry is an interaction.
+            A non-zero entry is an interaction.
         show_progress : bool, default=True
             Show a progress bar.
         callback : callable, optional
@@ -130,8 +164,8 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         """
         params = check_params(self.get_params(deep=False), **_IMPLICIT_RULES) | _FIXED_SETTINGS
         params["learning_rate"] = 0.2 * (params["learning_rate"] / _IMPLICIT_DEFAULT) ** 0.2
-        settings, rng = settings_of(params, show_progress), make_rng(self.random_state)
-        matrix = as_training_matrix(user_items, settings.factors)
+        settings, rng = settings_of(params, show_progress, 100), make_rng(self.random_state)
+        matrix = as_training_matrix(as_magnitudes(user_items, "user_items"), settings.factors)
         if sparse.issparse(user_items) and user_items.format != "csr":
             message = f"fit expects CSR input, and converted a {type(user_items).__name__}."
             warnings.warn(message, ParameterWarning, stacklevel=2)
@@ -169,7 +203,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         """
         message = "recommend_all is deprecated. Pass an array of user ids to recommend."
         warnings.warn(message, DeprecationWarning, stacklevel=2)
-        liked = as_matrix(user_items, "user_items")
+        liked = self._read_rows(to_csr(user_items), "user_items", len(self._model.items))
         users = users_items_offset + np.arange(liked.shape[0])
         return self.recommend(
             users, liked, N, filter_already_liked_items, filter_items, recalculate_user
@@ -189,3 +223,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
             A name without the suffix ``.npz`` is given it.
         """
         self._save(fileobj_or_path)
+
+
+# Wrappers such as RecTools' ask whether a model is an instance of implicit's own class.
+implicit_bpr.BayesianPersonalizedRanking.register(BayesianPersonalizedRanking)

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from implicit.recommender_base import RecommenderBase
 from sklearn.base import BaseEstimator
 
+from ._base.factors import check_columns
 from ._base.wrappers import unwrap
 from ._evaluation.measures import METRICS
-from ._evaluation.protocols import evaluate, evaluate_histories
+from ._evaluation.protocols import evaluate
 from ._events.estimator import EventRecommender, event_model_of
 from ._events.scoring import measure_events
+from ._isrank import measure_histories
+from ._validation.labels import column_labels, refuse_reordered
 from ._validation.matrices import MatrixLike, as_matrix
 from ._validation.parameters import check
 
@@ -58,6 +61,9 @@ def ranking_metrics(
     >>> metrics["ndcg"], metrics["precision"], metrics["capped_precision"]
     (1.0, 0.25, 1.0)
     """
+    for table in (train_user_items, test_user_items):
+        check_columns(model, table)
+    refuse_reordered(column_labels(train_user_items), test_user_items)
     train = as_matrix(train_user_items, "train_user_items")
     return evaluate(model, train, as_matrix(test_user_items, "test_user_items"), K)
 
@@ -68,10 +74,11 @@ class _RankingScorer:
     K: int
 
     def __call__(self, estimator: BaseEstimator, X: MatrixLike, y: MatrixLike = None) -> float:
+        refuse_reordered(column_labels(X), y)
         estimator, X = unwrap(estimator, X)
         if isinstance(estimator, EventRecommender):
             return measure_events(event_model_of(estimator), X, self.K)[self.metric]
-        return evaluate_histories(estimator, as_matrix(X), y, self.K)[self.metric]
+        return measure_histories(estimator, X, y, self.K)[self.metric]
 
 
 def make_ranking_scorer(metric: str = "ndcg", K: int = 10) -> Callable[..., float]:
@@ -87,8 +94,8 @@ def make_ranking_scorer(metric: str = "ndcg", K: int = 10) -> Callable[..., floa
     Returns
     -------
     callable
-        ``scorer(estimator, X, y=None)``, for an ``ISRank``, an ``EventRecommender`` or a
-        ``Pipeline`` that ends in one.
+        ``scorer(estimator, X, y=None)``, for an ``ISRank``, an ``EventRecommender``, or a
+        ``Pipeline``, search or ``FrozenEstimator`` around one.
 
     Examples
     --------

@@ -8,6 +8,7 @@ import pytest
 from implicit.recommender_base import ModelFitError, RecommenderBase
 from implicit.utils import ParameterWarning
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 from sk_isrank.bpr import BayesianPersonalizedRanking
 from sk_isrank.metrics import ranking_metrics
@@ -136,3 +137,32 @@ def test_the_deprecated_methods():
         ranked = model.rank_items(0, X[0], [1, 2, 4, 8])
     options = {"items": [1, 2, 4, 8], "filter_already_liked_items": False}
     assert_same_lists(ranked, model.recommend(0, X[0], **options))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_history_built_without_a_shape():
+    model, full = fit(blocks()), from_lists([{0, 4}], 120)
+    for row in (from_lists([{0, 4}], 5), from_lists([{0, 4, 130}], 131)):
+        for recalculate in (False, True):
+            lists = (model.recommend(0, r, recalculate_user=recalculate) for r in (row, full))
+            assert_same_lists(*lists)
+    with pytest.warns(ParameterWarning, match="transposed"):
+        model.recommend(0, blocks().T.tocsr()[0])
+
+
+def test_negative_weights_count_as_interactions():
+    X, signed = blocks(), blocks()
+    signed.data[::3] = -1
+    with pytest.warns(ParameterWarning, match="negative"):
+        model = fit(signed)
+        assert_same_lists(model.recommend(0, signed[0]), model.recommend(0, X[0]))
+    assert_same_model(model, fit(X))
+
+
+def test_more_of_what_implicit_accepts(X):
+    seed = np.random.SeedSequence(1)
+    assert_same_model(fit(X, random_state=seed), fit(X, random_state=seed))
+    assert_array_equal(*(fit(X, learning_rate=0, iterations=n).item_factors for n in (1, 3)))
+    model = BayesianPersonalizedRanking()
+    assert isinstance(model, implicit.cpu.bpr.BayesianPersonalizedRanking)
+    assert clone(model.set_params(dtype=np.float64)).dtype == np.float64

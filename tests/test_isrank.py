@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.stats import loguniform
+from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import (
@@ -17,6 +19,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
+from sklearn.utils import get_tags
 
 from sk_isrank import ISRank
 from sk_isrank.metrics import make_ranking_scorer, ranking_metrics
@@ -111,3 +114,51 @@ def test_feature_names():
     with pytest.raises(ValueError, match="same order"):
         model.predict(table.iloc[:, ::-1])
     assert not hasattr(model.fit(X), "feature_names_in_")
+
+
+@pytest.mark.parametrize("labels", [str, int])
+def test_reordered_columns_are_refused_everywhere(labels):
+    table = pd.DataFrame(X.toarray()).rename(columns=labels)
+    model, turned = ISRank(4, iterations=2).fit(table), table.iloc[:, ::-1]
+    for call in (
+        lambda: model.score(turned),
+        lambda: model.score(table, turned),
+        lambda: make_ranking_scorer()(model, turned),
+        lambda: model.recommend([0, 1], turned[:2]),
+        lambda: model.recommend(0, turned.iloc[0]),
+        lambda: next(model.recommend_in_chunks(turned)),
+        lambda: model.recalculate_user([0], turned[:1]),
+        lambda: model.partial_fit(turned),
+        lambda: ranking_metrics(model, table, turned),
+    ):
+        with pytest.raises(ValueError, match="same order"):
+            call()
+
+
+def test_a_dense_target_of_the_wrong_shape_is_refused():
+    with pytest.raises(ValueError, match="shape"):
+        ISRank(4, iterations=2).fit(X).score(X, X.T.toarray())
+
+
+def test_a_frame_of_sparse_columns():
+    table = pd.DataFrame.sparse.from_spmatrix(X)
+    assert_same_model(*(ISRank(4, random_state=0).fit(given) for given in (table, X)))
+
+
+def test_the_scorer_sees_through_searches_and_freezing():
+    scorer = make_ranking_scorer()
+    search = GridSearchCV(ISRank(8, iterations=5, random_state=0), {"k": [10]}, cv=2).fit(X)
+    for wrapper in (search, FrozenEstimator(search), make_pipeline(Binarizer(), search)):
+        assert scorer(wrapper, X) == search.score(X)
+
+
+def test_a_pipeline_scores_with_routing():
+    pipeline = make_pipeline(Binarizer(), ISRank(4, iterations=2)).fit(X)
+    expected = pipeline.score(X)
+    with config_context(enable_metadata_routing=True):
+        assert pipeline.score(X) == expected
+
+
+@pytest.mark.parametrize("dtype", ["float64", np.float64, "float32"])
+def test_the_tag_names_the_dtype(dtype):
+    assert get_tags(ISRank(dtype=dtype)).transformer_tags.preserves_dtype == [np.dtype(dtype).name]

@@ -2,12 +2,17 @@
 
 import ast
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 import sk_isrank
 from sk_isrank import ISRank
+from sk_isrank._kernels.compiler import _holding_interrupts
 
 KERNELS = """
 import sys, numba
@@ -78,3 +83,21 @@ def test_imports_point_one_way():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 assert levels[node.module.split(".")[0]] <= levels[parts[0]], path
+
+
+def test_a_cache_is_not_shared_between_widths_of_vector():
+    script = "from sk_isrank._kernels import top_n; print(top_n.rank_panels.__qualname__)"
+    assert len({run(script, NUMBA_CPU_FEATURES=features) for features in ("+avx512f", "")}) == 2
+
+
+def test_a_disabled_compiler_is_named():
+    script = """
+import numpy as np, pytest, sk_isrank
+print(pytest.raises(RuntimeError, sk_isrank.ISRank().fit, np.eye(3)).value)
+"""
+    assert "NUMBA_DISABLE_JIT" in run(script, NUMBA_DISABLE_JIT="1")
+
+
+def test_an_interrupt_that_the_compiler_would_swallow_arrives_afterwards():
+    with pytest.raises(KeyboardInterrupt), _holding_interrupts(), suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)

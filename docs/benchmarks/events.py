@@ -1,12 +1,10 @@
-"""A shop's raw log: the trend, updates, and reading a large table."""
+"""A shop's raw log: the trend, and reading a large table."""
 
-import copy
-import itertools
 
 import numpy as np
 import pandas as pd
 import polars as pl
-from harness import Bench, ndcg, timed
+from harness import Bench, ndcg
 from memory import measured
 from peers import THREADS, fit_peer
 from scipy.sparse import csr_matrix
@@ -18,7 +16,7 @@ from sk_isrank._events.log import Columns, read_log
 ALS_GRID = {"alpha": [3, 10, 30], "regularization": [10, 30, 100], "days": [15, 45, 135]}
 
 
-def _generate(n_rows: int, n_users: int, n_items: int) -> pd.DataFrame:
+def generate(n_rows: int, n_users: int, n_items: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     users = pd.Series([f"customer-{n}" for n in range(n_users)])
     items = pd.Series([f"sku-{n}" for n in range(n_items)])
@@ -32,9 +30,9 @@ def _generate(n_rows: int, n_users: int, n_items: int) -> pd.DataFrame:
     )
 
 
-def _retail(bench: Bench) -> pd.DataFrame:
+def retail(bench: Bench) -> pd.DataFrame:
     if bench.data is None:
-        return _generate(3000, 100, 200)
+        return generate(3000, 100, 200)
     log = pd.read_csv(bench.data / "online-retail" / "events.csv.gz", parse_dates=["InvoiceDate"])
     log = log[log["CustomerID"].notna() & (log["Quantity"] > 0)]
     names = {"CustomerID": "user", "StockCode": "item", "InvoiceDate": "time"}
@@ -53,7 +51,7 @@ def _split(log: pd.DataFrame, cut: int, stop: int = 13) -> tuple[pd.DataFrame, p
     return past, future[future["user"].isin(past["user"])]
 
 
-def _fit(events, seed: int = 0, time: str | None = "time") -> EventRecommender:
+def fit_events(events, seed: int = 0, time: str | None = "time") -> EventRecommender:
     return EventRecommender(ISRank(num_threads=THREADS, random_state=seed), time=time).fit(events)
 
 
@@ -77,11 +75,11 @@ def _recency_als(past: pd.DataFrame, future: pd.DataFrame, days: float, **params
 
 def trend(bench: Bench) -> None:
     """NDCG@10 on known customers: the next month at each cut, and all the rest from November."""
-    log, rows = _retail(bench), []
+    log, rows = retail(bench), []
     for cut in bench.some(range(3, 12)):
         past, future = _split(log, cut, cut + 1 if cut < 11 else 13)
         timely, timeless = (
-            np.mean([_fit(past, seed, time).score(future) for seed in bench.seeds])
+            np.mean([fit_events(past, seed, time).score(future) for seed in bench.seeds])
             for time in ("time", None)
         )
         cells = {"with time": f"{timely:.4f}", "without": f"{timeless:.4f}"}
@@ -93,46 +91,18 @@ def trend(bench: Bench) -> None:
     bench.write("trend", rows)
 
 
-def updates(bench: Bench) -> None:
-    """NDCG@10 from November on, and the last update's time, as ratios to a refit."""
-    log, rows = _retail(bench), []
-    past, future = _split(log, 11)
-    for time, n_updates in itertools.product(bench.some((None, "time")), bench.some((1, 6))):
-        scores, times = [], []
-        for seed in bench.seeds:
-            model = _fit(_months(log, 0, 11 - n_updates), seed, time)
-            for month in range(11 - n_updates, 10):
-                model.partial_fit(_months(log, month, month + 1))
-            stale, october = copy.copy(model), _months(log, 10, 11)
-            update_seconds = timed(model.partial_fit, october)[1]
-            refit, refit_seconds = timed(_fit, past, seed, time)
-            scores.append([m.score(future) / refit.score(future) for m in (model, stale)])
-            times.append(update_seconds / refit_seconds)
-        updated, not_updated = np.mean(scores, axis=0)
-        rows.append(
-            {
-                "time=": "no" if time is None else "yes",
-                "monthly updates": n_updates,
-                "score": f"{updated:.3f}",
-                "score without the last": f"{not_updated:.3f}",
-                "time": f"{np.median(times):.2f}",
-            }
-        )
-    bench.write("updates", rows)
-
-
 def tables(bench: Bench) -> None:
     """Whether the form of the retail log changes the model, and the cost of a large table."""
-    log = _retail(bench)
-    factors = _fit(log).item_factors_
+    log = retail(bench)
+    factors = fit_events(log).item_factors_
     forms = {"shuffled": log.sample(frac=1, random_state=0), "as polars": pl.from_pandas(log)}
     rows = [
         {"measure": f"the retail log {form}", "result": "identical" if same else "different"}
         for form, events in forms.items()
-        for same in [np.array_equal(_fit(events).item_factors_, factors)]
+        for same in [np.array_equal(fit_events(events).item_factors_, factors)]
     ]
     size = (5000, 300, 200) if bench.is_smoke else (20_000_000, 500_000, 100_000)
-    generated = _generate(*size)[["user", "item"]]
+    generated = generate(*size)[["user", "item"]]
     converted = pl.from_pandas(generated)
     sizes = {
         "pandas": generated.memory_usage(deep=True).sum(),

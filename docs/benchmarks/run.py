@@ -12,6 +12,7 @@ from pathlib import Path
 import accuracy
 import adoption
 import curves
+import daily
 import events
 import scale
 import speed
@@ -26,7 +27,7 @@ PARTS = {
         *(accuracy.defaults, accuracy.densities, accuracy.tuned, accuracy.paper),
         *(speed.speed, speed.first_fit, curves.curves, curves.samplers, scale.scale),
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
-        *(events.trend, events.updates, events.tables),
+        *(events.trend, events.tables, daily.strays, daily.updates, daily.costs),
     )
 }
 

@@ -7,12 +7,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
 
 from .._files import factor_models
 from .._files.archive import File, open_archive, read_header, write_archive
 from .._model import Model
 from .._training.fit import Observer
-from .._validation.matrices import as_factors
+from .._validation.labels import refuse_reordered
+from .._validation.matrices import MatrixLike, as_factors
 from ..samplers import Sampler
 from ..samplers._names import make_sampler
 
@@ -156,3 +158,11 @@ def holding(estimator: Estimator, model: Model) -> Estimator:
     if model.user_factors is not None or model.item_factors is not None:
         estimator._model = model
     return estimator
+
+
+def check_columns(estimator: object, X: MatrixLike) -> None:
+    """Raise an error if a table's columns are not the items that an estimator was fitted on."""
+    if isinstance(estimator, FactorModel) and (known := estimator._model.feature_names) is not None:
+        refuse_reordered(known, X)
+        if hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
+            validate_data(estimator, X, reset=False, skip_check_array=True)

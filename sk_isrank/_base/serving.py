@@ -12,30 +12,15 @@ from .._ranking.similarity import most_similar
 from .._ranking.top_n import Ranking
 from .._training.fold_in import fold_in_items
 from .._validation.indices import Ids, as_indices
-from .._validation.matrices import MatrixLike, as_matrix
+from .._validation.matrices import MatrixLike, as_matrix, to_csr
 from .._validation.parameters import check
-from .factors import FactorModel
+from .factors import FactorModel, check_columns
 
 
-def _as_histories(rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_array:
-    """Return the canonical form of ``user_items`` or ``item_users``."""
-    owner, other = name.removesuffix("s").split("_")
+def _as_rows(rows: MatrixLike, name: str) -> MatrixLike:
     if rows is None or (sparse.issparse(rows) and rows.ndim == 2 and rows.format != "csr"):
         raise ValueError(f"{name} must be a CSR matrix; got {type(rows).__name__}. Use .tocsr().")
-    if not sparse.issparse(rows):
-        rows = np.atleast_2d(rows)
-    matrix = as_matrix(rows, name)
-    if matrix.shape[1] != width:
-        raise ValueError(
-            f"{name} has {matrix.shape[1]} columns, but the model has {width} {other}s. Perhaps "
-            f"the matrix is transposed; it must be {owner}s x {other}s."
-        )
-    if matrix.shape[0] != n_rows:
-        raise ValueError(
-            f"{name} must have one row for each of the {n_rows} {owner} id(s), but has "
-            f"{matrix.shape[0]}. Pass only their rows: X[0] for {owner} 0, X[ids] for a batch."
-        )
-    return matrix
+    return rows if sparse.issparse(rows) or np.ndim(rows) == 2 else np.atleast_2d(rows)
 
 
 def _candidates(allowed: Ids | None, banned: Ids | None, size: int, kind: str) -> np.ndarray | None:
@@ -74,6 +59,27 @@ class Recommender(FactorModel):
 
     def _predictor(self) -> Predictor:
         return Predictor(self._model, self.num_threads)
+
+    def _read_rows(self, rows: MatrixLike, name: str, width: int) -> csr_array:
+        """Return ``user_items`` or ``item_users`` as a canonical matrix of the given width."""
+        if name == "user_items":
+            check_columns(self, rows)
+        matrix, (owner, other) = as_matrix(_as_rows(rows, name), name), name[:-1].split("_")
+        if matrix.shape[1] != width:
+            raise ValueError(
+                f"{name} has {matrix.shape[1]} columns, but the model has {width} {other}s. "
+                f"Perhaps the matrix is transposed; it must be {owner}s x {other}s."
+            )
+        return matrix
+
+    def _histories(self, rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_array:
+        matrix, owner = self._read_rows(rows, name, width), name[:4]
+        if matrix.shape[0] != n_rows:
+            raise ValueError(
+                f"{name} must have one row for each of the {n_rows} {owner} id(s), but has "
+                f"{matrix.shape[0]}. Pass only their rows: X[0] for {owner} 0, X[ids] for a batch."
+            )
+        return matrix
 
     def recommend(
         self,
@@ -121,7 +127,7 @@ class Recommender(FactorModel):
         candidates = _candidates(items, filter_items, n_items, "item")
         listed, histories = None if items is None else candidates, None
         if filter_already_liked_items or recalculate_user:
-            histories = _as_histories(user_items, "user_items", len(rows), n_items)
+            histories = self._histories(user_items, "user_items", len(rows), n_items)
         request = Request(
             n=_width(N, is_single, n_items, listed),
             users=None if recalculate_user else rows,
@@ -155,7 +161,7 @@ class Recommender(FactorModel):
         """
         model, n, size = self._model, check("N", N), check("chunk_size", chunk_size)
         everyone = np.arange(len(model.users))
-        matrix = _as_histories(as_matrix(X), "user_items", len(everyone), len(model.items))
+        matrix = self._histories(to_csr(X), "user_items", len(everyone), len(model.items))
 
         def request_for(chunk: slice) -> Request:
             histories = matrix[chunk]
@@ -263,7 +269,7 @@ class Recommender(FactorModel):
         listed = None if allowed is None else candidates
         n = _width(N, is_single, len(factors), listed)
         ids, scores = most_similar(factors, own_ids, queries, n, candidates, self.num_threads)
-        return _finish(ids, scores, is_single, listed)
+        return _finish(ids, scores, is_single, None)
 
     def recalculate_user(self, userid: ArrayLike, user_items: MatrixLike) -> np.ndarray:
         """Return user factors for histories, by fold-in. The model does not change.
@@ -280,7 +286,7 @@ class Recommender(FactorModel):
         ndarray of shape (factors + 1,) or (n, factors + 1)
         """
         model, (rows, is_single) = self._model, as_indices(userid, None, "user")
-        histories = _as_histories(user_items, "user_items", len(rows), len(model.items))
+        histories = self._histories(user_items, "user_items", len(rows), len(model.items))
         factors = self._predictor().fold_in(histories)
         return factors[0] if is_single else factors
 
@@ -300,8 +306,8 @@ class Recommender(FactorModel):
         """
         model, (rows, is_single) = self._model, as_indices(itemid, None, "item")
         if sparse.issparse(item_users) and item_users.format == "csc":
-            item_users = as_matrix(item_users, "item_users")  # X.T[ids] is naturally CSC.
-        audiences = _as_histories(item_users, "item_users", len(rows), len(model.users))
+            item_users = to_csr(item_users)  # X.T[ids] is naturally CSC.
+        audiences = self._histories(item_users, "item_users", len(rows), len(model.users))
         factors = fold_in_items(model, audiences, self.num_threads)
         return factors[0] if is_single else factors
 

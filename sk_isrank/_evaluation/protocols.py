@@ -1,15 +1,13 @@
 """Rank for the users who have held-out items, and measure the lists."""
 
-import warnings
-
 import numpy as np
 from implicit.recommender_base import RecommenderBase
-from scipy import sparse
 from scipy.sparse import csr_array, csr_matrix
 
 from .._ranking.top_n import empty_lists
-from .._validation.matrices import MatrixLike, as_matrix, without
+from .._validation.matrices import without
 from .._validation.parameters import check
+from .._validation.warn import warn
 from .holdouts import hide_fixed_part
 from .measures import measure_lists
 
@@ -31,7 +29,7 @@ def _unseen_part(train: csr_array, test: csr_array) -> csr_array:
     if unseen.nnz == 0:
         raise ValueError(f"{message} Split with sk_isrank.model_selection.train_test_split.")
     if unseen.nnz < test.nnz:
-        warnings.warn(f"{message} They are left out.", stacklevel=4)
+        warn(f"{message} They are left out.")
     return unseen
 
 
@@ -52,12 +50,10 @@ def evaluate(
 
 
 def evaluate_histories(
-    model: RecommenderBase, histories: csr_array, y: MatrixLike, k: int
+    model: RecommenderBase, histories: csr_array, hidden: csr_array | None, k: int
 ) -> dict[str, float]:
-    """Serve rows by fold-in. The targets are the matrix ``y``, or else a part of each row."""
-    if sparse.issparse(y) or np.shape(np.asarray(y)) == histories.shape:
-        hidden = as_matrix(y, "y")
-    else:
+    """Serve rows by fold-in. The targets are ``hidden``, or else a part of each row."""
+    if hidden is None:
         histories, hidden = hide_fixed_part(histories)
         if hidden.nnz == 0:
             raise ValueError("No row has two interactions, so none can be hidden and scored.")

@@ -1,5 +1,6 @@
 """Read the columns of a pandas, polars or Arrow table, and answer in the same kind of table."""
 
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -7,6 +8,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 Table = Any  # A pandas, polars or Arrow table. None of them is a dependency.
+Column = nw.Series[Any]
+# polars and Arrow join only text that is stored alike. An enum's form is its categories.
+TextForm = str | list[str] | None
 
 BACKENDS = ("pandas", "polars", "pyarrow")
 
@@ -29,11 +33,30 @@ def backend_of(data: object, default: str = "pandas") -> str:
     return name if name in BACKENDS else default
 
 
-def get_column(table: nw.DataFrame[Any], role: str, name: Hashable) -> nw.Series[Any]:
-    """Return the column that a parameter names, which must have no missing value."""
+def _plain_arrow(native: Any) -> Column:
+    """Undo dictionaries and views, for which Arrow lacks some kernels."""
+    arrow, kind = sys.modules["pyarrow"], native.type
+    if arrow.types.is_dictionary(kind):
+        kind = "large_string" if kind.value_type == "string_view" else kind.value_type
+        native = native.cast(arrow.dictionary(native.type.index_type, kind))
+    return nw.from_native(
+        native.cast("large_string" if kind == "string_view" else kind), series_only=True
+    )
+
+
+def get_column(
+    table: nw.DataFrame[Any], role: str, name: Hashable, rows: np.ndarray | None = None
+) -> Column:
+    """Return the column that a parameter names, or some of its rows. None may be missing."""
     if name not in table.columns:
         raise ValueError(f"{role}={name!r} is not a column. The columns are {table.columns}.")
-    column = table.get_column(name)
+    column = table.get_column(name)  # type: ignore[arg-type]
+    if column.implementation.is_pyarrow():
+        column = _plain_arrow(column.to_native()).alias(column.name)
+    if len(column) == 0:  # Its type may be no type at all.
+        return nw.new_series(column.name, np.empty(0), backend=column.implementation)  # type: ignore[arg-type]
+    if rows is not None:
+        column = column[rows]
     missing = column.is_null()
     if column.dtype.is_float():
         missing = missing | ~column.is_finite().fill_null(False)
@@ -49,31 +72,87 @@ def refuse_missing(count: int, role: str, name: Hashable) -> None:
         )
 
 
-def distinct_values(column: nw.Series[Any]) -> tuple[np.ndarray, np.ndarray]:
+def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """Return the values that occur in a column, in any order, and each row's position in them."""
     native = column.to_native()
     if column.implementation.is_pandas():
         codes, index = native.factorize()
         return np.asarray(index), codes
+    if len(column) == 0 or column.dtype in (nw.Object, nw.Unknown, nw.Decimal):  # Such as UUIDs.
+        places: dict[object, int] = {}
+        codes = [places.setdefault(value, len(places)) for value in column.to_list()]
+        return np.fromiter(places, object, len(places)), np.array(codes, np.intp)
     if column.implementation.is_pyarrow():
-        if column.dtype == nw.Categorical:  # Its dictionary may list values that do not occur.
-            native = native.cast(native.type.value_type)
         encoded = native.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_numpy(zero_copy_only=False), encoded.indices.to_numpy()
     values = column.unique()
-    codes = column.replace_strict(values.to_list(), range(len(values)), return_dtype=nw.Int32)
-    return values.to_numpy(), codes.to_numpy()
+    listed = values.to_list()
+    codes = column.replace_strict(listed, range(len(values)), return_dtype=nw.Int32)
+    distinct = values.to_numpy() if values.dtype.is_numeric() else np.array(listed, dtype=object)
+    return distinct, codes.to_numpy()
 
 
-def make_table(columns: list[tuple[Hashable, np.ndarray]], backend: str) -> Table:
-    """Return a native table. Arrays of objects hold text."""
+def refuse_blank(values: np.ndarray, codes: np.ndarray, role: str, name: Hashable) -> None:
+    """Raise an error if some distinct values are blank text, which stands for a missing cell."""
+    blank = [code for code, text in enumerate(values) if isinstance(text, str) and not text.strip()]
+    refuse_missing(int(np.isin(codes, blank).sum()) if blank else 0, role, name)
+
+
+def read_numbers(column: Column, role: str) -> np.ndarray:
+    """Return a column of numbers of any type, or of digits in text, as float64."""
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+        return column.to_numpy().astype(np.float64, copy=False)
+    values, codes = distinct_values(column)
+    refuse_blank(values, codes, role, column.name)
+    try:
+        return np.array([float(value) for value in values.astype(str).tolist()])[codes]
+    except ValueError as error:
+        if all(isinstance(value, bool) for value in values):
+            return values.astype(np.float64)[codes]
+        raise ValueError(f"The {role} column {column.name!r} must hold numbers: {error}.") from None
+
+
+def text_form(column: object) -> TextForm:
+    """Return how a polars or Arrow column stores its text, unless it does so plainly."""
+    if not isinstance(
+        column := nw.from_native(column, allow_series=True, pass_through=True), nw.Series
+    ):
+        return None
+    if column.implementation.is_pyarrow():
+        kind = column.to_native().type
+        return "large_string" if getattr(kind, "value_type", kind) == "large_string" else None
+    if column.implementation.is_polars() and isinstance(column.dtype, nw.Enum):
+        return list(column.dtype.categories)
+    is_categorical = column.implementation.is_polars() and column.dtype == nw.Categorical
+    return "categorical" if is_categorical else None
+
+
+def _make_column(name: str, values: np.ndarray, backend: Any, form: TextForm) -> Column:
+    if values.dtype != object:
+        return nw.new_series(name, values, backend=backend)
+    if len(values) and not isinstance(values[0], str):
+        return nw.new_series(name, values.tolist(), backend=backend)
+    column = nw.new_series(name, values.tolist(), nw.String(), backend=backend)
+    if backend == "pyarrow" and form == "large_string":
+        return nw.from_native(column.to_native().cast(form), series_only=True)
+    if backend == "polars" and form == "categorical":
+        return column.cast(nw.Categorical)
+    if backend == "polars" and isinstance(form, list) and set(form).issuperset(values):
+        return column.cast(nw.Enum(form))
+    return column
+
+
+def make_table(
+    columns: list[tuple[Hashable, np.ndarray]],
+    backend: str,
+    forms: dict[Hashable, TextForm] | None = None,
+) -> Table:
+    """Return a native table, with some of its columns of text in the given forms."""
     names = [name for name, _ in columns]
     if len(set(names)) < len(names):
         raise ValueError(f"The result would have the columns {names}. Rename the id columns.")
-    series: dict[Any, nw.Series[Any]] = {
-        name: nw.new_series(str(name), values.tolist(), nw.String(), backend=backend)  # type: ignore[arg-type]
-        if values.dtype == object
-        else nw.new_series(str(name), values, backend=backend)  # type: ignore[arg-type]
+    series: dict[Any, Column] = {
+        name: _make_column(str(name), values, backend, (forms or {}).get(name))
         for name, values in columns
     }
     return nw.from_dict(series).to_native()

@@ -2,14 +2,17 @@
 
 import datetime
 from collections.abc import Hashable, Iterator
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.metadata_routing import UNUSED
 
+from .._base.locks import lock_of
 from .._files import factor_models, parameters
 from .._files.archive import File, open_archive, read_header, write_archive
 from .._isrank import ISRank
@@ -20,8 +23,8 @@ from .._validation.indices import Ids
 from .._validation.matrices import as_amounts, as_matrix
 from .._validation.parameters import check
 from . import files
-from .columns import Table, as_table, backend_of, get_column, make_table
-from .fitting import fit_events, update_events
+from .columns import Table, TextForm, as_table, backend_of, get_column, make_table, text_form
+from .fitting import describe, fit_events, update_events
 from .ids import as_ids, factorize
 from .log import Columns
 from .model import EventModel
@@ -45,6 +48,11 @@ def _recommended_columns(model: EventModel, lists: Lists) -> tuple[np.ndarray, N
     return owners, [*columns, ("fallback", lists.fallback[owners])]
 
 
+def _forms(model: EventModel) -> dict[Hashable, TextForm]:
+    forms = dict.fromkeys([model.columns.item, "similar_item"], model.item_ids.form)
+    return forms | {model.columns.user: model.user_ids.form}
+
+
 def _length(model: EventModel, N: int) -> int:
     return min(check("N", N), len(model.item_ids))
 
@@ -65,11 +73,11 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     estimator : ISRank or Pipeline, optional
         ``ISRank()`` by default. A pipeline must end in an ``ISRank`` and keep the matrix's shape.
     user, item : str, default="user" and "item"
-        The id columns. Ids are text or whole numbers.
+        The id columns. Ids are text, whole numbers or UUIDs.
     value : str, optional
         A column of counts or ratings. A pair's values are summed, and a larger sum counts for more.
     time : str, optional
-        A column of datetimes, ISO text or numbers. Recommendations then follow the trend.
+        A column of datetimes, dates in text, or numbers. Recommendations then follow the trend.
     half_life : "auto", timedelta, str or float, default="auto"
         The age at which an event counts half in the trend, such as ``"15 days"``; a number if the
         times are numbers. ``"auto"`` chooses it on the end of the training log.
@@ -89,6 +97,9 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         The half-life in use; None without ``time``.
     trend_strength_ : float
         The strength in use; 0 without ``time``.
+    last_time_ : datetime, date, float or None
+        The time of the latest event that is no stray; None without ``time``. It has a zone if the
+        column had one.
 
     Examples
     --------
@@ -107,6 +118,11 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     """
 
     _model: EventModel | None = None
+    # scikit-learn takes any argument but X and y for metadata.
+    __metadata_request__fit: ClassVar = {"events": UNUSED}
+    __metadata_request__partial_fit: ClassVar = {"events": UNUSED}
+    __metadata_request__predict: ClassVar = {"pairs": UNUSED}
+    __metadata_request__score: ClassVar = {"events": UNUSED, "sample_weight": None}
 
     def __init__(
         self,
@@ -133,6 +149,12 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = {"_fitted": "_model"}  # Since format 1.
         super().__setstate__({renamed.get(name, name): value for name, value in state.items()})
+        self._note_template()
+
+    def _note_template(self) -> None:
+        """Give a model of format 1 the template's parameters, which it did not record."""
+        if self._model is not None and not self._model.template_params:
+            self._model = replace(self._model, template_params=describe(self._template))
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A key such as ``estimator__factors`` also works on the default.
@@ -158,6 +180,14 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             raise NotFittedError("This EventRecommender is not fitted yet. Call 'fit' first.")
         return self._model
 
+    @property
+    def _template(self) -> BaseEstimator:
+        return ISRank() if self.estimator is None else self.estimator
+
+    @property
+    def _columns(self) -> Columns:
+        return Columns(self.user, self.item, self.value, self.time)
+
     def fit(self, events: Table, y: object = None) -> Self:
         """Learn from a table. If it fails, the old model stays.
 
@@ -172,9 +202,9 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         -------
         self
         """
-        columns = Columns(self.user, self.item, self.value, self.time)
-        template = ISRank() if self.estimator is None else self.estimator
-        self._model = fit_events(template, events, columns, self.half_life, self.trend_strength)
+        trend = self.half_life, self.trend_strength
+        with lock_of(self):
+            self._model = fit_events(self._template, events, self._columns, *trend)
         return self
 
     def partial_fit(self, events: Table, y: object = None) -> Self:
@@ -183,7 +213,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         Parameters
         ----------
         events : table
-            Only the events since the last call.
+            The events since the last call. With ``time``, one that the model has is skipped.
         y : None
             Ignored.
 
@@ -191,11 +221,13 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         -------
         self
         """
-        if self._model is None:
-            _require_bare(self.estimator, "partial_fit")
-            return self.fit(events)
-        _require_bare(self._model.estimator, "partial_fit")
-        self._model = update_events(self._model, events, self.half_life, self.trend_strength)
+        _require_bare(self.estimator, "partial_fit")
+        trend = self.half_life, self.trend_strength
+        with lock_of(self):
+            if self._model is None:
+                return self.fit(events)
+            _require_bare(self._model.estimator, "partial_fit")
+            self._model = update_events(self._model, self._template, events, self._columns, *trend)
         return self
 
     def recommend(
@@ -267,6 +299,9 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         ids, backend = as_ids(users, "user"), backend_of(users, model.backend)
         rows, ids = model.user_ids.find(ids), model.user_ids.like_ours(ids)
         n, candidates = _length(model, N), model.candidates(items, filter_items)
+        forms = _forms(model)
+        if backend_of(users, ""):
+            forms[model.columns.user] = text_form(users)
 
         def request_for(chunk: slice) -> Request:
             return model.request(
@@ -279,7 +314,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
 
         for chunk, lists in model.predictor().rank_in_chunks(request_for, len(rows), size):
             owners, columns = _recommended_columns(model, lists)
-            yield make_table([(model.columns.user, ids[chunk][owners]), *columns], backend)
+            yield make_table([(model.columns.user, ids[chunk][owners]), *columns], backend, forms)
 
     def recommend_for_history(
         self,
@@ -324,7 +359,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             candidates=model.candidates(candidates, filter_items),
         )
         _, columns = _recommended_columns(model, model.predictor().rank(request))
-        return make_table(columns, backend_of(items, model.backend))
+        return make_table(columns, backend_of(items, model.backend), _forms(model))
 
     def similar_items(
         self,
@@ -356,7 +391,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         )
         lists, columns = _list_columns(model, "similar_item", found, scores)
         queried = (model.columns.item, model.item_ids.ids[positions[lists]])
-        return make_table([queried, *columns], backend_of(items, model.backend))
+        return make_table([queried, *columns], backend_of(items, model.backend), _forms(model))
 
     def predict(self, pairs: Table) -> np.ndarray:
         """Return the score of each row's user for its item, as :meth:`recommend` would give it.
@@ -399,7 +434,10 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         -------
         float
         """
-        return measure_events(self._fitted, events, self._fitted.core.k)["ndcg"]
+        model = self._fitted
+        # No list is longer than the catalogue, and the test's items add at most one for each row.
+        k = min(check("k", model.core.k), len(model.item_ids) + len(as_table(events)))
+        return measure_events(model, events, k)["ndcg"]
 
     def save(self, file: File) -> None:
         """Write the model, with its ids and histories, to an ``.npz`` file.
@@ -442,6 +480,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
                 proposal = getattr(loaded._model.core.sampler_, "proposal_", None)
             if header["template"] is not None:
                 loaded.estimator = ISRank(**parameters.decode(header["template"], proposal))
+            loaded._note_template()
             return loaded
 
     @property
@@ -471,18 +510,19 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     @property
     def half_life_(self) -> datetime.timedelta | float | None:
         """The half-life in use."""
-        if (trend := self._fitted.trend) is None:
-            return None
-        return (
-            datetime.timedelta(seconds=trend.half_life)
-            if self._fitted.is_dated
-            else trend.half_life
-        )
+        model = self._fitted
+        return model.clock.written_duration(model.trend.half_life) if model.trend else None
 
     @property
     def trend_strength_(self) -> float:
         """The strength in use."""
         return self._fitted.trend.strength if self._fitted.trend else 0.0
+
+    @property
+    def last_time_(self) -> datetime.date | float | None:
+        """The time of the latest event that is no stray."""
+        model = self._fitted
+        return model.clock.written(model.pairs.span.last) if model.trend else None
 
 
 def event_model_of(estimator: EventRecommender) -> EventModel:

@@ -1,16 +1,17 @@
 """Fit and update an event model."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from .._validation.matrices import select_entries
+from .._isrank import ISRank
 from .._validation.parameters import check
+from .._validation.warn import warn
 from .columns import Table, backend_of
-from .log import Columns, Log, Pairs, read_log
+from .log import Columns, Log, read_log
 from .model import EventModel, final_model, model_input
+from .pairs import Pairs
 from .times import Duration, read_duration
 from .trend import Factors, Fixed, choose_trend, revise_trend
 
@@ -29,9 +30,26 @@ def _read_fixed(half_life: Duration, strength: float | str, log: Log) -> Fixed:
     if log.times is None and (half_life, strength) != ("auto", "auto"):
         raise ValueError("half_life and trend_strength need time= to name a column.")
     return Fixed(
-        None if half_life == "auto" else read_duration("half_life", half_life, log.is_dated),
+        None if half_life == "auto" else read_duration("half_life", half_life, log.clock.is_dated),
         None if strength == "auto" else check("trend_strength", strength),
     )
+
+
+def describe(template: BaseEstimator) -> dict[str, str]:
+    """Return an estimator's parameters as text that is the same for a copy."""
+    params = template.get_params(deep=False)
+    return {name: repr(value).partition(" at 0x")[0] for name, value in params.items()}
+
+
+def _warn_of_strays(log: Log, pairs: Pairs) -> None:
+    assert log.times is not None
+    if count := np.count_nonzero(~pairs.span.holds(log.times)):
+        first, last = (log.clock.written(time) for time in pairs.span[:2])
+        warn(
+            f"{count:,} event(s) have a stray time, far outside the log's span from {first} to "
+            f"{last}. They count for taste, but not as recent. If the log has only paused, that "
+            "ends when more events follow."
+        )
 
 
 def fit_events(
@@ -44,7 +62,10 @@ def fit_events(
     """Fit a clone of ``template``. With times, choose the trend's settings that are "auto"."""
     log, backend = read_log(events, columns), backend_of(events)
     if len(log.users) == 0:
-        raise ValueError("The table has no events to fit on.")
+        raise ValueError(
+            "The table has no events to fit on: "
+            + ("every value is 0." if len(events) else "it has columns, but no rows.")
+        )
     final_model(template)  # Its message is clearer than the one that clone would give.
     estimator = clone(template)
     core = final_model(estimator)
@@ -58,42 +79,76 @@ def fit_events(
         fitted = final_model(_fit(trial, earlier))
         return fitted.user_factors_, fitted.item_factors_
 
+    log.user_ids.warn_of_mistakes()
+    log.item_ids.warn_of_mistakes()
     pairs, trend = log.pairs(), None
+    if log.times is not None:
+        _warn_of_strays(log, pairs)
     _fit(estimator, pairs)
     if log.times is not None:
-        trend = choose_trend(log, fixed, fit_trial, core.num_threads)
+        trend = choose_trend(log, pairs.span, fixed, fit_trial, core.num_threads)
+    ids = log.user_ids, log.item_ids
     return EventModel(
-        estimator, columns, log.user_ids, log.item_ids, pairs, trend, log.is_dated, backend
+        estimator, columns, *ids, pairs, trend, log.clock, backend, describe(template)
     )
 
 
+def _read_update(model: EventModel, events: Table, columns: Columns) -> Log:
+    """Return the events that the model does not have yet."""
+    for role in ("value", "time"):
+        if (getattr(columns, role) is None) != (getattr(model.columns, role) is None):
+            raise ValueError(
+                f"The model was fitted with {role}={getattr(model.columns, role)!r}. Call fit to "
+                "add or drop that column."
+            )
+    log = read_log(events, columns, model.user_ids, model.item_ids, model.clock.day_first)
+    if log.times is None or len(log.users) == 0:
+        return log
+    if log.clock.is_dated != model.clock.is_dated:
+        new, known = (("numbers", "dates")[clock.is_dated] for clock in (log.clock, model.clock))
+        raise ValueError(f"The new times are {new}, and the known ones {known}.")
+    is_stored = model.pairs.holds(log.users, log.items, log.times)
+    if count := np.count_nonzero(is_stored):
+        warn(
+            f"Skipped {count:,} event(s) that the model already has, with the same user, item and "
+            "time. last_time_ says where its events end."
+        )
+    return log.select(~is_stored)
+
+
+def _next_estimator(model: EventModel, template: BaseEstimator) -> ISRank:
+    """Return the fitted estimator, with the parameters that were set on the template since."""
+    # An update replaces the estimator's model and changes no array, so a shallow copy is enough.
+    estimator, params = copy.copy(model.core), template.get_params(deep=False)
+    for name, text in describe(template).items():
+        if model.template_params.get(name, text) != text:
+            setattr(estimator, name, clone(params[name], safe=False))
+    estimator.use_values = estimator.use_values or model.columns.value is not None
+    return estimator
+
+
 def update_events(
-    model: EventModel, events: Table, half_life: Duration, strength: float | str
+    model: EventModel,
+    template: BaseEstimator,
+    events: Table,
+    columns: Columns,
+    half_life: Duration,
+    strength: float | str,
 ) -> EventModel:
     """Return a model that also knows the new events."""
-    log = read_log(events, model.columns, model.user_ids, model.item_ids)
+    log = _read_update(model, events, columns)
     if len(log.users) == 0:
         return model
-    if log.is_dated != model.is_dated:
-        kinds = ("numbers", "dates")
-        raise ValueError(
-            f"The new times are {kinds[log.is_dated]}, and the known ones {kinds[model.is_dated]}."
-        )
     fixed, trend = _read_fixed(half_life, strength, log), model.trend
-    pairs = log.after(model.pairs).pairs()
-    is_active = np.bincount(log.users, minlength=len(log.user_ids)) > 0
-    matrix = model_input(model.estimator, pairs.matrix)
-    changed = select_entries(matrix, np.repeat(is_active, np.diff(matrix.indptr)))
-    # An update replaces the estimator's model and changes no array, so a shallow copy is enough.
-    estimator = copy.copy(model.estimator).partial_fit(changed)
+    log.user_ids.warn_of_mistakes(len(model.user_ids))
+    log.item_ids.warn_of_mistakes(len(model.item_ids))
+    pairs, estimator = model.pairs.merged(log.pairs()), _next_estimator(model, template)
     if trend is not None:
+        _warn_of_strays(log, pairs)
         factors = model.core.user_factors_, model.core.item_factors_
         trend = revise_trend(trend, fixed, model.pairs, pairs, factors, estimator.num_threads)
-    return replace(
-        model,
-        estimator=estimator,
-        user_ids=log.user_ids,
-        item_ids=log.item_ids,
-        pairs=pairs,
-        trend=trend,
+    estimator.partial_fit(model_input(estimator, pairs.matrix), changed_users=np.unique(log.users))
+    ids = log.user_ids, log.item_ids
+    return EventModel(
+        estimator, columns, *ids, pairs, trend, log.clock, model.backend, describe(template)
     )

@@ -1,27 +1,40 @@
-"""Map the user's own ids, text or whole numbers, to positions in a matrix."""
+"""Map the user's own ids, which are text, whole numbers or UUIDs, to positions in a matrix."""
 
+import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .columns import distinct_values, refuse_missing
+from .._validation.warn import warn
+from .columns import Column, TextForm, distinct_values, refuse_blank
+
+
+def _whole(number: Decimal) -> int | float:
+    is_whole = number.is_finite() and number == number.to_integral_value()
+    return int(number) if is_whole else float(number)
 
 
 def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarray:
-    """Return ids as an array of text objects, or of numbers of the given dtype if it has one."""
+    """Return ids as an array of objects, or of numbers of the given dtype if it has one."""
     kinds = set(map(type, ids))
     if all(issubclass(kind, str) for kind in kinds):
         return np.array(list(map(str, ids)), dtype=object)
+    if all(issubclass(kind, UUID) for kind in kinds):
+        return np.array(ids, dtype=object)
+    if Decimal in kinds:
+        return _typed([_whole(id_) if type(id_) is Decimal else id_ for id_ in ids], role)
     if not all(issubclass(kind, Real) and kind is not bool for kind in kinds):
         examples = list({type(value): value for value in ids}.values())
         raise TypeError(
-            f"{role} ids must be all text or all whole numbers; got {examples}. Convert them to "
-            "one of these types."
+            f"{role} ids must be all text, all whole numbers or all UUIDs; got {examples}. "
+            "Convert them to one of these types."
         )
     numbers = np.array(ids, dtype=dtype if dtype is not None and dtype.kind in "iuf" else None)
     if numbers.dtype.kind == "f" and kinds == {int} and min(ids) >= 0:
@@ -53,7 +66,7 @@ def as_ids(ids: Any, role: str) -> np.ndarray:
     return _typed([ids] if is_single else list(ids), role)
 
 
-def factorize(column: nw.Series[Any], role: str) -> tuple[np.ndarray, np.ndarray]:
+def factorize(column: Column, role: str) -> tuple[np.ndarray, np.ndarray]:
     """Return a column's distinct ids in sorted order, and each row's position among them.
 
     Text is sorted by length first, which puts "9" before "10", so that numbers and their spellings
@@ -62,13 +75,35 @@ def factorize(column: nw.Series[Any], role: str) -> tuple[np.ndarray, np.ndarray
     distinct, codes = distinct_values(column)
     ids = _typed(distinct.tolist(), role, distinct.dtype)
     if ids.dtype == object:
-        blank = [code for code, text in enumerate(ids) if not text.strip()]
-        refuse_missing(int(np.isin(codes, blank).sum()) if blank else 0, role, column.name)
-        order = np.array(sorted(range(len(ids)), key=ids.tolist().__getitem__), dtype=np.intp)
-        order = order[np.argsort(np.fromiter(map(len, ids), int)[order], kind="stable")]
+        texts = list(map(str, ids))
+        refuse_blank(ids, codes, role, column.name)
+        order = np.array(sorted(range(len(ids)), key=texts.__getitem__), dtype=np.intp)
+        order = order[np.argsort(np.fromiter(map(len, texts), int)[order], kind="stable")]
     else:
         order = np.argsort(ids)
     return ids[order], np.argsort(order).astype(np.int32)[codes]
+
+
+def _kind(ids: np.ndarray) -> str:
+    if ids.dtype != object:
+        return "numbers"
+    return "text" if isinstance(ids[0], str) else "UUIDs"
+
+
+def _exactly_as(ids: np.ndarray, dtype: np.dtype | type) -> np.ndarray | None:
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = ids.astype(dtype, copy=False)
+    return converted if converted is ids or converted.tolist() == ids.tolist() else None
+
+
+def _tidy(text: str) -> str:
+    """Return an id without what exports add, and a reader cannot see or would pass over."""
+    words = unicodedata.normalize("NFKC", text).strip("\0\ufeff\u200b").split()
+    return " ".join(words).removesuffix(".0")
+
+
+def _untidy_among(ids: np.ndarray) -> dict[str, str]:
+    return {tidy: text for text in ids if isinstance(text, str) and (tidy := _tidy(text)) != text}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,46 +112,90 @@ class Vocabulary:
 
     role: str
     ids: np.ndarray
+    form: TextForm = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"role": self.role, "ids": self.ids}
+        return {"role": self.role, "ids": self.ids, "form": self.form}
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {value: position for position, value in enumerate(self.ids.tolist())}
 
+    @cached_property
+    def _untidy(self) -> dict[str, str]:
+        return _untidy_among(self.ids)
+
     def find(self, ids: np.ndarray) -> np.ndarray:
         """Return each id's position, or -1 for an unknown one."""
-        if len(ids) and len(self) and (ids.dtype == object) != (self.ids.dtype == object):
+        if len(ids) and len(self) and _kind(ids) != _kind(self.ids):
+            # One such cell may be all that turned a column of numbers into text.
+            example = min(ids.tolist(), key=lambda id_: str(id_).isdigit())
             raise TypeError(
-                f"The {self.role} id {ids[:1].tolist()[0]!r} has the wrong type: the model's "
-                f"{self.role} ids are {'text' if self.ids.dtype == object else 'numbers'}, such as "
-                f"{self.ids[:1].tolist()[0]!r}."
+                f"The {self.role} id {example!r} has the wrong type: the model's {self.role} ids "
+                f"are {_kind(self.ids)}, such as {self.ids[:1].tolist()[0]!r}."
             )
         positions = self._positions
         return np.fromiter((positions.get(value, -1) for value in ids.tolist()), np.int32, len(ids))
 
-    def extended(self, ids: np.ndarray) -> tuple["Vocabulary", np.ndarray]:
+    def extended(self, ids: np.ndarray, form: TextForm) -> tuple["Vocabulary", np.ndarray]:
         """Append the unknown ones of some distinct ids; return that and all their positions."""
         if len(self) == 0:
-            return Vocabulary(self.role, ids), np.arange(len(ids), dtype=np.int32)
+            return Vocabulary(self.role, ids, form), np.arange(len(ids), dtype=np.int32)
         positions = self.find(ids)
         added = ids[positions < 0]
-        positions[positions < 0] = len(self) + np.arange(len(added))
-        return Vocabulary(self.role, np.append(self.ids, self.like_ours(added))), positions
+        if len(added) == 0:
+            return self, positions
+        positions[positions < 0] = places = len(self) + np.arange(len(added))
+        if isinstance(form, list) and isinstance(self.form, list):  # An enum with new categories.
+            longer = Vocabulary(self.role, self._joined(added), form)
+        else:
+            longer = replace(self, ids=self._joined(added))
+        # Copying the indexes is far quicker than making them again.
+        new_positions = dict(zip(added.tolist(), places.tolist(), strict=True))
+        vars(longer)["_positions"] = self._positions | new_positions
+        if "_untidy" in vars(self):
+            vars(longer)["_untidy"] = _untidy_among(added) | self._untidy
+        return longer, positions
+
+    def _joined(self, added: np.ndarray) -> np.ndarray:
+        for dtype in (self.ids.dtype, np.int64, np.uint64):
+            old, new = _exactly_as(self.ids, dtype), _exactly_as(added, dtype)
+            if old is not None and new is not None:
+                return np.append(old, new)
+        raise ValueError(
+            f"No type of 64 bits holds both the known {self.role} ids and the new ones. Fit again "
+            "with ids as text."
+        )
 
     def like_ours(self, ids: np.ndarray) -> np.ndarray:
         """Return ids in the vocabulary's own dtype, unless that would change one of them."""
-        with np.errstate(invalid="ignore"):
-            converted = ids.astype(self.ids.dtype)
-        if converted.tolist() == ids.tolist():
-            return converted
-        if self.ids.dtype.kind == "i" and np.abs(ids).max() < 2**63:
-            return ids.astype(np.int64)
-        raise ValueError(
-            f"Some {self.role} ids do not fit the type {self.ids.dtype} of the known ones. Fit "
-            "again with ids as int64 or as text."
-        )
+        converted = _exactly_as(ids, self.ids.dtype)
+        return ids if converted is None else converted
+
+    def warn_of_mistakes(self, n_checked: int = 0) -> None:
+        """Warn if text ids, after those that were checked, look like slips of an export."""
+        if len(self) == n_checked or _kind(self.ids) != "text":
+            return
+        added, twins = self.ids[n_checked:].tolist(), []
+        for text in added if self._untidy else ():
+            tidy = _tidy(text)
+            twin = (
+                tidy if text != tidy and tidy in self._positions else self._untidy.get(tidy, text)
+            )
+            if twin != text:
+                twins.append(" and ".join(map(ascii, sorted([twin, text]))))
+        if twins := list(dict.fromkeys(twins)):
+            warn(
+                f"{len(twins):,} pair(s) of {self.role} ids look alike, and are kept apart, such "
+                f"as {', '.join(twins[:3])}. If they are the same, clean the column."
+            )
+        words = [text for text in added if not _tidy(text).removeprefix("-").isdigit()]
+        is_rare = 0 < len(words) <= min(3 + len(self) // 1000, len(self) // 5)
+        if is_rare and all(map(str.isdigit, self.ids[:n_checked])):
+            warn(
+                f"The {self.role} ids are numbers in text, except for {words[:3]}. If that stands "
+                f"for a missing id, drop its rows: they count as one {self.role}'s."
+            )

@@ -2,16 +2,15 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._validation.matrices import as_amounts, entry_rows, make_csr
-from .columns import Table, as_table, get_column
+from .._validation.matrices import as_amounts, make_csr
+from .columns import Table, as_table, get_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
-from .times import read_times
+from .pairs import Pairs
+from .times import Clock, read_times
 
 NO_USERS, NO_ITEMS = Vocabulary("user", np.empty(0)), Vocabulary("item", np.empty(0))
 
@@ -24,14 +23,6 @@ class Columns:
     item: Hashable
     value: Hashable = None
     time: Hashable = None
-
-
-@dataclass(frozen=True, eq=False)
-class Pairs:
-    """One entry for each distinct (user, item) pair."""
-
-    matrix: csr_array  # the histories, with each pair's total value, or its number of events
-    latest: np.ndarray | None  # the time of each entry's last event
 
 
 Histories = Pairs  # The name in pickles of format 1.
@@ -47,24 +38,12 @@ class Log:
     items: np.ndarray
     values: np.ndarray | None
     times: np.ndarray | None
-    is_dated: bool
+    clock: Clock
 
     def select(self, rows: np.ndarray) -> "Log":
         """Return some of the events, with the same vocabularies."""
         arrays = {name: getattr(self, name) for name in ("users", "items", "values", "times")}
         return replace(self, **{n: array[rows] for n, array in arrays.items() if array is not None})
-
-    def after(self, known: Pairs) -> "Log":
-        """Return these events after one event for each known pair."""
-        values = np.ones(len(self.users), np.float32) if self.values is None else self.values
-        has_times = known.latest is not None and self.times is not None
-        return replace(
-            self,
-            users=np.append(entry_rows(known.matrix), self.users),
-            items=np.append(known.matrix.indices, self.items),
-            values=np.append(known.matrix.data, values),
-            times=np.append(known.latest, self.times) if has_times else None,  # type: ignore[arg-type]
-        )
 
     def sort_pairs(self) -> tuple[np.ndarray, np.ndarray, csr_array]:
         """Return the events' order by pair, where each pair starts in it, and the pairs' matrix."""
@@ -85,22 +64,18 @@ class Log:
         return order, starts, make_csr(np.ones(len(starts), np.float32), indices, indptr, shape)
 
     def pairs(self) -> Pairs:
-        """Return each pair's total and last time."""
+        """Return each pair's total and times."""
         order, starts, matrix = self.sort_pairs()
+        counts = np.empty(len(starts), np.int32)
+        np.subtract(starts[1:], starts[:-1], out=counts[:-1], casting="unsafe")
+        counts[-1:] = len(order) - starts[-1:]
         if self.values is None:
-            np.subtract(starts[1:], starts[:-1], out=matrix.data[:-1], casting="unsafe")
-            matrix.data[-1:] = len(order) - starts[-1:]
+            matrix.data[:] = counts
         else:
             matrix.data = np.add.reduceat(self.values[order], starts, dtype=np.float64)
-        latest = None if self.times is None else np.maximum.reduceat(self.times[order], starts)
-        return Pairs(matrix, latest)
-
-
-def _read_values(table: nw.DataFrame[Any], name: Hashable) -> np.ndarray:
-    column = get_column(table, "value", name)
-    if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
-        raise ValueError(f"The value column {name!r} must hold numbers; it holds {column.dtype}.")
-    return as_amounts(column.cast(nw.Float64).to_numpy(), f"the value column {name!r}")
+        if self.times is None:
+            return Pairs.from_latest(matrix, None)
+        return Pairs(matrix, self.times[order], counts)
 
 
 def read_log(
@@ -108,23 +83,25 @@ def read_log(
     columns: Columns,
     user_ids: Vocabulary = NO_USERS,
     item_ids: Vocabulary = NO_ITEMS,
+    day_first: bool | None = None,
 ) -> Log:
     """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event."""
-    table, values, times, is_dated = as_table(events), None, None, False
+    table, rows, values, times, clock = as_table(events), None, None, None, Clock()
     if columns.user == columns.item:
         raise ValueError(f"user and item must name different columns; both are {columns.user!r}.")
     if columns.value is not None:
-        values = _read_values(table, columns.value)
-        if not values.all():
-            table, values = table[np.flatnonzero(values)], values[values > 0]
+        values = read_numbers(get_column(table, "value", columns.value), "value")
+        if not as_amounts(values, f"the value column {columns.value!r}").all():
+            rows = np.flatnonzero(values)
+            values = values[rows]
     if columns.time is not None:
-        times, is_dated = read_times(get_column(table, "time", columns.time))
+        times, clock = read_times(get_column(table, "time", columns.time, rows), day_first)
 
     def positions(name: Hashable, known: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
-        ids, codes = factorize(get_column(table, known.role, name), known.role)
-        vocabulary, places = known.extended(ids)
+        ids, codes = factorize(get_column(table, known.role, name, rows), known.role)
+        vocabulary, places = known.extended(ids, text_form(table.get_column(name)))  # type: ignore[arg-type]
         return vocabulary, places[codes]
 
     user_ids, users = positions(columns.user, user_ids)
     item_ids, items = positions(columns.item, item_ids)
-    return Log(user_ids, item_ids, users, items, values, times, is_dated)
+    return Log(user_ids, item_ids, users, items, values, times, clock)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from .._base.factors import model_of
 from .._base.wrappers import unwrap
@@ -15,13 +16,17 @@ from .._ranking.predictor import Predictor, Request, choose_candidates
 from .._validation.indices import Ids
 from .._validation.matrices import MatrixLike, as_matrix, count_columns, make_csr
 from .ids import Vocabulary, as_ids
-from .log import Columns, Pairs
+from .log import Columns
+from .pairs import Pairs
+from .times import Clock
 from .trend import Trend, bias_shifts, recent_counts
 
 
 def final_model(estimator: BaseEstimator) -> ISRank:
     """Return the ``ISRank`` that an estimator is or ends in."""
-    core, _ = unwrap(estimator)
+    core = estimator
+    while isinstance(core, Pipeline):
+        core = core[-1]
     if not isinstance(core, ISRank):
         raise ValueError(
             f"estimator must be an ISRank, or a Pipeline that ends in one; got {core!r}."
@@ -49,8 +54,9 @@ class EventModel:
     item_ids: Vocabulary
     pairs: Pairs
     trend: Trend | None
-    is_dated: bool
+    clock: Clock
     backend: str
+    template_params: dict[str, str]  # As they last stood, to tell which ones have been set since.
 
     @property
     def core(self) -> ISRank:
@@ -78,8 +84,9 @@ class EventModel:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of format 1 have another name for the pairs, and may hold derived arrays.
-        state = {"pairs": state.get("histories")} | state
+        # Pickles of format 1 lack some parts, and may hold derived arrays.
+        clock = Clock("naive" if state.get("is_dated") else "number")
+        state = {"pairs": state.get("histories"), "clock": clock, "template_params": {}} | state
         vars(self).update({field.name: state[field.name] for field in fields(self)})
 
     def predictor(self) -> Predictor:

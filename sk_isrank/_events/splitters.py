@@ -5,16 +5,22 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.model_selection import BaseCrossValidator
 
 from .._evaluation.holdouts import ranks_in_rows
 from .._validation.matrices import entry_rows
 from .._validation.parameters import Range, Seed, check, make_rng
+from .._validation.warn import warn
 from .columns import Table, as_table, get_column
+from .dates import read_dates
 from .log import Columns, read_log
-from .times import Duration, moment_seconds, read_duration, read_times
+from .strays import usual_span
+from .times import Clock, Duration, read_duration, read_times
 
 Splits = Iterator[tuple[np.ndarray, np.ndarray]]
+
+_NO_ROWS = "The table has no events to split: it has columns, but no rows."
 
 
 def _rows(is_train: np.ndarray, is_test: np.ndarray, advice: str) -> tuple[np.ndarray, np.ndarray]:
@@ -23,6 +29,13 @@ def _rows(is_train: np.ndarray, is_test: np.ndarray, advice: str) -> tuple[np.nd
             f"A split has no {'test' if is_train.any() else 'training'} rows. {advice}"
         )
     return np.flatnonzero(is_train), np.flatnonzero(is_test)
+
+
+def _sort_pairs(X: Table, user: str, item: str) -> tuple[np.ndarray, np.ndarray, csr_array]:
+    log = read_log(X, Columns(user, item))
+    if len(log.users) == 0:
+        raise ValueError(_NO_ROWS)
+    return log.sort_pairs()
 
 
 def _for_events(per_pair: np.ndarray, order: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -68,7 +81,7 @@ class PerUserKFold(BaseCrossValidator):
     def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
         n_splits, rng = self.get_n_splits(), make_rng(self.random_state)
-        order, starts, pairs = read_log(X, Columns(self.user, self.item)).sort_pairs()
+        order, starts, pairs = _sort_pairs(X, self.user, self.item)
         # Each user's deal goes on where the last one's stopped, which keeps the folds level.
         places = pairs.indptr[entry_rows(pairs)] + ranks_in_rows(pairs, rng.random(pairs.nnz))
         folds = _for_events(places % n_splits, order, starts)
@@ -114,7 +127,7 @@ class LeaveLastOut(BaseCrossValidator):
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
         count = check("n_items", self.n_items)
         times, _ = read_times(get_column(as_table(X), "time", self.time))
-        order, starts, pairs = read_log(X, Columns(self.user, self.item)).sort_pairs()
+        order, starts, pairs = _sort_pairs(X, self.user, self.item)
         # Items of one basket share a time. Breaking the tie by id would test only the last ids.
         ties = np.random.default_rng(0).random(pairs.nnz)
         newest_first = np.argsort(np.lexsort((ties, -np.minimum.reduceat(times[order], starts))))
@@ -133,8 +146,9 @@ class TimeSplit(BaseCrossValidator):
     time : str, default="time"
         The column of times.
     test_size : timedelta, str or float, optional
-        The duration of each test window, such as ``"30 days"``, counted back from the last event.
-        By default the windows and the first training part have equally many events.
+        The duration of each test window, such as ``"30 days"``, counted back from the last event
+        that is no stray. By default the windows and the first training part have equally many
+        events.
     cuts : sequence of times, optional
         The cuts themselves, in place of ``n_splits`` and ``test_size``.
 
@@ -168,25 +182,34 @@ class TimeSplit(BaseCrossValidator):
             raise ValueError("cuts must be a list of one or more times, without test_size.")
         return len(self.cuts)
 
-    def _cut_times(self, times: np.ndarray, is_dated: bool) -> np.ndarray:
-        n_splits = self.get_n_splits()
+    def _cut_times(self, times: np.ndarray, clock: Clock) -> np.ndarray:
+        n_splits, is_dated = self.get_n_splits(), clock.is_dated
         if self.cuts is not None:
             if any(isinstance(cut, Real) == is_dated for cut in self.cuts):
                 raise ValueError(
                     f"cuts must be {'dates' if is_dated else 'numbers'}, like the times."
                 )
-            return np.sort([moment_seconds(cut) if is_dated else cut for cut in self.cuts])
+            if not is_dated:
+                return np.sort(self.cuts)
+            texts = [str(cut).strip() for cut in self.cuts]
+            return np.sort(read_dates(texts, clock.day_first).seconds)
         if self.test_size is not None:
             size = read_duration("test_size", self.test_size, is_dated)
-            return np.nextafter(times.max() - size * np.arange(n_splits, 0, -1), np.inf)
+            span = usual_span(times)
+            if count := np.count_nonzero(times > span.last):
+                warn(
+                    f"{count:,} event(s) have a stray time, long after {clock.written(span.last)}. "
+                    "The windows are counted back from there."
+                )
+            return np.nextafter(span.last - size * np.arange(n_splits, 0, -1), np.inf)
         return np.sort(times)[np.arange(1, n_splits + 1) * len(times) // (n_splits + 1)]
 
     def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
-        times, is_dated = read_times(get_column(as_table(X), "time", self.time))
+        times, clock = read_times(get_column(as_table(X), "time", self.time))
         if len(times) == 0:
-            raise ValueError("The table has no events to split.")
-        cuts = self._cut_times(times, is_dated)
+            raise ValueError(_NO_ROWS)
+        cuts = self._cut_times(times, clock)
         for cut, end in zip(cuts, [*cuts[1:], np.inf], strict=True):
             is_test = (times >= cut) & (times < end)
             yield _rows(times < cut, is_test, "Use fewer cuts, within the log's time span.")

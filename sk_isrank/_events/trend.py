@@ -12,7 +12,9 @@ from scipy.special import softmax
 from .._evaluation.measures import mean_ndcg
 from .._ranking.top_n import top_items
 from .._validation.matrices import count_columns, select_entries, without
-from .log import Log, Pairs
+from .log import Log
+from .pairs import Pairs
+from .strays import Span
 
 Factors = tuple[np.ndarray, np.ndarray]  # Of the users, and of the items.
 
@@ -25,6 +27,10 @@ _HALF_LIVES = (0.125, 0.25, 0.5, 1.0, 2.0)
 _STRENGTHS = (0.0, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)
 # The relative standard error of a difference in NDCG, for a single user.
 _NOISE = 0.7
+# The last few events cannot make the others look older by more than this many half-lives.
+_LONGEST_LEAD = 2
+# An update that would move the settings by less than this share is not worth their search.
+_LEAST_MOVE = 0.002
 _DEFAULT_STRENGTH, _FEWEST_USERS, _MOST_USERS = 0.4, 20, 3000
 
 
@@ -50,9 +56,10 @@ class Fixed(NamedTuple):
 
 def recent_counts(pairs: Pairs, half_life: float) -> np.ndarray:
     """Return each item's users, weighted by recency and scaled to the same total."""
-    matrix, latest = pairs.matrix, pairs.latest
-    assert latest is not None
-    weights = np.exp2((latest - latest.max()) / half_life)
+    matrix, span = pairs.matrix, pairs.span
+    now = min(span.last, span.settled + _LONGEST_LEAD * half_life)
+    with np.errstate(over="ignore"):
+        weights = np.exp2(np.minimum(pairs.latest() - now, 0) / half_life)
     return np.bincount(matrix.indices, weights, matrix.shape[1]) * (matrix.nnz / weights.sum())
 
 
@@ -109,14 +116,17 @@ def _best_trend(
 
 
 def choose_trend(
-    log: Log, fixed: Fixed, fit: Callable[[Pairs], Factors], num_threads: int
+    log: Log, span: Span, fixed: Fixed, fit: Callable[[Pairs], Factors], num_threads: int
 ) -> Trend:
     """Choose whatever is not fixed, by how well it would have predicted the end of the log."""
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
     assert log.times is not None
-    cut, window = _window(log.times)
-    before, after = (log.select(rows).pairs() for rows in (log.times < cut, log.times >= cut))
+    is_usual = span.holds(log.times)
+    cut, window = _window(log.times[is_usual])
+    before, after = (
+        log.select(is_usual & rows).pairs() for rows in (log.times < cut, log.times >= cut)
+    )
     best = _best_trend(before, after.matrix, fit, window, fixed, num_threads)
     return best or fixed.applied_to(Trend(window / 2, _DEFAULT_STRENGTH))
 
@@ -130,10 +140,13 @@ def revise_trend(
     """
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
-    assert old.latest is not None and new.latest is not None
-    is_later, (n_users, n_items) = new.latest > old.latest.max(), old.matrix.shape
+    if len(new.times) - len(old.times) < max(_FEWEST_USERS, _LEAST_MOVE * _WINDOW * new.matrix.nnz):
+        return fixed.applied_to(trend)
+    latest = new.latest()
+    is_later, (n_users, n_items) = latest > old.span.last, old.matrix.shape
     later = select_entries(new.matrix, is_later)[:n_users, :n_items]
-    best = _best_trend(old, later, lambda _: factors, _window(new.latest)[1], fixed, num_threads)
+    _, window = _window(latest[np.isfinite(latest)])
+    best = _best_trend(old, later, lambda _: factors, window, fixed, num_threads)
     if best is not None:
         share = min(1.0, float(is_later.mean()) / _WINDOW)
         trend = Trend(

@@ -1,19 +1,20 @@
 """The matrix estimators as arrays and a header, and the files that implicit's BPR writes."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator
 
 from .._model import Loss, Model
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import loss_of
-from .._validation.matrices import as_factors
+from .._validation.matrices import MAX_SIDE, as_factors
 from .._validation.parameters import NOT_NEGATIVE, Range, check, check_params
 from ..samplers import Proposal
 from . import parameters
-from .archive import VERSION_KEY, Arrays
+from .archive import VERSION_KEY, Arrays, read_array
 
 _MODEL_ARRAYS = ("user_factors", "item_factors", "item_counts", "item_squares")
 _PROPOSAL_ARRAYS = ("item_weights", "labels", "centres")
@@ -54,45 +55,68 @@ def pack(estimator: BaseEstimator, model: Model) -> tuple[dict[str, Any], dict[s
     return header, {name: array for name, array in arrays.items() if array is not None}
 
 
-def _checked(model: Model) -> Model:
-    """Refuse parts that disagree, since the kernels trust their shapes."""
-    n_items = -1 if model.item_factors is None else len(model.item_factors)
-    for array, shape in ((model.item_counts, (n_items,)), (model.item_squares, (n_items, 2))):
-        if array is not None and (array.shape != shape or not np.all(array >= 0)):
-            raise ValueError("the items' counts and state do not match their factors")
-    if model.sampler is not None:
-        _ = model.tables
-    return model
-
-
 def _read_loss(params: dict[str, Any]) -> Loss:
     return loss_of(check_params(params, regularization=NOT_NEGATIVE))
 
 
-def _read_factors(arrays: Arrays) -> dict[str, Any]:
-    return {name: as_factors(arrays.get(name), name) for name in _MODEL_ARRAYS[:2]}
+def _read_factors(arrays: Arrays) -> Model:
+    users, items = (as_factors(arrays.get(name), name) for name in _MODEL_ARRAYS[:2])
+    return Model(user_factors=users, item_factors=items)
+
+
+def _read_sums(arrays: Arrays, name: str, dtype: DTypeLike, *shape: int) -> np.ndarray | None:
+    if name not in arrays:
+        return None
+    if not ((sums := read_array(arrays, name, dtype, *shape)) >= 0).all():
+        raise ValueError(f"{name} has negative values")
+    return sums
+
+
+def _read_history(arrays: Arrays) -> dict[str, np.ndarray]:
+    history = {n.removeprefix("history."): arrays[n] for n in arrays if n.startswith("history.")}
+    forms = {(values.ndim, values.size, values.dtype.kind) for values in history.values()}
+    if history and forms != {(1, history["loss"].size, "f")}:
+        raise ValueError("the history's entries do not agree")
+    return history
+
+
+def _read_names(names: list[str | int] | None, n_items: int) -> np.ndarray | None:
+    if names is None:
+        return None
+    if (
+        not isinstance(names, list)
+        or len(names) != n_items
+        or set(map(type, names)) not in ({str}, {int})
+    ):
+        raise ValueError("the column names do not match the items")
+    return np.array(names, dtype=object)
 
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:
-    """Undo :func:`pack`, and return the estimator's parameters and its model."""
-    proposal = sampler = None
+    """Undo :func:`pack`. Every part is checked against the others, since the kernels trust them."""
+    factors, proposal, sampler = _read_factors(arrays), None, None
+    n_items = 0 if factors.item_factors is None else len(factors.items)
     if header["sampler"] is not None:
         labels, centres = arrays.get("proposal.labels"), arrays.get("proposal.centres")
-        proposal = Proposal(arrays["proposal.item_weights"], labels, centres)
+        weights = read_array(arrays, "proposal.item_weights", np.float64, n_items)
+        proposal = Proposal(weights, labels, centres)
         sampler = parameters.decode_value(header["sampler"], proposal)
         sampler.proposal_ = proposal
-    names = header["feature_names"]
-    model = Model(
-        **_read_factors(arrays),
-        item_counts=arrays.get("item_counts"),
-        item_squares=arrays.get("item_squares"),
+    model = replace(
+        factors,
+        item_counts=_read_sums(arrays, "item_counts", np.int64, n_items),
+        item_squares=_read_sums(arrays, "item_squares", np.float32, n_items, 2),
         sampler=sampler,
         loss=_read_loss(header["loss"]),
         fold_in_steps=check("fold_in_steps", header["fold_in_steps"], Range(int, 1, MOST_STEPS)),
-        history={n.removeprefix("history."): arrays[n] for n in arrays if n.startswith("history.")},
-        feature_names=None if names is None else np.array(names, dtype=object),
+        history=_read_history(arrays),
+        feature_names=_read_names(header["feature_names"], n_items),
     )
-    return parameters.decode(header["params"], proposal), _checked(model)
+    if model.item_counts is not None and model.item_counts.max() > MAX_SIDE:
+        raise ValueError("an item has more users than a model can")
+    if sampler is not None:
+        _ = model.tables
+    return parameters.decode(header["params"], proposal), model
 
 
 def is_from_implicit(arrays: Arrays) -> bool:
@@ -107,6 +131,7 @@ def unpack_implicit(arrays: Arrays) -> tuple[dict[str, Any], Model]:
         params["random_state"] = arrays["random_state"].item()
     except (KeyError, ValueError):  # implicit omits None, and pickles a generator.
         params["random_state"] = None
+    parameters.decode(params)
     # Fold-in then minimises plain BPR's loss, which is the one that these factors were made for.
     loss = Loss(importance_weighting=False, regularization=params["regularization"])
-    return params, Model(**_read_factors(arrays), loss=_read_loss(asdict(loss)))
+    return params, replace(_read_factors(arrays), loss=_read_loss(asdict(loss)))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from .._validation.parameters import Range, check
 from ..samplers import Proposal, Sampler
 from ..samplers._names import NAMED_SAMPLERS
 from ..samplers._saved import SavedProposal
@@ -37,6 +38,8 @@ def encode_value(name: str, value: Any) -> Any:
         return {"type": "RandomState", "state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator):
         return {"type": "Generator", "state": value.bit_generator.state}
+    if isinstance(value, np.random.SeedSequence):
+        return {"type": "SeedSequence", "state": value.state}
     if isinstance(value, np.dtype | type):
         return {"type": "dtype", "name": np.dtype(value).name, "class": isinstance(value, type)}
     raise ValueError(f"{name}={value!r} cannot be saved in a model file.")
@@ -48,6 +51,12 @@ def encode(estimator: BaseEstimator, *skipped: str) -> dict[str, Any]:
     return {
         name: encode_value(name, value) for name, value in params.items() if name not in skipped
     }
+
+
+def _check_positions(state: dict[str, Any]) -> None:
+    """NumPy reads a generator's buffer at these positions, and checks neither."""
+    check("pos", state["state"].get("pos", 0), Range(int, 0, 624))
+    check("buffer_pos", state.get("buffer_pos", 0), Range(int, 0, 4))
 
 
 def decode_value(value: Any, proposal: Proposal | None) -> Any:
@@ -63,19 +72,24 @@ def decode_value(value: Any, proposal: Proposal | None) -> Any:
             return _SAMPLERS[value["class"]](**decode(value["params"]))
         case {"type": "RandomState" | "Generator" as kind}:
             bits = _BIT_GENERATORS[value["state"]["bit_generator"]]()
+            _check_positions(value["state"])
             if kind == "Generator":
                 bits.state = value["state"]
                 return np.random.Generator(bits)
             state = np.random.RandomState(bits)
             state.set_state(value["state"])
             return state
+        case {"type": "SeedSequence"}:
+            check("pool_size", value["state"]["pool_size"], Range(int, 4, 1024))
+            return np.random.SeedSequence(**value["state"])
         case {"type": "dtype"}:
             return np.dtype(value["name"]).type if value["class"] else np.dtype(value["name"])
-        case dict():
+        case dict() | list():
             raise ValueError(f"unknown parameter value {value!r}")
     return value
 
 
 def decode(params: dict[str, Any], proposal: Proposal | None = None) -> dict[str, Any]:
     """Undo :func:`encode`."""
+    check("num_threads", params.get("num_threads", 0))  # A fit checks the rest before any use.
     return {name: decode_value(value, proposal) for name, value in params.items()}

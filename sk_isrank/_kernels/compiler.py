@@ -1,13 +1,23 @@
 """How kernels are compiled and cached."""
 
 import hashlib
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba's target is the host, unless NUMBA_CPU_NAME or NUMBA_CPU_FEATURES names another.
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
+# Ranking keeps six vectors of this many lanes in registers: twelve registers on either target.
+WIDE_LANES = 32 if "+avx512f" in _FEATURES else 16
 
 # Numba invalidates a cached function only when its own file changes, and would keep running an
 # old callee from another file. A digest of every kernel file in the cache's name prevents that.
@@ -25,13 +35,38 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+@contextmanager
+def _holding_interrupts() -> Iterator[None]:
+    """Deliver a Ctrl-C afterwards. Inside LLVM's callbacks, Python would print it and go on."""
+    handler, caught = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(*caught[0])
+
+
+def _refuse_to_run(*_: object) -> None:
+    raise RuntimeError("sk_isrank's kernels cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and cache it on disk where a folder is writable."""
-    function.__qualname__ += f"_{_DIGEST}"
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return cast(Function, _refuse_to_run)
+    # Globals are frozen into the code, so one that differs between machines belongs in the name.
+    function.__qualname__ += f"_{_DIGEST}_{WIDE_LANES}"
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no writable cache folder.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher.compile = _holding_interrupts()(dispatcher.compile)  # type: ignore[method-assign]
+    return cast(Function, dispatcher)
 
 
 def subroutine(function: Function) -> Function:

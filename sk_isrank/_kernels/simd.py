@@ -12,15 +12,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from .compiler import WIDE_LANES
 from .machine import Call, instruction
 
 LANES = 16
-# Ranking keeps six vectors of this many lanes in registers: twelve registers on either host.
-WIDE_LANES = 32 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
 
 _INT32 = ir.IntType(32)
 _INTEGERS = ir.VectorType(_INT32, LANES)

@@ -10,9 +10,9 @@ import numpy as np
 
 from . import simd
 from .arithmetic import BLOCK, contains, load_up_to, prefetch_block, squared_norm
-from .compiler import kernel, subroutine
+from .compiler import WIDE_LANES, kernel, subroutine
 from .machine import lowest_bit
-from .simd import LANES, WIDE_LANES
+from .simd import LANES
 
 _TILE = 6
 _CACHED_ITEMS = 64 * _TILE
@@ -132,6 +132,16 @@ def rank_panels(
                         passed &= passed - 1
     for query in range(len(lists.ids)):
         _sort_heap(lists.ids[query], lists.scores[query])
+
+
+@kernel
+def score_panel(catalogue: Catalogue, panel: np.ndarray, tile: np.ndarray, out: np.ndarray) -> None:
+    """Set ``out``, of shape ``(queries, candidates)``, to the unscaled scores of one panel."""
+    for start in range(0, len(catalogue.order), _TILE):
+        _score_tile(catalogue, start, panel, tile)
+        for lane in range(len(out)):
+            for n in range(min(_TILE, len(catalogue.order) - start)):
+                out[np.uint64(lane), np.uint64(start + n)] = tile[np.uint64(n * WIDE_LANES + lane)]
 
 
 @subroutine

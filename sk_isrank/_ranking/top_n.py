@@ -7,14 +7,19 @@ from scipy.sparse import csr_array
 
 from .._kernels import top_n
 from .._kernels.arrays import aligned_zeros, frozen, padded
+from .._kernels.compiler import WIDE_LANES
 from .._kernels.layout import bias_of
-from .._kernels.simd import LANES, WIDE_LANES
+from .._kernels.simd import LANES
 from .._kernels.threads import for_each_block
 
 Ranking = tuple[np.ndarray, np.ndarray]  # Ids and scores, best first.
 
 # Below this many queries, filling the lanes of a panel with padding costs more than it saves.
 _FEWEST_FOR_PANELS = 3
+# From this length on, a heap is slower than sorting, unless the list is a tiny part of the items.
+_LONG_LIST, _ITEMS_PER_PLACE = 200, 400
+# A block of queries takes a few tenths of a second at most, after which Python can see a Ctrl-C.
+_OPERATIONS_PER_BLOCK = 2**32
 MAX_RESULTS = 2**31
 
 
@@ -51,18 +56,53 @@ def _rank_singly(catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.S
         top_n.rank_one(catalogue, query, epsilon, space, single)
 
 
+def _as_panels(queries: np.ndarray) -> np.ndarray:
+    (count, width), n_panels = queries.shape, -(-len(queries) // WIDE_LANES)
+    rows = np.zeros((n_panels * WIDE_LANES, width), queries.dtype)
+    rows[:count] = queries
+    panels = aligned_zeros(n_panels, width, WIDE_LANES, dtype=queries.dtype)
+    panels[:] = rows.reshape(n_panels, WIDE_LANES, width).transpose(0, 2, 1)
+    return panels
+
+
 def _rank_in_panels(
     catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.Shortlists
 ) -> None:
-    (count, width), dtype = queries.shape, queries.dtype
-    n_panels = -(-count // WIDE_LANES)
-    rows = np.zeros((n_panels * WIDE_LANES, width), dtype)
-    rows[:count] = queries
-    panels = aligned_zeros(n_panels, width, WIDE_LANES, dtype=dtype)
-    panels[:] = rows.reshape(n_panels, WIDE_LANES, width).transpose(0, 2, 1)
-    bars = np.full(len(rows), np.nan, dtype)
-    bars[:count] = lowest_score(dtype)
+    panels, dtype = _as_panels(queries), queries.dtype
+    bars = np.full(len(panels) * WIDE_LANES, np.nan, dtype)
+    bars[: len(queries)] = lowest_score(dtype)
     top_n.rank_panels(catalogue, panels, lists, bars, aligned_zeros(6 * WIDE_LANES, dtype=dtype))
+
+
+def _best_places(scores: np.ndarray, n: int) -> np.ndarray:
+    """Return the places of the ``n`` highest finite scores, best first; the lower in a tie."""
+    first = max(len(scores) - n, 0)
+    places = np.flatnonzero(
+        scores >= max(np.partition(scores, first)[first], lowest_score(scores.dtype))
+    )
+    # A stable sort is several times slower than two quick ones.
+    places = places[np.argsort(scores[places])[::-1]]
+    ranked = scores[places]
+    levels = np.cumsum(ranked != np.append(ranked[:1], ranked[:-1]))
+    return np.sort(levels << 32 | places)[:n] & 0xFFFFFFFF
+
+
+def _rank_by_sorting(
+    catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.Shortlists
+) -> None:
+    """Rank one panel of queries. The catalogue's order must be that of the ids."""
+    order, dtype = catalogue.order, queries.dtype
+    table, tile = np.empty((len(queries), len(order)), dtype), np.empty(6 * WIDE_LANES, dtype)
+    top_n.score_panel(catalogue, _as_panels(queries)[0], tile, table)
+    if len(catalogue.scales):
+        table *= catalogue.scales[order]
+    for row, scores in enumerate(table):
+        excluded = lists.indices[lists.indptr[row] : lists.indptr[row + 1]]
+        places = np.searchsorted(order[:-1], excluded)
+        scores[places[order[places] == excluded]] = -np.inf
+        scores[np.isnan(scores)] = -np.inf
+        best = _best_places(scores, lists.ids.shape[1])
+        lists.ids[row, : len(best)], lists.scores[row, : len(best)] = order[best], scores[best]
 
 
 def top_items(
@@ -79,15 +119,16 @@ def top_items(
 ) -> Ranking:
     """Return each query's ``n`` best ids and scores, padded with id -1 at the lowest score.
 
-    The queries are ``queries[query_rows]``, or all of them. ``candidates`` are distinct rows of
-    ``vectors``; ``excluded`` is a canonical matrix with a row for each query; ``scales``, which
-    are not negative, multiply each candidate's score; ``shifts`` are added to its bias. No index
-    is checked.
+    The queries are ``queries[query_rows]``, or all of them. ``candidates`` are sorted, distinct
+    rows of ``vectors``; ``excluded`` is a canonical matrix with a row for each query; ``scales``,
+    which are not negative, multiply each candidate's score; ``shifts`` are added to its bias. No
+    index is checked.
     """
     dtype = vectors.dtype
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
     order = _every_id(len(vectors)) if candidates is None else candidates
-    if len(chosen) >= 8 * WIDE_LANES and scales is None:
+    is_long = n >= _LONG_LIST and 0 < len(order) <= _ITEMS_PER_PLACE * n
+    if len(chosen) >= 8 * WIDE_LANES and scales is None and not is_long:
         # Likely winners go first, so that fewer entries are displaced.
         bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
         order = order[np.argsort(-bias[order])]
@@ -100,7 +141,12 @@ def top_items(
     ids, scores = empty_lists(len(chosen), n, dtype)
     indptr = frozen(np.zeros(len(chosen) + 1) if excluded is None else excluded.indptr, np.int64)
     indices = frozen(() if excluded is None else excluded.indices, np.int32)
-    rank = _rank_singly if len(chosen) < _FEWEST_FOR_PANELS else _rank_in_panels
+    if is_long:
+        rank, block_size = _rank_by_sorting, WIDE_LANES
+    else:
+        rank = _rank_singly if len(chosen) < _FEWEST_FOR_PANELS else _rank_in_panels
+        panels = _OPERATIONS_PER_BLOCK // (max(len(order), 1) * vectors.shape[1] * WIDE_LANES)
+        block_size = min(max(panels, 1) * WIDE_LANES, 256 if len(order) > 2048 else 2048)
 
     def task(rows: slice) -> None:
         lists = top_n.Shortlists(
@@ -109,6 +155,5 @@ def top_items(
         rank(catalogue, queries[chosen[rows]].astype(dtype, copy=False), lists)
 
     if ids.size:
-        block_size = 256 if len(order) > 2048 else 2048
         for_each_block(task, len(chosen), block_size, num_threads)
     return ids, scores

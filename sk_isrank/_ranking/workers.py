@@ -65,6 +65,8 @@ class Ranker:
         if local or (n_workers := joblib.effective_n_jobs(None)) == 1:
             whole = job(queries, query_rows=rows, excluded=excluded)
             return _run_job(self.served, whole, self.num_threads)
+        if n_workers < 1:
+            raise RuntimeError("The Dask client has no workers. Start some, or wait for them.")
         ids, scores = empty_lists(len(rows), n, self.served.factors.dtype)
         size, served = min(_USERS_PER_JOB, -(-len(rows) // n_workers)), self._shared()
         parts = [slice(start, start + size) for start in range(0, len(rows), size)]

@@ -15,6 +15,7 @@ class TrainingData:
     matrix: csr_array  # canonical
     weights: np.ndarray  # (entries,) or empty, if each counts once
     item_counts: np.ndarray  # (items,) with the users who are absent or held out
+    item_chances: np.ndarray | None = None  # (items,) if they are a sample of the catalogue
 
     @classmethod
     def of(

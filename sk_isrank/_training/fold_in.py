@@ -63,8 +63,8 @@ def fold_in_items(model: Model, audiences: csr_array, num_threads: int) -> np.nd
     if counts is None or not counts.any():
         bias_of(result)[:] = np.median(bias)
     else:
-        known = np.unique(counts[counts > 0])
-        typical = np.bincount(counts, bias)[known] / np.bincount(counts)[known]
+        known, levels = np.unique(counts[counts > 0], return_inverse=True)
+        typical = np.bincount(levels, bias[counts > 0]) / np.bincount(levels)
         bias_of(result)[:] = np.interp(sizes, known, typical)
     bias_of(result)[sizes == 0] = bias.min()
     return result

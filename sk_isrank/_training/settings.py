@@ -38,14 +38,16 @@ def loss_of(params: Mapping[str, Any]) -> Loss:
     return Loss(**{field.name: params[field.name] for field in fields(Loss)})
 
 
-def settings_of(params: Mapping[str, Any], show_progress: bool) -> Settings:
+def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: int) -> Settings:
     """Return the settings that an estimator's checked parameters define."""
+    # Adagrad moves each entry by about the rate, so a longer vector would overshoot.
+    slowing = min(1.0, usual_factors / params["factors"]) ** 0.5
     return Settings(
         factors=params["factors"],
         sampler=make_sampler(params["sampler"]),
         loss=loss_of(params),
         group_size=params["group_size"],
-        learning_rate=params["learning_rate"],
+        learning_rate=params["learning_rate"] * slowing,
         iterations=params["iterations"],
         dtype=params["dtype"],
         num_threads=count_threads(params["num_threads"]),

@@ -46,6 +46,15 @@ def _longest(vectors: np.ndarray) -> float:
     return float(np.einsum("ij,ij->i", vectors, vectors).max(initial=0.0)) ** 0.5
 
 
+def bury_untrained(items: np.ndarray, user_vectors: np.ndarray, item_counts: np.ndarray) -> None:
+    """Give the items without users no vector, and a bias that no trained item's score reaches."""
+    if (untrained := item_counts == 0).any():
+        items[untrained] = 0
+        reach = _longest(vectors_of(items))
+        margin = 1 + 2 * reach * max(reach, _longest(user_vectors), 1)
+        bias_of(items)[untrained] = bias_of(items).min() - margin
+
+
 class Trainer:
     """Trains copies of the factors, so that nothing outside changes if the fit stops.
 
@@ -57,7 +66,7 @@ class Trainer:
     ) -> None:
         matrix, item_counts = data.matrix, data.item_counts
         self.matrix, self.item_counts, self.settings, self.rng = matrix, item_counts, settings, rng
-        self.epoch = self.passes = 0
+        self.epoch, self.passes, self.item_chances = 0, 0, data.item_chances
         n_users, n_items = matrix.shape
         pairs = as_interactions(matrix, data.weights)
         if start.item_factors is None:
@@ -76,10 +85,20 @@ class Trainer:
         if start.item_squares is not None:
             item_squares[trained] = start.item_squares[trained]
             user_squares += _SQUARES_PER_INTERACTION * np.diff(matrix.indptr)
+        if not self._is_bounded():
+            raise DivergenceError(
+                f"The factors to continue from hold NaN or values past {_DIVERGED_FACTOR:g}, which "
+                "no fit gives. Fit a new model."
+            )
         self.learner = Learner(self.user_vectors, user_squares, item_squares)
         self.runner = EpochRunner(pairs, self.learner, settings)
         self.proposal: Proposal | None = None
         self._update_proposal()
+
+    def _is_bounded(self) -> bool:
+        arrays = (self.user_vectors, self.item_vectors, self.item_bias)
+        limit = _DIVERGED_FACTOR
+        return all(-limit < a.min(initial=0) <= a.max(initial=0) < limit for a in arrays)
 
     def _update_proposal(self) -> None:
         sampler, loss, factors = self.settings.sampler, self.settings.loss, self.settings.factors
@@ -99,6 +118,8 @@ class Trainer:
         proposal = sampler.propose(state)
         if proposal is None or proposal is not self.proposal:
             tables = tables_for(proposal, matrix.shape[1], factors, loss.temperature)
+            if self.item_chances is not None:  # To be drawn, an item must first be in the sample.
+                tables.log_weights[:] += np.log(self.item_chances)
             self.objective = loss.objective(self.item_vectors, self.item_bias, tables)
             sampler.proposal_ = self.proposal = proposal
 
@@ -115,10 +136,9 @@ class Trainer:
             int(totals[group.CORRECT]),
             self.matrix.nnz - int(totals[group.COMPARED]),
         )
-        arrays = (self.user_vectors, self.item_vectors, self.item_bias)
-        bounded = all(-_DIVERGED_FACTOR < a.min() <= a.max() < _DIVERGED_FACTOR for a in arrays)
         # Long vectors take long first steps, from which they recover.
-        if not (bounded and report.loss < _DIVERGED_LOSS * max(1, self.settings.factors / 64)):
+        highest_loss = _DIVERGED_LOSS * max(1, self.settings.factors / 64)
+        if not (self._is_bounded() and report.loss < highest_loss):
             raise DivergenceError(f"The fit diverged in epoch {self.epoch}. Lower learning_rate.")
         if (
             int(self.epoch * self.runner.share) > self.passes
@@ -134,12 +154,7 @@ class Trainer:
         users = join(self.user_vectors[:, :factors], 1, dtype)
         items = join(self.item_vectors[:, :factors], self.item_bias, dtype)
         vectors_of(users)[np.diff(self.matrix.indptr) == 0] = 0
-        if (untrained := self.item_counts == 0).any():
-            # No user's vector is long enough to push a trained item below this bias.
-            item_reach = _longest(self.item_vectors)
-            margin = 1 + 2 * item_reach * max(item_reach, _longest(self.user_vectors), 1)
-            items[untrained] = 0
-            bias_of(items)[untrained] = self.item_bias.min() - margin
+        bury_untrained(items, self.user_vectors, self.item_counts)
         return Model(
             user_factors=users,
             item_factors=items,

@@ -1,4 +1,4 @@
-"""Bring a model up to date with some users' histories."""
+"""Bring a model up to date, at a cost that follows the size of the update."""
 
 from dataclasses import replace
 
@@ -7,55 +7,97 @@ from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of, is_trained
 from .._model import Model
-from .._validation.matrices import count_columns
+from .._validation.matrices import count_columns, grown
 from .data import TrainingData
 from .fit import run_epochs
 from .fold_in import fold_in_users
+from .pool import choose_pool, train_on_pool
 from .settings import Settings
 from .trainer import Trainer
 
 _EPOCHS_PER_UPDATE_EPOCH = 6
+# For each interaction of the changed users, this many of other users' are trained on again.
+_REHEARSED, _FEWEST_REHEARSED = 2, 2000
 # An item with few users borrows this many from the overall share of the data in an update.
 _SMOOTHING_USERS = 10
 
 
-def _grown(array: np.ndarray, length: int) -> np.ndarray:
-    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))
+def _grown_users(previous: Model, length: int, dtype: np.dtype) -> np.ndarray:
+    users = grown(previous.users, length).astype(dtype, copy=False)
+    bias_of(users)[:] = 1
+    return users
 
 
-def update_model(
+def _train(data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator) -> Model:
+    epochs = -(-settings.iterations // _EPOCHS_PER_UPDATE_EPOCH) if data.matrix.nnz else 0
+    settings = replace(settings, iterations=epochs)
+    if (pool := choose_pool(data, start, rng)) is None:
+        model = run_epochs(Trainer(data, settings, start, rng))
+    else:
+        model = train_on_pool(pool, data, settings, start, rng)
+    return replace(model, fold_in_steps=start.fold_in_steps)
+
+
+def _rehearsed_users(
+    matrix: csr_array, changed: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    lengths = np.diff(matrix.indptr)
+    wanted = max(_REHEARSED * int(lengths[changed].sum()), _FEWEST_REHEARSED) * (len(changed) > 0)
+    chance = wanted / max(matrix.nnz - lengths[changed].sum(), 1)
+    # With a fixed seed, every update would otherwise rehearse the same users.
+    own_rng = np.random.default_rng([int(rng.integers(2**63)), matrix.nnz])
+    return np.flatnonzero((own_rng.random(len(lengths)) < chance) & (lengths > 0))
+
+
+def update_from_all(
+    matrix: csr_array,
+    changed: np.ndarray,
+    settings: Settings,
+    previous: Model,
+    rng: np.random.Generator,
+) -> Model:
+    """Train briefly on the changed users of a matrix that holds everyone's history.
+
+    Random other users are rehearsed beside them. They stand for all who are absent, so that many
+    small updates end where a refit would. Only the changed users get new vectors.
+    """
+    rows = np.union1d(changed, _rehearsed_users(matrix, changed, rng))
+    users = _grown_users(previous, matrix.shape[0], settings.dtype)
+    data = TrainingData.of(matrix[rows], settings.loss.use_values, count_columns(matrix))
+    model = _train(data, settings, replace(previous, user_factors=users[rows]), rng)
+    users[changed] = fold_in_users(model, matrix[changed], settings.num_threads)
+    return replace(model, user_factors=users)
+
+
+def update_from_some(
     matrix: csr_array, settings: Settings, previous: Model, rng: np.random.Generator
 ) -> Model:
-    """Train briefly on the non-empty rows of a matrix that is no smaller than the model.
+    """Train briefly on the non-empty rows of a matrix that lacks the other users' histories.
 
-    The other users' vectors stay as they are. Nothing in the update speaks for those users, so a
-    known item keeps only the part of its move that matches the share of its users who are present.
-    A new item has met only the present users, who overstate its popularity, so its bias is lowered.
+    Nothing in the update speaks for those users, so a known item keeps only the part of its move
+    that matches the share of its users who are present. A new item has met only the present
+    users, who overstate its popularity, so its bias is lowered.
     """
     n_users, n_items = matrix.shape
     active = np.flatnonzero(np.diff(matrix.indptr))
-    histories = matrix[active]
-    users = _grown(previous.users, n_users).astype(settings.dtype, copy=False)
-    bias_of(users)[:] = 1
+    histories, users = matrix[active], _grown_users(previous, n_users, settings.dtype)
 
     # Histories are not kept, so a known user's new items cannot be told from their old ones.
     known_counts = is_trained(previous.items)
     if previous.item_counts is not None:
         known_counts = np.maximum(previous.item_counts, known_counts)
     newcomers = histories[~is_trained(users, active)]
-    counts = _grown(known_counts, n_items) + count_columns(newcomers)
+    counts = grown(known_counts, n_items) + count_columns(newcomers)
     present = count_columns(histories)
     counts = np.maximum(counts, present)
 
-    epochs = -(-settings.iterations // _EPOCHS_PER_UPDATE_EPOCH) if len(active) else 0
-    start = replace(previous, user_factors=users[active])
     data = TrainingData.of(histories, settings.loss.use_values, counts)
-    trainer = Trainer(data, replace(settings, iterations=epochs), start, rng)
-    model = replace(run_epochs(trainer), fold_in_steps=previous.fold_in_steps)
-    known, overall = np.flatnonzero(known_counts), histories.nnz / max(counts.sum(), 1)
+    model = _train(data, settings, replace(previous, user_factors=users[active]), rng)
+    moved = np.flatnonzero(bias_of(model.items)[: len(known_counts)] != bias_of(previous.items))
+    known, overall = moved[known_counts[moved] > 0], histories.nnz / max(counts.sum(), 1)
     absent = 1 - (present + _SMOOTHING_USERS * overall) / (counts + _SMOOTHING_USERS)
     model.items[known] += absent[known, None] * (previous.items[known] - model.items[known])
-    is_new = (_grown(known_counts, n_items) == 0) & (present > 0)
+    is_new = (grown(known_counts, n_items) == 0) & (present > 0)
     bias_of(model.items)[is_new] += min(settings.loss.temperature, 1) * np.log(overall or 1.0)
     users[active] = fold_in_users(model, histories, settings.num_threads)
     return replace(model, user_factors=users)

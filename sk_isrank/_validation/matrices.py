@@ -4,15 +4,20 @@ import copy
 from typing import Any
 
 import numpy as np
+from implicit.utils import ParameterWarning
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csr_array
 from sklearn.utils import check_array
 
+from .warn import warn
+
 MatrixLike = Any  # A sparse matrix, a data frame or an array-like: SciPy has no types.
 
 MAX_SIDE = 200_000_000
 MAX_FACTOR_VALUES = 2**32
+# The product of two rows of such values still fits in float32.
+MAX_MAGNITUDE = 1e15
 # Past this many users and items, a matrix needs an interaction for every hundred of them.
 _LARGE_SIDES = 10_000_000
 _RAW_IDS_HINT = (
@@ -62,7 +67,8 @@ def as_amounts(values: np.ndarray, name: str) -> np.ndarray:
             )
         raise ValueError(
             f"Negative values in data: {name} has {np.count_nonzero(values < 0):,}. Interactions "
-            "are positive signals, so drop dislikes and returns, or set them to 0."
+            "are positive signals, so drop dislikes and returns. A dropped item can be recommended "
+            "to that user: to keep it out of a list, pass it to recommend in filter_items."
         )
     return (
         values
@@ -72,9 +78,14 @@ def as_amounts(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_array:
+    # Sparse columns with another fill value than 0 or NaN hold that value in every gap.
+    fills = [getattr(kind, "fill_value", 1) for kind in set(getattr(X, "dtypes", ()))]
+    is_sparse = bool(fills) and not np.nan_to_num(np.array(fills, float)).any()
     try:
         array = check_array(
-            np.asarray(X) if isinstance(X, np.matrix) else X, ensure_all_finite=False
+            np.asarray(X) if isinstance(X, np.matrix) else X,
+            accept_sparse=is_sparse,
+            ensure_all_finite=False,
         )
     except ValueError as error:
         if not hasattr(X, "columns"):
@@ -83,6 +94,8 @@ def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_array:
             f"{name} must be a users x items matrix of numbers ({error}). For a table of events, "
             "use sk_isrank.EventRecommender."
         ) from None
+    if sparse.issparse(array):  # A frame of sparse columns.
+        return _from_sparse(array, name)
     ids = array[:, :2]
     if refuse_tables and array.shape[1] in (2, 3) and (ids == ids.round()).all() and ids.max() > 1:
         raise ValueError(
@@ -138,6 +151,27 @@ def as_matrix(X: MatrixLike, name: str = "X", *, refuse_tables: bool = False) ->
     return matrix
 
 
+def to_csr(X: MatrixLike) -> MatrixLike:
+    """Convert a sparse matrix of any layout, and leave its values and anything else alone."""
+    if not sparse.issparse(X) or X.format == "csr":
+        return X
+    _check_sides(X.shape)
+    _check_structure(X, "The matrix")
+    return X.astype(np.result_type(X.dtype, np.float32), copy=False).tocsr()
+
+
+def as_magnitudes(X: MatrixLike, name: str) -> MatrixLike:
+    """Drop the signs of a sparse matrix's values, with a warning: implicit's BPR ignores them."""
+    if not sparse.issparse(X) or X.format not in ("csr", "csc", "coo") or not (X.data < 0).any():
+        return X
+    warn(
+        f"{name} has negative values. As in implicit, they count as interactions.", ParameterWarning
+    )
+    positive = copy.copy(X)
+    positive.data = np.abs(X.data, dtype=np.float64)
+    return positive
+
+
 def as_training_matrix(X: MatrixLike, factors: int) -> csr_array:
     """Return the canonical matrix, unless a model of it would be past the size limits."""
     if sparse.issparse(X):
@@ -175,8 +209,8 @@ def as_factors(values: ArrayLike | None, name: str) -> np.ndarray | None:
             f"{name} must be a non-empty 2-D array of numbers; got shape {array.shape} and dtype "
             f"{array.dtype}."
         )
-    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
-        raise ValueError(f"{name} must not hold NaN or infinity.")
+    if not -MAX_MAGNITUDE < float(array.min()) <= float(array.max()) < MAX_MAGNITUDE:
+        raise ValueError(f"{name} must not hold NaN, infinity or values past {MAX_MAGNITUDE:g}.")
     return np.ascontiguousarray(array, np.float64 if array.dtype == np.float64 else np.float32)
 
 
@@ -198,6 +232,36 @@ def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
     indptr = np.append(0, np.cumsum(keep))[matrix.indptr]
     return make_csr(matrix.data[keep], matrix.indices[keep], indptr, matrix.shape)
+
+
+def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the positions in some runs, one run after another."""
+    ends = np.cumsum(lengths)
+    return np.repeat(starts + lengths - ends, lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def locate(
+    matrix: csr_array, rows: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return where cells are, or would go, among the entries, and which of them are there.
+
+    The cells may lie outside the canonical matrix. Only their rows are read.
+    """
+    distinct, local = np.unique(np.minimum(rows, matrix.shape[0]), return_inverse=True)
+    starts = matrix.indptr[distinct]
+    lengths = matrix.indptr[np.minimum(distinct + 1, matrix.shape[0])] - starts
+    keys = (
+        np.repeat(np.arange(len(distinct)) << 32, lengths) + matrix.indices[runs(starts, lengths)]
+    )
+    wanted = (local << 32) + columns
+    found = np.searchsorted(keys, wanted)
+    offsets = starts + lengths - np.cumsum(lengths)
+    return found + offsets[local], np.append(keys, -1)[found] == wanted
+
+
+def grown(array: np.ndarray, length: int) -> np.ndarray:
+    """Return a copy of an array, with rows of zeros up to a length."""
+    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
 def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:

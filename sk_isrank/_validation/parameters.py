@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-Seed = int | np.random.RandomState | np.random.Generator | None
+Seed = int | np.random.RandomState | np.random.Generator | np.random.SeedSequence | None
 Rule = Callable[[str, Any], object]
 
 
@@ -117,9 +117,11 @@ def make_rng(random_state: Seed) -> np.random.Generator:
         return np.random.default_rng(random_state.randint(2**31, size=4))
     if isinstance(random_state, np.random.Generator):
         return np.random.default_rng(random_state.integers(2**31, size=4))
+    if isinstance(random_state, np.random.SeedSequence):
+        return np.random.default_rng(random_state.generate_state(4))  # Spawning would change it.
     if random_state is None or (isinstance(random_state, Integral) and int(random_state) >= 0):
         return np.random.default_rng(None if random_state is None else int(random_state))
     raise ValueError(
-        "random_state must be None, an integer of 0 or more, a RandomState or a Generator; "
-        f"got {random_state!r}."
+        "random_state must be None, an integer of 0 or more, a RandomState, a Generator or a "
+        f"SeedSequence; got {random_state!r}."
     )

@@ -17,7 +17,8 @@ def nearest_clusters(points: np.ndarray, centres: np.ndarray, num_threads: int) 
     """Return the nearest centre to each point: the one with the largest ``p @ c - c @ c / 2``."""
     queries = join(points, 1, np.float32)
     vectors = join(centres, -0.5 * np.square(centres).sum(axis=1), centres.dtype)
-    return top_items(queries, vectors, 1, num_threads=num_threads)[0][:, 0]
+    # A point whose every score overflows gets id -1, which SciPy would use as an index.
+    return np.maximum(top_items(queries, vectors, 1, num_threads=num_threads)[0][:, 0], 0)
 
 
 def cluster_means(

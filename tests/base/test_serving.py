@@ -102,7 +102,7 @@ def test_an_unknown_id_is_named(X, fit, bad, error):
 def test_a_wrong_request_names_its_cause(X, fit):
     model = fit(X)
     for message, call in {
-        "transposed": lambda: model.recommend(0, X.T.tocsr()[0]),
+        "transposed": lambda: model.recommend(0, X.T.toarray()[0]),
         r"X\[0\]": lambda: model.recommend(0, X),
         "CSR": lambda: model.recommend(0, None),
         "not both": lambda: model.recommend(0, X[0], items=[2], filter_items=[3]),
@@ -207,3 +207,12 @@ def test_a_recalculated_item_has_the_bias_of_items_with_as_many_users(fit, movie
     items = [np.flatnonzero(counts == count)[0] for count in (1, 10, 50)]
     typical = [model.item_factors[counts == counts[item], -1].mean() for item in items]
     assert_allclose(model.recalculate_item(items, train.T[items])[:, -1], typical, rtol=1e-4)
+
+
+def test_an_untrained_row_is_treated_alike_by_every_method(X, fit):
+    model = fit(X)
+    model.user_factors[0, :-1] = 0
+    ids, scores = model.recommend(0, X[0])
+    assert_array_equal(model.score_pairs(0, ids), scores)
+    for options in ({}, {"items": [0, 1]}, {"filter_items": [0]}):
+        assert len(model.similar_items(4, **options)[0]) == 0

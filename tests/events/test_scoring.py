@@ -3,7 +3,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn import config_context
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
 from sk_isrank.metrics import make_ranking_scorer
@@ -91,3 +95,27 @@ def test_a_time_window_has_the_length_asked_for():
     ]
     with pytest.raises(ValueError, match="no test rows"):
         list(TimeSplit(cuts=[99]).split(events))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scoring", [None, make_ranking_scorer("recall")])
+def test_a_search_gets_its_training_scores_quietly(scoring):
+    options = {"cv": PerUserKFold(2), "min_resources": 500, "scoring": scoring}
+    search = HalvingGridSearchCV(
+        EventRecommender(small()), {"estimator__factors": [4, 8]}, **options
+    )
+    results = search.fit(EVENTS).cv_results_
+    assert (results["mean_train_score"] > results["mean_test_score"]).all()
+
+
+def test_routing_offers_no_table_as_metadata():
+    pipeline = make_pipeline(EventRecommender(small())).fit(EVENTS[::2])
+    with config_context(enable_metadata_routing=True):
+        assert pipeline.score(EVENTS) == pipeline[-1].score(EVENTS)
+        routing = str(pipeline[-1].get_metadata_routing())
+    assert "events" not in routing and "pairs" not in routing
+
+
+def test_a_search_cannot_be_the_inner_estimator():
+    with pytest.raises(ValueError, match="must be an ISRank"):
+        EventRecommender(FrozenEstimator(fit(EVENTS).estimator_)).fit(EVENTS)

@@ -106,3 +106,15 @@ def test_a_worker_stops_midway(client, model, tmp_path):
         lists = model.recommend(EVERYONE, X)
     assert (tmp_path / "stopped").exists()
     assert_same_lists(lists, model.recommend(EVERYONE, X))
+
+
+def test_a_client_without_workers_is_named():
+    model = ISRank(4, iterations=1).fit(X)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=0, **options) as cluster,
+        Client(cluster, set_as_default=False) as empty,
+        joblib.parallel_config("dask", client=empty, wait_for_workers_timeout=0),
+        pytest.raises(RuntimeError, match="no workers"),
+    ):
+        model.recommend(EVERYONE, X)

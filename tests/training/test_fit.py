@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from sk_isrank import ISRank
 from sk_isrank.metrics import ranking_metrics
@@ -200,3 +200,20 @@ def test_one_huge_value_does_no_harm(movielens):
     )
     plain, actual = (ranking_metrics(model, train, test)["ndcg"] for model in models)
     assert actual > 0.95 * plain
+
+
+@pytest.mark.parametrize("params", [{"regularization": 1}, {"temperature": 0.02}], ids=str)
+def test_a_setting_that_spoils_the_model_is_named(movielens, params):
+    with pytest.warns(ConvergenceWarning, match=f"^{next(iter(params))}="):
+        ISRank(32, iterations=15, random_state=0, **params).fit(movielens[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_long_vectors_stand_the_highest_advised_rate(movielens):
+    fast, slow = (
+        ISRank(384, iterations=5, learning_rate=rate, random_state=0).fit(movielens[0])
+        for rate in (0.3, 0.1)
+    )
+    assert (
+        ranking_metrics(fast, *movielens)["ndcg"] > 0.93 * ranking_metrics(slow, *movielens)["ndcg"]
+    )

@@ -1,4 +1,5 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix, hstack
 
 from sk_isrank import ISRank
+from sk_isrank._base.factors import model_of
+from sk_isrank._training import pool, update
 from sk_isrank.metrics import ranking_metrics
 
 from ..data import SAMPLERS, assert_same_model, blocks, from_lists, share_in_block
@@ -102,3 +105,40 @@ def test_a_long_history_does_not_overshoot(movielens):
     update = only(train, [train.getnnz(axis=1).argmax()])
     first, *_, last = model.partial_fit(update).history_["loss"]
     assert first < 1.33 * last
+
+
+def test_an_update_from_every_history_changes_only_the_named_users():
+    X = blocks(260, 140)
+    model = ISRank(8, random_state=0).fit(X[:200, :120])
+    before = model.user_factors_
+    model.partial_fit(X, changed_users=range(150, 200))
+    assert_array_equal(model.user_factors_[:150], before[:150])
+    assert_array_equal(model.user_factors_[150:], model.transform(X[150:]))
+    assert_array_equal(model_of(model).item_counts, X.getnnz(axis=0))
+    assert share_in_block(model.recommend(range(260), X, N=5)[0]) > 0.98
+
+
+@pytest.mark.parametrize("sampler", ["popularity", "cluster_popularity"])
+def test_a_small_update_leaves_most_of_a_large_catalogue_alone(sampler, monkeypatch):
+    monkeypatch.setattr(pool, "_FEWEST_NEGATIVES", 600)
+    monkeypatch.setattr(pool, "_NEGATIVES_PER_INTERACTION", 1)
+    monkeypatch.setattr(update, "_FEWEST_REHEARSED", 100)
+    X = blocks(2000, 4000, density=0.02)
+    model = ISRank(8, sampler=sampler, random_state=0).fit(X)
+    fans = np.arange(0, 160, 4)
+    grown = hstack([X, csr_matrix((2000, 2))], format="lil")
+    for fan in fans:
+        before, grown[fan, 4000] = model.item_factors_, 1
+        model.partial_fit(grown, changed_users=fan)
+        assert 0 < (model.item_factors_[:4000] != before[:4000]).any(axis=1).mean() < 0.33
+    ids, _ = model.recommend(range(2000), grown.tocsr(), N=20)
+    assert share_in_block(ids) > 0.97 and 4001 not in ids
+    assert np.mean((ids[160::4] == 4000).any(axis=1)) > 0.5
+
+
+def test_updates_from_several_threads_are_all_kept():
+    X = blocks(208)
+    model = ISRank(8, random_state=0).fit(only(X, range(200)))
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(model.partial_fit, [only(X, [user]) for user in range(200, 208)]))
+    assert model.user_factors_[200:, :-1].any(axis=1).all()

@@ -99,6 +99,8 @@ def test_the_canonical_form_sums_repeats_and_drops_zeros(entries):
 def test_bad_values_are_counted_and_the_model_stays(X, fit, form, value, message):
     model, dense = fit(X), X.toarray()
     dense[0, :2] = value
+    if value == -1 and not isinstance(model, ISRank):
+        form = np.array  # A sparse matrix may have negative weights, as in implicit.
     with pytest.raises(ValueError, match=message):
         model.fit(form(dense), show_progress=False)
     with pytest.raises(ValueError, match=message):

@@ -1,0 +1,118 @@
+"""An unattended job: stray times, many small updates, replays, and what an update costs."""
+
+import copy
+import itertools
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from datasets import power_law
+from events import fit_events, retail
+from harness import Bench, fit_ours, race, timed
+from peers import fit_peer
+from release import against_release
+
+_ONE_EVENT = """
+import numpy as np, pandas as pd
+from harness import timed
+from sk_isrank import EventRecommender, ISRank
+n_rows, n_users, n_items = (3000, 100, 200) if SMOKE else (5_000_000, 200_000, 1_000_000)
+rng = np.random.default_rng(0)
+items = np.append(np.arange(n_items), (n_items * rng.random(n_rows - n_items) ** 2.5).astype(int))
+users, times = rng.integers(0, n_users, n_rows), rng.random(n_rows)
+log = pd.DataFrame({"user": users, "item": items, "time": times})
+model = EventRecommender(ISRank(iterations=1, random_state=0), time="time")
+model.set_params(half_life=0.1, trend_strength=0.4).fit(log)
+model.set_params(half_life="auto", trend_strength="auto").estimator_.iterations = 40
+seconds[f"one event into {n_items:,} items and {n_rows:,} events"] = [
+    timed(model.partial_fit, log[:1].assign(user=user, time=1))[1] for user in range(4)
+][1:]
+"""
+_READING = """
+import polars as pl
+from events import generate
+from harness import timed
+from sk_isrank._events.log import Columns, read_log
+table = generate(*((5000, 300, 200) if SMOKE else (20_000_000, 500_000, 100_000)))
+text = pl.from_pandas(table["time"]).dt.to_string("%Y-%m-%d %H:%M:%S").to_pandas()
+for form, events in (("datetimes", table), ("ISO text", table.assign(time=text))):
+    seconds[f"{len(table):,} rows with {form}, to a matrix"] = [
+        timed(lambda: read_log(events, Columns("user", "item", None, "time")).pairs())[1]
+    ]
+"""
+
+
+def strays(bench: Bench) -> None:
+    """The next week's NDCG@10 after rows with a wrong time, over the clean log's."""
+    log, cut = retail(bench), pd.Timestamp("2011-11-07")
+    past = log[log["time"] < cut]
+    week = log[log["time"].between(cut, cut + pd.Timedelta(days=7))]
+    week = week[week["user"].isin(past["user"])]
+    models = [fit_events(past, seed) for seed in bench.seeds]
+    clean, rows = np.mean([model.score(week) for model in models]), []
+    for count, days in bench.some([(1, 365), (1, 30), (1, 7), (50, 36_500), (50, -15_000)]):
+        wrong = past.sample(count, random_state=0).assign(time=cut + pd.Timedelta(days=days))
+        with warnings.catch_warnings(action="ignore"):
+            updated = [copy.copy(model).partial_fit(wrong) for model in models]
+            fitted = [fit_events(pd.concat([past, wrong]), seed) for seed in bench.seeds]
+        rows.append({"rows": count, "days ahead": f"{days:,}"})
+        for name, spoiled in (("in an update", updated), ("in the fit", fitted)):
+            rows[-1][name] = f"{np.mean([model.score(week) for model in spoiled]) / clean:.3f}"
+    bench.write("strays", rows)
+
+
+def updates(bench: Bench) -> None:
+    """NDCG@10 on the log's last tenth after updates, and one update's time, over a refit's."""
+    log, rows = retail(bench).sort_values("time", kind="stable"), []
+    times = log["time"]
+    past, future = log[times < times.quantile(0.9)], log[times >= times.quantile(0.9)]
+    future = future[future["user"].isin(past["user"])]
+    refits = {
+        (time, seed): timed(fit_events, past, seed, time)
+        for time, seed in itertools.product(("time", None), bench.seeds)
+    }
+    plans = [(0.5, "monthly"), (0.5, "daily"), (0.5, "equal"), (0.5, "none"), (0.1, "daily")]
+    for time, (share, plan) in itertools.product(bench.some(("time", None)), bench.some(plans)):
+        is_first = past["time"] < times.quantile(share)
+        later = past[~is_first]
+        keys = {
+            "monthly": later["time"].dt.to_period("M"),
+            "daily": later["time"].dt.date,
+            "equal": (later["time"].rank(method="min") - 1) * 400 // len(later),
+        }
+        batches = [] if plan == "none" else [batch for _, batch in later.groupby(keys[plan])]
+        scores, costs = [], [0.0] * (not batches)
+        for seed in bench.seeds:
+            model, (refit, seconds) = fit_events(past[is_first], seed, time), refits[time, seed]
+            costs += [timed(model.partial_fit, batch)[1] / seconds for batch in batches]
+            scores.append(model.score(future) / refit.score(future))
+        replayed = ""
+        if time and batches:
+            with warnings.catch_warnings(action="ignore"):
+                again = copy.copy(model).partial_fit(batches[-1])
+            is_same = np.array_equal(again.item_factors_, model.item_factors_)
+            replayed = "same model" if is_same else "changed"
+        rows.append(
+            {
+                "time=": "yes" if time else "no",
+                "first fit": f"{share:.0%}",
+                "updates": f"{len(batches)} {plan}" if batches else "none",
+                "score": f"{np.mean(scores):.3f}",
+                "time of one": f"{np.median(costs):.3f}" if batches else "",
+                "the last, passed twice": replayed,
+            }
+        )
+    bench.write("updates", rows)
+
+
+def costs(bench: Bench) -> None:
+    """Median seconds of alternating runs."""
+    rows = against_release(bench, _ONE_EVENT + _READING)
+    X = power_law(*((300, 200, 5000) if bench.is_smoke else (20_000, 100_000, 10**6)))
+    models = fit_ours(X, iterations=5), fit_peer("bpr", X, iterations=5)
+    users, n = np.arange(X.shape[0] // 20), X.shape[1] // 10
+    ours, theirs = race(*(partial(model.recommend, users, X[users], n) for model in models), 5)
+    cells = {"seconds": f"{ours:.3g} / {theirs:.3g}", "ratio": f"{ours / theirs:.2f}"}
+    rows.append({"measure": f"top {n:,} of {X.shape[1]:,} items / BPR's", **cells})
+    bench.write("costs", rows)

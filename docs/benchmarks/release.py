@@ -1,0 +1,46 @@
+"""Time the same script on this checkout and on the first release, in one run."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from harness import Bench
+
+RELEASE = "8e15951"
+_HERE = Path(__file__).resolve().parent
+_ROOT = _HERE.parents[1]
+
+
+@contextmanager
+def _released_tree(bench: Bench) -> Iterator[Path]:
+    if bench.is_smoke:  # It needs no git history, and no second compilation.
+        yield _ROOT
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "sk_isrank"], cwd=_ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
+
+
+def against_release(bench: Bench, script: str) -> list[dict]:
+    """Return table rows for a script that fills ``seconds``, a dict of lists. The two take turns."""
+    results: tuple[list[dict], list[dict]] = ([], [])
+    with _released_tree(bench) as released:
+        for _ in bench.some(range(2)):
+            for root, found in zip((_ROOT, released), results, strict=True):
+                program = (
+                    f"import json, sys\nsys.path[:0] = {[str(root), str(_HERE)]!r}\n"
+                    f"SMOKE, seconds = {bench.is_smoke}, {{}}\n{script}\nprint(json.dumps(seconds))"
+                )
+                found.append(json.loads(subprocess.check_output([sys.executable, "-c", program])))
+    rows = []
+    for name in results[0][0]:
+        ours, theirs = (np.median([run[name] for run in found]) for found in results)
+        cells = {"seconds": f"{ours:.3g} / {theirs:.3g}", "ratio": f"{ours / theirs:.2f}"}
+        rows.append({"measure": f"{name} / {RELEASE}'s", **cells})
+    return rows

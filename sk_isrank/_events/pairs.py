@@ -1,0 +1,80 @@
+"""What a model keeps of its log: each (user, item) pair, with its total and its times."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._validation.matrices import entry_rows, locate, make_csr, resized, runs
+from .strays import Span, usual_span
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """One entry for each distinct (user, item) pair."""
+
+    matrix: csr_array  # the histories, with each pair's total value, or its number of events
+    times: np.ndarray  # (events,) entry after entry; empty without a time column
+    n_times: np.ndarray  # (entries,) or empty
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"matrix": self.matrix, "times": self.times, "n_times": self.n_times}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "latest" in state:
+            state = vars(Pairs.from_latest(csr_array(state["matrix"]), state["latest"]))
+        vars(self).update(state)
+
+    @classmethod
+    def from_latest(cls, matrix: csr_array, latest: np.ndarray | None) -> "Pairs":
+        """Return pairs with only their last times, as format 1 kept them, or with no times."""
+        times = np.empty(0) if latest is None else latest
+        return cls(matrix, times, np.ones(len(times), np.int32))
+
+    @cached_property
+    def span(self) -> Span:
+        """The span of the times, without strays."""
+        return usual_span(self.times)
+
+    def _starts(self) -> np.ndarray:
+        return np.append(0, np.cumsum(self.n_times))
+
+    def latest(self) -> np.ndarray:
+        """Return each entry's last time that is no stray, or minus infinity."""
+        usual = np.where(self.span.holds(self.times), self.times, -np.inf)
+        return np.maximum.reduceat(usual, self._starts()[:-1])
+
+    def holds(self, users: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Say which of some events are stored."""
+        places, is_stored = locate(self.matrix, users, items)
+        if is_stored.any():
+            entries = np.unique(places[is_stored])
+            counts = self.n_times[entries]
+            stored = self.times[runs(self._starts()[entries], counts)]
+            # A complex number is a cheap key of two parts.
+            keys = places[is_stored] + 1j * times[is_stored]
+            is_stored[is_stored] = np.isin(keys, np.repeat(entries, counts) + 1j * stored)
+        return is_stored
+
+    def merged(self, added: "Pairs") -> "Pairs":
+        """Return both sets of pairs. The added ones go into their places, so nothing is sorted."""
+        old, new = resized(self.matrix, added.matrix.shape), added.matrix
+        rows = entry_rows(new)
+        places, is_known = locate(old, rows, new.indices)
+        gaps = places[~is_known]
+        targets = places + np.cumsum(~is_known) - ~is_known
+
+        def summed(first: np.ndarray, second: np.ndarray, dtype: type) -> np.ndarray:
+            values: np.ndarray = np.insert(first.astype(dtype, copy=False), gaps, 0)
+            values[targets] += second
+            return values
+
+        indptr = old.indptr + np.searchsorted(rows[~is_known], np.arange(len(old.indptr)))
+        indices = np.insert(old.indices, gaps, new.indices[~is_known])
+        matrix = make_csr(summed(old.data, new.data, np.float64), indices, indptr, new.shape)
+        if len(self.times) == 0:
+            return Pairs.from_latest(matrix, None)
+        times = np.insert(self.times, np.repeat(self._starts()[places], added.n_times), added.times)
+        return Pairs(matrix, times, summed(self.n_times, added.n_times, np.int32))

@@ -1,0 +1,118 @@
+"""Whatever ``load`` accepts, every method can use."""
+
+import contextlib
+import pickle
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sk_isrank import EventRecommender, ISRank
+from sk_isrank.bpr import BayesianPersonalizedRanking
+
+from ..data import blocks
+from ..events.logs import shop
+from .test_files import rewritten, saved
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+X, EVENTS = blocks(24, 20, density=0.7), shop(24, 20).astype({"item": str})
+ARRAY_EDITS = [
+    lambda a: a[:-1],
+    lambda a: a[:0],
+    lambda a: a[::-1],
+    lambda a: a[..., None],
+    lambda a: a[..., :1],
+    lambda a: np.array(a.flat[0]),
+    lambda a: np.concatenate([a, a]),
+    lambda a: np.asfortranarray(a),
+    lambda a: a.astype(a.dtype.newbyteorder()),
+    lambda a: -a.astype(float),
+    *(lambda a, kind=kind: a.astype(kind) for kind in "e?bQgDU"),
+    *(lambda a, fill=fill: np.full(a.shape, fill) for fill in (0, -1, 2**31, 1e12, 1e300, np.nan)),
+    *(lambda a, by=by: a * by for by in (1e-30, 1e10, 1e20)),
+    None,
+]
+VALUES = [None, True, -1, 0, 3, 10**9, 10**30, 1e-300, 1e300, np.nan, "", "text", [], [1], {}]
+
+
+@cache
+def fitted(kind):
+    params = {"factors": 4, "iterations": 2, "random_state": np.random.RandomState(0)}
+    if kind is EventRecommender:
+        return kind(ISRank(**params), time="time", value="quantity").fit(EVENTS)
+    model = kind(**params)
+    model.fit(X, show_progress=False)
+    return model
+
+
+def calls(model):
+    yield lambda: (repr(model), pickle.dumps(model), model.load(saved(model)))
+    if isinstance(model, EventRecommender):
+        users, items = model.user_ids_[:4], model.item_ids_[:2]
+        yield lambda: (model.half_life_, model.last_time_, model.item_factors_)
+        yield lambda: model.recommend(users)
+        yield lambda: (model.recommend_for_history(items), model.similar_items(items))
+        update = EVENTS[:4].assign(user=users[::-1], item=items[0], time=EVENTS.time.max())
+        yield lambda: (model.predict(update), model.score(update.assign(user=7)))
+        yield lambda: model.partial_fit(update).recommend(users)
+        return
+    yield lambda: (model.recommend(range(9), X[:9]), model.score_pairs(0, [1, 2]))
+    yield lambda: model.recommend(0, X[0], recalculate_user=True)
+    yield lambda: (model.similar_items(0), model.similar_users(0))
+    yield lambda: model.recalculate_item(0, X.T[0])
+    if isinstance(model, ISRank):
+        yield lambda: (model.score(X), model.n_iter_, model.get_feature_names_out())
+        yield lambda: model.partial_fit(X).partial_fit(X, changed_users=[0])
+
+
+def places(node):
+    for key in list(node) if isinstance(node, dict) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+@pytest.mark.parametrize("kind", [ISRank, BayesianPersonalizedRanking, EventRecommender])
+@settings(max_examples=300)
+@given(data=st.data())
+def test_an_edited_file_is_refused_or_usable(kind, data):
+    def edit(arrays, header):
+        if data.draw(st.booleans()):
+            name = data.draw(st.sampled_from(sorted(set(arrays) - {"header"})))
+            array, change = arrays.pop(name), data.draw(st.sampled_from(ARRAY_EDITS))
+            with contextlib.suppress(TypeError, IndexError, ValueError):
+                arrays[name] = change(array)
+        else:
+            node, key = data.draw(st.sampled_from(list(places(header))))
+            value = data.draw(st.sampled_from(VALUES))
+            # So many epochs are a valid request, and would take as long as they should.
+            node[key] = 3 if key == "iterations" and value in (10**9, 10**30) else value
+
+    with contextlib.suppress(ValueError):
+        for call in calls(kind.load(rewritten(fitted(kind), edit))):
+            with contextlib.suppress(ValueError, IndexError):  # The second is for an unknown id.
+                call()
+
+
+@pytest.mark.parametrize(
+    ("kind", "edit"),
+    [
+        (ISRank, lambda arrays, _: arrays["item_factors"].fill(1e20)),
+        (ISRank, lambda _, h: h["params"]["random_state"]["state"]["state"].update(pos=10**9)),
+        (EventRecommender, lambda arrays, _: arrays.update(user_ids=arrays["user_ids"][:, None])),
+        (EventRecommender, lambda arrays, _: arrays["user_ids"].fill(1)),
+        (EventRecommender, lambda arrays, _: arrays["events.n_times"].fill(2)),
+        (EventRecommender, lambda arrays, _: arrays["events.indices"].fill(99)),
+    ],
+)
+def test_a_file_that_would_crash_is_refused(kind, edit):
+    with pytest.raises(ValueError, match="damaged"):
+        kind.load(rewritten(fitted(kind), edit))
+
+
+def test_factors_that_no_fit_gives_cannot_be_trained_on():
+    model = ISRank.load(rewritten(fitted(ISRank), lambda a, _: a["item_factors"].fill(1e12)))
+    with pytest.raises(ValueError, match="Fit a new model"):
+        model.partial_fit(X)
