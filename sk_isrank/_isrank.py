@@ -246,7 +246,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             Ignored.
         changed_users : collection of int, optional
             Says that ``X`` holds every user's history, and that these rows are new or have
-            changed. It costs little more, and stays as good as a refit over many updates.
+            changed. It costs more, and stays close to a refit over many updates.
 
         Returns
         -------
@@ -258,7 +258,10 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             settings, rng, previous = self._settings(), make_rng(self.random_state), self._model
             matrix, names = self._read_update(X, settings.factors)
             if self.regularization == "auto":
-                settings = settings.with_penalty(previous.loss.regularization)
+                penalty = previous.loss.regularization
+                if changed_users is not None:
+                    penalty = auto_regularization(TrainingData.of(matrix, False), settings)
+                settings = settings.with_penalty(penalty)
             if changed_users is None:
                 model = update_from_some(matrix, settings, previous, rng)
             else:

@@ -28,7 +28,7 @@ def _released_tree(bench: Bench) -> Iterator[Path]:
 
 
 def against_release(bench: Bench, script: str) -> list[dict]:
-    """Return table rows for a script that fills ``seconds``, a dict of lists. The two take turns."""
+    """Return table rows for a script that fills ``seconds``, a dict of lists, in turns."""
     results: tuple[list[dict], list[dict]] = ([], [])
     with _released_tree(bench) as released:
         for _ in bench.some(range(2)):

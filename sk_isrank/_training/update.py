@@ -17,7 +17,9 @@ from .trainer import Trainer
 
 _EPOCHS_PER_UPDATE_EPOCH = 6
 # For each interaction of the changed users, this many of other users' are trained on again.
-_REHEARSED, _FEWEST_REHEARSED = 2, 2000
+_REHEARSED, _FEWEST_REHEARSED = 6, 2000
+# A fit ends at a rate of zero. Going back to its first rate would undo that polish.
+_RATE_SHARE = 0.4
 # An item with few users borrows this many from the overall share of the data in an update.
 _SMOOTHING_USERS = 10
 
@@ -64,7 +66,10 @@ def update_from_all(
     rows = np.union1d(changed, _rehearsed_users(matrix, changed, rng))
     users = _grown_users(previous, matrix.shape[0], settings.dtype)
     data = TrainingData.of(matrix[rows], settings.loss.use_values, count_columns(matrix))
-    model = _train(data, settings, replace(previous, user_factors=users[rows]), rng)
+    # Stored vectors date from each user's last event, and would pull the items back to that day.
+    fresh = fold_in_users(previous, data.matrix[:, : len(previous.items)], settings.num_threads)
+    gentle = replace(settings, learning_rate=settings.learning_rate * _RATE_SHARE)
+    model = _train(data, gentle, replace(previous, user_factors=fresh), rng)
     users[changed] = fold_in_users(model, matrix[changed], settings.num_threads)
     return replace(model, user_factors=users)
 
