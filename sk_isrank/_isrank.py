@@ -16,6 +16,10 @@ from ._base.locks import lock_of
 from ._base.serving import Recommender
 from ._evaluation.protocols import evaluate_histories
 from ._files.archive import File
+from ._links.fitting import fit_links, links_from_all, links_from_some
+from ._links.neighbors import check_size
+from ._ranking.explain import largest_entries, pair_chunks
+from ._ranking.top_n import Ranking, empty_lists
 from ._training.data import TrainingData
 from ._training.fit import fit_model
 from ._training.health import warn_if_poor
@@ -58,6 +62,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         the size and density of the training matrix.
     iterations : int, default=40
         The number of epochs.
+    n_neighbors : int, default=0
+        If positive, each item links to this many others, and a history's links add to its scores.
+        100 suits most data. With 0, a score is the inner product of two rows of factors.
+    neighbor_weight : float or "auto", default="auto"
+        How much the links count. ``"auto"`` chooses it on held-out interactions, in a short extra
+        fit.
     use_values : bool, default=False
         If True, a value that is larger than the user's others counts for more, logarithmically.
         Otherwise every positive entry counts once.
@@ -90,6 +100,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         The fitted sampler, with its last ``proposal_``.
     regularization_ : float
         The penalty that was used.
+    neighbor_weight_ : float
+        The links' weight in use; 0 without neighbours.
     history_ : dict of ndarray of shape (n_epochs,)
         Each epoch's ``"loss"``, ``"effective_sample_size"`` and ``"validation_score"``, which is
         NaN without early stopping.
@@ -120,6 +132,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     """
 
     _NAME_IN_FILES = "ISRank"
+    # For pickles of format 1, which lack these.
+    n_neighbors: int = 0
+    neighbor_weight: float | str = "auto"
     # With routing on, Pipeline.score passes sample_weight=None, which a last step has to know.
     __metadata_request__score: ClassVar = {"sample_weight": None}
 
@@ -135,6 +150,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         learning_rate: float = 0.2,
         regularization: float | str = "auto",
         iterations: int = 40,
+        n_neighbors: int = 0,
+        neighbor_weight: float | str = "auto",
         use_values: bool = False,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
@@ -155,6 +172,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         self.learning_rate = learning_rate
         self.regularization = regularization
         self.iterations = iterations
+        self.n_neighbors = n_neighbors
+        self.neighbor_weight = neighbor_weight
         self.use_values = use_values
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
@@ -211,6 +230,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
         settings, rng = self._settings(show_progress), make_rng(self.random_state)
         matrix, names = as_training_matrix(X, settings.factors), column_labels(X)
+        check_size(matrix.shape[1], settings.n_neighbors)
         data = TrainingData.of(matrix, settings.loss.use_values)
         automatic_penalty = auto_regularization(data, settings)
         if self.regularization == "auto":
@@ -226,10 +246,11 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
                 observer = self._observer(callback) if callback is not None else None
                 model = fit_model(data, settings, start, rng, stopping, observer)
                 warn_if_poor(model, data, automatic_penalty)
+                links = fit_links(data, settings, rng)
             except BaseException:
                 self._model = previous
                 raise
-            self._model = replace(model, feature_names=names)
+            self._model = replace(model, feature_names=names, links=links)
         return self
 
     def partial_fit(
@@ -256,7 +277,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             if not self.__sklearn_is_fitted__():
                 return self.fit(X)
             settings, rng, previous = self._settings(), make_rng(self.random_state), self._model
-            matrix, names = self._read_update(X, settings.factors)
+            matrix, names = self._read_update(X, settings)
+            links = previous.links
             if self.regularization == "auto":
                 penalty = previous.loss.regularization
                 if changed_users is not None:
@@ -264,16 +286,23 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
                 settings = settings.with_penalty(penalty)
             if changed_users is None:
                 model = update_from_some(matrix, settings, previous, rng)
+                if links is not None and model.item_counts is not None:
+                    links = links_from_some(links, matrix, model.item_counts, settings)
             else:
                 listed, _ = as_indices(changed_users, matrix.shape[0], "user")
                 changed = np.union1d(listed, np.arange(len(previous.users), matrix.shape[0]))
                 model = update_from_all(matrix, changed, settings, previous, rng)
-            self._model = replace(model, feature_names=names)
+                if links is not None:
+                    links = links_from_all(links, matrix, changed, settings)
+            self._model = replace(model, feature_names=names, links=links)
         return self
 
-    def _read_update(self, X: MatrixLike, factors: int) -> tuple[csr_array, np.ndarray | None]:
+    def _read_update(
+        self, X: MatrixLike, settings: Settings
+    ) -> tuple[csr_array, np.ndarray | None]:
         """Return the matrix and the column labels of an update, which must extend the model."""
-        model, matrix, names = self._model, as_training_matrix(X, factors), column_labels(X)
+        model, factors = self._model, settings.factors
+        matrix, names = as_training_matrix(X, factors), column_labels(X)
         (n_items, width), known = model.items.shape, model.feature_names
         refuse_reordered(known, X)
         if matrix.shape[1] <= n_items:
@@ -294,6 +323,11 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             raise ValueError(
                 f"The model was fitted with factors={width - 1}. Call fit to change it."
             )
+        if settings.n_neighbors != (fitted := model.links.n_neighbors if model.links else 0):
+            raise ValueError(
+                f"The model was fitted with n_neighbors={fitted}. Call fit to change it."
+            )
+        check_size(matrix.shape[1], fitted)
         return matrix, names
 
     def transform(self, X: MatrixLike) -> np.ndarray:
@@ -346,6 +380,60 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         """
         return measure_histories(self, X, y, min(check("k", self.k), self.n_features_in_))["ndcg"]
 
+    def explain(
+        self,
+        userid: ArrayLike,
+        user_items: MatrixLike,
+        itemid: ArrayLike,
+        N: int = 3,
+        *,
+        recalculate_user: bool = False,
+    ) -> Ranking:
+        """Return the items of a user's history that add most to an item's score.
+
+        The whole history's contributions, and the item's bias, add up to the score. Popular items
+        that are served to a user without a vector have no such reason.
+
+        Parameters
+        ----------
+        userid : int or array-like of shape (n,)
+            Rows of the training matrix.
+        user_items : CSR matrix of shape (n, n_items)
+            Those users' histories, ``X[userid]``.
+        itemid : int or array-like of shape (n,)
+            The item to explain for each user. A single id is paired with each of the others.
+        N : int, default=3
+            The number of history items to name.
+        recalculate_user : bool, default=False
+            Explain the score that ``user_items`` gets by fold-in. The model need not know the ids.
+
+        Returns
+        -------
+        ids : ndarray of int32, of shape (N,) or (n, N)
+            History items, the largest contribution first. If the history is shorter, so is a single
+            list, and a batch is padded with -1.
+        contributions : ndarray of the same shape
+            Through the factors and the links together. Padding has 0.
+        """
+        model, predictor, n = self._model, self._predictor(), check("N", N)
+        n_users, n_items = None if recalculate_user else len(model.users), len(model.items)
+        users, owners, items = self._pairs(userid, itemid, n_users)
+        histories = self._histories(user_items, "user_items", len(users), n_items)
+        is_single = np.ndim(userid) == np.ndim(itemid) == 0
+        ids, amounts = empty_lists(
+            len(items), min(n, n_items) if is_single else n, model.items.dtype
+        )
+        amounts[:] = 0
+        for chunk in pair_chunks(np.diff(histories.indptr)[owners]):
+            rows, places = np.unique(owners[chunk], return_inverse=True)
+            known = None if recalculate_user else users[rows]
+            shares, _, _ = predictor.explain(known, histories[rows], places, items[chunk])
+            totals = shares.total()
+            entries, pairs, ranks = largest_entries(totals, n)
+            ids[chunk][pairs, ranks] = totals.indices[entries]
+            amounts[chunk][pairs, ranks] = totals.data[entries]
+        return (ids[ids >= 0], amounts[ids >= 0]) if is_single else (ids, amounts)
+
     def save(self, file: File) -> None:
         """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
 
@@ -388,6 +476,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     def regularization_(self) -> float:
         """The penalty that was used."""
         return self._fitted.loss.regularization
+
+    @property
+    def neighbor_weight_(self) -> float:
+        """The links' weight in use."""
+        links = self._fitted.links
+        return 0.0 if links is None else links.weight
 
     @property
     def history_(self) -> dict[str, np.ndarray]:

@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.exceptions import NotFittedError
 
+from ._kernels.arrays import frozen
 from ._kernels.draws import DrawTables
-from ._kernels.group import Objective
+from ._kernels.group import Interactions, Objective
 from ._kernels.layout import vectors_of
 from ._proposal import Proposal, tables_for
+from ._validation.matrices import make_csr
 from .samplers._base import Sampler
 
 
@@ -41,6 +44,37 @@ class Loss:
 
 
 @dataclass(frozen=True, eq=False)
+class Links:
+    """A canonical items x items matrix. A history's rows, times the weight, add to its scores."""
+
+    indptr: np.ndarray  # int64
+    indices: np.ndarray  # int32
+    strengths: np.ndarray  # float32, positive
+    n_neighbors: int
+    weight: float
+    staleness: int = 0  # The size, in entries, of the updates that they have not learned from.
+
+    @classmethod
+    def of(cls, matrix: csr_array, n_neighbors: int, weight: float) -> "Links":
+        """Return the links in a matrix."""
+        indptr, indices = np.asarray(matrix.indptr, np.int64), np.asarray(matrix.indices, np.int32)
+        return cls(indptr, indices, matrix.data, n_neighbors, weight)
+
+    @property
+    def matrix(self) -> csr_array:
+        """The strengths, from each row's item to each column's."""
+        return make_csr(self.strengths, self.indices, self.indptr, (len(self.indptr) - 1,) * 2)
+
+    def for_kernels(self) -> Interactions:
+        """Return the kernels' view."""
+        return Interactions(
+            frozen(self.indptr, np.int64),
+            frozen(self.indices, np.int32),
+            frozen(self.strengths, np.float32),
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     """A trained model. One whose factors a user assigned may lack any of the other parts."""
 
@@ -53,6 +87,7 @@ class Model:
     fold_in_steps: int = 16
     history: dict[str, np.ndarray] = field(default_factory=dict)
     feature_names: np.ndarray | None = None
+    links: Links | None = None
 
     @property
     def users(self) -> np.ndarray:

@@ -56,3 +56,10 @@ def assert_same_model(actual, expected):
 def assert_same_lists(actual, expected):
     for part, expected_part in zip(actual, expected, strict=True):
         assert_array_equal(part, expected_part, strict=True)
+
+
+def couples(n_users=400, n_couples=150, per_user=6, seed=0):
+    """Each user has a few random couples (2n, 2n + 1), which a few factors cannot learn."""
+    rng = np.random.default_rng(seed)
+    chosen = [rng.choice(n_couples, per_user, replace=False) for _ in range(n_users)]
+    return from_lists([[*(2 * row), *(2 * row + 1)] for row in chosen], 2 * n_couples)

@@ -55,7 +55,12 @@ def not_applicable(estimator):
 
 
 @parametrize_with_checks(
-    [ISRank(), DropIn(4, iterations=3), Tables(ISRank(4, iterations=3, random_state=0))],
+    [
+        ISRank(),
+        ISRank(4, iterations=3, n_neighbors=3),
+        DropIn(4, iterations=3),
+        Tables(ISRank(4, iterations=3, random_state=0)),
+    ],
     expected_failed_checks=not_applicable,
 )
 def test_estimator_checks(estimator, check):

@@ -67,7 +67,7 @@ print(model.recommend(1, None, 1, False)[0])
 LAYERS = [
     "_kernels _validation",
     "_proposal _model samplers _training _ranking _evaluation",
-    "_files",
+    "_files _links",
     "_base",
     "_isrank bpr",
     "_events",

@@ -1,6 +1,5 @@
 """A shop's raw log: the trend, and reading a large table."""
 
-
 import numpy as np
 import pandas as pd
 import polars as pl

@@ -73,6 +73,10 @@ class Recommender(FactorModel):
         return matrix
 
     def _histories(self, rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_array:
+        if rows is None and name == "user_items" and self._model.links is not None:
+            raise ValueError(
+                "With n_neighbors, a score depends on the user's history. Pass it as user_items."
+            )
         matrix, owner = self._read_rows(rows, name, width), name[:4]
         if matrix.shape[0] != n_rows:
             raise ValueError(
@@ -101,7 +105,8 @@ class Recommender(FactorModel):
         userid : int or array-like of shape (n,)
             Rows of the training matrix.
         user_items : CSR matrix of shape (n, n_items)
-            Those users' histories, ``X[userid]``. May be None if no option needs it.
+            Those users' histories, ``X[userid]``. May be None if no option needs it, and the
+            model has no neighbours.
         N : int, default=10
             The length of each list.
         filter_already_liked_items : bool, default=True
@@ -126,7 +131,7 @@ class Recommender(FactorModel):
         rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
         candidates = _candidates(items, filter_items, n_items, "item")
         listed, histories = None if items is None else candidates, None
-        if filter_already_liked_items or recalculate_user:
+        if filter_already_liked_items or recalculate_user or model.links is not None:
             histories = self._histories(user_items, "user_items", len(rows), n_items)
         request = Request(
             n=_width(N, is_single, n_items, listed),
@@ -170,24 +175,39 @@ class Recommender(FactorModel):
         for chunk, lists in self._predictor().rank_in_chunks(request_for, len(everyone), size):
             yield everyone[chunk], lists.ids, lists.scores
 
-    def score_pairs(self, userids: ArrayLike, itemids: ArrayLike) -> np.ndarray:
+    def score_pairs(
+        self, userids: ArrayLike, itemids: ArrayLike, user_items: MatrixLike = None
+    ) -> np.ndarray:
         """Return the score of each (user, item) pair, as :meth:`recommend` would give it.
 
         Parameters
         ----------
         userids, itemids : int or array-like of shape (n,)
             A single id is paired with each of the others.
+        user_items : CSR matrix, optional
+            The histories ``X[userids]``, which only a model with neighbours needs.
 
         Returns
         -------
         ndarray of shape (n,)
         """
         model = self._model
-        users, one_user = as_indices(userids, len(model.users), "user")
-        items, one_item = as_indices(itemids, len(model.items), "item")
+        users, owners, items = self._pairs(userids, itemids, len(model.users))
+        histories = None
+        if model.links is not None:
+            histories = self._histories(user_items, "user_items", len(users), len(model.items))
+        return self._predictor().score_pairs(users[owners], items, histories, owners)
+
+    def _pairs(
+        self, userids: ArrayLike, itemids: ArrayLike, n_users: int | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the users as given, and each pair's place among them and its item."""
+        users, one_user = as_indices(userids, n_users, "user")
+        items, one_item = as_indices(itemids, len(self._model.items), "item")
         if len(users) != len(items) and not (one_user or one_item):
             raise ValueError(f"Got {len(users)} user ids and {len(items)} item ids to pair up.")
-        return self._predictor().score_pairs(*np.broadcast_arrays(users, items))
+        owners, items = np.broadcast_arrays(np.arange(len(users)), items)
+        return users, owners, items
 
     def similar_items(
         self,

@@ -1,11 +1,25 @@
 """Hide a part of each row of a canonical matrix."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._validation.matrices import entry_rows, select_entries
+from .._validation.matrices import count_columns, entry_rows, select_entries, without
 
 HIDDEN_SHARE = 0.2
+# With fewer held-out users, a choice would be noise.
+FEWEST_USERS = 20
+# More users would cost time, and data to train on, for the same decision.
+_MOST_RANDOM_USERS, _MOST_LATER_USERS = 5000, 3000
+
+
+class HeldOut(NamedTuple):
+    """Some users, and a row for each of what a trial may see and of what it should find."""
+
+    users: np.ndarray
+    seen: csr_array
+    hidden: csr_array
 
 
 def _scramble(numbers: np.ndarray) -> np.ndarray:
@@ -49,3 +63,24 @@ def hide_fixed_part(matrix: csr_array) -> tuple[csr_array, csr_array]:
     row_keys = np.repeat(np.diff(running[matrix.indptr]), lengths)
     counts = np.maximum(np.rint(lengths * HIDDEN_SHARE), 1).astype(np.int64)
     return _hide_lowest(matrix, _scramble(item_keys ^ row_keys), counts)
+
+
+def hold_out_at_random(
+    matrix: csr_array, share: float, rng: np.random.Generator
+) -> tuple[HeldOut, csr_array]:
+    """Return a random part of some users' histories, and the whole matrix without it."""
+    eligible = np.flatnonzero(np.diff(matrix.indptr) > 1)
+    users = np.sort(rng.permutation(eligible)[:_MOST_RANDOM_USERS])
+    seen, hidden = hide_at_random(matrix[users], share, rng)
+    where = (users[entry_rows(hidden)], hidden.indices)
+    rest = without(matrix, csr_array((hidden.data, where), shape=matrix.shape))
+    return HeldOut(users, seen, hidden), rest
+
+
+def hold_out_later(before: csr_array, after: csr_array) -> HeldOut:
+    """Return the later pairs that are new, though their user and their item are not."""
+    targets = without(after, before)
+    targets = select_entries(targets, count_columns(before)[targets.indices] > 0)
+    users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(before.indptr) > 0))
+    users = users[:: -(-len(users) // _MOST_LATER_USERS) or 1]
+    return HeldOut(users, before[users], targets[users])

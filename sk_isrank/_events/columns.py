@@ -128,6 +128,14 @@ def text_form(column: object) -> TextForm:
 
 
 def _make_column(name: str, values: np.ndarray, backend: Any, form: TextForm) -> Column:
+    if isinstance(values, np.ma.MaskedArray):
+        column, is_null = _make_column(name, values.data, backend, form), np.ma.getmaskarray(values)
+        if not column.implementation.is_pandas_like():
+            return column.scatter(np.flatnonzero(is_null).tolist(), None)
+        # In pandas' plain integers, a null would turn every id into a float.
+        native = column.to_native()
+        nullable = native if values.dtype == object else native.convert_dtypes()
+        return nw.from_native(nullable.mask(is_null), series_only=True)
     if values.dtype != object:
         return nw.new_series(name, values, backend=backend)
     if len(values) and not isinstance(values[0], str):
@@ -147,7 +155,7 @@ def make_table(
     backend: str,
     forms: dict[Hashable, TextForm] | None = None,
 ) -> Table:
-    """Return a native table, with some of its columns of text in the given forms."""
+    """Return a native table, with some columns of text in the given forms. Masked means null."""
     names = [name for name, _ in columns]
     if len(set(names)) < len(names):
         raise ValueError(f"The result would have the columns {names}. Rename the id columns.")

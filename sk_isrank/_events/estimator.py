@@ -24,6 +24,7 @@ from .._validation.matrices import as_amounts, as_matrix
 from .._validation.parameters import check
 from . import files
 from .columns import Table, TextForm, as_table, backend_of, get_column, make_table, text_form
+from .explaining import TERMS, explain_pairs
 from .fitting import describe, fit_events, update_events
 from .ids import as_ids, factorize
 from .log import Columns
@@ -49,8 +50,19 @@ def _recommended_columns(model: EventModel, lists: Lists) -> tuple[np.ndarray, N
 
 
 def _forms(model: EventModel) -> dict[Hashable, TextForm]:
-    forms = dict.fromkeys([model.columns.item, "similar_item"], model.item_ids.form)
+    forms = dict.fromkeys([model.columns.item, "similar_item", "because"], model.item_ids.form)
     return forms | {model.columns.user: model.user_ids.form}
+
+
+def _read_pairs(
+    model: EventModel, pairs: Table
+) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
+    """Return a table's factorised user column, and its rows' users and items; -1 if unknown."""
+    table = as_table(pairs)
+    user_ids, users = factorize(get_column(table, "user", model.columns.user), "user")
+    item_ids, items = factorize(get_column(table, "item", model.columns.item), "item")
+    positions = model.user_ids.find(user_ids)[users], model.item_ids.find(item_ids)[items]
+    return (user_ids, users), *positions
 
 
 def _length(model: EventModel, N: int) -> int:
@@ -91,8 +103,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     user_ids_, item_ids_ : ndarray
         The ids, in the order of the factors' rows.
     item_factors_ : ndarray of shape (n_items, factors + 1)
-        The served item factors, with the trend in the bias. With ``time`` it is a copy, so make any
-        change in ``estimator_.item_factors_``.
+        The served item factors, with the trend in the bias and without any links. With ``time`` it
+        is a copy, so make any change in ``estimator_.item_factors_``.
     half_life_ : timedelta, float or None
         The half-life in use; None without ``time``.
     trend_strength_ : float
@@ -406,15 +418,44 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             NaN for an unknown item.
         """
-        model, table = self._fitted, as_table(pairs)
-        positions = []
-        for name, known in (
-            (model.columns.user, model.user_ids),
-            (model.columns.item, model.item_ids),
-        ):
-            ids, codes = factorize(get_column(table, known.role, name), known.role)
-            positions.append(known.find(ids)[codes])
-        return model.predictor().score_pairs(*positions)
+        model = self._fitted
+        _, users, items = _read_pairs(model, pairs)
+        return model.score_pairs(users, items)
+
+    def explain(self, pairs: Table, N: int = 3) -> Table:
+        """Say which of each user's items raised an item's score, and by how much.
+
+        Parameters
+        ----------
+        pairs : table
+            With the user and item columns, such as the result of :meth:`recommend`. A repeated pair
+            is explained once, and one with an unknown item gets no rows.
+        N : int, default=3
+            The number of rows, for each pair, that name an item of the history.
+
+        Returns
+        -------
+        table
+            The user and item columns, ``term``, ``because`` and ``contribution``. A pair's first
+            rows are its largest ``"taste"`` and ``"neighbours"`` contributions. In the others,
+            ``because`` is null: they hold the rest of those terms, and the item's ``"popularity"``
+            and ``"trend"``. A pair's contributions add up to its score.
+        """
+        model = self._fitted
+        (user_ids, codes), users, items = _read_pairs(model, pairs)
+        known = np.flatnonzero(items >= 0)
+        keys = codes[known].astype(np.int64) * len(model.item_ids) + items[known]
+        first = known[np.sort(np.unique(keys, return_index=True)[1])]
+        reasons = explain_pairs(model, users[first], items[first], check("N", N))
+        rows, item_ids = first[reasons.pairs], model.item_ids.ids
+        columns: NamedColumns = [
+            (model.columns.user, model.user_ids.like_ours(user_ids)[codes[rows]]),
+            (model.columns.item, item_ids[items[rows]]),
+            ("term", TERMS[reasons.terms]),
+            ("because", np.ma.array(item_ids[reasons.because], mask=reasons.because < 0)),
+            ("contribution", reasons.contributions),
+        ]
+        return make_table(columns, backend_of(pairs, model.backend), _forms(model))
 
     def score(self, events: Table, y: object = None) -> float:
         """Return NDCG at the inner model's ``k``, on events that the fit did not see.

@@ -1,21 +1,27 @@
 """Fit and update an event model."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from .._base.factors import holding, model_of
+from .._evaluation.holdouts import FEWEST_USERS
 from .._isrank import ISRank
+from .._links.weights import DEFAULT_WEIGHT, choose_weight
+from .._validation.matrices import count_columns
 from .._validation.parameters import check
 from .._validation.warn import warn
 from .columns import Table, backend_of
 from .log import Columns, Log, read_log
-from .model import EventModel, final_model, model_input
+from .model import EventModel, as_trained, final_model, model_input
 from .pairs import Pairs
 from .times import Duration, read_duration
-from .trend import Factors, Fixed, choose_trend, revise_trend
+from .trend import Fixed, Trend, bias_shifts, choose_trend, recent_counts, revise_trend
+from .trial import Trial
 
-# The trend's settings do not need a polished model.
+# The automatic settings do not need a polished model.
 _TRIAL_EPOCHS = 12
 
 
@@ -52,6 +58,21 @@ def _warn_of_strays(log: Log, pairs: Pairs) -> None:
         )
 
 
+def _weigh_links(core: ISRank, trial: Trial, trend: Trend) -> None:
+    """Give the links the weight that best predicts the trial's later events, beside the trend."""
+    (before, held_out, _), model = trial.split, model_of(core)
+    if model.links is None or len(held_out.users) < FEWEST_USERS:
+        return
+    recent = recent_counts(before, trend.half_life)
+    shifts = bias_shifts(count_columns(before.matrix), recent, trend.strength)
+    queries, histories = (
+        trial.model.users[held_out.users],
+        as_trained(trial.estimator, held_out.seen),
+    )
+    weight = choose_weight(trial.model, queries, histories, held_out, core.num_threads, shifts)
+    holding(core, replace(model, links=replace(model.links, weight=weight)))
+
+
 def fit_events(
     template: BaseEstimator,
     events: Table,
@@ -72,21 +93,33 @@ def fit_events(
     core.use_values = core.use_values or columns.value is not None
     fixed = _read_fixed(half_life, strength, log)
 
-    def fit_trial(earlier: Pairs) -> Factors:
+    # A random part would leave half of each basket in training, which flatters the links.
+    is_weighed_later = log.times is not None and core.n_neighbors and core.neighbor_weight == "auto"
+
+    def fit_trial(earlier: Pairs) -> BaseEstimator:
         trial = clone(estimator)
-        epochs = min(core.iterations, _TRIAL_EPOCHS)
-        final_model(trial).set_params(iterations=epochs, early_stopping=False, verbose=False)
-        fitted = final_model(_fit(trial, earlier))
-        return fitted.user_factors_, fitted.item_factors_
+        final_model(trial).set_params(
+            iterations=min(core.iterations, _TRIAL_EPOCHS),
+            n_neighbors=core.n_neighbors if is_weighed_later else 0,
+            early_stopping=False,
+            verbose=False,
+        )
+        return _fit(trial, earlier)
 
     log.user_ids.warn_of_mistakes()
     log.item_ids.warn_of_mistakes()
     pairs, trend = log.pairs(), None
     if log.times is not None:
         _warn_of_strays(log, pairs)
+    if is_weighed_later:
+        core.neighbor_weight = DEFAULT_WEIGHT
     _fit(estimator, pairs)
     if log.times is not None:
-        trend = choose_trend(log, pairs.span, fixed, fit_trial, core.num_threads)
+        trial = Trial(log, pairs.span, fit_trial)
+        trend = choose_trend(trial, fixed, core.num_threads)
+        if is_weighed_later:
+            _weigh_links(core, trial, trend)
+            core.neighbor_weight = "auto"
     ids = log.user_ids, log.item_ids
     return EventModel(
         estimator, columns, *ids, pairs, trend, log.clock, backend, describe(template)
@@ -145,8 +178,8 @@ def update_events(
     pairs, estimator = model.pairs.merged(log.pairs()), _next_estimator(model, template)
     if trend is not None:
         _warn_of_strays(log, pairs)
-        factors = model.core.user_factors_, model.core.item_factors_
-        trend = revise_trend(trend, fixed, model.pairs, pairs, factors, estimator.num_threads)
+        known = model_of(model.core)
+        trend = revise_trend(trend, fixed, model.pairs, pairs, known, estimator.num_threads)
     estimator.partial_fit(model_input(estimator, pairs.matrix), changed_users=np.unique(log.users))
     ids = log.user_ids, log.item_ids
     return EventModel(

@@ -44,6 +44,14 @@ def model_input(estimator: BaseEstimator, matrix: csr_array) -> MatrixLike:
     return matrix if estimator is core else csr_matrix(matrix, copy=True)
 
 
+def as_trained(estimator: BaseEstimator, histories: csr_array) -> csr_array:
+    """Return histories as a fitted estimator's ``ISRank`` gets them, through any pipeline."""
+    if histories.shape[0] == 0:
+        return histories
+    given = model_input(estimator, histories)
+    return given if isinstance(estimator, ISRank) else as_matrix(unwrap(estimator, given)[1])
+
+
 @dataclass(frozen=True, eq=False)
 class EventModel:
     """All that an ``EventRecommender`` knows, in one object that an update replaces."""
@@ -113,6 +121,14 @@ class EventModel:
         indptr = stored.indptr[np.append(0, np.cumsum(is_known))]
         return make_csr(stored.data, stored.indices, indptr, (len(users), len(self.item_ids)))
 
+    def score_pairs(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the scores of pairs of positions, in which -1 is an unknown id."""
+        if model_of(self.core).links is None:
+            return self.predictor().score_pairs(users, items)
+        distinct, owners = np.unique(users, return_inverse=True)
+        histories = as_trained(self.estimator, self.histories(distinct))
+        return self.predictor().score_pairs(users, items, histories, owners)
+
     def request(
         self,
         n: int,
@@ -123,10 +139,8 @@ class EventModel:
         candidates: np.ndarray | None = None,
     ) -> Request:
         """Ask for known users' lists, or else for those of histories, through any pipeline."""
-        trained_on = None
-        if users is None:
-            _, matrix = unwrap(self.estimator, model_input(self.estimator, histories))
-            trained_on = as_matrix(matrix)
+        is_needed = users is None or model_of(self.core).links is not None
+        trained_on = as_trained(self.estimator, histories) if is_needed else None
         excluded = histories if exclude_histories else None
         return Request(
             n=n, users=users, histories=trained_on, excluded=excluded, candidates=candidates

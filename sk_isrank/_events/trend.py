@@ -6,23 +6,19 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from .._evaluation.holdouts import FEWEST_USERS, HeldOut, hold_out_later
 from .._evaluation.measures import mean_ndcg
+from .._model import Model
 from .._ranking.top_n import top_items
-from .._validation.matrices import count_columns, select_entries, without
-from .log import Log
+from .._validation.matrices import count_columns, select_entries
 from .pairs import Pairs
-from .strays import Span
-
-Factors = tuple[np.ndarray, np.ndarray]  # Of the users, and of the items.
+from .trial import WINDOW, Trial, last_window
 
 # Counts this small say little, so they are added to both sides of the ratio.
 _SMOOTHING = 5.0
-# The choice is made on this share of the events, at the end of the log.
-_WINDOW = 0.12
-# Half-lives are tried as multiples of that window's length, so the unit of time does not matter.
+# Half-lives are tried as multiples of the held-out window's length, so their unit does not matter.
 _HALF_LIVES = (0.125, 0.25, 0.5, 1.0, 2.0)
 _STRENGTHS = (0.0, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)
 # The relative standard error of a difference in NDCG, for a single user.
@@ -31,7 +27,7 @@ _NOISE = 0.7
 _LONGEST_LEAD = 2
 # An update that would move the settings by less than this share is not worth their search.
 _LEAST_MOVE = 0.002
-_DEFAULT_STRENGTH, _FEWEST_USERS, _MOST_USERS = 0.4, 20, 3000
+_DEFAULT_STRENGTH = 0.4
 
 
 @dataclass(frozen=True)
@@ -68,41 +64,31 @@ def bias_shifts(counts: np.ndarray, recent: np.ndarray, strength: float) -> np.n
     return strength * np.log((recent + _SMOOTHING) / (counts + _SMOOTHING))
 
 
-def _window(times: np.ndarray) -> tuple[float, float]:
-    """Return when the last part of the times starts, and how long it lasts."""
-    cut = float(np.quantile(times, 1 - _WINDOW, method="lower"))
-    return cut, float(times.max() - cut or np.ptp(times) * _WINDOW or 1.0)
-
-
 def _best_trend(
     before: Pairs,
-    after: csr_array,
-    factors: Callable[[Pairs], Factors],
+    held_out: HeldOut,
+    factors: Callable[[], Model],
     window: float,
     fixed: Fixed,
     num_threads: int,
 ) -> Trend | None:
-    """Return the trend that best predicts ``after``, or None if too few users can tell."""
-    half_life, strength = fixed
-    counts, targets = count_columns(before.matrix), without(after, before.matrix)
-    targets = select_entries(targets, counts[targets.indices] > 0)
-    users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(before.matrix.indptr) > 0))
-    if len(users) < _FEWEST_USERS:
+    """Return the trend that best predicts the held-out events, or None if too few can tell."""
+    (half_life, strength), (users, seen, wanted) = fixed, held_out
+    if len(users) < FEWEST_USERS:
         return None
 
-    users = users[:: -(-len(users) // _MOST_USERS)]
     half_lives = (
         [window * multiple for multiple in _HALF_LIVES] if half_life is None else [half_life]
     )
     strengths = _STRENGTHS if strength is None else (strength,)
-    user_factors, item_factors = factors(before)
-    queries, seen, wanted = user_factors[users], before.matrix[users], targets[users]
+    model, counts = factors(), count_columns(before.matrix)
+    queries = model.users[users]
     recents = [recent_counts(before, candidate) for candidate in half_lives]
 
     def score(recent: np.ndarray, candidate: float) -> float:
         shifts = bias_shifts(counts, recent, candidate)
         ids, _ = top_items(
-            queries, item_factors, 20, excluded=seen, shifts=shifts, num_threads=num_threads
+            queries, model.items, 20, excluded=seen, shifts=shifts, num_threads=num_threads
         )
         return mean_ndcg(ids, wanted)
 
@@ -115,40 +101,35 @@ def _best_trend(
     return fixed.applied_to(Trend(float(mean_half_life), float(beliefs.sum(axis=0) @ strengths)))
 
 
-def choose_trend(
-    log: Log, span: Span, fixed: Fixed, fit: Callable[[Pairs], Factors], num_threads: int
-) -> Trend:
+def choose_trend(trial: Trial, fixed: Fixed, num_threads: int) -> Trend:
     """Choose whatever is not fixed, by how well it would have predicted the end of the log."""
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
-    assert log.times is not None
-    is_usual = span.holds(log.times)
-    cut, window = _window(log.times[is_usual])
-    before, after = (
-        log.select(is_usual & rows).pairs() for rows in (log.times < cut, log.times >= cut)
-    )
-    best = _best_trend(before, after.matrix, fit, window, fixed, num_threads)
+    before, held_out, window = trial.split
+    best = _best_trend(before, held_out, lambda: trial.model, window, fixed, num_threads)
     return best or fixed.applied_to(Trend(window / 2, _DEFAULT_STRENGTH))
 
 
 def revise_trend(
-    trend: Trend, fixed: Fixed, old: Pairs, new: Pairs, factors: Factors, num_threads: int
+    trend: Trend, fixed: Fixed, old: Pairs, new: Pairs, model: Model, num_threads: int
 ) -> Trend:
-    """Move whatever is not fixed towards what best predicts an update from the ``old`` factors.
+    """Move whatever is not fixed towards what best predicts an update from the ``old`` model.
 
     A small update is weak evidence, so only one as large as the window moves them all the way.
     """
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
-    if len(new.times) - len(old.times) < max(_FEWEST_USERS, _LEAST_MOVE * _WINDOW * new.matrix.nnz):
+    if len(new.times) - len(old.times) < max(FEWEST_USERS, _LEAST_MOVE * WINDOW * new.matrix.nnz):
         return fixed.applied_to(trend)
     latest = new.latest()
     is_later, (n_users, n_items) = latest > old.span.last, old.matrix.shape
     later = select_entries(new.matrix, is_later)[:n_users, :n_items]
-    _, window = _window(latest[np.isfinite(latest)])
-    best = _best_trend(old, later, lambda _: factors, window, fixed, num_threads)
+    _, window = last_window(latest[np.isfinite(latest)])
+    best = _best_trend(
+        old, hold_out_later(old.matrix, later), lambda: model, window, fixed, num_threads
+    )
     if best is not None:
-        share = min(1.0, float(is_later.mean()) / _WINDOW)
+        share = min(1.0, float(is_later.mean()) / WINDOW)
         trend = Trend(
             trend.half_life * (best.half_life / trend.half_life) ** share,
             trend.strength + (best.strength - trend.strength) * share,

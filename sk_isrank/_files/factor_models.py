@@ -5,18 +5,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator
 
-from .._model import Loss, Model
+from .._model import Links, Loss, Model
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import loss_of
-from .._validation.matrices import MAX_SIDE, as_factors
-from .._validation.parameters import NOT_NEGATIVE, Range, check, check_params
+from .._validation.matrices import MAX_SIDE, as_factors, as_matrix
+from .._validation.parameters import COUNT, NOT_NEGATIVE, Range, check, check_params
 from ..samplers import Proposal
 from . import parameters
 from .archive import VERSION_KEY, Arrays, read_array
 
 _MODEL_ARRAYS = ("user_factors", "item_factors", "item_counts", "item_squares")
+_LINK_ARRAYS, _LINK_NUMBERS = (
+    ("indptr", "indices", "strengths"),
+    ("n_neighbors", "weight", "staleness"),
+)
+# A regression of zeros and ones gives strengths of about 1 at most.
+_STRONGEST_LINK = 1e6
 _PROPOSAL_ARRAYS = ("item_weights", "labels", "centres")
 _IMPLICIT_PARAMETERS = (
     "factors",
@@ -47,11 +54,14 @@ def pack(estimator: BaseEstimator, model: Model) -> tuple[dict[str, Any], dict[s
         "loss": asdict(model.loss),
         "fold_in_steps": model.fold_in_steps,
         "feature_names": model.feature_names,
+        "links": model.links and {name: getattr(model.links, name) for name in _LINK_NUMBERS},
     }
     arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS}
     arrays |= {f"history.{name}": values for name, values in model.history.items()}
     if model.sampler is not None:
         arrays |= {f"proposal.{n}": getattr(model.sampler.proposal_, n) for n in _PROPOSAL_ARRAYS}
+    if model.links is not None:
+        arrays |= {f"links.{name}": getattr(model.links, name) for name in _LINK_ARRAYS}
     return header, {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -92,6 +102,21 @@ def _read_names(names: list[str | int] | None, n_items: int) -> np.ndarray | Non
     return np.array(names, dtype=object)
 
 
+def _read_links(numbers: dict[str, Any] | None, arrays: Arrays, n_items: int) -> Links | None:
+    if numbers is None:
+        return None
+    strengths = read_array(arrays, "links.strengths", np.float32, -1)
+    indices = read_array(arrays, "links.indices", np.int32, len(strengths))
+    indptr = read_array(arrays, "links.indptr", np.int64, n_items + 1)
+    matrix = as_matrix(csr_array((strengths, indices, indptr), (n_items, n_items)), "links")
+    if matrix.nnz != len(strengths) or strengths.max(initial=0) > _STRONGEST_LINK:
+        raise ValueError("the links cannot be right")
+    n_neighbors = check("n_neighbors", check("n_neighbors", numbers["n_neighbors"]), COUNT)
+    weight = check("weight", check("neighbor_weight", numbers["weight"]), NOT_NEGATIVE)
+    staleness = check("staleness", numbers["staleness"], Range(int, 0))
+    return replace(Links.of(matrix, n_neighbors, weight), staleness=staleness)
+
+
 def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:
     """Undo :func:`pack`. Every part is checked against the others, since the kernels trust them."""
     factors, proposal, sampler = _read_factors(arrays), None, None
@@ -111,6 +136,7 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Mode
         fold_in_steps=check("fold_in_steps", header["fold_in_steps"], Range(int, 1, MOST_STEPS)),
         history=_read_history(arrays),
         feature_names=_read_names(header["feature_names"], n_items),
+        links=_read_links(header.get("links"), arrays, n_items),
     )
     if model.item_counts is not None and model.item_counts.max() > MAX_SIDE:
         raise ValueError("an item has more users than a model can")

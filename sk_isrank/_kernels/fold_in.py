@@ -64,3 +64,27 @@ def fold_in_rows(
             for offset in range(0, len(user), LANES):
                 moved = simd.fma(simd.load(space.gradient, offset), size, simd.load(user, offset))
                 simd.store(user, offset, moved)
+
+
+@kernel
+def fill_pulls(
+    objective: Objective,
+    data: Interactions,
+    start: int,
+    users: np.ndarray,
+    space: GroupSpace,
+    out: np.ndarray,
+) -> None:
+    """Set the zeroed ``out``, for each entry of the rows from ``start`` on, to minus its slope.
+
+    ``users`` are those rows' padded vectors. The draws do not depend on a row's place.
+    """
+    for row in range(start, start + len(users)):
+        first_entry = data.indptr[row]
+        n_parts = (data.indptr[row + 1] - first_entry - 1) // MOST_POSITIVES + 1
+        for part in range(n_parts):
+            count, _, _ = evaluate_group(
+                objective, data, row, part, n_parts, users[row - start], random_bits(0, part), space
+            )
+            for n in range(count):
+                out[first_entry + part + n * n_parts] = -space.slopes[n]

@@ -38,9 +38,15 @@ class Shortlists(NamedTuple):
     indptr: np.ndarray  # (queries + 1,) int64, with indices the CSR of each query's exclusions
     indices: np.ndarray  # int32, sorted within each row
 
+    def of(self, rows: slice) -> "Shortlists":
+        """Return a view of some queries' lists."""
+        indptr = self.indptr[rows.start : rows.stop + 1]
+        return Shortlists(self.ids[rows], self.scores[rows], indptr, self.indices)
+
 
 @subroutine
-def _last_value(catalogue: Catalogue, item: int) -> float:
+def last_value(catalogue: Catalogue, item: int) -> float:
+    """Return an item's last column, with its shift."""
     value = np.float64(
         catalogue.vectors[np.uint32(item), np.uint64(catalogue.vectors.shape[1] - 1)]
     )
@@ -48,19 +54,21 @@ def _last_value(catalogue: Catalogue, item: int) -> float:
 
 
 @subroutine
-def _worse(score: Any, item: int, other_score: Any, other_item: int) -> Any:
+def is_worse(score: Any, item: int, other_score: Any, other_item: int) -> Any:
+    """Say whether the first item ranks after the other."""
     return (score < other_score) | ((score == other_score) & (item > other_item))
 
 
 @kernel
-def _replace_worst(ids: np.ndarray, scores: np.ndarray, size: int, item: int, score: Any) -> None:
+def replace_worst(ids: np.ndarray, scores: np.ndarray, size: int, item: int, score: Any) -> None:
+    """Put an item into a heap of ``size`` entries, in place of its first."""
     # Unsigned indices spare the check for negative ones.
     parent, one, last = np.uint64(0), np.uint64(1), np.uint64(size - 1)
     while parent + parent < last:
         child = parent + parent + one
         sibling = min(child + one, last)
-        child += np.uint64(_worse(scores[sibling], ids[sibling], scores[child], ids[child]))
-        if not _worse(scores[child], ids[child], score, item):
+        child += np.uint64(is_worse(scores[sibling], ids[sibling], scores[child], ids[child]))
+        if not is_worse(scores[child], ids[child], score, item):
             break
         ids[parent], scores[parent] = ids[child], scores[child]
         parent = child
@@ -68,21 +76,22 @@ def _replace_worst(ids: np.ndarray, scores: np.ndarray, size: int, item: int, sc
 
 
 @subroutine
-def _offer(lists: Shortlists, query: int, item: int, score: Any) -> Any:
+def offer(lists: Shortlists, query: int, item: int, score: Any) -> Any:
     """Consider a candidate, and return the score that the next one has to reach."""
     ids, scores = lists.ids[query], lists.scores[query]
     excluded = lists.indices[lists.indptr[query] : lists.indptr[query + 1]]
-    if _worse(scores[0], ids[0], score, item) and not contains(excluded, item):
-        _replace_worst(ids, scores, len(ids), item, score)
+    if is_worse(scores[0], ids[0], score, item) and not contains(excluded, item):
+        replace_worst(ids, scores, len(ids), item, score)
     return scores[0]
 
 
 @subroutine
-def _sort_heap(ids: np.ndarray, scores: np.ndarray) -> None:
+def sort_heap(ids: np.ndarray, scores: np.ndarray) -> None:
+    """Sort a heap, best first."""
     for size in range(len(ids) - 1, 0, -1):
         item, score = ids[size], scores[size]
         ids[size], scores[size] = ids[0], scores[0]
-        _replace_worst(ids, scores, size, item, score)
+        replace_worst(ids, scores, size, item, score)
 
 
 @subroutine
@@ -100,7 +109,7 @@ def _score_tile(catalogue: Catalogue, start: int, queries: np.ndarray, tile: np.
         sum4, sum5 = simd.fma(panel, row4[column], sum4), simd.fma(panel, row5[column], sum5)
     panel = simd.load_wide(queries, (vectors.shape[1] - 1) * WIDE_LANES)
     for n, sums in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
-        value = _last_value(catalogue, order[min(start + n, last)])
+        value = last_value(catalogue, order[min(start + n, last)])
         simd.store(tile, n * WIDE_LANES, simd.fma(panel, value, sums))
 
 
@@ -128,10 +137,10 @@ def rank_panels(
                     while passed:
                         lane = lowest_bit(passed)
                         score = tile[n * WIDE_LANES + lane]
-                        bars[first + lane] = _offer(lists, first + lane, item, score)
+                        bars[first + lane] = offer(lists, first + lane, item, score)
                         passed &= passed - 1
     for query in range(len(lists.ids)):
-        _sort_heap(lists.ids[query], lists.scores[query])
+        sort_heap(lists.ids[query], lists.scores[query])
 
 
 @kernel
@@ -154,7 +163,7 @@ def _rough_scores(
     # The last column is spread over the lanes, which spares the usual widths a masked pass.
     share = simd.zeros(query) + query[last] / LANES
     for n in range(len(items)):
-        simd.store(partials, n * LANES, share * _last_value(catalogue, items[n]))
+        simd.store(partials, n * LANES, share * last_value(catalogue, items[n]))
     while offset + BLOCK <= last:
         first, second = simd.load(query, offset), simd.load(query, offset + LANES)
         third, fourth = simd.load(query, offset + 2 * LANES), simd.load(query, offset + 3 * LANES)
@@ -204,14 +213,14 @@ def rank_one(
             for column in range(len(values) - 1):
                 exact = simd.fma(values[column], vectors[item, column], exact)
                 square += vectors[item, column] ** 2
-            value = _last_value(catalogue, item)
+            value = last_value(catalogue, item)
             exact, square = simd.fma(values[-1], value, exact), square + value**2
             if len(scales):
                 exact, square = exact * scales[item], square * scales[item] ** 2
             slack = max(slack, rounding * np.sqrt(square))
-            bar = _offer(lists, 0, item, simd.largest(exact))
+            bar = offer(lists, 0, item, simd.largest(exact))
             passed &= passed - 1
-    _sort_heap(lists.ids[0], lists.scores[0])
+    sort_heap(lists.ids[0], lists.scores[0])
 
 
 @kernel

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels.layout import bias_of, is_trained
+from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._model import Model
-from .._training.fold_in import fold_in_users
+from .._training.fold_in import fold_in_users, history_pulls
+from .._validation.matrices import select_entries
+from .bonus import pair_bonuses
+from .explain import Shares, share_scores
 from .top_n import empty_lists, take_rows, top_items
 from .workers import Ranker, Served
 
@@ -22,7 +25,7 @@ class Request:
 
     n: int
     users: np.ndarray | None = None  # Rows of the model, or -1 if unknown. None means fold-in.
-    histories: csr_array | None = None  # As the model was trained on them.
+    histories: csr_array | None = None  # As in training. Fold-in and links need them.
     excluded: csr_array | None = None
     candidates: np.ndarray | None = None  # Sorted and distinct. None means every item.
 
@@ -64,7 +67,7 @@ class Predictor:
     ) -> None:
         self.model, self.num_threads, self.shifts = model, num_threads, shifts
         self.popularity = model.item_counts if popularity is None else popularity
-        self._ranker = Ranker(Served(model.items, shifts), num_threads)
+        self._ranker = Ranker(Served(model.items, shifts, model.links), num_threads)
 
     def fold_in(self, histories: csr_array) -> np.ndarray:
         """Return user factors for histories."""
@@ -80,7 +83,7 @@ class Predictor:
             return np.zeros(len(rows), bool)
         return (rows < 0) | ~is_trained(users, rows)
 
-    def _popular_scores(self) -> np.ndarray:
+    def popular_scores(self) -> np.ndarray:
         """Return the logarithm of each item's smoothed share of the popularity."""
         assert self.popularity is not None
         smoothed = self.popularity + 0.5
@@ -94,17 +97,19 @@ class Predictor:
         else:
             users, rows = self.model.users, request.users
         n, excluded, candidates = request.n, request.excluded, request.candidates
-        fallback = self._needs_fallback(users, rows)
+        histories = None if self.model.links is None else request.histories
+        fallback, rank = self._needs_fallback(users, rows), self._ranker.rank
         if not fallback.any():
-            return Lists(*self._ranker.rank(users, rows, n, candidates, excluded), fallback)
+            return Lists(*rank(users, rows, n, candidates, excluded, histories), fallback)
 
         ids, scores = empty_lists(len(rows), n, self.model.items.dtype)
-        ids[~fallback], scores[~fallback] = self._ranker.rank(
-            users, rows[~fallback], n, candidates, take_rows(excluded, ~fallback)
+        own = ~fallback
+        ids[own], scores[own] = rank(
+            users, rows[own], n, candidates, take_rows(excluded, own), take_rows(histories, own)
         )
         ids[fallback], scores[fallback] = top_items(
             np.ones((fallback.sum(), 1)),
-            self._popular_scores()[:, None],
+            self.popular_scores()[:, None],
             n,
             candidates=candidates,
             excluded=take_rows(excluded, fallback),
@@ -120,8 +125,17 @@ class Predictor:
             chunk = slice(start, min(start + chunk_size, n_lists))
             yield chunk, self.rank(request_for(chunk))
 
-    def score_pairs(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Return the scores that the lists would give to pairs of rows; NaN for item -1."""
+    def score_pairs(
+        self,
+        users: np.ndarray,
+        items: np.ndarray,
+        histories: csr_array | None = None,
+        owners: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return the scores that the lists would give to pairs of rows; NaN for item -1.
+
+        Links need ``histories``, and each pair's row among them, ``owners``.
+        """
         model, fallback = self.model, self._needs_fallback(self.model.users, users)
         scores = np.empty(len(users), model.items.dtype)
         for start in range(0, len(scores), _PAIRS_PER_BLOCK):
@@ -130,7 +144,29 @@ class Predictor:
             if self.shifts is not None:
                 bias_of(served)[:] += self.shifts[items[block]]
             scores[block] = np.einsum("ij,ij->i", model.users[users[block]], served)
+        if (links := model.links) is not None:
+            assert owners is not None
+            bonuses = pair_bonuses(links, histories, owners, np.maximum(items, 0), self.num_threads)
+            scores += links.weight * bonuses.astype(scores.dtype)
         if fallback.any():
-            scores[fallback] = self._popular_scores()[items[fallback]]
+            scores[fallback] = self.popular_scores()[items[fallback]]
         scores[items < 0] = np.nan
         return scores
+
+    def explain(
+        self, users: np.ndarray | None, histories: csr_array, owners: np.ndarray, items: np.ndarray
+    ) -> tuple[Shares, np.ndarray, np.ndarray]:
+        """Return pairs' shares and products of vectors, and which pairs get no fallback.
+
+        ``users`` has a row of the model for each history, or is None for fold-in. ``owners`` are
+        the pairs' places among the histories.
+        """
+        factors = self.fold_in(histories) if users is None else self.model.users
+        rows = np.arange(len(factors)) if users is None else users
+        is_personal, queries = ~self._needs_fallback(factors, rows), factors[rows]
+        histories = select_entries(histories, np.repeat(is_personal, np.diff(histories.indptr)))
+        pulls = history_pulls(self.model, queries, histories, self.num_threads, self.shifts)
+        tastes = np.einsum(
+            "ij,ij->i", vectors_of(queries)[owners], vectors_of(self.model.items)[items]
+        )
+        return share_scores(self.model, pulls[owners], tastes, items), tastes, is_personal[owners]

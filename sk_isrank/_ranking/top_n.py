@@ -48,12 +48,33 @@ def _every_id(count: int) -> np.ndarray:
     return frozen(np.arange(count), np.int32)
 
 
+def as_catalogue(
+    vectors: np.ndarray,
+    order: np.ndarray | None,
+    scales: np.ndarray | None,
+    shifts: np.ndarray | None,
+) -> top_n.Catalogue:
+    """Return the kernels' view of the items."""
+    return top_n.Catalogue(
+        frozen(vectors, vectors.dtype),
+        _every_id(len(vectors)) if order is None else frozen(order, np.int32),
+        frozen(() if scales is None else scales, vectors.dtype),
+        frozen(() if shifts is None else shifts, np.float64),
+    )
+
+
+def as_shortlists(lists: Ranking, excluded: csr_array | None) -> top_n.Shortlists:
+    """Return the kernels' view of lists, and of what they must not hold."""
+    indptr = np.zeros(len(lists[0]) + 1) if excluded is None else excluded.indptr
+    indices = () if excluded is None else excluded.indices
+    return top_n.Shortlists(*lists, frozen(indptr, np.int64), frozen(indices, np.int32))
+
+
 def _rank_singly(catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.Shortlists) -> None:
     space = aligned_zeros(1 + LANES, padded(queries.shape[1]), dtype=queries.dtype)
-    epsilon, (ids, scores, indptr, indices) = float(np.finfo(queries.dtype).eps), lists
+    epsilon = float(np.finfo(queries.dtype).eps)
     for n, query in enumerate(queries):
-        single = top_n.Shortlists(ids[n : n + 1], scores[n : n + 1], indptr[n : n + 2], indices)
-        top_n.rank_one(catalogue, query, epsilon, space, single)
+        top_n.rank_one(catalogue, query, epsilon, space, lists.of(slice(n, n + 1)))
 
 
 def _as_panels(queries: np.ndarray) -> np.ndarray:
@@ -132,15 +153,8 @@ def top_items(
         # Likely winners go first, so that fewer entries are displaced.
         bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
         order = order[np.argsort(-bias[order])]
-    catalogue = top_n.Catalogue(
-        frozen(vectors, dtype),
-        frozen(order, np.int32),
-        frozen(() if scales is None else scales, dtype),
-        frozen(() if shifts is None else shifts, np.float64),
-    )
-    ids, scores = empty_lists(len(chosen), n, dtype)
-    indptr = frozen(np.zeros(len(chosen) + 1) if excluded is None else excluded.indptr, np.int64)
-    indices = frozen(() if excluded is None else excluded.indices, np.int32)
+    catalogue = as_catalogue(vectors, order, scales, shifts)
+    lists = as_shortlists(empty_lists(len(chosen), n, dtype), excluded)
     if is_long:
         rank, block_size = _rank_by_sorting, WIDE_LANES
     else:
@@ -149,11 +163,8 @@ def top_items(
         block_size = min(max(panels, 1) * WIDE_LANES, 256 if len(order) > 2048 else 2048)
 
     def task(rows: slice) -> None:
-        lists = top_n.Shortlists(
-            ids[rows], scores[rows], indptr[rows.start : rows.stop + 1], indices
-        )
-        rank(catalogue, queries[chosen[rows]].astype(dtype, copy=False), lists)
+        rank(catalogue, queries[chosen[rows]].astype(dtype, copy=False), lists.of(rows))
 
-    if ids.size:
+    if lists.ids.size:
         for_each_block(task, len(chosen), block_size, num_threads)
-    return ids, scores
+    return lists.ids, lists.scores

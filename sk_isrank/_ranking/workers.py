@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import joblib
 import numpy as np
@@ -12,6 +13,8 @@ from joblib.parallel import get_active_backend
 from scipy.sparse import csr_array
 
 from .._kernels.threads import in_worker
+from .._model import Links
+from .bonus import merge_bonuses
 from .top_n import Ranking, empty_lists, take_rows, top_items
 
 _USERS_PER_JOB = 4096
@@ -24,10 +27,30 @@ class Served:
 
     factors: np.ndarray
     shifts: np.ndarray | None
+    links: Links | None
 
 
-def _run_job(served: Served, job: Callable[..., Ranking], num_threads: int = 0) -> Ranking:
-    return job(served.factors, shifts=served.shifts, num_threads=num_threads)
+def _rank(
+    served: Served,
+    num_threads: int = 0,
+    *,
+    queries: np.ndarray,
+    rows: np.ndarray,
+    n: int,
+    candidates: np.ndarray | None,
+    excluded: csr_array | None,
+    histories: csr_array | None,
+) -> Ranking:
+    options: dict[str, Any] = {"query_rows": rows, "candidates": candidates, "excluded": excluded}
+    options |= {"shifts": served.shifts, "num_threads": num_threads}
+    plain = top_items(queries, served.factors, n, **options)
+    if served.links is None:
+        return plain
+    return merge_bonuses(plain, queries, served.factors, served.links, histories, **options)
+
+
+def _run_job(served: Served, job: Callable[[Served], Ranking]) -> Ranking:
+    return job(served)
 
 
 class Ranker:
@@ -56,21 +79,30 @@ class Ranker:
         n: int,
         candidates: np.ndarray | None,
         excluded: csr_array | None,
+        histories: csr_array | None,
     ) -> Ranking:
-        """Return what ``top_items`` does for ``queries[rows]``, with the same bits anywhere."""
+        """Return the best items for ``queries[rows]``, with the same bits anywhere."""
         # Dask would scatter bare arrays to a single worker, and lose them if that worker stopped.
         # Inside a partial they travel with the task, which the scheduler can run again.
-        job = partial(partial, top_items, n=n, candidates=candidates)
+        job = partial(partial, _rank, n=n, candidates=candidates)
         local = len(rows) < _FEWEST_USERS or in_worker()
         if local or (n_workers := joblib.effective_n_jobs(None)) == 1:
-            whole = job(queries, query_rows=rows, excluded=excluded)
-            return _run_job(self.served, whole, self.num_threads)
+            whole = job(queries=queries, rows=rows, excluded=excluded, histories=histories)
+            return whole(self.served, self.num_threads)
         if n_workers < 1:
             raise RuntimeError("The Dask client has no workers. Start some, or wait for them.")
         ids, scores = empty_lists(len(rows), n, self.served.factors.dtype)
         size, served = min(_USERS_PER_JOB, -(-len(rows) // n_workers)), self._shared()
         parts = [slice(start, start + size) for start in range(0, len(rows), size)]
-        jobs = (job(queries[rows[p]], excluded=take_rows(excluded, p)) for p in parts)
+        jobs = (
+            job(
+                queries=queries[rows[part]],
+                rows=np.arange(len(rows[part])),
+                excluded=take_rows(excluded, part),
+                histories=take_rows(histories, part),
+            )
+            for part in parts
+        )
         results = joblib.Parallel()(joblib.delayed(_run_job)(served, each) for each in jobs)
         for part, lists in zip(parts, results, strict=True):
             ids[part], scores[part] = lists

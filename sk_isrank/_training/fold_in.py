@@ -1,25 +1,37 @@
 """Give a vector to any history, without changing the model."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels.arrays import aligned_zeros, as_interactions, padded
-from .._kernels.fold_in import MOST_POSITIVES, fold_in_rows
+from .._kernels.arrays import aligned_zeros, as_interactions, pad_rows, padded
+from .._kernels.fold_in import MOST_POSITIVES, fill_pulls, fold_in_rows
+from .._kernels.group import Objective
 from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._kernels.threads import for_each_block
 from .._kernels.workspace import group_space, groups_per_call
-from .._model import Model
-from .._validation.matrices import select_entries
+from .._model import Loss, Model
+from .._validation.matrices import make_csr, select_entries
 from .data import value_weights
 from .settings import Settings
 
 MOST_STEPS = 96
+# An explanation has one set of draws, where a fold-in averages over many.
+_EXPLAINING_DRAWS = 512
 
 
 def count_steps(settings: Settings) -> int:
     """Return the steps of a fold-in: fewer after a hasty fit, and more if each has few draws."""
     steps = np.clip(settings.iterations // 2, 4, 16) * max(1, 64 // settings.loss.n_negatives)
     return min(int(steps), MOST_STEPS)
+
+
+def _objective(model: Model, loss: Loss, shifts: np.ndarray | None) -> Objective:
+    # Writable, as in training, so that both share one compiled kernel. Nothing is written.
+    vectors = np.require(model.items, np.float32, ["C", "W"])
+    bias = bias_of(model.items) if shifts is None else bias_of(model.items) + shifts
+    return loss.objective(vectors, bias.astype(np.float32), model.tables)
 
 
 def fold_in_users(
@@ -33,11 +45,7 @@ def fold_in_users(
     if not (trained := is_trained(items, histories.indices)).all():
         histories = select_entries(histories, trained)
     data = as_interactions(histories, value_weights(histories, loss.use_values))
-    # Writable, as in training, so that both share one compiled kernel. Nothing is written.
-    vectors = np.require(items, np.float32, ["C", "W"])
-    bias = bias_of(items) if shifts is None else bias_of(items) + shifts
-    objective = loss.objective(vectors, bias.astype(np.float32), model.tables)
-    n_steps = model.fold_in_steps
+    objective, n_steps = _objective(model, loss, shifts), model.fold_in_steps
     result = np.ones((histories.shape[0], factors + 1), items.dtype)
 
     def task(rows: slice) -> None:
@@ -49,6 +57,31 @@ def fold_in_users(
     block_size = int(np.clip(groups_per_call(objective, 32) // n_steps, 1, 256))
     for_each_block(task, len(result), block_size, num_threads)
     return result
+
+
+def history_pulls(
+    model: Model,
+    users: np.ndarray,
+    histories: csr_array,
+    num_threads: int,
+    shifts: np.ndarray | None = None,
+) -> csr_array:
+    """Return how hard the mean loss pulls each row of ``users`` towards each item of its history.
+
+    Every pull is positive. An untrained item has none, and no entry.
+    """
+    histories = select_entries(histories, is_trained(model.items, histories.indices))
+    data = as_interactions(histories, value_weights(histories, model.loss.use_values))
+    objective = _objective(model, replace(model.loss, n_negatives=_EXPLAINING_DRAWS), shifts)
+    pulls, lengths = np.zeros(histories.nnz, np.float32), np.diff(histories.indptr)
+
+    def task(rows: slice) -> None:
+        space = group_space(objective, MOST_POSITIVES)
+        fill_pulls(objective, data, rows.start, pad_rows(vectors_of(users[rows])), space, pulls)
+
+    for_each_block(task, len(users), 256, num_threads)
+    means = np.maximum(pulls, 1e-12) / np.repeat(lengths, lengths)
+    return make_csr(means, histories.indices, histories.indptr, histories.shape)
 
 
 def fold_in_items(model: Model, audiences: csr_array, num_threads: int) -> np.ndarray:

@@ -27,6 +27,8 @@ class Settings:
     num_threads: int  # The real number, never 0.
     show_progress: bool
     epoch_share: float = 1.0  # The part of the interactions that an epoch visits.
+    n_neighbors: int = 0
+    neighbor_weight: float | None = None  # None stands for "auto".
 
     def with_penalty(self, regularization: float) -> "Settings":
         """Return these settings with another penalty."""
@@ -42,6 +44,7 @@ def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: i
     """Return the settings that an estimator's checked parameters define."""
     # Adagrad moves each entry by about the rate, so a longer vector would overshoot.
     slowing = min(1.0, usual_factors / params["factors"]) ** 0.5
+    weight = params.get("neighbor_weight", "auto")
     return Settings(
         factors=params["factors"],
         sampler=make_sampler(params["sampler"]),
@@ -52,6 +55,8 @@ def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: i
         dtype=params["dtype"],
         num_threads=count_threads(params["num_threads"]),
         show_progress=show_progress,
+        n_neighbors=params.get("n_neighbors", 0),
+        neighbor_weight=None if weight == "auto" else weight,
     )
 
 

@@ -3,14 +3,10 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._evaluation.holdouts import hide_at_random
+from .._evaluation.holdouts import hold_out_at_random
 from .._evaluation.measures import mean_ndcg
 from .._model import Model
 from .._ranking.top_n import top_items
-from .._validation.matrices import entry_rows, without
-
-# More users would slow every epoch and take more data from training, for the same decision.
-_MOST_USERS = 5000
 
 
 class EarlyStopping:
@@ -19,17 +15,13 @@ class EarlyStopping:
     def __init__(
         self, matrix: csr_array, share: float, patience: int, k: int, rng: np.random.Generator
     ) -> None:
-        eligible = np.flatnonzero(np.diff(matrix.indptr) > 1)
-        self.users = np.sort(rng.permutation(eligible)[:_MOST_USERS])
-        self.seen, self.hidden = hide_at_random(matrix[self.users], share, rng)
+        held_out, self.training_matrix = hold_out_at_random(matrix, share, rng)
+        self.users, self.seen, self.hidden = held_out
         if self.hidden.nnz == 0:
             raise ValueError(
                 "early_stopping found no interaction to hold out. Raise validation_fraction, or "
                 "turn early_stopping off."
             )
-        where = (self.users[entry_rows(self.hidden)], self.hidden.indices)
-        held_out = csr_array((self.hidden.data, where), shape=matrix.shape)
-        self.training_matrix = without(matrix, held_out)
         self.patience, self.k = patience, k
         self.best_model, self.best_score, self.epochs_since_best = Model(), -np.inf, 0
 

@@ -72,6 +72,8 @@ CONSTRAINTS: dict[str, Rule] = {
     "learning_rate": POSITIVE,
     "regularization": Range(float, 0, word="auto"),
     "iterations": COUNT,
+    "n_neighbors": Range(int, 0, 65_536),
+    "neighbor_weight": Range(float, 0, 1_000_000, word="auto"),
     "use_values": _flag,
     "early_stopping": _flag,
     "validation_fraction": _SHARE,

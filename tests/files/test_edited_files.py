@@ -41,6 +41,8 @@ VALUES = [None, True, -1, 0, 3, 10**9, 10**30, 1e-300, 1e300, np.nan, "", "text"
 @cache
 def fitted(kind):
     params = {"factors": 4, "iterations": 2, "random_state": np.random.RandomState(0)}
+    if kind is not BayesianPersonalizedRanking:
+        params["n_neighbors"] = 3
     if kind is EventRecommender:
         return kind(ISRank(**params), time="time", value="quantity").fit(EVENTS)
     model = kind(**params)
@@ -57,14 +59,16 @@ def calls(model):
         yield lambda: (model.recommend_for_history(items), model.similar_items(items))
         update = EVENTS[:4].assign(user=users[::-1], item=items[0], time=EVENTS.time.max())
         yield lambda: (model.predict(update), model.score(update.assign(user=7)))
+        yield lambda: model.explain(update)
         yield lambda: model.partial_fit(update).recommend(users)
         return
-    yield lambda: (model.recommend(range(9), X[:9]), model.score_pairs(0, [1, 2]))
+    yield lambda: (model.recommend(range(9), X[:9]), model.score_pairs(0, [1, 2], X[0]))
     yield lambda: model.recommend(0, X[0], recalculate_user=True)
     yield lambda: (model.similar_items(0), model.similar_users(0))
     yield lambda: model.recalculate_item(0, X.T[0])
     if isinstance(model, ISRank):
         yield lambda: (model.score(X), model.n_iter_, model.get_feature_names_out())
+        yield lambda: model.explain(0, X[0], 1)
         yield lambda: model.partial_fit(X).partial_fit(X, changed_users=[0])
 
 
@@ -100,6 +104,8 @@ def test_an_edited_file_is_refused_or_usable(kind, data):
     ("kind", "edit"),
     [
         (ISRank, lambda arrays, _: arrays["item_factors"].fill(1e20)),
+        (ISRank, lambda arrays, _: arrays["links.indices"].fill(20)),
+        (ISRank, lambda arrays, _: arrays["links.strengths"].fill(-1)),
         (ISRank, lambda _, h: h["params"]["random_state"]["state"]["state"].update(pos=10**9)),
         (EventRecommender, lambda arrays, _: arrays.update(user_ids=arrays["user_ids"][:, None])),
         (EventRecommender, lambda arrays, _: arrays["user_ids"].fill(1)),

@@ -106,3 +106,23 @@ def draw_negatives(tables, user, owned, key, wanted):
             tried += 1
         drawn = [item for item in drawn if not owned[item]]
     return drawn
+
+
+def shared_weights(owned):
+    """The total weight of the users that each two items share."""
+    lengths = owned.sum(axis=1)
+    weights = np.maximum(lengths, 1) ** -0.5
+    return owned.T @ (owned * weights[:, None]) * lengths.sum() / (weights @ lengths)
+
+
+def link_strengths(owned, pattern, penalty, n_sweeps, discount):
+    gram, counts = shared_weights(owned), np.maximum(owned.sum(axis=0), 1)
+    strengths = pattern * gram / (np.diag(gram)[:, None] + penalty)
+    for _ in range(n_sweeps):
+        strengths *= gram / np.maximum(gram @ strengths + penalty * strengths, 1e-30)
+    typical = np.exp(np.average(np.log(counts), weights=owned.sum(axis=0)))
+    return strengths * (counts / typical) ** -discount
+
+
+def scores_with_links(users, items, owned, strengths, weight):
+    return users.astype(float) @ items.T + weight * owned @ strengths

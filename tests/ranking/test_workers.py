@@ -35,7 +35,7 @@ def client():
 
 @pytest.fixture(scope="module")
 def model():
-    return ISRank(16, iterations=2, random_state=0).fit(X)
+    return ISRank(16, iterations=2, n_neighbors=5, neighbor_weight=2, random_state=0).fit(X)
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,100 @@
+"""The bonus of a history: the sum, at each item, of the strengths of the links that lead there.
+
+``links`` is a CSR matrix from source items to target items, and no strength is negative. ``sums``
+is float32 zeros, one for each target, and every kernel leaves it so.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from . import simd
+from .arithmetic import contains
+from .compiler import kernel, subroutine
+from .group import Interactions
+from .top_n import Catalogue, Shortlists, last_value, offer, sort_heap
+
+# Clearing a link's target costs as much as clearing this many neighbouring sums.
+_SUMS_PER_LINK = 24
+
+
+@subroutine
+def spread(links: Interactions, history: np.ndarray, sums: np.ndarray) -> None:
+    """Add a history's bonus to ``sums``."""
+    for item in history:
+        for link in range(links.indptr[item], links.indptr[item + 1]):
+            sums[np.uint32(links.indices[np.uint64(link)])] += links.weights[np.uint64(link)]
+
+
+@subroutine
+def clear(links: Interactions, history: np.ndarray, sums: np.ndarray) -> None:
+    """Undo :func:`spread`."""
+    if _SUMS_PER_LINK * len(history) * len(links.indices) > len(sums) * len(links.indptr):
+        for target in range(len(sums)):
+            sums[target] = 0
+        return
+    for item in history:
+        for link in range(links.indptr[item], links.indptr[item + 1]):
+            sums[np.uint32(links.indices[np.uint64(link)])] = 0
+
+
+@kernel
+def fill_pair_bonuses(
+    links: Interactions,
+    histories: Interactions,
+    wanted: Interactions,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Set ``out`` to the bonus of each entry of ``wanted``, whose rows are the histories'."""
+    for row in range(len(wanted.indptr) - 1):
+        history = histories.indices[histories.indptr[row] : histories.indptr[row + 1]]
+        spread(links, history, sums)
+        for entry in range(wanted.indptr[row], wanted.indptr[row + 1]):
+            out[entry] = sums[wanted.indices[entry]]
+        clear(links, history, sums)
+
+
+@subroutine
+def _product(catalogue: Catalogue, query: np.ndarray, item: int) -> Any:
+    """Return an item's score without a bonus, with the bits that ranking gives it."""
+    vector, total = catalogue.vectors[np.uint32(item)], simd.zeros(query)
+    for column in range(len(query) - 1):
+        total = simd.fma(query[np.uint64(column)], vector[np.uint64(column)], total)
+    return simd.largest(simd.fma(query[-1], last_value(catalogue, item), total))
+
+
+@kernel
+def merge_bonuses(
+    catalogue: Catalogue,
+    queries: np.ndarray,
+    links: Interactions,
+    weight: np.ndarray,
+    histories: Interactions,
+    plain: Shortlists,
+    sums: np.ndarray,
+    lists: Shortlists,
+) -> None:
+    """Fill ``lists`` with the best items by product plus ``weight[0]`` times bonus.
+
+    ``plain`` has the finished lists by product alone. No other item's product is above their last,
+    so few bonuses are large enough for the product to be needed. The catalogue's order is sorted,
+    and ``weight`` has the scores' dtype.
+    """
+    is_whole = len(catalogue.order) == len(catalogue.vectors)
+    for row in range(len(queries)):
+        history = histories.indices[histories.indptr[row] : histories.indptr[row + 1]]
+        ceiling, bar = plain.scores[row, -1], lists.scores[row, 0]
+        spread(links, history, sums)
+        for place, item in enumerate(plain.ids[row]):
+            if item >= 0:
+                bar = offer(lists, row, item, plain.scores[row, place] + weight[0] * sums[item])
+                sums[item] = 0
+        for source in history:
+            for link in range(links.indptr[source], links.indptr[source + 1]):
+                item = links.indices[np.uint64(link)]
+                bonus, sums[np.uint32(item)] = weight[0] * sums[np.uint32(item)], 0
+                may_enter = (bonus > 0) & (ceiling + bonus >= bar)
+                if may_enter and (is_whole or contains(catalogue.order, item)):
+                    bar = offer(lists, row, item, _product(catalogue, queries[row], item) + bonus)
+        sort_heap(lists.ids[row], lists.scores[row])

@@ -1,0 +1,1 @@
+"""Links between items: learning them, keeping them up to date, and choosing their weight."""

@@ -1,0 +1,95 @@
+"""The links of a fit, and of an update."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+from sklearn.base import clone
+
+from .._evaluation.holdouts import FEWEST_USERS, hold_out_at_random, ranks_in_rows
+from .._model import Links, Model
+from .._training.data import TrainingData
+from .._training.fit import run_epochs
+from .._training.fold_in import fold_in_users
+from .._training.settings import Settings
+from .._training.trainer import Trainer
+from .._validation.matrices import count_columns, resized, select_entries
+from .neighbors import PENALTY, learn_strengths
+from .weights import DEFAULT_WEIGHT, choose_weight
+
+_EPOCHS_PER_TRIAL_EPOCH, _HELD_OUT_SHARE = 7, 0.15
+# Links are learned again when the updates since have covered this share of the entries. They then
+# cost about as much as those updates did, each of which counts as at least this many entries.
+_STALE_SHARE, _SMALLEST_UPDATE = 0.1, 2000
+
+
+def _learn(data: TrainingData, n_neighbors: int, weight: float, num_threads: int) -> Links:
+    strengths = learn_strengths(data.matrix, data.item_counts, n_neighbors, num_threads)
+    return Links.of(strengths, n_neighbors, weight)
+
+
+def _automatic_weight(data: TrainingData, settings: Settings, rng: np.random.Generator) -> float:
+    held_out, rest = hold_out_at_random(data.matrix, _HELD_OUT_SHARE, rng)
+    if np.count_nonzero(np.diff(held_out.hidden.indptr)) < FEWEST_USERS:
+        return DEFAULT_WEIGHT
+    shown, threads = TrainingData.of(rest, settings.loss.use_values), settings.num_threads
+    epochs = -(-settings.iterations // _EPOCHS_PER_TRIAL_EPOCH)
+    brief = replace(
+        settings, sampler=clone(settings.sampler), iterations=epochs, show_progress=False
+    )
+    trial = run_epochs(Trainer(shown, brief, Model(), rng))
+    trial = replace(trial, links=_learn(shown, settings.n_neighbors, 0, threads))
+    queries = fold_in_users(
+        replace(trial, fold_in_steps=Model.fold_in_steps), held_out.seen, threads
+    )
+    return choose_weight(trial, queries, held_out.seen, held_out, threads)
+
+
+def fit_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links | None:
+    """Return the links that the settings ask for."""
+    if settings.n_neighbors == 0:
+        return None
+    weight = settings.neighbor_weight
+    if weight is None:
+        weight = _automatic_weight(data, settings, rng)
+    return _learn(data, settings.n_neighbors, weight, settings.num_threads)
+
+
+def _reweighted(links: Links, settings: Settings) -> Links:
+    given = settings.neighbor_weight
+    return links if given is None else replace(links, weight=given)
+
+
+def links_from_all(
+    links: Links, matrix: csr_array, changed: np.ndarray, settings: Settings
+) -> Links:
+    """Return the links after some rows have changed, in a matrix that has every history."""
+    links, n_items = _reweighted(links, settings), matrix.shape[1]
+    size = max(int(np.diff(matrix.indptr)[changed].sum()), _SMALLEST_UPDATE) * (len(changed) > 0)
+    if links.staleness + size > _STALE_SHARE * matrix.nnz:
+        data = TrainingData.of(matrix, use_values=False)
+        return _learn(data, links.n_neighbors, links.weight, settings.num_threads)
+    indptr = np.pad(links.indptr, (0, n_items + 1 - len(links.indptr)), mode="edge")
+    return replace(links, indptr=indptr, staleness=links.staleness + size)
+
+
+def links_from_some(
+    links: Links, matrix: csr_array, item_counts: np.ndarray, settings: Settings
+) -> Links:
+    """Return the links after an update that lacks the other users' histories.
+
+    The old links out of an item speak for its absent users, and new ones for those present.
+    """
+    links, present = _reweighted(links, settings), count_columns(matrix)
+    old = resized(links.matrix, (len(present), len(present)))
+    new = learn_strengths(matrix, item_counts, links.n_neighbors, settings.num_threads)
+    old_shares = 1 - present / np.maximum(item_counts, 1)
+    new_shares = (present + PENALTY) / (item_counts + PENALTY)
+    mixed = sparse.diags_array(old_shares) @ old + sparse.diags_array(new_shares) @ new
+    mixed = csr_array(mixed, dtype=np.float32).sorted_indices()
+    is_kept, is_long = mixed.data > 0, np.diff(mixed.indptr) > links.n_neighbors
+    long_rows = mixed[is_long]
+    ranks = ranks_in_rows(long_rows, -long_rows.data)
+    is_kept[np.repeat(is_long, np.diff(mixed.indptr))] &= ranks < links.n_neighbors
+    return Links.of(select_entries(mixed, is_kept), links.n_neighbors, links.weight)

@@ -1,0 +1,131 @@
+"""Learn links: each item's nearest items, and how well it predicts each of them.
+
+The strengths into an item are a non-negative ridge regression of its users on those of the items
+that link to it. So two near copies in a history share the credit, where a similarity would count
+it twice. ``docs/method.rst`` has the formulas.
+"""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from .._kernels import neighbors
+from .._kernels.arrays import as_interactions, frozen
+from .._kernels.group import Interactions
+from .._kernels.threads import for_each_block
+from .._validation.matrices import make_csr
+
+PENALTY = 40.0
+# The regression is stopped early, which ranks as well as solving it.
+_SWEEPS = 5
+# Powers of a target's number of users. The first chooses neighbours, the second scales strengths.
+_SEARCH_DISCOUNT, _DISCOUNT = 0.25, 0.15
+_ITEMS_PER_BLOCK, _LINKS_PER_CALL = 512, 2**26
+# Every shard reads every history, so more of them would add more work than they share.
+_MOST_SHARDS = 8
+MAX_LINKS = 2**31 - 1
+
+
+def check_size(n_items: int, n_neighbors: int) -> None:
+    """Refuse links that could be past the size limit."""
+    if n_items * min(n_neighbors, n_items) > MAX_LINKS:
+        raise ValueError(
+            f"n_neighbors={n_neighbors:,} for {n_items:,} items is past the limit of {MAX_LINKS:,} "
+            "links. Lower n_neighbors, or drop rare items."
+        )
+
+
+def _user_weights(matrix: csr_array) -> np.ndarray:
+    """Return weights with a mean of 1 over the entries. Two items of a long history say less."""
+    lengths = np.diff(matrix.indptr)
+    return matrix.nnz / (np.sqrt(lengths).sum() * np.sqrt(np.maximum(lengths, 1)))
+
+
+def _nearest(
+    matrix: csr_array, data: Interactions, scales: np.ndarray, n_neighbors: int, num_threads: int
+) -> csr_array:
+    """Return a matrix with an entry from each item to each of its neighbours."""
+    n_items, marks = matrix.shape[1], np.ones(matrix.nnz, bool)
+    audiences = as_interactions(
+        make_csr(marks, matrix.indices, matrix.indptr, matrix.shape).tocsc()
+    )
+    lengths, parts = np.zeros(n_items + 1, np.int64), {}
+
+    def task(items: slice) -> None:
+        ids = np.full((items.stop - items.start, min(n_neighbors, n_items)), -1, np.int32)
+        sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
+        scores = np.zeros(ids.shape, np.float32)
+        neighbors.find_neighbors(data, audiences, items.start, scales, sums, touched, ids, scores)
+        ids.sort(axis=1)
+        lengths[1:][items], parts[items.start] = (ids >= 0).sum(axis=1), ids[ids >= 0]
+
+    for_each_block(task, n_items, _ITEMS_PER_BLOCK, num_threads)
+    indices = np.concatenate([parts[start] for start in sorted(parts)])
+    return make_csr(np.ones(len(indices), bool), indices, np.cumsum(lengths), (n_items, n_items))
+
+
+class _Shard:
+    """The links into a range of items. Their regressions need no other link."""
+
+    def __init__(self, pattern: csr_array, start: int, stop: int) -> None:
+        self.start, self.links = start, pattern[:, start:stop]
+        self.links.data = np.empty(0, np.float32)  # Without strengths, the sums are shared users.
+        self.values = np.zeros(stop - start, np.float32)
+        self.sums = self.shared = np.zeros(len(self.links.indices), np.float32)
+
+    def add_sums(self, data: Interactions, start: int, stop: int) -> None:
+        links = as_interactions(self.links, self.links.data)
+        neighbors.add_link_sums(data, start, stop, links, self.start, self.values, self.sums)
+
+    def step(self, totals: np.ndarray) -> None:
+        """Use up the sums in a multiplicative update, which keeps every strength positive."""
+        if self.sums is self.shared:
+            self.links.data = self.shared / np.repeat(totals + PENALTY, np.diff(self.links.indptr))
+        else:
+            self.sums += np.float32(PENALTY) * self.links.data
+            self.links.data *= self.shared / np.maximum(self.sums, np.float32(1e-30))
+        self.sums = np.zeros_like(self.shared)
+
+
+def _regress(
+    pattern: csr_array, data: Interactions, totals: np.ndarray, num_threads: int
+) -> csr_array:
+    """Return the strengths. Each sum runs over the users in order, so shards change no bit."""
+    work = np.cumsum(pattern.T @ totals)
+    shares = np.linspace(0, work[-1], min(num_threads, _MOST_SHARDS) + 1)[1:-1]
+    edges = np.unique([0, *np.searchsorted(work, shares), len(work)]).tolist()
+    shards = [_Shard(pattern, start, stop) for start, stop in pairwise(edges)]
+    step = max(_LINKS_PER_CALL // int(np.diff(pattern.indptr).max()), 1)
+    cuts = np.searchsorted(data.indptr, np.arange(0, len(data.indices), step))
+    cuts = np.unique([*cuts, len(data.weights)]).tolist()
+
+    def add_sums(start: int, stop: int, which: slice) -> None:
+        shards[which.start].add_sums(data, start, stop)
+
+    for _ in range(1 + _SWEEPS):
+        for start, stop in pairwise(cuts):
+            for_each_block(partial(add_sums, start, stop), len(shards), 1, num_threads)
+        for_each_block(lambda which: shards[which.start].step(totals), len(shards), 1, num_threads)
+    return sparse.hstack([shard.links for shard in shards], format="csr")
+
+
+def learn_strengths(
+    matrix: csr_array, item_counts: np.ndarray, n_neighbors: int, num_threads: int
+) -> csr_array:
+    """Return the links of a canonical matrix, with at most ``n_neighbors`` out of each item."""
+    n_items = matrix.shape[1]
+    check_size(n_items, n_neighbors)
+    if np.diff(matrix.indptr).max(initial=0) < 2:
+        return csr_array((n_items, n_items), dtype=np.float32)
+    data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)
+    scales = frozen(counts**-_SEARCH_DISCOUNT, np.float32)
+    pattern = _nearest(matrix, data, scales, n_neighbors, num_threads)
+    ones = make_csr(np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr, matrix.shape)
+    links = _regress(pattern, data, ones.T @ data.weights, num_threads)
+    typical = np.exp(np.average(np.log(counts), weights=item_counts))
+    links.data *= ((counts / typical) ** -_DISCOUNT).astype(np.float32)[links.indices]
+    links.eliminate_zeros()
+    return links

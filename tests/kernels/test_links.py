@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+
+from sk_isrank._kernels.neighbors import MOST_ITEMS, MOST_USERS
+from sk_isrank._links import neighbors
+from sk_isrank._model import Links
+from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses
+from sk_isrank._ranking.top_n import top_items
+
+from . import twins
+
+
+def learn(owned, n_neighbors, num_threads=1):
+    matrix = csr_array(owned, dtype=np.float32)
+    return neighbors.learn_strengths(matrix, owned.sum(axis=0), n_neighbors, num_threads).toarray()
+
+
+@pytest.mark.parametrize(("n_items", "n_neighbors"), [(60, 5), (60, 100), (900, 2)])
+def test_links_equal_their_twin(n_items, n_neighbors, monkeypatch):
+    monkeypatch.setattr(neighbors, "_LINKS_PER_CALL", 500)
+    owned = np.random.default_rng(0).random((80, n_items)) < np.geomspace(0.3, 1e-3, n_items) / 3
+    owned[7] = False
+    found = learn(owned, n_neighbors)
+    nearness = twins.shared_weights(owned) * np.maximum(owned.sum(axis=0), 1) ** -0.25
+    np.fill_diagonal(nearness, 0)
+    best, chosen = (
+        -np.sort(-values)[:, :n_neighbors] for values in (nearness, nearness * (found > 0))
+    )
+    assert_allclose(chosen, best, rtol=1e-5)
+    assert (found > 0).sum() == (best > 0).sum()
+    expected = twins.link_strengths(owned, found > 0, neighbors.PENALTY, neighbors._SWEEPS, 0.15)
+    assert_allclose(found, expected, rtol=1e-4)
+    for num_threads in (2, 7):
+        assert_array_equal(learn(owned, n_neighbors, num_threads), found)
+
+
+def test_a_bot_and_an_item_that_everyone_has_are_sampled_and_then_counted_in_full():
+    owned = np.zeros((MOST_USERS + 50, MOST_ITEMS + 50), bool)
+    users = np.arange(len(owned))
+    owned[:, 0] = owned[0] = owned[users, 1 + users % 3] = owned[users, 4 + users % 3] = True
+    found = learn(owned, 2)
+    assert [set(np.flatnonzero(row)) for row in found[1:4]] == [{0, 4}, {0, 5}, {0, 6}]
+    expected = twins.link_strengths(
+        owned * 1.0, found > 0, neighbors.PENALTY, neighbors._SWEEPS, 0.15
+    )
+    assert_allclose(found, expected, rtol=1e-3)
+
+
+@given(
+    seed=st.integers(0, 1000),
+    n_users=st.sampled_from([1, 5, 300]),
+    n=st.sampled_from([1, 7, 250]),
+    weight=st.sampled_from([0.5, 4.0]),
+    density=st.sampled_from([0.003, 0.1]),
+    allowed_share=st.sampled_from([0.02, 0.6, 1]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_lists_with_links_equal_their_twin(seed, n_users, n, weight, density, allowed_share, dtype):
+    """Small whole numbers make every sum exact, and many of them equal."""
+    rng, n_items, rows = np.random.default_rng(seed), 220, np.arange(n_users)
+    users, items = (rng.integers(-2, 3, (count, 4)).astype(dtype) for count in (n_users, n_items))
+    strengths = rng.integers(1, 4, (n_items, n_items)) * (rng.random((n_items, n_items)) < density)
+    owned, banned = rng.random((2, n_users, n_items)) < 0.04
+    allowed, shifts = rng.random(n_items) < allowed_share, rng.integers(0, 3, n_items) * 1.0
+    links = Links.of(csr_array(strengths, dtype=np.float32), n_items, weight)
+    options = {
+        "candidates": np.flatnonzero(allowed),
+        "excluded": csr_array(banned),
+        "shifts": shifts,
+    }
+    plain = top_items(users, items, n, **options)
+    ids, scores = merge_bonuses(
+        plain, users, items, links, csr_array(owned), query_rows=rows, **options
+    )
+
+    exact = twins.scores_with_links(users, items, owned, strengths, weight) + users[:, -1:] * shifts
+    assert_array_equal(ids, twins.top_n(exact, allowed & ~banned, n))
+    assert_array_equal(scores[ids >= 0], np.take_along_axis(exact, ids, axis=1)[ids >= 0])
+    owners, wanted = rng.integers(0, n_users, 400), rng.integers(0, n_items, 400)
+    bonuses = pair_bonuses(links, csr_array(owned), owners, wanted, 2)
+    assert_array_equal(bonuses, (owned @ strengths)[owners, wanted])
