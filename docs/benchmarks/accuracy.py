@@ -3,7 +3,7 @@
 import datasets
 import numpy as np
 from harness import Bench, fit_ours, ndcg, spread
-from peers import fit_peer
+from peers import ITEM_TO_ITEM, fit_peer
 from sklearn.model_selection import ParameterGrid
 
 from sk_isrank.metrics import ranking_metrics
@@ -30,16 +30,16 @@ PAPER_PENALTIES = {
 
 
 def defaults(bench: Bench) -> None:
-    """NDCG@20 of ``ISRank()`` and of each peer with its best settings."""
-    rows, ratios = [], []
-    for name in bench.some(datasets.NAMES):
+    """NDCG@20 of ``ISRank()`` and of each factor model with its best settings."""
+    rows, ratios, peers = [], [], [peer for peer in bench.peers if peer not in ITEM_TO_ITEM]
+    for name in bench.some((*datasets.NAMES, datasets.UNTOUCHED)):
         train, test = bench.load(name)
         scores = {"ISRank()": [ndcg(fit_ours(train, seed), train, test) for seed in bench.seeds]}
-        for peer in bench.peers:
+        for peer in peers:
             params = bench.tuned(name, peer)
             models = (fit_peer(peer, train, seed, **params) for seed in bench.seeds)
             scores[peer] = [ndcg(model, train, test) for model in models]
-        ratios.append(np.mean(scores["ISRank()"]) / max(np.mean(scores[p]) for p in bench.peers))
+        ratios.append(np.mean(scores["ISRank()"]) / max(np.mean(scores[p]) for p in peers))
         cells = {method: spread(values) for method, values in scores.items()}
         rows.append({"set": name, **cells, "to best peer": f"{ratios[-1]:.3f}"})
     rows.append({"set": "geometric mean", "to best peer": f"{np.exp(np.log(ratios).mean()):.3f}"})

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from datasets import power_law
 from events import fit_events, retail
-from harness import Bench, fit_ours, race, timed
+from harness import Bench, fit_ours, race, ratio_row
 from peers import fit_peer
 from release import against_release
 
@@ -64,13 +64,13 @@ def strays(bench: Bench) -> None:
 
 
 def updates(bench: Bench) -> None:
-    """NDCG@10 on the log's last tenth after updates, and one update's time, over a refit's."""
+    """NDCG@10 on the log's last tenth after updates, over a refit's."""
     log, rows = retail(bench).sort_values("time", kind="stable"), []
     times = log["time"]
     past, future = log[times < times.quantile(0.9)], log[times >= times.quantile(0.9)]
     future = future[future["user"].isin(past["user"])]
     refits = {
-        (time, seed): timed(fit_events, past, seed, time)
+        (time, seed): fit_events(past, seed, time).score(future)
         for time, seed in itertools.product(("time", None), bench.seeds)
     }
     plans = [(0.5, "monthly"), (0.5, "daily"), (0.5, "equal"), (0.5, "none"), (0.1, "daily")]
@@ -83,11 +83,12 @@ def updates(bench: Bench) -> None:
             "equal": (later["time"].rank(method="min") - 1) * 400 // len(later),
         }
         batches = [] if plan == "none" else [batch for _, batch in later.groupby(keys[plan])]
-        scores, costs = [], [0.0] * (not batches)
+        scores = []
         for seed in bench.seeds:
-            model, (refit, seconds) = fit_events(past[is_first], seed, time), refits[time, seed]
-            costs += [timed(model.partial_fit, batch)[1] / seconds for batch in batches]
-            scores.append(model.score(future) / refit.score(future))
+            model = fit_events(past[is_first], seed, time)
+            for batch in batches:
+                model.partial_fit(batch)
+            scores.append(model.score(future) / refits[time, seed])
         replayed = ""
         if time and batches:
             with warnings.catch_warnings(action="ignore"):
@@ -100,7 +101,6 @@ def updates(bench: Bench) -> None:
                 "first fit": f"{share:.0%}",
                 "updates": f"{len(batches)} {plan}" if batches else "none",
                 "score": f"{np.mean(scores):.3f}",
-                "time of one": f"{np.median(costs):.3f}" if batches else "",
                 "the last, passed twice": replayed,
             }
         )
@@ -113,7 +113,6 @@ def costs(bench: Bench) -> None:
     X = power_law(*((300, 200, 5000) if bench.is_smoke else (20_000, 100_000, 10**6)))
     models = fit_ours(X, iterations=5), fit_peer("bpr", X, iterations=5)
     users, n = np.arange(X.shape[0] // 20), X.shape[1] // 10
-    ours, theirs = race(*(partial(model.recommend, users, X[users], n) for model in models), 5)
-    cells = {"seconds": f"{ours:.3g} / {theirs:.3g}", "ratio": f"{ours / theirs:.2f}"}
-    rows.append({"measure": f"top {n:,} of {X.shape[1]:,} items / BPR's", **cells})
+    seconds = race(*(partial(model.recommend, users, X[users], n) for model in models), 5)
+    rows.append(ratio_row(f"top {n:,} of {X.shape[1]:,} items / BPR's", seconds))
     bench.write("costs", rows)

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from implicit.evaluation import train_test_split
 from scipy.sparse import csr_matrix
 
 NAMES = ("gowalla", "yelp2018", "citeulike-a", "lastfm-2k", "ml-latest-small", "online-retail")
+# No default was chosen on this set.
+UNTOUCHED = "bookcrossing"
 
 
 def _read_pairs(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -17,6 +20,10 @@ def _read_pairs(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def load(folder: Path, name: str) -> tuple[csr_matrix, csr_matrix]:
     """Return the training and test matrices of a set in the LightGCN format."""
+    if name == UNTOUCHED:  # It comes as a table, and with no split.
+        events = pd.read_csv(folder / name / "events.csv.gz").drop_duplicates(["user", "item"])
+        pairs = events["user"].factorize()[0], events["item"].factorize()[0]
+        return train_test_split(csr_matrix((np.ones(len(events), np.float32), pairs)), 0.8, 0)
     parts = [_read_pairs(folder / name / file) for file in ("train.txt", "test.txt")]
     shape = tuple(1 + max(part[axis].max() for part in parts) for axis in (0, 1))
     train, test = (csr_matrix((np.ones(len(p[0]), np.float32), p), shape=shape) for p in parts)

@@ -44,14 +44,15 @@ def _months(log: pd.DataFrame, start: int, stop: int = 13) -> pd.DataFrame:
     return log[(month >= start) & (month < stop)]
 
 
-def _split(log: pd.DataFrame, cut: int, stop: int = 13) -> tuple[pd.DataFrame, pd.DataFrame]:
+def monthly_split(log: pd.DataFrame, cut: int, stop: int = 13) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return all before a month, and what the customers known by then do next."""
     past, future = _months(log, 0, cut), _months(log, cut, stop)
     return past, future[future["user"].isin(past["user"])]
 
 
-def fit_events(events, seed: int = 0, time: str | None = "time") -> EventRecommender:
-    return EventRecommender(ISRank(num_threads=THREADS, random_state=seed), time=time).fit(events)
+def fit_events(events, seed: int = 0, time: str | None = "time", **params) -> EventRecommender:
+    estimator = ISRank(num_threads=THREADS, random_state=seed, **params)
+    return EventRecommender(estimator, time=time).fit(events)
 
 
 def _recency_als(past: pd.DataFrame, future: pd.DataFrame, days: float, **params: float) -> float:
@@ -76,7 +77,7 @@ def trend(bench: Bench) -> None:
     """NDCG@10 on known customers: the next month at each cut, and all the rest from November."""
     log, rows = retail(bench), []
     for cut in bench.some(range(3, 12)):
-        past, future = _split(log, cut, cut + 1 if cut < 11 else 13)
+        past, future = monthly_split(log, cut, cut + 1 if cut < 11 else 13)
         timely, timeless = (
             np.mean([fit_events(past, seed, time).score(future) for seed in bench.seeds])
             for time in ("time", None)
@@ -85,7 +86,7 @@ def trend(bench: Bench) -> None:
         rows.append({"cut": f"2011-{cut:02}-01", **cells, "ratio": f"{timely / timeless:.2f}"})
         rows[-1]["ALS with recency weights"] = ""
     grid = bench.some(ParameterGrid(ALS_GRID))
-    best = max(grid, key=lambda params: _recency_als(*_split(log, cut - 1, cut), **params))
+    best = max(grid, key=lambda params: _recency_als(*monthly_split(log, cut - 1, cut), **params))
     rows[-1]["ALS with recency weights"] = f"{_recency_als(past, future, **best):.4f}"
     bench.write("trend", rows)
 

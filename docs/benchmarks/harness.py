@@ -10,7 +10,7 @@ from typing import Any
 
 import datasets
 import numpy as np
-from peers import GRIDS, THREADS, fit_peer
+from peers import GRIDS, LADDERS, THREADS, fit_peer
 from scipy.sparse import csr_matrix
 from tuning import tune
 
@@ -55,7 +55,8 @@ class Bench:
         """Return the best settings of a peer, or of ``fit`` on ``grid``, for a set or ``train``."""
         fit, grid = fit or partial(fit_peer, method), self.some(grid or GRIDS[method])
         train = self.load(name)[0] if train is None else train
-        return tune(fit, grid, train, self.out / "trials" / f"{name}-{method}.json")
+        ladders = {} if self.is_smoke else LADDERS.get(method, {})
+        return tune(fit, grid, ladders, train, self.out / "trials" / f"{name}-{method}.json")
 
     def write(self, name: str, rows: list[dict]) -> None:
         """Print a table, and save it where the manual reads it."""
@@ -85,6 +86,16 @@ def race(ours: Callable, theirs: Callable, rounds: int) -> tuple[float, float]:
     """Return the median seconds of two calls, which take turns so that both meet the same noise."""
     seconds = [(timed(ours)[1], timed(theirs)[1]) for _ in range(rounds)]
     return tuple(np.median(seconds, axis=0))
+
+
+def ratio_row(measure: str, seconds: Sequence[float]) -> dict[str, str]:
+    """Return a table's row for two times."""
+    ours, theirs = seconds
+    return {
+        "measure": measure,
+        "seconds": f"{ours:.3g} / {theirs:.3g}",
+        "ratio": f"{ours / theirs:.2f}",
+    }
 
 
 def spread(values: Sequence[float]) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from harness import Bench
+from harness import Bench, ratio_row
 
 RELEASE = "8e15951"
 _HERE = Path(__file__).resolve().parent
@@ -40,7 +40,6 @@ def against_release(bench: Bench, script: str) -> list[dict]:
                 found.append(json.loads(subprocess.check_output([sys.executable, "-c", program])))
     rows = []
     for name in results[0][0]:
-        ours, theirs = (np.median([run[name] for run in found]) for found in results)
-        cells = {"seconds": f"{ours:.3g} / {theirs:.3g}", "ratio": f"{ours / theirs:.2f}"}
-        rows.append({"measure": f"{name} / {RELEASE}'s", **cells})
+        seconds = [np.median([run[name] for run in found]) for found in results]
+        rows.append(ratio_row(f"{name} / {RELEASE}'s", seconds))
     return rows

@@ -14,6 +14,7 @@ import adoption
 import curves
 import daily
 import events
+import neighbors
 import scale
 import speed
 from datasets import power_law
@@ -28,6 +29,7 @@ PARTS = {
         *(speed.speed, speed.first_fit, curves.curves, curves.samplers, scale.scale),
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
         *(events.trend, events.tables, daily.strays, daily.updates, daily.costs),
+        *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
     )
 }
 

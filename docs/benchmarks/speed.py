@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-from harness import Bench, fit_ours, ndcg, race
+from harness import Bench, fit_ours, ndcg, race, ratio_row
 from peers import fit_peer
 
 _FIRST_FIT = """
@@ -25,7 +25,7 @@ print(time.perf_counter() - start)
 def speed(bench: Bench) -> None:
     """Median seconds of alternating runs."""
     train, test = bench.load("gowalla")
-    fit_als = partial(fit_peer, "als", train, alpha=30, regularization=30)
+    fit_als = partial(fit_peer, "als", train, alpha=30, regularization=30, iterations=4)
     als_score = 0 if bench.is_smoke else max(ndcg(fit_als(), train, test), 0.128)
     enough = next(
         n for n in count(1) if ndcg(fit_ours(train, iterations=n), train, test) >= als_score
@@ -40,7 +40,7 @@ def speed(bench: Bench) -> None:
             partial(fit_peer, "bpr", train),
             3,
         ),
-        f"fit to ALS's NDCG ({enough} epochs) / ALS's fit": (
+        f"fit to ALS's NDCG ({enough} epochs) / ALS's 4 iterations": (
             partial(fit_ours, train, iterations=enough),
             fit_als,
             7,
@@ -61,9 +61,7 @@ def speed(bench: Bench) -> None:
     }
     rows = []
     for name, (first, second, rounds) in races.items():
-        seconds = race(first, second, 1 if bench.is_smoke else rounds)
-        cells = {"seconds": "{:.3g} / {:.3g}".format(*seconds)}
-        rows.append({"measure": name, **cells, "ratio": f"{seconds[0] / seconds[1]:.2f}"})
+        rows.append(ratio_row(name, race(first, second, 1 if bench.is_smoke else rounds)))
     bench.write("speed", rows)
 
 

@@ -1,7 +1,7 @@
 """Choose a method's settings on the validation split, remembering every trial."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from datasets import validation_split
@@ -10,15 +10,31 @@ from scipy.sparse import csr_matrix
 from sk_isrank.metrics import ranking_metrics
 
 
-def tune(fit: Callable, grid: Iterable[dict], train: csr_matrix, record: Path) -> dict:
-    """Return the best of ``grid`` by NDCG@20. Trials already in ``record`` are not rerun."""
+def _beside(params: dict, ladders: dict[str, list]) -> Iterator[dict]:
+    for name, ladder in ladders.items():
+        place = ladder.index(params[name])
+        for value in ladder[max(place - 1, 0) : place + 2]:
+            yield params | {name: value}
+
+
+def tune(
+    fit: Callable, grid: Iterable[dict], ladders: dict[str, list], train: csr_matrix, record: Path
+) -> dict:
+    """Return the best settings by NDCG@20. Trials already in ``record`` are not rerun.
+
+    After the grid, the search climbs until the next step either way on each ladder is worse.
+    """
     trials = json.loads(record.read_text()) if record.exists() else {}
     fitting, validation = validation_split(train)
-    keys = [json.dumps(params, sort_keys=True) for params in grid]
-    for key in keys:
-        if key not in trials:
-            model = fit(fitting, **json.loads(key))
-            trials[key] = ranking_metrics(model, fitting, validation, K=20)["ndcg"]
+
+    def score(params: dict) -> float:
+        if (key := json.dumps(params, sort_keys=True)) not in trials:
+            trials[key] = ranking_metrics(fit(fitting, **params), fitting, validation, K=20)["ndcg"]
             record.parent.mkdir(parents=True, exist_ok=True)
             record.write_text(json.dumps(trials, indent=1) + "\n")
-    return json.loads(max(keys, key=trials.get))
+        return trials[key]
+
+    best = max(grid, key=score)
+    while (better := max([best, *_beside(best, ladders)], key=score)) != best:
+        best = better
+    return dict(sorted(best.items()))

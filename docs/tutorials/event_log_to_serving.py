@@ -94,8 +94,9 @@ model = EventRecommender.load(Path(folder.name, "films.npz"))
 # %%
 # A Faiss index
 # -------------
-# A score is the inner product of two rows, so any inner-product index can serve it. That pays off
-# from about a million items. Probing more lists finds more of the exact top 10.
+# Without ``n_neighbors``, a score is the inner product of two rows, so any inner-product index can
+# serve it. That pays off from about a million items. Probing more lists finds more of the exact
+# top 10.
 
 items, queries = model.item_factors_, model.estimator_.user_factors_
 index = faiss.index_factory(items.shape[1], "IVF64,Flat", faiss.METRIC_INNER_PRODUCT)

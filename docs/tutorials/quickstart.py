@@ -3,7 +3,7 @@
 =============
 
 Ratings in, titles out: train :class:`~sk_isrank.ISRank` on MovieLens, compare it with implicit's
-BPR, and recommend films. The first run on a machine also compiles the kernels.
+BPR, recommend films, and say why. The first run on a machine also compiles the kernels.
 """
 
 # %%
@@ -36,18 +36,20 @@ print(f"{X.shape[0]:,} users, {X.shape[1]:,} films, {X.nnz:,} ratings")
 # %%
 # Train and compare
 # -----------------
-# Hold out a fifth of each user's films, and measure how high each model ranks them. Both models
-# have 64 factors, and otherwise their default settings.
+# Hold out a fifth of each user's films, and measure how high each model ranks them. Every model
+# has 64 factors. ``n_neighbors`` adds links between films that the same people watch.
 
 train, test = train_test_split(X, random_state=0)
-model = ISRank(random_state=0).fit(train)
+model = ISRank(n_neighbors=100, random_state=0).fit(train)
+plain = ISRank(random_state=0).fit(train)
 
 peer = BayesianPersonalizedRanking(factors=64, use_gpu=False, random_state=0)
 peer.fit(train, show_progress=False)
 
 scores = pd.DataFrame(
     {
-        "ISRank": ranking_metrics(model, train, test, K=20),
+        "with neighbours": ranking_metrics(model, train, test, K=20),
+        "ISRank()": ranking_metrics(plain, train, test, K=20),
         "implicit's BPR": ranking_metrics(peer, train, test, K=20),
     }
 ).loc[["ndcg", "recall", "precision", "mrr", "hit_rate"]]
@@ -63,6 +65,14 @@ ids, _ = model.recommend(user, train[user], N=8)
 print("Has seen:", "; ".join(titles[train[user].indices[:5]]), "...\nRecommended:")
 for item in ids:
     print(f"  {titles[item]}{'  (held out: a hit)' if test[user, item] else ''}")
+
+# %%
+# ``explain`` names the films in the history that did most for a recommendation.
+
+reasons, contributions = model.explain(user, train[user], ids[0])
+print(f"{titles[ids[0]]}, because of:")
+for reason, contribution in zip(reasons, contributions, strict=True):
+    print(f"  {titles[reason]}  {contribution:+.2f}")
 
 # %%
 # A visitor whom the model has never seen needs no training. ``predict`` works from a history

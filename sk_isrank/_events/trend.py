@@ -1,6 +1,5 @@
 """Let the item bias follow the trend, while tastes are learned from the whole log."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -27,6 +26,8 @@ _NOISE = 0.7
 _LONGEST_LEAD = 2
 # An update that would move the settings by less than this share is not worth their search.
 _LEAST_MOVE = 0.002
+# A few users can do, since they move the settings little, and many updates average their noise.
+_FEWEST_REVISERS = 3
 _DEFAULT_STRENGTH = 0.4
 
 
@@ -67,22 +68,18 @@ def bias_shifts(counts: np.ndarray, recent: np.ndarray, strength: float) -> np.n
 def _best_trend(
     before: Pairs,
     held_out: HeldOut,
-    factors: Callable[[], Model],
+    model: Model,
     window: float,
     fixed: Fixed,
     num_threads: int,
-) -> Trend | None:
-    """Return the trend that best predicts the held-out events, or None if too few can tell."""
+) -> Trend:
+    """Return the trend that best predicts the held-out events."""
     (half_life, strength), (users, seen, wanted) = fixed, held_out
-    if len(users) < FEWEST_USERS:
-        return None
-
     half_lives = (
         [window * multiple for multiple in _HALF_LIVES] if half_life is None else [half_life]
     )
     strengths = _STRENGTHS if strength is None else (strength,)
-    model, counts = factors(), count_columns(before.matrix)
-    queries = model.users[users]
+    queries, counts = model.users[users], count_columns(before.matrix)
     recents = [recent_counts(before, candidate) for candidate in half_lives]
 
     def score(recent: np.ndarray, candidate: float) -> float:
@@ -106,8 +103,9 @@ def choose_trend(trial: Trial, fixed: Fixed, num_threads: int) -> Trend:
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
     before, held_out, window = trial.split
-    best = _best_trend(before, held_out, lambda: trial.model, window, fixed, num_threads)
-    return best or fixed.applied_to(Trend(window / 2, _DEFAULT_STRENGTH))
+    if len(held_out.users) < FEWEST_USERS:
+        return fixed.applied_to(Trend(window / 2, _DEFAULT_STRENGTH))
+    return _best_trend(before, held_out, trial.model, window, fixed, num_threads)
 
 
 def revise_trend(
@@ -119,16 +117,17 @@ def revise_trend(
     """
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
-    if len(new.times) - len(old.times) < max(FEWEST_USERS, _LEAST_MOVE * WINDOW * new.matrix.nnz):
+    if len(new.times) - len(old.times) < max(
+        _FEWEST_REVISERS, _LEAST_MOVE * WINDOW * new.matrix.nnz
+    ):
         return fixed.applied_to(trend)
     latest = new.latest()
     is_later, (n_users, n_items) = latest > old.span.last, old.matrix.shape
     later = select_entries(new.matrix, is_later)[:n_users, :n_items]
     _, window = last_window(latest[np.isfinite(latest)])
-    best = _best_trend(
-        old, hold_out_later(old.matrix, later), lambda: model, window, fixed, num_threads
-    )
-    if best is not None:
+    held_out = hold_out_later(old.matrix, later)
+    if len(held_out.users) >= _FEWEST_REVISERS:
+        best = _best_trend(old, held_out, model, window, fixed, num_threads)
         share = min(1.0, float(is_later.mean()) / WINDOW)
         trend = Trend(
             trend.half_life * (best.half_life / trend.half_life) ** share,

@@ -34,7 +34,7 @@ def merge_bonuses(
         return plain
     dtype, catalogue = vectors.dtype, as_catalogue(vectors, candidates, None, shifts)
     before, weight = as_shortlists(plain, excluded), np.array([links.weight], dtype)
-    after = top_n.Shortlists(*empty_lists(*plain[0].shape, dtype), *before[2:])
+    after = top_n.Shortlists(*empty_lists(len(query_rows), plain[0].shape[1], dtype), *before[2:])
     strengths, owned = links.for_kernels(), as_interactions(histories)
 
     def task(rows: slice) -> None:

@@ -84,7 +84,7 @@ class Ranker:
         """Return the best items for ``queries[rows]``, with the same bits anywhere."""
         # Dask would scatter bare arrays to a single worker, and lose them if that worker stopped.
         # Inside a partial they travel with the task, which the scheduler can run again.
-        job = partial(partial, _rank, n=n, candidates=candidates)
+        job: Callable[..., Any] = partial(partial, _rank, n=n, candidates=candidates)
         local = len(rows) < _FEWEST_USERS or in_worker()
         if local or (n_workers := joblib.effective_n_jobs(None)) == 1:
             whole = job(queries=queries, rows=rows, excluded=excluded, histories=histories)

@@ -20,6 +20,8 @@ _EPOCHS_PER_UPDATE_EPOCH = 6
 _REHEARSED, _FEWEST_REHEARSED = 6, 2000
 # A fit ends at a rate of zero. Going back to its first rate would undo that polish.
 _RATE_SHARE = 0.4
+# Where less than this share of the trained pairs is new, steps are mostly noise, and are shortened.
+_AMPLE_NEWS, _LEAST_RATE_SHARE = 0.01, 0.1
 # An item with few users borrows this many from the overall share of the data in an update.
 _SMOOTHING_USERS = 10
 
@@ -68,7 +70,10 @@ def update_from_all(
     data = TrainingData.of(matrix[rows], settings.loss.use_values, count_columns(matrix))
     # Stored vectors date from each user's last event, and would pull the items back to that day.
     fresh = fold_in_users(previous, data.matrix[:, : len(previous.items)], settings.num_threads)
-    gentle = replace(settings, learning_rate=settings.learning_rate * _RATE_SHARE)
+    n_known = 0 if previous.item_counts is None else int(previous.item_counts.sum())
+    news = abs(matrix.nnz - n_known) / max(data.matrix.nnz, 1)
+    share = np.clip(_RATE_SHARE * np.sqrt(news / _AMPLE_NEWS), _LEAST_RATE_SHARE, _RATE_SHARE)
+    gentle = replace(settings, learning_rate=settings.learning_rate * float(share))
     model = _train(data, gentle, replace(previous, user_factors=fresh), rng)
     users[changed] = fold_in_users(model, matrix[changed], settings.num_threads)
     return replace(model, user_factors=users)
