@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from .._evaluation.holdouts import HeldOut
 from .._evaluation.measures import mean_ndcg
 from .._model import Model
+from .._ranking.batch import Batch, Served, rank_by_factors
 from .._ranking.bonus import merge_bonuses
-from .._ranking.top_n import top_items
 
 # For data that is too small to tell. It helped on every set that was tried.
 DEFAULT_WEIGHT = 1.5
@@ -33,23 +33,12 @@ def choose_weight(
     ``queries`` and ``histories`` have a row for each held-out user.
     """
     assert trial.links is not None
-    items, seen, rows = trial.items, held_out.seen, np.arange(len(queries))
-    plain = top_items(
-        queries, items, _LENGTH, excluded=seen, shifts=shifts, num_threads=num_threads
-    )
-    scores: list[float] = []
+    served = Served(trial.items, shifts, trial.links)
+    batch = Batch(queries, np.arange(len(queries)), _LENGTH, None, held_out.seen, histories)
+    plain, scores = rank_by_factors(served, batch, num_threads), []
     for weight in _WEIGHTS:
-        ids, _ = merge_bonuses(
-            plain,
-            queries,
-            items,
-            replace(trial.links, weight=weight),
-            histories,
-            query_rows=rows,
-            excluded=seen,
-            shifts=shifts,
-            num_threads=num_threads,
-        )
+        weighted = replace(served, links=replace(trial.links, weight=weight))
+        ids, _ = merge_bonuses(plain, weighted, batch, num_threads)
         scores.append(mean_ndcg(ids, held_out.hidden))
     return lowest_good_weight(np.array(scores))
 

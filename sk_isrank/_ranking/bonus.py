@@ -7,6 +7,7 @@ from .._kernels import bonus, top_n
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.threads import for_each_block
 from .._model import Links
+from .batch import Batch, Served
 from .top_n import Ranking, as_catalogue, as_shortlists, empty_lists
 
 _ROWS_PER_BLOCK = 256
@@ -16,35 +17,24 @@ def _block_of(matrix: bonus.Interactions, rows: slice) -> bonus.Interactions:
     return matrix._replace(indptr=matrix.indptr[rows.start : rows.stop + 1])
 
 
-def merge_bonuses(
-    plain: Ranking,
-    queries: np.ndarray,
-    vectors: np.ndarray,
-    links: Links,
-    histories: csr_array,
-    *,
-    query_rows: np.ndarray,
-    candidates: np.ndarray | None = None,
-    excluded: csr_array | None = None,
-    shifts: np.ndarray | None = None,
-    num_threads: int = 0,
-) -> Ranking:
-    """Return the exact lists with links, given those of ``top_items`` for the same arguments."""
-    if links.weight == 0 or plain[0].size == 0:
+def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int) -> Ranking:
+    """Return the exact lists with links, given those by the factors alone."""
+    links, vectors = served.links, served.factors
+    if links is None or links.weight == 0 or plain[0].size == 0:
         return plain
-    dtype, catalogue = vectors.dtype, as_catalogue(vectors, candidates, None, shifts)
-    before, weight = as_shortlists(plain, excluded), np.array([links.weight], dtype)
-    after = top_n.Shortlists(*empty_lists(len(query_rows), plain[0].shape[1], dtype), *before[2:])
-    strengths, owned = links.for_kernels(), as_interactions(histories)
+    dtype, catalogue = vectors.dtype, as_catalogue(vectors, batch.candidates, None, served.shifts)
+    before, weight = as_shortlists(plain, batch.excluded), np.array([links.weight], dtype)
+    after = top_n.Shortlists(*empty_lists(len(batch.rows), batch.n, dtype), *before[2:])
+    strengths, owned = links.for_kernels(), as_interactions(batch.histories)
 
     def task(rows: slice) -> None:
-        block = np.ascontiguousarray(queries[query_rows[rows]], dtype)
+        block = np.ascontiguousarray(batch.queries[batch.rows[rows]], dtype)
         sums, parts = np.zeros(len(vectors), np.float32), _block_of(owned, rows)
         bonus.merge_bonuses(
             catalogue, block, strengths, weight, parts, before.of(rows), sums, after.of(rows)
         )
 
-    for_each_block(task, len(query_rows), _ROWS_PER_BLOCK, num_threads)
+    for_each_block(task, len(batch.rows), _ROWS_PER_BLOCK, num_threads)
     return after.ids, after.scores
 
 

@@ -11,10 +11,11 @@ from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._model import Model
 from .._training.fold_in import fold_in_users, history_pulls
 from .._validation.matrices import select_entries
+from .batch import Batch, Served
 from .bonus import pair_bonuses
 from .explain import Shares, share_scores
 from .top_n import empty_lists, take_rows, top_items
-from .workers import Ranker, Served
+from .workers import Ranker
 
 _PAIRS_PER_BLOCK = 8192
 
@@ -98,15 +99,12 @@ class Predictor:
             users, rows = self.model.users, request.users
         n, excluded, candidates = request.n, request.excluded, request.candidates
         histories = None if self.model.links is None else request.histories
-        fallback, rank = self._needs_fallback(users, rows), self._ranker.rank
-        if not fallback.any():
-            return Lists(*rank(users, rows, n, candidates, excluded, histories), fallback)
+        batch = Batch(users, rows, n, candidates, excluded, histories)
+        if not (fallback := self._needs_fallback(users, rows)).any():
+            return Lists(*self._ranker.rank(batch), fallback)
 
         ids, scores = empty_lists(len(rows), n, self.model.items.dtype)
-        own = ~fallback
-        ids[own], scores[own] = rank(
-            users, rows[own], n, candidates, take_rows(excluded, own), take_rows(histories, own)
-        )
+        ids[~fallback], scores[~fallback] = self._ranker.rank(batch.part(~fallback))
         ids[fallback], scores[fallback] = top_items(
             np.ones((fallback.sum(), 1)),
             self.popular_scores()[:, None],

@@ -2,55 +2,21 @@
 
 import copy
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import joblib
-import numpy as np
 from joblib.parallel import get_active_backend
-from scipy.sparse import csr_array
 
 from .._kernels.threads import in_worker
-from .._model import Links
+from .batch import Batch, Served, rank_by_factors
 from .bonus import merge_bonuses
-from .top_n import Ranking, empty_lists, take_rows, top_items
+from .top_n import Ranking, empty_lists
 
 _USERS_PER_JOB = 4096
 _FEWEST_USERS = 64
 
 
-@dataclass(frozen=True, eq=False)
-class Served:
-    """The items' side of a score, which each worker gets once."""
-
-    factors: np.ndarray
-    shifts: np.ndarray | None
-    links: Links | None
-
-
-def _rank(
-    served: Served,
-    num_threads: int = 0,
-    *,
-    queries: np.ndarray,
-    rows: np.ndarray,
-    n: int,
-    candidates: np.ndarray | None,
-    excluded: csr_array | None,
-    histories: csr_array | None,
-) -> Ranking:
-    options: dict[str, Any] = {"query_rows": rows, "candidates": candidates, "excluded": excluded}
-    options |= {"shifts": served.shifts, "num_threads": num_threads}
-    plain = top_items(queries, served.factors, n, **options)
-    if served.links is None:
-        return plain
-    return merge_bonuses(plain, queries, served.factors, served.links, histories, **options)
-
-
-def _run_job(served: Served, job: Callable[[Served], Ranking]) -> Ranking:
-    return job(served)
+def _rank(served: Served, batch: Batch, num_threads: int = 0) -> Ranking:
+    return merge_bonuses(rank_by_factors(served, batch, num_threads), served, batch, num_threads)
 
 
 class Ranker:
@@ -72,38 +38,18 @@ class Ranker:
                 self._futures[client] = client.submit(copy.copy, self.served, pure=False)
         return self._futures[client]
 
-    def rank(
-        self,
-        queries: np.ndarray,
-        rows: np.ndarray,
-        n: int,
-        candidates: np.ndarray | None,
-        excluded: csr_array | None,
-        histories: csr_array | None,
-    ) -> Ranking:
-        """Return the best items for ``queries[rows]``, with the same bits anywhere."""
-        # Dask would scatter bare arrays to a single worker, and lose them if that worker stopped.
-        # Inside a partial they travel with the task, which the scheduler can run again.
-        job: Callable[..., Any] = partial(partial, _rank, n=n, candidates=candidates)
-        local = len(rows) < _FEWEST_USERS or in_worker()
+    def rank(self, batch: Batch) -> Ranking:
+        """Return the best items for a batch, with the same bits anywhere."""
+        count = len(batch.rows)
+        local = count < _FEWEST_USERS or in_worker()
         if local or (n_workers := joblib.effective_n_jobs(None)) == 1:
-            whole = job(queries=queries, rows=rows, excluded=excluded, histories=histories)
-            return whole(self.served, self.num_threads)
+            return _rank(self.served, batch, self.num_threads)
         if n_workers < 1:
             raise RuntimeError("The Dask client has no workers. Start some, or wait for them.")
-        ids, scores = empty_lists(len(rows), n, self.served.factors.dtype)
-        size, served = min(_USERS_PER_JOB, -(-len(rows) // n_workers)), self._shared()
-        parts = [slice(start, start + size) for start in range(0, len(rows), size)]
-        jobs = (
-            job(
-                queries=queries[rows[part]],
-                rows=np.arange(len(rows[part])),
-                excluded=take_rows(excluded, part),
-                histories=take_rows(histories, part),
-            )
-            for part in parts
-        )
-        results = joblib.Parallel()(joblib.delayed(_run_job)(served, each) for each in jobs)
-        for part, lists in zip(parts, results, strict=True):
+        ids, scores = empty_lists(count, batch.n, self.served.factors.dtype)
+        size, served = min(_USERS_PER_JOB, -(-count // n_workers)), self._shared()
+        parts = [slice(start, start + size) for start in range(0, count, size)]
+        jobs = (joblib.delayed(_rank)(served, batch.part(part)) for part in parts)
+        for part, lists in zip(parts, joblib.Parallel()(jobs), strict=True):
             ids[part], scores[part] = lists
         return ids, scores

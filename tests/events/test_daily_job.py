@@ -132,6 +132,13 @@ def test_a_new_item_earns_its_place_through_small_updates():
     assert_allclose(model.predict(sales).mean(), at_once.predict(sales).mean(), rtol=0.3)
 
 
+def test_a_few_users_revise_the_trend_a_little():
+    model = fit(PAST, time="time")
+    before, old_items = model.trend_strength_, {"item": 40, "time": 90.1}
+    model.partial_fit(pd.DataFrame({"user": PAST.user.unique()[:10], **old_items}))
+    assert 0.95 * before < model.trend_strength_ < before
+
+
 def test_updates_from_several_threads_are_all_kept():
     model = fit(shop())
     with ThreadPoolExecutor(4) as pool:

@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from sk_isrank._kernels.neighbors import MOST_ITEMS, MOST_USERS
 from sk_isrank._links import neighbors
 from sk_isrank._model import Links
+from sk_isrank._ranking.batch import Batch, Served, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses
-from sk_isrank._ranking.top_n import top_items
 
 from . import twins
 
@@ -67,15 +67,9 @@ def test_lists_with_links_equal_their_twin(seed, n_users, n, weight, density, al
     owned, banned = rng.random((2, n_users, n_items)) < 0.04
     allowed, shifts = rng.random(n_items) < allowed_share, rng.integers(0, 3, n_items) * 1.0
     links = Links.of(csr_array(strengths, dtype=np.float32), n_items, weight)
-    options = {
-        "candidates": np.flatnonzero(allowed),
-        "excluded": csr_array(banned),
-        "shifts": shifts,
-    }
-    plain = top_items(users, items, n, **options)
-    ids, scores = merge_bonuses(
-        plain, users, items, links, csr_array(owned), query_rows=rows, **options
-    )
+    served = Served(items, shifts, links)
+    batch = Batch(users, rows, n, np.flatnonzero(allowed), csr_array(banned), csr_array(owned))
+    ids, scores = merge_bonuses(rank_by_factors(served, batch, 2), served, batch, 2)
 
     exact = twins.scores_with_links(users, items, owned, strengths, weight) + users[:, -1:] * shifts
     assert_array_equal(ids, twins.top_n(exact, allowed & ~banned, n))

@@ -118,6 +118,19 @@ def test_an_update_from_every_history_changes_only_the_named_users():
     assert share_in_block(model.recommend(range(260), X, N=5)[0]) > 0.98
 
 
+def test_an_update_with_little_news_moves_the_items_little(monkeypatch):
+    X = blocks()
+    model = ISRank(8, random_state=0).fit(X)
+
+    def move():
+        updated = copy.copy(model).partial_fit(X, changed_users=range(20))
+        return np.abs(updated.item_factors_ - model.item_factors_).mean()
+
+    gentle = move()
+    monkeypatch.setattr(update, "_LEAST_RATE_SHARE", update._RATE_SHARE)
+    assert 0 < gentle < 0.6 * move()
+
+
 @pytest.mark.parametrize("sampler", ["popularity", "cluster_popularity"])
 def test_a_small_update_leaves_most_of_a_large_catalogue_alone(sampler, monkeypatch):
     monkeypatch.setattr(pool, "_FEWEST_NEGATIVES", 600)

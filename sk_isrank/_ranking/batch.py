@@ -1,0 +1,52 @@
+"""The two sides of a ranking: the items that are served, and a batch of queries."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._model import Links
+from .top_n import Ranking, take_rows, top_items
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    """The items' side of a score, which each worker gets once."""
+
+    factors: np.ndarray
+    shifts: np.ndarray | None
+    links: Links | None
+
+
+# Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.
+# Inside a plain object they travel with the task, which the scheduler can run again.
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The users' side: ``queries[rows]``, and matrices with a row for each of those."""
+
+    queries: np.ndarray
+    rows: np.ndarray
+    n: int
+    candidates: np.ndarray | None
+    excluded: csr_array | None
+    histories: csr_array | None
+
+    def part(self, which: slice | np.ndarray) -> "Batch":
+        """Return some of the lists, with only the queries that they need."""
+        queries = self.queries[self.rows[which]]
+        matrices = take_rows(self.excluded, which), take_rows(self.histories, which)
+        return Batch(queries, np.arange(len(queries)), self.n, self.candidates, *matrices)
+
+
+def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
+    """Return the best items for a batch, without the links."""
+    return top_items(
+        batch.queries,
+        served.factors,
+        batch.n,
+        query_rows=batch.rows,
+        candidates=batch.candidates,
+        excluded=batch.excluded,
+        shifts=served.shifts,
+        num_threads=num_threads,
+    )
