@@ -11,9 +11,8 @@ from sk_isrank import ISRank
 from sk_isrank.bpr import BayesianPersonalizedRanking as OurBPR
 
 ALL_SETS = (*datasets.NAMES, "gowalla-pris")
-# Between them, these reach both ends of each argument's ordinary range.
+# With a low rate and few iterations implicit barely trains, so a ratio there would say nothing.
 OTHER_ARGUMENTS = (
-    {"factors": 16, "learning_rate": 0.005, "regularization": 0.1, "iterations": 15},
     {"factors": 16, "learning_rate": 0.05, "regularization": 0.0, "iterations": 30},
     {"factors": 128, "learning_rate": 0.1, "regularization": 0.005, "iterations": 15},
     {"factors": 32, "learning_rate": 0.02, "regularization": 0.002, "iterations": 200},

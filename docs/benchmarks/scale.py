@@ -4,6 +4,7 @@ import numpy as np
 from datasets import power_law
 from harness import Bench, fit_ours
 from memory import measured
+from neighbors import N_NEIGHBORS
 
 SIZES = ((10_000, 5_000, 10**6), (100_000, 50_000, 10**7), (1_000_000, 500_000, 10**8))
 EPOCHS = 3
@@ -30,3 +31,24 @@ def scale(bench: Bench) -> None:
         )
         del X, model, lists, arrays
     bench.write("scale", rows)
+
+
+def link_scale(bench: Bench) -> None:
+    """How the time of a fit grows, with links and without."""
+    rows, first = [], {}
+    fit_ours(power_law(300, 200, 5000), n_neighbors=N_NEIGHBORS)  # Compiles.
+    for size in [(300, 200, 5000)] if bench.is_smoke else SIZES:
+        X = power_law(*size)
+        rows.append({"interactions": f"{X.nnz:,}"})
+        for label, n_neighbors in (("with links", N_NEIGHBORS), ("without", 0)):
+            runs = [
+                measured(fit_ours, X, iterations=EPOCHS, n_neighbors=n_neighbors)[1:]
+                for _ in bench.some(range(3 if X.nnz < 10**6 else 1))
+            ]
+            seconds, added = np.median(runs, axis=0)
+            growth = seconds / X.nnz / first.setdefault(label, seconds / X.nnz)
+            rows[-1][f"{label}, seconds"] = f"{seconds:.1f}"
+            rows[-1][f"{label}, growth"] = f"{growth:.2f}"
+            rows[-1][f"{label}, GiB"] = f"{added / 2**30:.2f}"
+        print(rows[-1], flush=True)
+    bench.write("link_scale", rows)

@@ -9,19 +9,34 @@ from typing import Any
 import numpy as np
 
 from . import simd
-from .arithmetic import contains
+from .arithmetic import contains, load_up_to
 from .compiler import kernel, subroutine
 from .group import Interactions
+from .machine import prefetch
+from .simd import LANES
 from .top_n import Catalogue, Shortlists, last_value, offer, sort_heap
 
 # Clearing a link's target costs as much as clearing this many neighbouring sums.
 _SUMS_PER_LINK = 24
+_ROWS_AHEAD = 2
+_EPSILON = float(np.finfo(np.float32).eps)
+
+
+@subroutine
+def fetch_ahead(links: Interactions, history: np.ndarray, place: int, array: np.ndarray) -> None:
+    """Start to fetch the part of an array, with a value for each link, that is needed soon."""
+    if place + _ROWS_AHEAD < len(history):
+        item = history[place + _ROWS_AHEAD]
+        for link in range(links.indptr[item], links.indptr[item + 1] + LANES - 1, LANES):
+            prefetch(array, link)
 
 
 @subroutine
 def spread(links: Interactions, history: np.ndarray, sums: np.ndarray) -> None:
     """Add a history's bonus to ``sums``."""
-    for item in history:
+    for place, item in enumerate(history):
+        fetch_ahead(links, history, place, links.indices)
+        fetch_ahead(links, history, place, links.weights)
         for link in range(links.indptr[item], links.indptr[item + 1]):
             sums[np.uint32(links.indices[np.uint64(link)])] += links.weights[np.uint64(link)]
 
@@ -64,6 +79,21 @@ def _product(catalogue: Catalogue, query: np.ndarray, item: int) -> Any:
     return simd.largest(simd.fma(query[-1], last_value(catalogue, item), total))
 
 
+@subroutine
+def _highest_product(catalogue: Catalogue, query: np.ndarray, item: int) -> Any:
+    """Return a bound on :func:`_product`, from sums across lanes, which are much faster."""
+    vector, last = catalogue.vectors[np.uint32(item)], len(query) - 1
+    products = squares = simd.zeros(query)
+    for offset in range(0, last, LANES):
+        ours = load_up_to(query, offset, last - offset)
+        theirs = load_up_to(vector, offset, last - offset)
+        products = simd.fma(ours, theirs, products)
+        squares = simd.fma(ours, ours, simd.fma(theirs, theirs, squares))
+    bias = query[-1] * last_value(catalogue, item)
+    rounding = (len(query) + 8) * _EPSILON * (simd.total(squares) + abs(bias))
+    return simd.total(products) + bias + rounding
+
+
 @kernel
 def merge_bonuses(
     catalogue: Catalogue,
@@ -82,7 +112,7 @@ def merge_bonuses(
     and ``weight`` has the scores' dtype.
     """
     is_whole = len(catalogue.order) == len(catalogue.vectors)
-    for row in range(len(queries)):
+    for row, query in enumerate(queries):
         history = histories.indices[histories.indptr[row] : histories.indptr[row + 1]]
         ceiling, bar = plain.scores[row, -1], lists.scores[row, 0]
         spread(links, history, sums)
@@ -94,7 +124,10 @@ def merge_bonuses(
             for link in range(links.indptr[source], links.indptr[source + 1]):
                 item = links.indices[np.uint64(link)]
                 bonus, sums[np.uint32(item)] = weight[0] * sums[np.uint32(item)], 0
-                may_enter = (bonus > 0) & (ceiling + bonus >= bar)
-                if may_enter and (is_whole or contains(catalogue.order, item)):
-                    bar = offer(lists, row, item, _product(catalogue, queries[row], item) + bonus)
+                if (
+                    (bonus > 0) & (ceiling + bonus >= bar)
+                    and _highest_product(catalogue, query, item) + bonus * (1 + _EPSILON) >= bar
+                    and (is_whole or contains(catalogue.order, item))
+                ):
+                    bar = offer(lists, row, item, _product(catalogue, query, item) + bonus)
         sort_heap(lists.ids[row], lists.scores[row])

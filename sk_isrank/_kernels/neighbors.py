@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from .bonus import clear, spread
+from .bonus import clear, fetch_ahead, spread
 from .compiler import kernel, subroutine
 from .group import Interactions
 from .top_n import is_worse, replace_worst
@@ -80,7 +80,8 @@ def add_link_sums(
             spread(links, history, values)
         else:
             _mark(history, offset, values, 1)
-        for item in history:
+        for place, item in enumerate(history):
+            fetch_ahead(links, history, place, out)
             for link in range(links.indptr[item], links.indptr[item + 1]):
                 target = np.uint32(links.indices[np.uint64(link)])
                 out[np.uint64(link)] += weight * values[target]

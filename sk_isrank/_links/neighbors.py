@@ -18,11 +18,12 @@ from .._kernels.group import Interactions
 from .._kernels.threads import for_each_block
 from .._validation.matrices import make_csr
 
-PENALTY = 40.0
+PENALTY = 30.0
 # The regression is stopped early, which ranks as well as solving it.
-_SWEEPS = 5
-# Powers of a target's number of users. The first chooses neighbours, the second scales strengths.
-_SEARCH_DISCOUNT, _DISCOUNT = 0.25, 0.15
+_SWEEPS = 4
+# A target's number of users, to this power, divides both its nearness and its strengths.
+_DISCOUNT = 0.15
+_LENGTH_DISCOUNT = 0.4
 _ITEMS_PER_BLOCK, _LINKS_PER_CALL = 512, 2**26
 # Every shard reads every history, so more of them would add more work than they share.
 _MOST_SHARDS = 8
@@ -41,7 +42,8 @@ def check_size(n_items: int, n_neighbors: int) -> None:
 def _user_weights(matrix: csr_array) -> np.ndarray:
     """Return weights with a mean of 1 over the entries. Two items of a long history say less."""
     lengths = np.diff(matrix.indptr)
-    return matrix.nnz / (np.sqrt(lengths).sum() * np.sqrt(np.maximum(lengths, 1)))
+    weights = np.maximum(lengths, 1) ** -_LENGTH_DISCOUNT
+    return weights * (matrix.nnz / (weights * lengths).sum())
 
 
 def _nearest(
@@ -121,7 +123,7 @@ def learn_strengths(
     if np.diff(matrix.indptr).max(initial=0) < 2:
         return csr_array((n_items, n_items), dtype=np.float32)
     data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)
-    scales = frozen(counts**-_SEARCH_DISCOUNT, np.float32)
+    scales = frozen(counts**-_DISCOUNT, np.float32)
     pattern = _nearest(matrix, data, scales, n_neighbors, num_threads)
     ones = make_csr(np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr, matrix.shape)
     links = _regress(pattern, data, ones.T @ data.weights, num_threads)

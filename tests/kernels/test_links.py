@@ -25,7 +25,7 @@ def test_links_equal_their_twin(n_items, n_neighbors, monkeypatch):
     owned = np.random.default_rng(0).random((80, n_items)) < np.geomspace(0.3, 1e-3, n_items) / 3
     owned[7] = False
     found = learn(owned, n_neighbors)
-    nearness = twins.shared_weights(owned) * np.maximum(owned.sum(axis=0), 1) ** -0.25
+    nearness = twins.shared_weights(owned) * np.maximum(owned.sum(axis=0), 1) ** -0.15
     np.fill_diagonal(nearness, 0)
     best, chosen = (
         -np.sort(-values)[:, :n_neighbors] for values in (nearness, nearness * (found > 0))

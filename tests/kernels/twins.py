@@ -111,7 +111,7 @@ def draw_negatives(tables, user, owned, key, wanted):
 def shared_weights(owned):
     """The total weight of the users that each two items share."""
     lengths = owned.sum(axis=1)
-    weights = np.maximum(lengths, 1) ** -0.5
+    weights = np.maximum(lengths, 1) ** -0.4
     return owned.T @ (owned * weights[:, None]) * lengths.sum() / (weights @ lengths)
 
 
