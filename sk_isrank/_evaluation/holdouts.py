@@ -66,11 +66,11 @@ def hide_fixed_part(matrix: csr_array) -> tuple[csr_array, csr_array]:
 
 
 def hold_out_at_random(
-    matrix: csr_array, share: float, rng: np.random.Generator
+    matrix: csr_array, share: float, rng: np.random.Generator, most_users: int = _MOST_RANDOM_USERS
 ) -> tuple[HeldOut, csr_array]:
     """Return a random part of some users' histories, and the whole matrix without it."""
     eligible = np.flatnonzero(np.diff(matrix.indptr) > 1)
-    users = np.sort(rng.permutation(eligible)[:_MOST_RANDOM_USERS])
+    users = np.sort(rng.permutation(eligible)[:most_users])
     seen, hidden = hide_at_random(matrix[users], share, rng)
     where = (users[entry_rows(hidden)], hidden.indices)
     rest = without(matrix, csr_array((hidden.data, where), shape=matrix.shape))

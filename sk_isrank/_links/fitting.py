@@ -18,7 +18,7 @@ from .._validation.matrices import count_columns, resized, select_entries
 from .neighbors import PENALTY, learn_strengths
 from .weights import DEFAULT_WEIGHT, choose_weight
 
-_EPOCHS_PER_TRIAL_EPOCH, _HELD_OUT_SHARE = 7, 0.15
+_EPOCHS_PER_TRIAL_EPOCH, _HELD_OUT_SHARE, _HELD_OUT_USERS = 10, 0.15, 4000
 # Links are learned again when the updates since have covered this share of the entries. They then
 # cost about as much as those updates did, each of which counts as at least this many entries.
 _STALE_SHARE, _SMALLEST_UPDATE = 0.1, 2000
@@ -30,7 +30,7 @@ def _learn(data: TrainingData, n_neighbors: int, weight: float, num_threads: int
 
 
 def _automatic_weight(data: TrainingData, settings: Settings, rng: np.random.Generator) -> float:
-    held_out, rest = hold_out_at_random(data.matrix, _HELD_OUT_SHARE, rng)
+    held_out, rest = hold_out_at_random(data.matrix, _HELD_OUT_SHARE, rng, _HELD_OUT_USERS)
     if np.count_nonzero(np.diff(held_out.hidden.indptr)) < FEWEST_USERS:
         return DEFAULT_WEIGHT
     shown, threads = TrainingData.of(rest, settings.loss.use_values), settings.num_threads

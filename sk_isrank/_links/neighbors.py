@@ -86,10 +86,12 @@ class _Shard:
         """Use up the sums in a multiplicative update, which keeps every strength positive."""
         if self.sums is self.shared:
             self.links.data = self.shared / np.repeat(totals + PENALTY, np.diff(self.links.indptr))
+            self.sums = np.empty_like(self.shared)
         else:
             self.sums += np.float32(PENALTY) * self.links.data
-            self.links.data *= self.shared / np.maximum(self.sums, np.float32(1e-30))
-        self.sums = np.zeros_like(self.shared)
+            self.links.data /= np.maximum(self.sums, np.float32(1e-30), out=self.sums)
+            self.links.data *= self.shared
+        self.sums.fill(0)
 
 
 def _regress(

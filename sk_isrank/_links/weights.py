@@ -17,7 +17,7 @@ _WEIGHTS = (0.0, 0.5, 1.0, 1.7, 2.8, 4.5, 7.0, 11.0, 18.0)
 _LENGTH = 20
 # Held-out items lie closer to a history than later ones will, which flatters the links. So the
 # weight is the lowest that has this share of the best gain, and of the best NDCG.
-_OF_GAIN, _OF_BEST = 0.95, 0.985
+_OF_GAIN, _OF_BEST = 0.9, 0.985
 
 
 def choose_weight(

@@ -61,7 +61,7 @@ def test_links_help_on_real_ratings(movielens):
         ([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2], 0),
         ([0] * 9, 0),
         ([0.5, 0.96, 1, 1, 1, 1, 1, 1, 1], 0.8125),
-        ([0.99, 1, 0.9, 0.9, 0.9, 0.9, 0.9, 0.9, 0.9], 0.475),
+        ([0.99, 1, 0.9, 0.9, 0.9, 0.9, 0.9, 0.9, 0.9], 0.45),
     ],
 )
 def test_the_weight_is_the_lowest_that_is_near_the_best(scores, weight):
