@@ -74,7 +74,9 @@ def updates(bench: Bench) -> None:
         for time, seed in itertools.product(("time", None), bench.seeds)
     }
     plans = [(0.5, "monthly"), (0.5, "daily"), (0.5, "equal"), (0.5, "none"), (0.1, "daily")]
-    for time, (share, plan) in itertools.product(bench.some(("time", None)), bench.some(plans)):
+    for time, share, plan in bench.some(
+        [*(("time", *plan) for plan in plans), (None, 0.5, "daily")]
+    ):
         is_first = past["time"] < times.quantile(share)
         later = past[~is_first]
         keys = {

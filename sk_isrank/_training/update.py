@@ -17,11 +17,13 @@ from .trainer import Trainer
 
 _EPOCHS_PER_UPDATE_EPOCH = 6
 # For each interaction of the changed users, this many of other users' are trained on again.
-_REHEARSED, _FEWEST_REHEARSED = 6, 2000
+# The items would overfit a small sample, so a small update rehearses more, up to an ample number.
+_REHEARSED, _REHEARSED_IF_SMALL = 6, 24
+_FEWEST_REHEARSED, _AMPLE_REHEARSED = 2000, 80_000
 # A fit ends at a rate of zero. Going back to its first rate would undo that polish.
 _RATE_SHARE = 0.4
 # Where less than this share of the trained pairs is new, steps are mostly noise, and are shortened.
-_AMPLE_NEWS, _LEAST_RATE_SHARE = 0.01, 0.1
+_AMPLE_NEWS, _LEAST_RATE_SHARE = 0.004, 0.1
 # An item with few users borrows this many from the overall share of the data in an update.
 _SMOOTHING_USERS = 10
 
@@ -46,8 +48,9 @@ def _rehearsed_users(
     matrix: csr_array, changed: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     lengths = np.diff(matrix.indptr)
-    wanted = max(_REHEARSED * int(lengths[changed].sum()), _FEWEST_REHEARSED) * (len(changed) > 0)
-    chance = wanted / max(matrix.nnz - lengths[changed].sum(), 1)
+    size = int(lengths[changed].sum())
+    if_small = np.clip(_REHEARSED_IF_SMALL * size, _FEWEST_REHEARSED, _AMPLE_REHEARSED)
+    chance = max(_REHEARSED * size, if_small) * (len(changed) > 0) / max(matrix.nnz - size, 1)
     # With a fixed seed, every update would otherwise rehearse the same users.
     own_rng = np.random.default_rng([int(rng.integers(2**63)), matrix.nnz])
     return np.flatnonzero((own_rng.random(len(lengths)) < chance) & (lengths > 0))

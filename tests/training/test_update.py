@@ -118,6 +118,15 @@ def test_an_update_from_every_history_changes_only_the_named_users():
     assert share_in_block(model.recommend(range(260), X, N=5)[0]) > 0.98
 
 
+@pytest.mark.parametrize(
+    ("n_changed", "n_rehearsed"), [(1, 200), (100, 2400), (1000, 8000), (2000, 12_000)]
+)
+def test_a_small_update_rehearses_more_for_its_size(n_changed, n_rehearsed):
+    X, rng = csr_matrix(np.ones((50_000, 10))), np.random.default_rng(0)
+    rehearsed = update._rehearsed_users(X, np.arange(n_changed), rng)
+    assert len(rehearsed) == pytest.approx(n_rehearsed, rel=0.15)
+
+
 def test_an_update_with_little_news_moves_the_items_little(monkeypatch):
     X = blocks()
     model = ISRank(8, random_state=0).fit(X)
@@ -136,6 +145,7 @@ def test_a_small_update_leaves_most_of_a_large_catalogue_alone(sampler, monkeypa
     monkeypatch.setattr(pool, "_FEWEST_NEGATIVES", 600)
     monkeypatch.setattr(pool, "_NEGATIVES_PER_INTERACTION", 1)
     monkeypatch.setattr(update, "_FEWEST_REHEARSED", 100)
+    monkeypatch.setattr(update, "_AMPLE_REHEARSED", 100)
     X = blocks(2000, 4000, density=0.02)
     model = ISRank(8, sampler=sampler, random_state=0).fit(X)
     fans = np.arange(0, 160, 4)
