@@ -73,10 +73,15 @@ def updates(bench: Bench) -> None:
         (time, seed): fit_events(past, seed, time).score(future)
         for time, seed in itertools.product(("time", None), bench.seeds)
     }
-    plans = [(0.5, "monthly"), (0.5, "daily"), (0.5, "equal"), (0.5, "none"), (0.1, "daily")]
-    for time, share, plan in bench.some(
-        [*(("time", *plan) for plan in plans), (None, 0.5, "daily")]
-    ):
+    plans = [
+        ("time", 0.5, "monthly"),
+        ("time", 0.5, "daily"),
+        ("time", 0.5, "equal"),
+        ("time", 0.5, "none"),
+        ("time", 0.1, "daily"),
+        (None, 0.5, "daily"),
+    ]
+    for time, share, plan in bench.some(plans):
         is_first = past["time"] < times.quantile(share)
         later = past[~is_first]
         keys = {

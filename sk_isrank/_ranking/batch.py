@@ -1,6 +1,6 @@
 """The two sides of a ranking: the items that are served, and a batch of queries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -32,10 +32,13 @@ class Batch:
     histories: csr_array | None
 
     def part(self, which: slice | np.ndarray) -> "Batch":
-        """Return some of the lists, with only the queries that they need."""
-        queries = self.queries[self.rows[which]]
-        matrices = take_rows(self.excluded, which), take_rows(self.histories, which)
-        return Batch(queries, np.arange(len(queries)), self.n, self.candidates, *matrices)
+        """Return some of the lists."""
+        excluded, histories = take_rows(self.excluded, which), take_rows(self.histories, which)
+        return replace(self, rows=self.rows[which], excluded=excluded, histories=histories)
+
+    def packed(self) -> "Batch":
+        """Return the batch with only the queries that it needs, to send it to a worker."""
+        return replace(self, queries=self.queries[self.rows], rows=np.arange(len(self.rows)))
 
 
 def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:

@@ -49,7 +49,7 @@ class Ranker:
         ids, scores = empty_lists(count, batch.n, self.served.factors.dtype)
         size, served = min(_USERS_PER_JOB, -(-count // n_workers)), self._shared()
         parts = [slice(start, start + size) for start in range(0, count, size)]
-        jobs = (joblib.delayed(_rank)(served, batch.part(part)) for part in parts)
+        jobs = (joblib.delayed(_rank)(served, batch.part(part).packed()) for part in parts)
         for part, lists in zip(parts, joblib.Parallel()(jobs), strict=True):
             ids[part], scores[part] = lists
         return ids, scores
