@@ -11,7 +11,7 @@ HIDDEN_SHARE = 0.2
 # With fewer held-out users, a choice would be noise.
 FEWEST_USERS = 20
 # More users would cost time, and data to train on, for the same decision.
-_MOST_RANDOM_USERS, _MOST_LATER_USERS = 5000, 3000
+_MOST_LATER_USERS = 3000
 
 
 class HeldOut(NamedTuple):
@@ -66,7 +66,7 @@ def hide_fixed_part(matrix: csr_array) -> tuple[csr_array, csr_array]:
 
 
 def hold_out_at_random(
-    matrix: csr_array, share: float, rng: np.random.Generator, most_users: int = _MOST_RANDOM_USERS
+    matrix: csr_array, share: float, rng: np.random.Generator, most_users: int
 ) -> tuple[HeldOut, csr_array]:
     """Return a random part of some users' histories, and the whole matrix without it."""
     eligible = np.flatnonzero(np.diff(matrix.indptr) > 1)

@@ -8,6 +8,9 @@ from .._evaluation.measures import mean_ndcg
 from .._model import Model
 from .._ranking.top_n import top_items
 
+# More users would cost time, and data to train on, for the same decision.
+_HELD_OUT_USERS = 5000
+
 
 class EarlyStopping:
     """Holds out interactions, scores each epoch on them, and remembers the best model."""
@@ -15,7 +18,7 @@ class EarlyStopping:
     def __init__(
         self, matrix: csr_array, share: float, patience: int, k: int, rng: np.random.Generator
     ) -> None:
-        held_out, self.training_matrix = hold_out_at_random(matrix, share, rng)
+        held_out, self.training_matrix = hold_out_at_random(matrix, share, rng, _HELD_OUT_USERS)
         self.users, self.seen, self.hidden = held_out
         if self.hidden.nnz == 0:
             raise ValueError(
