@@ -43,7 +43,7 @@ def link_scale(bench: Bench) -> None:
         for label, n_neighbors in (("with links", N_NEIGHBORS), ("without", 0)):
             runs = [
                 measured(fit_ours, X, iterations=EPOCHS, n_neighbors=n_neighbors)[1:]
-                for _ in bench.some(range(3 if X.nnz < 10**6 else 1))
+                for _ in bench.some(range(1 if size == SIZES[-1] else 3))
             ]
             seconds, added = np.median(runs, axis=0)
             growth = seconds / X.nnz / first.setdefault(label, seconds / X.nnz)
