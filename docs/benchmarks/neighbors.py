@@ -1,5 +1,6 @@
 """What neighbours gain and cost, also on later events, and whether explanations hold."""
 
+import copy
 from functools import partial
 
 import datasets
@@ -86,6 +87,34 @@ def later_links(bench: Bench) -> None:
             }
         )
     bench.write("later_links", rows)
+
+
+def link_updates(bench: Bench) -> None:
+    """NDCG@20 after 30 updates that bring 30% of the pairs, over a refit's."""
+    rows = []
+    for name in bench.some(("citeulike-a", "lastfm-2k", "online-retail")):
+        (train, test), rng = bench.load(name), np.random.default_rng(0)
+        users = np.repeat(np.arange(train.shape[0]), np.diff(train.indptr))
+        # Each user comes back on two of the days.
+        visits = rng.integers(1, 31, (train.shape[0], 2))[users, rng.integers(0, 2, train.nnz)]
+        days = visits * (rng.random(train.nnz) < 0.3)
+
+        def until(day: int, who: np.ndarray | bool = True, train=train, days=days) -> csr_matrix:
+            values = ((days <= day) & who).astype(np.float32)
+            return csr_matrix((values, train.indices, train.indptr), train.shape)
+
+        for n_neighbors in (0, N_NEIGHBORS):
+            first = fit_ours(until(0), n_neighbors=n_neighbors)
+            some, everyone = copy.copy(first), copy.copy(first)
+            for day in range(1, 31):
+                changed = np.unique(users[days == day])
+                some.partial_fit(until(day, np.isin(users, changed)))
+                everyone.partial_fit(until(day), changed_users=changed)
+            refit = ndcg(fit_ours(train, n_neighbors=n_neighbors), train, test)
+            models = {"no update": first, "only their rows": some, "changed_users": everyone}
+            cells = {how: f"{ndcg(m, train, test) / refit:.3f}" for how, m in models.items()}
+            rows.append({"set": name, "n_neighbors": n_neighbors, **cells})
+    bench.write("link_updates", rows)
 
 
 def _falls(model, histories: csr_matrix) -> list[float]:

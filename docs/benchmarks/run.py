@@ -30,7 +30,7 @@ PARTS = {
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
         *(events.trend, events.tables, daily.strays, daily.updates, daily.costs),
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
-        scale.link_scale,
+        *(neighbors.link_updates, scale.link_scale),
     )
 }
 

@@ -19,6 +19,8 @@ from .neighbors import PENALTY, learn_strengths
 from .weights import DEFAULT_WEIGHT, choose_weight
 
 _EPOCHS_PER_TRIAL_EPOCH, _HELD_OUT_SHARE, _HELD_OUT_USERS = 10, 0.15, 4000
+# A trial's links are kept if they missed no more than this share of the entries.
+_SLIGHT_SHARE = 0.01
 # Links are learned again when the updates since have covered this share of the entries. They then
 # cost about as much as those updates did, each of which counts as at least this many entries.
 _STALE_SHARE, _SMALLEST_UPDATE = 0.1, 2000
@@ -29,31 +31,34 @@ def _learn(data: TrainingData, n_neighbors: int, weight: float, num_threads: int
     return Links.of(strengths, n_neighbors, weight)
 
 
-def _automatic_weight(data: TrainingData, settings: Settings, rng: np.random.Generator) -> float:
+def _weighed_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links:
     held_out, rest = hold_out_at_random(data.matrix, _HELD_OUT_SHARE, rng, _HELD_OUT_USERS)
     if np.count_nonzero(np.diff(held_out.hidden.indptr)) < FEWEST_USERS:
-        return DEFAULT_WEIGHT
+        return _learn(data, settings.n_neighbors, DEFAULT_WEIGHT, settings.num_threads)
     shown, threads = TrainingData.of(rest, settings.loss.use_values), settings.num_threads
     epochs = -(-settings.iterations // _EPOCHS_PER_TRIAL_EPOCH)
     brief = replace(
         settings, sampler=clone(settings.sampler), iterations=epochs, show_progress=False
     )
     trial = run_epochs(Trainer(shown, brief, Model(), rng))
-    trial = replace(trial, links=_learn(shown, settings.n_neighbors, 0, threads))
+    links = _learn(shown, settings.n_neighbors, 0, threads)
+    trial = replace(trial, links=links)
     queries = fold_in_users(
         replace(trial, fold_in_steps=Model.fold_in_steps), held_out.seen, threads
     )
-    return choose_weight(trial, queries, held_out.seen, held_out, threads)
+    weight = choose_weight(trial, queries, held_out.seen, held_out, threads)
+    if held_out.hidden.nnz <= _SLIGHT_SHARE * data.matrix.nnz:
+        return replace(links, weight=weight, staleness=held_out.hidden.nnz)
+    return _learn(data, settings.n_neighbors, weight, threads)
 
 
 def fit_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links | None:
     """Return the links that the settings ask for."""
     if settings.n_neighbors == 0:
         return None
-    weight = settings.neighbor_weight
-    if weight is None:
-        weight = _automatic_weight(data, settings, rng)
-    return _learn(data, settings.n_neighbors, weight, settings.num_threads)
+    if settings.neighbor_weight is None:
+        return _weighed_links(data, settings, rng)
+    return _learn(data, settings.n_neighbors, settings.neighbor_weight, settings.num_threads)
 
 
 def _reweighted(links: Links, settings: Settings) -> Links:

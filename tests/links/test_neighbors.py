@@ -47,6 +47,16 @@ def test_links_learn_what_the_factors_cannot_and_leave_them_alone(model):
     assert_same_lists(unweighted.recommend(EVERYONE, X), plain.recommend(EVERYONE, X))
 
 
+def test_links_are_learned_once_if_the_trial_hid_next_to_nothing(model, monkeypatch):
+    assert_array_equal(strengths(model), strengths(make(neighbor_weight=1).fit(X)))
+    monkeypatch.setattr(fitting, "_SLIGHT_SHARE", 0.2)
+    once = make().fit(X)
+    assert once._model.links.staleness == pytest.approx(0.15 * X.nnz, rel=0.1)
+    assert (strengths(once) != strengths(model)).any()
+    assert once.neighbor_weight_ == model.neighbor_weight_
+    assert finds_partners(once) > 0.9
+
+
 def test_links_help_on_real_ratings(movielens):
     train, test = movielens
     linked, plain = (ISRank(n_neighbors=n, random_state=0).fit(train) for n in (100, 0))
