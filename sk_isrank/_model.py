@@ -65,6 +65,10 @@ class Links:
         """The strengths, from each row's item to each column's."""
         return make_csr(self.strengths, self.indices, self.indptr, (len(self.indptr) - 1,) * 2)
 
+    def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the strengths of some links, with 0 where there is none."""
+        return self.matrix[sources, targets] if len(sources) else np.empty(0, np.float32)
+
     def for_kernels(self) -> Interactions:
         """Return the kernels' view."""
         return Interactions(

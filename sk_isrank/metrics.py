@@ -3,21 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 from implicit.recommender_base import RecommenderBase
 from sklearn.base import BaseEstimator
 
+from ._backtest.lists import read_lists
 from ._base.factors import check_columns
 from ._base.wrappers import unwrap
-from ._evaluation.measures import METRICS
+from ._evaluation.measures import METRICS, measure_each
 from ._evaluation.protocols import evaluate
+from ._events.columns import Table, backend_of, make_table
 from ._events.estimator import EventRecommender, event_model_of
+from ._events.log import Columns, read_log
 from ._events.scoring import measure_events
 from ._isrank import measure_histories
 from ._validation.labels import column_labels, refuse_reordered
-from ._validation.matrices import MatrixLike, as_matrix
+from ._validation.matrices import MatrixLike, as_matrix, without
 from ._validation.parameters import check
+from ._validation.warn import warn
 
-__all__ = ["make_ranking_scorer", "ranking_metrics"]
+__all__ = ["list_metrics", "make_ranking_scorer", "ranking_metrics"]
 
 
 def ranking_metrics(
@@ -66,6 +71,70 @@ def ranking_metrics(
     refuse_reordered(column_labels(train_user_items), test_user_items)
     train = as_matrix(train_user_items, "train_user_items")
     return evaluate(model, train, as_matrix(test_user_items, "test_user_items"), K)
+
+
+def list_metrics(
+    lists: Table,
+    events: Table,
+    K: int = 10,
+    *,
+    user: str = "user",
+    item: str = "item",
+    seen: Table | None = None,
+    by_user: bool = False,
+) -> dict[str, float] | Table:
+    """Score a finished table of lists, from any system, against what users then chose.
+
+    Parameters
+    ----------
+    lists : table
+        With the user and item columns. A user's rows are taken in the order of the column ``rank``,
+        or else of the highest ``score``, or else as they come.
+    events : table
+        The events to find. Every user in it counts, and one without a list scores 0.
+    K : int, default=10
+        How much of each list is read.
+    user, item : str, default="user" and "item"
+        The id columns of every table.
+    seen : table, optional
+        Events, such as the training ones, whose pairs are not to be found again.
+    by_user : bool, default=False
+        If True, return a table with a row for each user.
+
+    Returns
+    -------
+    dict of float, or table
+        ``"ndcg"``, ``"map"``, ``"precision"``, ``"recall"``, ``"mrr"`` and ``"hit_rate"``, as in
+        :func:`ranking_metrics`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank.metrics import list_metrics
+    >>> lists = pd.DataFrame({"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "saw"]})
+    >>> events = pd.DataFrame({"user": ["ann", "bob"], "item": ["jam", "axe"]})
+    >>> list_metrics(lists, events, K=2)["recall"]
+    0.5
+    >>> list_metrics(lists, events, K=2, by_user=True)[["user", "mrr"]]
+      user  mrr
+    0  ann  0.5
+    1  bob  0.0
+    """
+    columns, k, is_by_user = Columns(user, item), check("K", K), check("by_user", by_user)
+    log = read_log(events, columns)
+    targets = log.pairs().matrix
+    if seen is not None:
+        past = read_log(seen, columns, log.user_ids, log.item_ids).pairs().matrix
+        targets = without(targets, past[: targets.shape[0], : targets.shape[1]])
+    if len(users := np.flatnonzero(np.diff(targets.indptr))) == 0:
+        raise ValueError("events has no pair to find, so there is nothing to score.")
+    if ((ids := read_lists(lists, columns, log, k)[users]) < 0).all():
+        warn("None of the users in events has a list, so every metric is 0.")
+    values = measure_each(ids, targets[users], k)
+    if is_by_user:
+        named = [(user, log.user_ids.ids[users]), *values.items()]
+        return make_table(named, backend_of(events), {user: log.user_ids.form})
+    return {name: float(each.mean()) for name, each in values.items()}
 
 
 @dataclass(frozen=True)

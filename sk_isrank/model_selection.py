@@ -1,13 +1,24 @@
-"""Splits that hold out interactions, and not whole users."""
+"""Splits that hold out interactions, and not whole users, and backtests over them."""
 
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
 from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator
+from sklearn.utils.parallel import Parallel, delayed
 
+from ._backtest.setup import prepare, splitter
+from ._backtest.splits import Result
 from ._evaluation.holdouts import hide_at_random
+from ._events.columns import Table, backend_of, make_table
+from ._events.log import Columns
 from ._events.splitters import LeaveLastOut, PerUserKFold, TimeSplit
 from ._validation.matrices import MatrixLike, as_matrix
 from ._validation.parameters import Seed, check, make_rng
 
-__all__ = ["LeaveLastOut", "PerUserKFold", "TimeSplit", "train_test_split"]
+__all__ = ["LeaveLastOut", "PerUserKFold", "TimeSplit", "backtest", "train_test_split"]
 
 
 def train_test_split(
@@ -42,3 +53,71 @@ def train_test_split(
     share, rng = 1 - check("train_percentage", train_percentage), make_rng(random_state)
     train, test = hide_at_random(as_matrix(ratings, "ratings", refuse_tables=True), share, rng)
     return csr_matrix(train), csr_matrix(test)
+
+
+def backtest(
+    models: Mapping[str, BaseEstimator],
+    events: Table,
+    cv: Any,
+    *,
+    K: int = 10,
+    repeats: bool | None = None,
+    user: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
+    n_jobs: int | None = None,
+) -> Table:
+    """Fit a copy of each model on each split of a log, and score its lists beside three baselines.
+
+    The baselines are ``"popular"``; ``"recently popular"``, if there are times; and ``"own
+    history"``, in which recent events count for more. That one is filled up with recently popular
+    items, and without repeats it has only those.
+
+    Parameters
+    ----------
+    models : dict
+        Names, each with an ``EventRecommender`` or a search over one. Any other object needs
+        ``fit(events)``, and a ``recommend(users, N)`` that returns a table of lists.
+    events : table
+        The whole log.
+    cv : splitter, int or iterable
+        Such as :class:`TimeSplit`. A number of splits means that one, or :class:`PerUserKFold` if
+        there are no times.
+    K : int, default=10
+        The length of the lists.
+    repeats : bool, optional
+        Whether a user's own items may be listed and found, for every model alike. By default they
+        may if any model has ``repeats=True``.
+    user, item, time : str, optional
+        The columns. By default they are those that the models or the splitter name.
+    n_jobs : int, optional
+        How many splits joblib runs at once.
+
+    Returns
+    -------
+    table
+        A row for each ``model``, ``split`` from 0, kind of ``users`` and ``metric`` of
+        :func:`~sk_isrank.metrics.list_metrics`. Users are ``"known"`` in training, ``"new"``, or
+        ``"all"``. ``value`` is the mean over ``n_users``, and ``low`` and ``high`` are its 95%
+        interval.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank import EventRecommender
+    >>> from sk_isrank.model_selection import TimeSplit, backtest
+    >>> rows = [(user, user % 5, day) for user in range(40) for day in range(6)]
+    >>> events = pd.DataFrame(rows, columns=["user", "item", "time"])
+    >>> models = {"ours": EventRecommender(time="time", repeats=True)}
+    >>> table = backtest(models, events, TimeSplit(cuts=[5]), K=1)
+    >>> table.query("users == 'known' and metric == 'recall'")[["model", "value"]].values.tolist()
+    [['ours', 1.0], ['popular', 0.2], ['recently popular', 0.2], ['own history', 1.0]]
+    """
+    test = prepare(models, events, cv, Columns(user, item, None, time), check("K", K), repeats)
+    splits = enumerate(splitter(cv, test.columns).split(events))
+    jobs = (delayed(test.run)(number, *rows) for number, rows in splits)
+    columns = zip(*chain.from_iterable(Parallel(n_jobs)(jobs)), strict=True)
+    arrays = (
+        np.array(values, object if isinstance(values[0], str) else None) for values in columns
+    )
+    return make_table(list(zip(Result._fields, arrays, strict=True)), backend_of(events))

@@ -1,12 +1,14 @@
-"""Pictures of a fitted model. They need matplotlib: ``pip install "sk-isrank[plot]"``."""
+"""Pictures of a model or a backtest. They need matplotlib: ``pip install "sk-isrank[plot]"``."""
 
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ._backtest.baselines import NAMES as BASELINES
 from ._base.factors import model_of
 from ._evaluation.divergence import exact_and_proposed, mean_divergence
+from ._events.columns import Table, as_table, get_column
 from ._isrank import ISRank, as_histories
 from ._validation.matrices import MatrixLike
 from ._validation.parameters import check
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_history", "plot_proposal"]
+__all__ = ["plot_backtest", "plot_history", "plot_proposal"]
 
 _MOST_CELLS = 5_000_000
 
@@ -116,3 +118,59 @@ def plot_proposal(
     axes.set(xscale="log", xlabel="A user's best unseen items", ylabel="Their total probability")
     axes.legend(loc="upper left")
     return axes
+
+
+def plot_backtest(table: Table, metric: str = "ndcg") -> "Figure":
+    """Plot each model's metric and its 95% interval by split, for known and for new users.
+
+    Parameters
+    ----------
+    table : table
+        The result of :func:`~sk_isrank.model_selection.backtest`, or some of its rows.
+    metric : str, default="ndcg"
+        One of the table's metrics.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank.model_selection import backtest
+    >>> from sk_isrank.plotting import plot_backtest
+    >>> rows = [(user, (user + day) % 9, day) for user in range(20) for day in range(6)]
+    >>> events = pd.DataFrame(rows, columns=["user", "item", "time"])
+    >>> figure = plot_backtest(backtest({}, events, 2, time="time"))
+    >>> [axes.get_title() for axes in figure.axes]
+    ['Known users']
+    """
+    names = ("model", "split", "users", "metric", "value", "low", "high")
+    models, splits, users, metrics, values, lows, highs = (
+        np.array(get_column(as_table(table), "backtest column", name).to_list()) for name in names
+    )
+    if not (is_shown := metrics == metric).any():
+        raise ValueError(f"metric must be one of {np.unique(metrics).tolist()}; got {metric!r}.")
+    groups = [group for group in ("known", "new") if group in users[is_shown]] or ["all"]
+    figure, (panels,) = _pyplot().subplots(
+        1, len(groups), figsize=(2 + 4.4 * len(groups), 3.6), layout="constrained", squeeze=False
+    )
+    labels, lines = list(dict.fromkeys(models[is_shown].tolist())), {}
+    for axes, group in zip(panels, groups, strict=True):
+        for place, label in enumerate(labels):
+            rows = is_shown & (users == group) & (models == label)
+            lines[label] = axes.errorbar(
+                splits[rows] + 0.3 * ((place + 0.5) / len(labels) - 0.5),  # Bars would overlap.
+                values[rows],
+                np.abs([lows[rows], highs[rows]] - values[rows]),
+                fmt="s:" if label in BASELINES else "o-",
+            )
+        axes.set(title=f"{group.capitalize()} users", xlabel="Split", xticks=np.unique(splits))
+        axes.set_xlim(splits.min() - 0.5, splits.max() + 0.5)
+        axes.set_ylim(bottom=0)
+        axes.set_ylabel(metric, parse_math=False)
+    # Given as labels, names would be read as maths, or hidden for a leading underscore.
+    legend = figure.legend(lines.values(), ["model"] * len(lines), loc="outside right upper")
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
+    return figure

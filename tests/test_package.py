@@ -71,6 +71,7 @@ LAYERS = [
     "_base",
     "_isrank bpr",
     "_events",
+    "_backtest",
     "__init__ metrics model_selection plotting",
 ]
 

@@ -30,7 +30,9 @@ def test_a_released_name_takes_the_same_arguments_in_the_same_places(line):
     now = inspect.signature(current).parameters
     for place, old in enumerate(released.parameters.values()):
         new = now[old.name]
-        assert old.default is old.empty or new.default == old.default
+        # Without repeats=True, which no release had, this "auto" is True.
+        is_alias = (old.name, new.default) == ("filter_already_liked_items", "auto")
+        assert old.default is old.empty or old.default == (is_alias or new.default)
         if old.kind is not old.KEYWORD_ONLY:
             assert (list(now).index(old.name), new.kind) == (place, old.kind)
     added = [new for name, new in now.items() if name not in released.parameters]

@@ -196,7 +196,8 @@ class Recommender(FactorModel):
         histories = None
         if model.links is not None:
             histories = self._histories(user_items, "user_items", len(users), len(model.items))
-        return self._predictor().score_pairs(users[owners], items, histories, owners)
+        request = Request(n=0, users=users, histories=histories)
+        return self._predictor().score_pairs(request, owners, items)
 
     def _pairs(
         self, userids: ArrayLike, itemids: ArrayLike, n_users: int | None

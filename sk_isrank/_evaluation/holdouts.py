@@ -11,7 +11,7 @@ HIDDEN_SHARE = 0.2
 # With fewer held-out users, a choice would be noise.
 FEWEST_USERS = 20
 # More users would cost time, and data to train on, for the same decision.
-_MOST_LATER_USERS = 3000
+MOST_LATER_USERS = 3000
 
 
 class HeldOut(NamedTuple):
@@ -77,10 +77,14 @@ def hold_out_at_random(
     return HeldOut(users, seen, hidden), rest
 
 
+def thinned(users: np.ndarray, most: int = MOST_LATER_USERS) -> np.ndarray:
+    """Return an even sample of as many users as are worth holding out."""
+    return users[:: -(-len(users) // most) or 1]
+
+
 def hold_out_later(before: csr_array, after: csr_array) -> HeldOut:
     """Return the later pairs that are new, though their user and their item are not."""
     targets = without(after, before)
     targets = select_entries(targets, count_columns(before)[targets.indices] > 0)
-    users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(before.indptr) > 0))
-    users = users[:: -(-len(users) // _MOST_LATER_USERS) or 1]
+    users = thinned(np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(before.indptr) > 0)))
     return HeldOut(users, before[users], targets[users])

@@ -44,20 +44,41 @@ def mean_ndcg(ids: np.ndarray, relevant: csr_array) -> float:
     return _implicit_metrics(ids, relevant)["ndcg"]
 
 
-def measure_lists(ids: np.ndarray, relevant: csr_array, n_items: int) -> dict[str, float]:
-    """Return every metric of lists padded with -1. Each row of ``relevant`` has an entry."""
-    width = np.int64(relevant.shape[1])
+def _hits(ids: np.ndarray, relevant: csr_array) -> np.ndarray:
+    width = max(np.int64(relevant.shape[1]), ids.max(initial=0) + np.int64(1))
     chosen = entry_rows(relevant) * width + relevant.indices
     offered = np.arange(len(ids))[:, None] * width + ids
-    hits = (chosen[np.searchsorted(chosen[:-1], offered)] == offered) & (ids >= 0)
-    n_hits = hits.sum(axis=1)
-    values = _implicit_metrics(ids, relevant)
-    values |= {
-        "capped_precision": values["precision"],
-        "precision": hits.mean(),
-        "recall": np.mean(n_hits / np.diff(relevant.indptr)),
-        "mrr": np.mean((n_hits > 0) / (1 + hits.argmax(axis=1))),
-        "hit_rate": np.mean(n_hits > 0),
-        "coverage": len(np.unique(ids[ids >= 0])) / n_items,
+    return (chosen[np.searchsorted(chosen[:-1], offered)] == offered) & (ids >= 0)
+
+
+def discounts(length: int) -> np.ndarray:
+    """Return what a hit adds to the DCG, at each place of a list."""
+    return 1 / np.log2(np.arange(length) + 2)
+
+
+def measure_each(ids: np.ndarray, relevant: csr_array, k: int) -> dict[str, np.ndarray]:
+    """Return each list's metrics at ``k``, which is no less than the width of ``ids``.
+
+    implicit gives only means, and the means of these agree with its own.
+    """
+    hits, sizes, places = _hits(ids, relevant), np.diff(relevant.indptr), np.arange(ids.shape[1])
+    n_hits, most = hits.sum(axis=1), np.minimum(sizes, min(k, relevant.shape[1]))
+    ideals = np.cumsum(discounts(most.max()))[most - 1]
+    return {
+        "ndcg": (hits * discounts(len(places))).sum(axis=1) / ideals,
+        "map": (hits * np.cumsum(hits, axis=1) / (places + 1)).sum(axis=1) / most,
+        "precision": n_hits / k,
+        "recall": n_hits / sizes,
+        "mrr": (n_hits > 0) / (1 + hits.argmax(axis=1)),
+        "hit_rate": (n_hits > 0) * 1.0,
     }
+
+
+def measure_lists(ids: np.ndarray, relevant: csr_array, n_items: int) -> dict[str, float]:
+    """Return every metric of lists padded with -1. Each row of ``relevant`` has an entry."""
+    values = {name: each.mean() for name, each in measure_each(ids, relevant, ids.shape[1]).items()}
+    theirs = _implicit_metrics(ids, relevant)
+    values |= {name: theirs[name] for name in ("ndcg", "map", "auc")}
+    values["capped_precision"] = theirs["precision"]
+    values["coverage"] = len(np.unique(ids[ids >= 0])) / n_items
     return {name: float(values[name]) for name in METRICS}

@@ -1,7 +1,7 @@
 """Read the columns of a pandas, polars or Arrow table, and answer in the same kind of table."""
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -151,7 +151,7 @@ def _make_column(name: str, values: np.ndarray, backend: Any, form: TextForm) ->
 
 
 def make_table(
-    columns: list[tuple[Hashable, np.ndarray]],
+    columns: Sequence[tuple[Hashable, np.ndarray]],
     backend: str,
     forms: dict[Hashable, TextForm] | None = None,
 ) -> Table:

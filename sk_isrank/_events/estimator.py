@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
@@ -20,7 +19,6 @@ from .._kernels.layout import bias_of
 from .._ranking.predictor import Lists, Request
 from .._ranking.similarity import most_similar
 from .._validation.indices import Ids
-from .._validation.matrices import as_amounts, as_matrix
 from .._validation.parameters import check
 from . import files
 from .columns import Table, TextForm, as_table, backend_of, get_column, make_table, text_form
@@ -30,7 +28,9 @@ from .ids import as_ids, factorize
 from .log import Columns
 from .model import EventModel
 from .scoring import measure_events
+from .terms import ONLY_NEW, ONLY_REPEATS, Switches
 from .times import Duration
+from .visitors import read_visitor, read_visitors
 
 NamedColumns = list[tuple[Hashable, np.ndarray]]
 
@@ -89,12 +89,17 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     value : str, optional
         A column of counts or ratings. A pair's values are summed, and a larger sum counts for more.
     time : str, optional
-        A column of datetimes, dates in text, or numbers. Recommendations then follow the trend.
+        A column of datetimes, dates in text, or numbers, which may be only each user's positions.
+        Recommendations then follow the trend. A user's events at one time are one basket.
     half_life : "auto", timedelta, str or float, default="auto"
         The age at which an event counts half in the trend, such as ``"15 days"``; a number if the
         times are numbers. ``"auto"`` chooses it on the end of the training log.
     trend_strength : "auto" or float, default="auto"
         How much the trend adds to an item's score. ``"auto"`` chooses it in the same way.
+    sequential : bool, default=False
+        If True, a user's latest items count for more, and the model learns what follows what.
+    repeats : bool, default=False
+        If True, the model learns who takes what again, and a list may hold the user's own items.
 
     Attributes
     ----------
@@ -103,8 +108,11 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     user_ids_, item_ids_ : ndarray
         The ids, in the order of the factors' rows.
     item_factors_ : ndarray of shape (n_items, factors + 1)
-        The served item factors, with the trend in the bias and without any links. With ``time`` it
-        is a copy, so make any change in ``estimator_.item_factors_``.
+        The served item factors, with the trend in the bias, and without any links, order or
+        repeats. With ``time`` it is a copy, so make any change in ``estimator_.item_factors_``.
+    weights_ : dict of float
+        The weight of each term of the score, in the default list. With ``repeats``, the other two
+        lists' follow, as ``"only_new.trend"`` and ``"only_repeats.trend"``.
     half_life_ : timedelta, float or None
         The half-life in use; None without ``time``.
     trend_strength_ : float
@@ -130,10 +138,13 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     """
 
     _model: EventModel | None = None
+    sequential = repeats = False  # For pickles of format 1, which lack these.
     # scikit-learn takes any argument but X and y for metadata.
     __metadata_request__fit: ClassVar = {"events": UNUSED}
     __metadata_request__partial_fit: ClassVar = {"events": UNUSED}
-    __metadata_request__predict: ClassVar = {"pairs": UNUSED}
+    __metadata_request__predict: ClassVar = dict.fromkeys(
+        ("pairs", "filter_already_liked_items", "only_repeats"), UNUSED
+    )
     __metadata_request__score: ClassVar = {"events": UNUSED, "sample_weight": None}
 
     def __init__(
@@ -146,6 +157,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         time: str | None = None,
         half_life: Duration = "auto",
         trend_strength: str | float = "auto",
+        sequential: bool = False,
+        repeats: bool = False,
     ) -> None:
         self.estimator = estimator
         self.user = user
@@ -154,6 +167,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         self.time = time
         self.half_life = half_life
         self.trend_strength = trend_strength
+        self.sequential = sequential
+        self.repeats = repeats
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None
@@ -200,6 +215,10 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     def _columns(self) -> Columns:
         return Columns(self.user, self.item, self.value, self.time)
 
+    @property
+    def _switches(self) -> Switches:
+        return Switches(check("sequential", self.sequential), check("repeats", self.repeats))
+
     def fit(self, events: Table, y: object = None) -> Self:
         """Learn from a table. If it fails, the old model stays.
 
@@ -214,9 +233,9 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         -------
         self
         """
-        trend = self.half_life, self.trend_strength
+        settings = self.half_life, self.trend_strength, self._switches
         with lock_of(self):
-            self._model = fit_events(self._template, events, self._columns, *trend)
+            self._model = fit_events(self._template, events, self._columns, *settings)
         return self
 
     def partial_fit(self, events: Table, y: object = None) -> Self:
@@ -234,12 +253,14 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         self
         """
         _require_bare(self.estimator, "partial_fit")
-        trend = self.half_life, self.trend_strength
+        settings = self.half_life, self.trend_strength, self._switches
         with lock_of(self):
             if self._model is None:
                 return self.fit(events)
             _require_bare(self._model.estimator, "partial_fit")
-            self._model = update_events(self._model, self._template, events, self._columns, *trend)
+            self._model = update_events(
+                self._model, self._template, events, self._columns, *settings
+            )
         return self
 
     def recommend(
@@ -247,7 +268,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         users: Ids,
         N: int = 10,
         *,
-        filter_already_liked_items: bool = True,
+        filter_already_liked_items: bool | str = "auto",
+        only_repeats: bool = False,
         filter_items: Ids | None = None,
         items: Ids | None = None,
     ) -> Table:
@@ -261,8 +283,11 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             A column decides the kind of table that is returned; otherwise ``fit``'s table does.
         N : int, default=10
             The length of each list, which is shorter when too few items remain.
-        filter_already_liked_items : bool, default=True
-            If False, items that the user already has may be recommended.
+        filter_already_liked_items : bool or "auto", default="auto"
+            Whether to leave out the items that the user already has. ``"auto"`` does, unless the
+            model was fitted with ``repeats``.
+        only_repeats : bool, default=False
+            If True, list only the user's own items. It needs ``repeats``.
         filter_items : collection of ids, optional
             Items to leave out.
         items : collection of ids, optional
@@ -279,6 +304,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             N,
             chunk_size=np.iinfo(np.int64).max,
             filter_already_liked_items=filter_already_liked_items,
+            only_repeats=only_repeats,
             filter_items=filter_items,
             items=items,
         )
@@ -290,7 +316,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         N: int = 10,
         *,
         chunk_size: int = 100_000,
-        filter_already_liked_items: bool = True,
+        filter_already_liked_items: bool | str = "auto",
+        only_repeats: bool = False,
         filter_items: Ids | None = None,
         items: Ids | None = None,
     ) -> Iterator[Table]:
@@ -298,7 +325,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
 
         Parameters
         ----------
-        users, N, filter_already_liked_items, filter_items, items
+        users, N, filter_already_liked_items, only_repeats, filter_items, items
             As in :meth:`recommend`. Pass ``user_ids_`` for everyone.
         chunk_size : int, default=100_000
             The number of users in each part.
@@ -311,67 +338,66 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         ids, backend = as_ids(users, "user"), backend_of(users, model.backend)
         rows, ids = model.user_ids.find(ids), model.user_ids.like_ours(ids)
         n, candidates = _length(model, N), model.candidates(items, filter_items)
-        forms = _forms(model)
+        row, forms = model.switches.row(filter_already_liked_items, only_repeats), _forms(model)
         if backend_of(users, ""):
             forms[model.columns.user] = text_form(users)
 
         def request_for(chunk: slice) -> Request:
-            return model.request(
-                n,
-                model.histories(rows[chunk]),
-                users=rows[chunk],
-                exclude_histories=filter_already_liked_items,
-                candidates=candidates,
-            )
+            pairs = model.pairs_of(rows[chunk])
+            return model.request(n, pairs, row, users=rows[chunk], candidates=candidates)
 
-        for chunk, lists in model.predictor().rank_in_chunks(request_for, len(rows), size):
+        for chunk, lists in model.predictor(row).rank_in_chunks(request_for, len(rows), size):
             owners, columns = _recommended_columns(model, lists)
             yield make_table([(model.columns.user, ids[chunk][owners]), *columns], backend, forms)
 
     def recommend_for_history(
         self,
-        items: Ids,
+        items: Ids | Table,
         N: int = 10,
         *,
         values: ArrayLike | None = None,
-        filter_already_liked_items: bool = True,
+        filter_already_liked_items: bool | str = "auto",
+        only_repeats: bool = False,
         filter_items: Ids | None = None,
         candidates: Ids | None = None,
     ) -> Table:
-        """Return the best items for a visitor's basket, by fold-in.
+        """Return the best items for visitors' histories, by fold-in. The model does not change.
 
         Parameters
         ----------
-        items : id, or collection of ids
-            The basket. Unknown items are skipped; with no known one, the answer is popular items.
-        N, filter_already_liked_items, filter_items
+        items : id, collection of ids, or table
+            One history, oldest first; a set is one basket. Or a table of many, with the user and
+            item columns. Its time and value columns are used if it has them, and otherwise its rows
+            are oldest first. Unknown items are skipped; with no known one, the answer is popular
+            items.
+        N, filter_already_liked_items, only_repeats, filter_items
             As in :meth:`recommend`.
         values : array-like, optional
-            One for each item, for a model that was fitted with ``value``.
+            One for each item of a single history, for a model that was fitted with ``value``.
         candidates : collection of ids, optional
             Recommend only from these.
 
         Returns
         -------
         table
-            The item column, ``rank``, ``score`` and ``fallback``.
+            The item column, ``rank``, ``score`` and ``fallback``; for a table, after the user
+            column.
         """
-        model = self._fitted
-        positions = model.item_ids.find(as_ids(items, "item"))
-        amounts = np.ones(len(positions)) if values is None else np.asarray(values)
-        if amounts.shape != positions.shape:
-            raise ValueError(f"Got {amounts.size} values for {len(positions)} items.")
-        known = positions >= 0
-        arrays = (as_amounts(amounts, "values")[known], positions[known], [0, known.sum()])
-        history = as_matrix(csr_array(arrays, shape=(1, len(model.item_ids))))
-        request = model.request(
-            _length(model, N),
-            history,
-            exclude_histories=filter_already_liked_items,
-            candidates=model.candidates(candidates, filter_items),
-        )
-        _, columns = _recommended_columns(model, model.predictor().rank(request))
-        return make_table(columns, backend_of(items, model.backend), _forms(model))
+        model, visitors = self._fitted, None
+        row, forms = model.switches.row(filter_already_liked_items, only_repeats), _forms(model)
+        if not hasattr(items, "columns"):
+            pairs = read_visitor(model, items, values)
+        elif values is None:
+            visitors, pairs = read_visitors(model, items)
+        else:
+            raise ValueError("A table's values go in its value column, and not in values=.")
+        allowed = model.candidates(candidates, filter_items)
+        request = model.request(_length(model, N), pairs, row, candidates=allowed)
+        owners, columns = _recommended_columns(model, model.predictor(row).rank(request))
+        if visitors is not None:
+            columns.insert(0, (model.columns.user, visitors.ids[owners]))
+            forms[model.columns.user] = visitors.form
+        return make_table(columns, backend_of(items, model.backend), forms)
 
     def similar_items(
         self,
@@ -405,13 +431,21 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         queried = (model.columns.item, model.item_ids.ids[positions[lists]])
         return make_table([queried, *columns], backend_of(items, model.backend), _forms(model))
 
-    def predict(self, pairs: Table) -> np.ndarray:
+    def predict(
+        self,
+        pairs: Table,
+        *,
+        filter_already_liked_items: bool | str = "auto",
+        only_repeats: bool = False,
+    ) -> np.ndarray:
         """Return the score of each row's user for its item, as :meth:`recommend` would give it.
 
         Parameters
         ----------
         pairs : table
             With the user and item columns.
+        filter_already_liked_items, only_repeats
+            As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
 
         Returns
         -------
@@ -420,9 +454,17 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         """
         model = self._fitted
         _, users, items = _read_pairs(model, pairs)
-        return model.score_pairs(users, items)
+        row = model.switches.row(filter_already_liked_items, only_repeats)
+        return model.score_pairs(users, items, row)
 
-    def explain(self, pairs: Table, N: int = 3) -> Table:
+    def explain(
+        self,
+        pairs: Table,
+        N: int = 3,
+        *,
+        filter_already_liked_items: bool | str = "auto",
+        only_repeats: bool = False,
+    ) -> Table:
         """Say which of each user's items raised an item's score, and by how much.
 
         Parameters
@@ -432,21 +474,24 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             is explained once, and one with an unknown item gets no rows.
         N : int, default=3
             The number of rows, for each pair, that name an item of the history.
+        filter_already_liked_items, only_repeats
+            As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
 
         Returns
         -------
         table
             The user and item columns, ``term``, ``because`` and ``contribution``. A pair's first
-            rows are its largest ``"taste"`` and ``"neighbours"`` contributions. In the others,
-            ``because`` is null: they hold the rest of those terms, and the item's ``"popularity"``
-            and ``"trend"``. A pair's contributions add up to its score.
+            rows are the largest contributions of history items. In the others, ``because`` is null:
+            they hold the rest of those terms, and the item's ``"popularity"`` and ``"trend"``. A
+            pair's contributions add up to its score.
         """
         model = self._fitted
         (user_ids, codes), users, items = _read_pairs(model, pairs)
         known = np.flatnonzero(items >= 0)
         keys = codes[known].astype(np.int64) * len(model.item_ids) + items[known]
         first = known[np.sort(np.unique(keys, return_index=True)[1])]
-        reasons = explain_pairs(model, users[first], items[first], check("N", N))
+        row = model.switches.row(filter_already_liked_items, only_repeats)
+        reasons = explain_pairs(model, users[first], items[first], row, check("N", N))
         rows, item_ids = first[reasons.pairs], model.item_ids.ids
         columns: NamedColumns = [
             (model.columns.user, model.user_ids.like_ours(user_ids)[codes[rows]]),
@@ -460,9 +505,9 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     def score(self, events: Table, y: object = None) -> float:
         """Return NDCG at the inner model's ``k``, on events that the fit did not see.
 
-        A known user is ranked from the stored history, and pairs seen in training are left out.
-        An unknown user is folded in on most of their rows, and scored on the rest. An unknown item
-        is a miss.
+        A known user is ranked from the stored history, and pairs seen in training are left out,
+        except with ``repeats``. An unknown user is folded in on most of their rows, and scored on
+        the rest. An unknown item is a miss.
 
         Parameters
         ----------
@@ -542,7 +587,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     @property
     def item_factors_(self) -> np.ndarray:
         """The served item factors."""
-        items, shifts = self._fitted.core.item_factors_, self._fitted.shifts
+        model = self._fitted
+        items, (_, shifts) = model.core.item_factors_, model.shifts(model.default_row)
         if shifts is not None:
             items = items.copy()
             bias_of(items)[:] += shifts
@@ -557,7 +603,16 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     @property
     def trend_strength_(self) -> float:
         """The strength in use."""
-        return self._fitted.trend.strength if self._fitted.trend else 0.0
+        return self.weights_.get("trend", 0.0)
+
+    @property
+    def weights_(self) -> dict[str, float]:
+        """The weight of each term."""
+        model = self._fitted
+        weights = dict(model.weights(model.default_row))
+        for row in (ONLY_NEW, ONLY_REPEATS) if model.switches.repeats else ():
+            weights |= {f"{row}.{name}": weight for name, weight in model.weights(row).items()}
+        return weights
 
     @property
     def last_time_(self) -> datetime.date | float | None:

@@ -12,17 +12,20 @@ from .._base.factors import holding, model_of
 from .._files import factor_models
 from .._files.archive import Arrays, from_json_array, read_array, to_json_array
 from .._isrank import ISRank
+from .._model import Model
 from .._validation.matrices import as_matrix
-from .._validation.parameters import NOT_NEGATIVE, POSITIVE, check
+from .._validation.parameters import NOT_NEGATIVE, POSITIVE, Range, check
 from .columns import BACKENDS, TextForm
 from .ids import Vocabulary
 from .log import Columns
 from .model import EventModel
 from .pairs import Pairs
+from .terms import ANYTHING, SIGNED, LearnedTerms, Switches
 from .times import KINDS, Clock
 from .trend import Trend
 
 _MATRIX_ARRAYS = ("data", "indices", "indptr")
+_HEAVIEST = 10**12
 
 
 def pack(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -38,6 +41,14 @@ def pack(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "template_params": model.template_params,
     }
     arrays |= {f"events.{name}": getattr(model.pairs.matrix, name) for name in _MATRIX_ARRAYS}
+    if (terms := model.terms) is not None:
+        numbers, successors = factor_models.pack_links(terms.successors, "successors")
+        header["terms"] = {
+            "weights": terms.weights,
+            "successors": numbers,
+            "horizon": terms.horizon,
+        }
+        arrays |= successors
     if model.trend is not None:
         arrays |= {"events.times": model.pairs.times, "events.n_times": model.pairs.n_times}
     for vocabulary in (model.user_ids, model.item_ids):
@@ -91,6 +102,21 @@ def _read_pairs(arrays: Arrays, shape: tuple[int, int], has_times: bool) -> Pair
     return Pairs(matrix, read_array(arrays, "events.times", float, n_times.sum()), n_times)
 
 
+def _read_terms(header: dict[str, Any], arrays: Arrays, fitted: Model) -> LearnedTerms:
+    n_items, weights = len(fitted.items), {}
+    successors = factor_models.read_links(header["successors"], arrays, "successors", n_items)
+    switches = Switches(successors is not None, ANYTHING in header["weights"])
+    _require(any(switches), "terms")
+    for row, own in switches.typical_weights().items():
+        names = ["trend", *["neighbours"] * (fitted.links is not None), *own]
+        rules = {name: Range(float, -_HEAVIEST * (name in SIGNED), _HEAVIEST) for name in names}
+        weights[row] = {
+            name: check(name, header["weights"][row][name], rules[name]) for name in names
+        }
+    horizon = check("horizon", header["horizon"], Range(float, -np.inf))
+    return LearnedTerms(weights, successors, horizon)
+
+
 def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
     """Undo :func:`pack`, also for format 1. Every part is checked against the others."""
     params, fitted = factor_models.unpack(header["estimator"], arrays)
@@ -109,10 +135,9 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
     clock = Clock(**header.get("clock", {"kind": "naive" if header.get("is_dated") else "number"}))
     _require(clock.kind in KINDS and clock.day_first in (None, True, False), "clock")
     _require(header["backend"] in BACKENDS, "kind of table")
-    core, template_params = (
-        holding(ISRank(**params), fitted),
-        dict(header.get("template_params", {})),
-    )
-    return EventModel(
-        core, columns, user_ids, item_ids, pairs, trend, clock, header["backend"], template_params
-    )
+    core, terms = holding(ISRank(**params), fitted), None
+    if "terms" in header:
+        _require(trend, "terms")
+        terms = _read_terms(header["terms"], arrays, fitted)
+    rest = pairs, trend, clock, header["backend"], dict(header.get("template_params", {})), terms
+    return EventModel(core, columns, user_ids, item_ids, *rest)

@@ -17,6 +17,8 @@ from .columns import Table, backend_of
 from .log import Columns, Log, read_log
 from .model import EventModel, as_trained, final_model, model_input
 from .pairs import Pairs
+from .term_fitting import fit_terms, update_terms
+from .terms import Switches
 from .times import Duration, read_duration
 from .trend import Fixed, Trend, bias_shifts, choose_trend, recent_counts, revise_trend
 from .trial import Trial
@@ -41,6 +43,13 @@ def _read_fixed(half_life: Duration, strength: float | str, log: Log) -> Fixed:
     )
 
 
+def _given_weights(fixed: Fixed, core: ISRank) -> dict[str, float]:
+    given = {} if fixed.strength is None else {"trend": fixed.strength}
+    if core.n_neighbors and core.neighbor_weight != "auto":
+        given["neighbours"] = float(core.neighbor_weight)
+    return given
+
+
 def describe(template: BaseEstimator) -> dict[str, str]:
     """Return an estimator's parameters as text that is the same for a copy."""
     params = template.get_params(deep=False)
@@ -60,7 +69,7 @@ def _warn_of_strays(log: Log, pairs: Pairs) -> None:
 
 def _weigh_links(core: ISRank, trial: Trial, trend: Trend) -> None:
     """Give the links the weight that best predicts the trial's later events, beside the trend."""
-    (before, held_out, _), model = trial.split, model_of(core)
+    (before, held_out, *_), model = trial.split, model_of(core)
     if model.links is None or len(held_out.users) < FEWEST_USERS:
         return
     recent = recent_counts(before, trend.half_life)
@@ -79,8 +88,14 @@ def fit_events(
     columns: Columns,
     half_life: Duration,
     strength: float | str,
+    switches: Switches,
 ) -> EventModel:
-    """Fit a clone of ``template``. With times, choose the trend's settings that are "auto"."""
+    """Fit a clone of ``template``. With times, choose the settings that are "auto"."""
+    if any(switches) and columns.time is None:
+        raise ValueError(
+            "sequential and repeats need time= to name a column: of dates, or of each event's "
+            "position among its user's."
+        )
     log, backend = read_log(events, columns), backend_of(events)
     if len(log.users) == 0:
         raise ValueError(
@@ -100,7 +115,8 @@ def fit_events(
         trial = clone(estimator)
         final_model(trial).set_params(
             iterations=min(core.iterations, _TRIAL_EPOCHS),
-            n_neighbors=core.n_neighbors if is_weighed_later else 0,
+            n_neighbors=core.n_neighbors if is_weighed_later or any(switches) else 0,
+            neighbor_weight=DEFAULT_WEIGHT,
             early_stopping=False,
             verbose=False,
         )
@@ -115,15 +131,17 @@ def fit_events(
         core.neighbor_weight = DEFAULT_WEIGHT
     _fit(estimator, pairs)
     if log.times is not None:
-        trial = Trial(log, pairs.span, fit_trial)
+        trial = Trial(log, pairs.span, switches, fit_trial)
         trend = choose_trend(trial, fixed, core.num_threads)
-        if is_weighed_later:
+        if is_weighed_later and not any(switches):
             _weigh_links(core, trial, trend)
-            core.neighbor_weight = "auto"
+    if is_weighed_later:
+        core.neighbor_weight = "auto"
     ids = log.user_ids, log.item_ids
-    return EventModel(
+    model = EventModel(
         estimator, columns, *ids, pairs, trend, log.clock, backend, describe(template)
     )
+    return fit_terms(model, trial, _given_weights(fixed, core)) if any(switches) else model
 
 
 def _read_update(model: EventModel, events: Table, columns: Columns) -> Log:
@@ -167,8 +185,14 @@ def update_events(
     columns: Columns,
     half_life: Duration,
     strength: float | str,
+    switches: Switches,
 ) -> EventModel:
     """Return a model that also knows the new events."""
+    if switches != model.switches:
+        raise ValueError(
+            "The model was fitted with sequential={} and repeats={}. Call fit to change "
+            "that.".format(*model.switches)
+        )
     log = _read_update(model, events, columns)
     if len(log.users) == 0:
         return model
@@ -182,6 +206,9 @@ def update_events(
         trend = revise_trend(trend, fixed, model.pairs, pairs, known, estimator.num_threads)
     estimator.partial_fit(model_input(estimator, pairs.matrix), changed_users=np.unique(log.users))
     ids = log.user_ids, log.item_ids
-    return EventModel(
+    updated = EventModel(
         estimator, columns, *ids, pairs, trend, log.clock, model.backend, describe(template)
     )
+    if model.terms is None:
+        return updated
+    return update_terms(model, updated, log, _given_weights(fixed, estimator))

@@ -1,6 +1,6 @@
 """A fitted event model: ids, pairs and factors, and the lists that they give."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,15 @@ from sklearn.pipeline import Pipeline
 from .._base.factors import model_of
 from .._base.wrappers import unwrap
 from .._isrank import ISRank
+from .._ranking.batch import Served
 from .._ranking.predictor import Predictor, Request, choose_candidates
+from .._ranking.terms import Terms, Weights
 from .._validation.indices import Ids
 from .._validation.matrices import MatrixLike, as_matrix, count_columns, make_csr
 from .ids import Vocabulary, as_ids
 from .log import Columns
 from .pairs import Pairs
+from .terms import ANYTHING, ONLY_NEW, ONLY_REPEATS, LearnedTerms, Switches, lateness, return_rates
 from .times import Clock
 from .trend import Trend, bias_shifts, recent_counts
 
@@ -65,6 +68,7 @@ class EventModel:
     clock: Clock
     backend: str
     template_params: dict[str, str]  # As they last stood, to tell which ones have been set since.
+    terms: LearnedTerms | None = None
 
     @property
     def core(self) -> ISRank:
@@ -82,11 +86,50 @@ class EventModel:
         return recent_counts(self.pairs, self.trend.half_life) if self.trend else self.counts
 
     @cached_property
-    def shifts(self) -> np.ndarray | None:
-        """What the trend adds to each item's bias."""
+    def item_values(self) -> dict[str, np.ndarray]:
+        """The values of the terms that are the same for every user."""
+        values = {"trend": bias_shifts(self.counts, self.popularity, 1.0)} if self.trend else {}
+        if self.terms is not None:
+            values["count"] = np.log1p(self.counts)
+        if self.switches.sequential:
+            values["lateness"] = lateness(self.pairs, self.counts)
+        return values
+
+    @cached_property
+    def _return_rates(self) -> np.ndarray:
+        return return_rates(self.pairs, self.counts)
+
+    @cached_property
+    def _shifts_by_row(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        return {}
+
+    @property
+    def switches(self) -> Switches:
+        """Which terms the model has."""
+        return Switches() if self.terms is None else self.terms.switches
+
+    @property
+    def default_row(self) -> str:
+        """What a list holds, unless a call says otherwise."""
+        return ANYTHING if self.switches.repeats else ONLY_NEW
+
+    def weights(self, row: str) -> Weights:
+        """Return the weight of each of a row's terms."""
+        if self.terms is not None:
+            return {"taste": 1.0} | self.terms.weights[row if self.switches.repeats else ONLY_NEW]
+        trend = {"trend": self.trend.strength} if self.trend else {}
+        links = model_of(self.core).links
+        return {"taste": 1.0} | trend | ({"neighbours": links.weight} if links else {})
+
+    def shifts(self, row: str) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
+        """Return what the trend adds to each item's bias, and what all the terms do."""
         if self.trend is None:
-            return None
-        return bias_shifts(self.counts, self.popularity, self.trend.strength)
+            return None, None
+        if row not in self._shifts_by_row:
+            weights = self.weights(row)
+            parts = {name: weights[name] * values for name, values in self.item_values.items()}
+            self._shifts_by_row[row] = parts["trend"], np.sum(list(parts.values()), axis=0)
+        return self._shifts_by_row[row]
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -94,14 +137,27 @@ class EventModel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickles of format 1 lack some parts, and may hold derived arrays.
         clock = Clock("naive" if state.get("is_dated") else "number")
-        state = {"pairs": state.get("histories"), "clock": clock, "template_params": {}} | state
+        lacking = {"clock": clock, "template_params": {}, "terms": None}
+        state = {"pairs": state.get("histories"), **lacking} | state
         vars(self).update({field.name: state[field.name] for field in fields(self)})
 
-    def predictor(self) -> Predictor:
-        """Return a predictor of the estimator's present factors, with the trend."""
-        core = self.core
+    def predictor(self, row: str) -> Predictor:
+        """Return a predictor of the estimator's present factors, with a row's weights."""
+        model, threads, (trend, shifts) = (
+            model_of(self.core),
+            self.core.num_threads,
+            self.shifts(row),
+        )
+        served, terms = None, None
+        if self.terms is not None:
+            weights, successors = self.weights(row), self.terms.successors
+            links = model.links and replace(model.links, weight=weights["neighbours"])
+            successors = successors and replace(successors, weight=weights["successors"])
+            rates = self._return_rates if "repeat_rate" in weights else None
+            served = Served(model.items, shifts, links, successors)
+            terms = Terms(weights, model.items, self.counts, successors, rates, threads)
         return Predictor(
-            model_of(core), core.num_threads, shifts=self.shifts, popularity=self.popularity
+            model, threads, shifts=trend, popularity=self.popularity, served=served, terms=terms
         )
 
     def candidates(self, allowed: Ids | None, banned: Ids | None) -> np.ndarray | None:
@@ -114,34 +170,38 @@ class EventModel:
         positions = self.item_ids.find(as_ids(ids, "item"))
         return positions[positions >= 0]
 
-    def histories(self, users: np.ndarray) -> csr_array:
+    def pairs_of(self, users: np.ndarray) -> Pairs:
         """Return some users' stored histories. That of user -1 is empty."""
-        is_known = users >= 0
-        stored = self.pairs.matrix[users[is_known]]
-        indptr = stored.indptr[np.append(0, np.cumsum(is_known))]
-        return make_csr(stored.data, stored.indices, indptr, (len(users), len(self.item_ids)))
+        return self.pairs.take(users, with_times=self.terms is not None)
 
-    def score_pairs(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def score_pairs(self, users: np.ndarray, items: np.ndarray, row: str) -> np.ndarray:
         """Return the scores of pairs of positions, in which -1 is an unknown id."""
-        if model_of(self.core).links is None:
-            return self.predictor().score_pairs(users, items)
-        distinct, owners = np.unique(users, return_inverse=True)
-        histories = as_trained(self.estimator, self.histories(distinct))
-        return self.predictor().score_pairs(users, items, histories, owners)
+        if model_of(self.core).links is None and self.terms is None:
+            request, owners = Request(n=0, users=users), np.arange(len(users))
+        else:
+            distinct, owners = np.unique(users, return_inverse=True)
+            request = self.request(0, self.pairs_of(distinct), row, users=distinct)
+        return self.predictor(row).score_pairs(request, owners, items)
 
     def request(
         self,
         n: int,
-        histories: csr_array,
+        pairs: Pairs,
+        row: str,
         *,
         users: np.ndarray | None = None,
-        exclude_histories: bool = True,
         candidates: np.ndarray | None = None,
     ) -> Request:
         """Ask for known users' lists, or else for those of histories, through any pipeline."""
         is_needed = users is None or model_of(self.core).links is not None
-        trained_on = as_trained(self.estimator, histories) if is_needed else None
-        excluded = histories if exclude_histories else None
+        # A visitor's history is believed as it is given.
+        horizon = self.terms.horizon if self.terms and users is not None else np.inf
         return Request(
-            n=n, users=users, histories=trained_on, excluded=excluded, candidates=candidates
+            n=n,
+            users=users,
+            histories=as_trained(self.estimator, pairs.matrix) if is_needed else None,
+            excluded=pairs.matrix if row == ONLY_NEW else None,
+            candidates=candidates,
+            timelines=pairs.timelines(horizon) if self.terms else None,
+            only_repeats=row == ONLY_REPEATS,
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._ranking.timelines import Timelines
 from .._validation.matrices import entry_rows, locate, make_csr, resized, runs
 from .strays import Span, usual_span
 
@@ -38,13 +39,33 @@ class Pairs:
         """The span of the times, without strays."""
         return usual_span(self.times)
 
-    def _starts(self) -> np.ndarray:
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each entry's times start, and where the last one's end."""
         return np.append(0, np.cumsum(self.n_times))
 
     def latest(self) -> np.ndarray:
         """Return each entry's last time that is no stray, or minus infinity."""
         usual = np.where(self.span.holds(self.times), self.times, -np.inf)
-        return np.maximum.reduceat(usual, self._starts()[:-1])
+        return np.maximum.reduceat(usual, self.starts[:-1])
+
+    def take(self, users: np.ndarray, with_times: bool) -> "Pairs":
+        """Return some users' pairs. User -1 has none."""
+        indptr, matrix = self.matrix.indptr, self.matrix
+        lengths = (indptr[users + 1] - indptr[users]) * (users >= 0)
+        entries, shape = runs(indptr[users], lengths), (len(users), matrix.shape[1])
+        arrays = matrix.data[entries], matrix.indices[entries], np.append(0, np.cumsum(lengths))
+        if not with_times:
+            return Pairs.from_latest(make_csr(*arrays, shape), None)
+        counts = self.n_times[entries]
+        return Pairs(
+            make_csr(*arrays, shape), self.times[runs(self.starts[entries], counts)], counts
+        )
+
+    def timelines(self, horizon: float = np.inf) -> Timelines:
+        """Return the baskets. An event after the horizon counts as its user's oldest."""
+        times = np.where(self.times > horizon, -np.inf, self.times)
+        return Timelines.of(self.matrix, self.n_times, times)
 
     def holds(self, users: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Say which of some events are stored."""
@@ -52,7 +73,7 @@ class Pairs:
         if is_stored.any():
             entries = np.unique(places[is_stored])
             counts = self.n_times[entries]
-            stored = self.times[runs(self._starts()[entries], counts)]
+            stored = self.times[runs(self.starts[entries], counts)]
             # A complex number is a cheap key of two parts.
             keys = places[is_stored] + 1j * times[is_stored]
             is_stored[is_stored] = np.isin(keys, np.repeat(entries, counts) + 1j * stored)
@@ -76,5 +97,5 @@ class Pairs:
         matrix = make_csr(summed(old.data, new.data, np.float64), indices, indptr, new.shape)
         if len(self.times) == 0:
             return Pairs.from_latest(matrix, None)
-        times = np.insert(self.times, np.repeat(self._starts()[places], added.n_times), added.times)
+        times = np.insert(self.times, np.repeat(self.starts[places], added.n_times), added.times)
         return Pairs(matrix, times, summed(self.n_times, added.n_times, np.int32))

@@ -5,10 +5,10 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS, HeldOut, hold_out_later
 from .._evaluation.measures import mean_ndcg
+from .._links.regression import beliefs
 from .._model import Model
 from .._ranking.top_n import top_items
 from .._validation.matrices import count_columns, select_entries
@@ -20,8 +20,6 @@ _SMOOTHING = 5.0
 # Half-lives are tried as multiples of the held-out window's length, so their unit does not matter.
 _HALF_LIVES = (0.125, 0.25, 0.5, 1.0, 2.0)
 _STRENGTHS = (0.0, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)
-# The relative standard error of a difference in NDCG, for a single user.
-_NOISE = 0.7
 # The last few events cannot make the others look older by more than this many half-lives.
 _LONGEST_LEAD = 2
 # An update that would move the settings by less than this share is not worth their search.
@@ -92,17 +90,16 @@ def _best_trend(
     scores = np.reshape([score(*pair) for pair in product(recents, strengths)], (len(recents), -1))
     if scores.max() == scores[:, 0].max() and strengths[0] == 0:
         return fixed.applied_to(Trend(window / 2, 0.0))
-    # Many candidates are within noise of the best, and their average is steadier than the winner.
-    beliefs = softmax(scores / (_NOISE * scores.max() / np.sqrt(len(users)) or 1.0))
-    mean_half_life = np.exp(beliefs.sum(axis=1) @ np.log(half_lives))
-    return fixed.applied_to(Trend(float(mean_half_life), float(beliefs.sum(axis=0) @ strengths)))
+    chances = beliefs(scores, len(users))
+    mean_half_life = np.exp(chances.sum(axis=1) @ np.log(half_lives))
+    return fixed.applied_to(Trend(float(mean_half_life), float(chances.sum(axis=0) @ strengths)))
 
 
 def choose_trend(trial: Trial, fixed: Fixed, num_threads: int) -> Trend:
     """Choose whatever is not fixed, by how well it would have predicted the end of the log."""
     if fixed.half_life is not None and fixed.strength is not None:
         return Trend(fixed.half_life, fixed.strength)
-    before, held_out, window = trial.split
+    before, held_out, window, _, _ = trial.split
     if len(held_out.users) < FEWEST_USERS:
         return fixed.applied_to(Trend(window / 2, _DEFAULT_STRENGTH))
     return _best_trend(before, held_out, trial.model, window, fixed, num_threads)

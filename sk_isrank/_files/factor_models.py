@@ -45,23 +45,30 @@ def check_savable(estimator: BaseEstimator, fitted_sampler: object) -> None:
         )
 
 
+def pack_links(links: Links | None, prefix: str) -> tuple[Any, dict[str, np.ndarray]]:
+    """Return the header's entry and the arrays of some links."""
+    if links is None:
+        return None, {}
+    arrays = {f"{prefix}.{name}": getattr(links, name) for name in _LINK_ARRAYS}
+    return {name: getattr(links, name) for name in _LINK_NUMBERS}, arrays
+
+
 def pack(estimator: BaseEstimator, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the header and the arrays of an estimator and its model."""
     check_savable(estimator, model.sampler)
+    link_numbers, arrays = pack_links(model.links, "links")
     header = {
         "params": parameters.encode(estimator),
         "sampler": parameters.encode_value("sampler", model.sampler),
         "loss": asdict(model.loss),
         "fold_in_steps": model.fold_in_steps,
         "feature_names": model.feature_names,
-        "links": model.links and {name: getattr(model.links, name) for name in _LINK_NUMBERS},
+        "links": link_numbers,
     }
-    arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS}
+    arrays |= {name: getattr(model, name) for name in _MODEL_ARRAYS}
     arrays |= {f"history.{name}": values for name, values in model.history.items()}
     if model.sampler is not None:
         arrays |= {f"proposal.{n}": getattr(model.sampler.proposal_, n) for n in _PROPOSAL_ARRAYS}
-    if model.links is not None:
-        arrays |= {f"links.{name}": getattr(model.links, name) for name in _LINK_ARRAYS}
     return header, {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -102,15 +109,16 @@ def _read_names(names: list[str | int] | None, n_items: int) -> np.ndarray | Non
     return np.array(names, dtype=object)
 
 
-def _read_links(numbers: dict[str, Any] | None, arrays: Arrays, n_items: int) -> Links | None:
+def read_links(numbers: Any, arrays: Arrays, prefix: str, n_items: int) -> Links | None:
+    """Undo :func:`pack_links`."""
     if numbers is None:
         return None
-    strengths = read_array(arrays, "links.strengths", np.float32, -1)
-    indices = read_array(arrays, "links.indices", np.int32, len(strengths))
-    indptr = read_array(arrays, "links.indptr", np.int64, n_items + 1)
-    matrix = as_matrix(csr_array((strengths, indices, indptr), (n_items, n_items)), "links")
+    strengths = read_array(arrays, f"{prefix}.strengths", np.float32, -1)
+    indices = read_array(arrays, f"{prefix}.indices", np.int32, len(strengths))
+    indptr = read_array(arrays, f"{prefix}.indptr", np.int64, n_items + 1)
+    matrix = as_matrix(csr_array((strengths, indices, indptr), (n_items, n_items)), prefix)
     if matrix.nnz != len(strengths) or strengths.max(initial=0) > _STRONGEST_LINK:
-        raise ValueError("the links cannot be right")
+        raise ValueError(f"the {prefix} cannot be right")
     n_neighbors = check("n_neighbors", check("n_neighbors", numbers["n_neighbors"]), COUNT)
     weight = check("weight", check("neighbor_weight", numbers["weight"]), NOT_NEGATIVE)
     staleness = check("staleness", numbers["staleness"], Range(int, 0))
@@ -136,7 +144,7 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Mode
         fold_in_steps=check("fold_in_steps", header["fold_in_steps"], Range(int, 1, MOST_STEPS)),
         history=_read_history(arrays),
         feature_names=_read_names(header["feature_names"], n_items),
-        links=_read_links(header.get("links"), arrays, n_items),
+        links=read_links(header.get("links"), arrays, "links", n_items),
     )
     if model.item_counts is not None and model.item_counts.max() > MAX_SIDE:
         raise ValueError("an item has more users than a model can")

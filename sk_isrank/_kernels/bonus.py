@@ -4,7 +4,7 @@
 is float32 zeros, one for each target, and every kernel leaves it so.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,16 @@ _ROWS_AHEAD = 2
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
+class Bonuses(NamedTuple):
+    """What is added to the products. All but the links have a row for each list."""
+
+    links: Interactions
+    weight: float
+    histories: Interactions
+    extras: Interactions  # not negative
+    direct: Interactions  # of any sign
+
+
 @subroutine
 def fetch_ahead(links: Interactions, history: np.ndarray, place: int, array: np.ndarray) -> None:
     """Start to fetch the part of an array, with a value for each link, that is needed soon."""
@@ -32,13 +42,17 @@ def fetch_ahead(links: Interactions, history: np.ndarray, place: int, array: np.
 
 
 @subroutine
-def spread(links: Interactions, history: np.ndarray, sums: np.ndarray) -> None:
-    """Add a history's bonus to ``sums``."""
+def spread(
+    links: Interactions, history: np.ndarray, weight: float, shares: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add a history's weighted bonus to ``sums``. ``shares``, if any, weigh each of its items."""
     for place, item in enumerate(history):
+        factor = np.float32(weight * shares[place] if len(shares) else weight)
         fetch_ahead(links, history, place, links.indices)
         fetch_ahead(links, history, place, links.weights)
         for link in range(links.indptr[item], links.indptr[item + 1]):
-            sums[np.uint32(links.indices[np.uint64(link)])] += links.weights[np.uint64(link)]
+            target = np.uint32(links.indices[np.uint64(link)])
+            sums[target] += factor * links.weights[np.uint64(link)]
 
 
 @subroutine
@@ -61,10 +75,14 @@ def fill_pair_bonuses(
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Set ``out`` to the bonus of each entry of ``wanted``, whose rows are the histories'."""
+    """Set ``out`` to the bonus of each entry of ``wanted``, whose rows are the histories'.
+
+    The histories have a weight for each entry, or none.
+    """
     for row in range(len(wanted.indptr) - 1):
-        history = histories.indices[histories.indptr[row] : histories.indptr[row + 1]]
-        spread(links, history, sums)
+        start, stop = histories.indptr[row], histories.indptr[row + 1]
+        history = histories.indices[start:stop]
+        spread(links, history, 1.0, histories.weights[start:stop], sums)
         for entry in range(wanted.indptr[row], wanted.indptr[row + 1]):
             out[entry] = sums[wanted.indices[entry]]
         clear(links, history, sums)
@@ -95,35 +113,61 @@ def _highest_product(catalogue: Catalogue, query: np.ndarray, item: int) -> Any:
 
 
 @kernel
+def fill_pair_products(
+    catalogue: Catalogue, queries: np.ndarray, rows: np.ndarray, out: np.ndarray
+) -> None:
+    """Set ``out`` to the products of ``queries[rows]`` with the items of the catalogue's order."""
+    last = queries.shape[1] - 1
+    for pair, item in enumerate(catalogue.order):
+        query, vector, sums = queries[rows[pair]], catalogue.vectors[item], simd.zeros(out)
+        for offset in range(0, last, LANES):
+            ours = load_up_to(query, offset, last - offset)
+            sums = simd.fma(ours, load_up_to(vector, offset, last - offset), sums)
+        out[pair] = simd.total(sums) + query[last] * last_value(catalogue, item)
+
+
+@subroutine
+def _row(matrix: Interactions, row: int) -> tuple[np.ndarray, np.ndarray]:
+    start, stop = matrix.indptr[row], matrix.indptr[row + 1]
+    return matrix.indices[start:stop], matrix.weights[start:stop]
+
+
+@kernel
 def merge_bonuses(
     catalogue: Catalogue,
     queries: np.ndarray,
-    links: Interactions,
-    weight: np.ndarray,
-    histories: Interactions,
+    bonuses: Bonuses,
     plain: Shortlists,
     sums: np.ndarray,
     lists: Shortlists,
 ) -> None:
-    """Fill ``lists`` with the best items by product plus ``weight[0]`` times bonus.
+    """Fill ``lists`` with the best items by product plus bonus. The catalogue's order is sorted.
 
-    ``plain`` has the finished lists by product alone. No other item's product is above their last,
-    so few bonuses are large enough for the product to be needed. The catalogue's order is sorted,
-    and ``weight`` has the scores' dtype.
+    ``plain`` has the finished lists by product alone, without the direct items. No other item's
+    product is above their last, so few bonuses are large enough for the product to be needed. With
+    a last score of minus infinity, only the direct items are ranked.
     """
-    is_whole = len(catalogue.order) == len(catalogue.vectors)
+    links, is_whole = bonuses.links, len(catalogue.order) == len(catalogue.vectors)
     for row, query in enumerate(queries):
-        history = histories.indices[histories.indptr[row] : histories.indptr[row + 1]]
+        history, shares = _row(bonuses.histories, row)
         ceiling, bar = plain.scores[row, -1], lists.scores[row, 0]
-        spread(links, history, sums)
+        spread(links, history, bonuses.weight, shares, sums)
+        extras, amounts = _row(bonuses.extras, row)
+        for place, item in enumerate(extras):
+            sums[item] += amounts[place]
+        direct, amounts = _row(bonuses.direct, row)
+        for place, item in enumerate(direct):
+            if is_whole or contains(catalogue.order, item):
+                score = _product(catalogue, query, item) + (sums[item] + amounts[place])
+                bar = offer(lists, row, item, score)
+            sums[item] = 0
         for place, item in enumerate(plain.ids[row]):
             if item >= 0:
-                bar = offer(lists, row, item, plain.scores[row, place] + weight[0] * sums[item])
+                bar = offer(lists, row, item, plain.scores[row, place] + sums[item])
                 sums[item] = 0
-        for source in history:
-            for link in range(links.indptr[source], links.indptr[source + 1]):
-                item = links.indices[np.uint64(link)]
-                bonus, sums[np.uint32(item)] = weight[0] * sums[np.uint32(item)], 0
+        for place in range(len(history) + 1):
+            for item in _row(links, history[place])[0] if place < len(history) else extras:
+                bonus, sums[np.uint32(item)] = sums[np.uint32(item)], 0
                 if (
                     (bonus > 0) & (ceiling + bonus >= bar)
                     and _highest_product(catalogue, query, item) + bonus * (1 + _EPSILON) >= bar

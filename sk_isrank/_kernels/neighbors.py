@@ -16,18 +16,20 @@ MOST_USERS, MOST_ITEMS = 4096, 1024
 
 @subroutine
 def _count_shared(
-    data: Interactions, audience: np.ndarray, item: int, sums: np.ndarray, touched: np.ndarray
+    data: Interactions, audiences: Interactions, item: int, sums: np.ndarray, touched: np.ndarray
 ) -> int:
-    count = 0
-    for place in range(0, len(audience), (len(audience) - 1) // MOST_USERS + 1 or 1):
-        user = audience[place]
+    count, start, stop = 0, audiences.indptr[item], audiences.indptr[item + 1]
+    stride = (stop - start - 1) // MOST_USERS + 1 or 1
+    for entry in range(start, stop, stride):
+        user = audiences.indices[entry]
         history = data.indices[data.indptr[user] : data.indptr[user + 1]]
         step = (len(history) - 1) // MOST_ITEMS + 1
+        weight = audiences.weights[entry] * np.float32(step * stride)
         for n in range(item % step, len(history), step):
             other = np.uint32(history[np.uint64(n)])
             touched[np.uint64(count)] = other
             count += sums[other] == 0
-            sums[other] += data.weights[user] * np.float32(step)
+            sums[other] += weight
     return count
 
 
@@ -44,14 +46,13 @@ def find_neighbors(
 ) -> None:
     """Fill ``ids``, which is all -1, with the nearest items to those from ``first`` on, unsorted.
 
-    Nearness is the shared users' total weight, times the other item's scale. ``data`` has a
-    positive weight for each *user*, and ``audiences`` is its transpose. ``scores`` and ``sums`` are
-    zeros, and ``sums`` is left so. ``touched`` has room for one more than all the items.
+    Nearness is the shared users' total weight, times the other item's scale. ``audiences`` has
+    each item's rows of ``data``, with positive weights. ``scores``, which gets the nearness, and
+    ``sums`` are zeros, and ``sums`` is left so. ``touched`` has room for one more than all items.
     """
     for row in range(len(ids)):
         item, best, nearness = first + row, ids[row], scores[row]
-        audience = audiences.indices[audiences.indptr[item] : audiences.indptr[item + 1]]
-        for other in touched[: _count_shared(data, audience, item, sums, touched)]:
+        for other in touched[: _count_shared(data, audiences, item, sums, touched)]:
             score, sums[other] = sums[other] * scales[other], 0
             if other != item and is_worse(nearness[0], best[0], score, other):
                 replace_worst(best, nearness, len(best), other, score)
@@ -77,7 +78,7 @@ def add_link_sums(
         history = data.indices[data.indptr[user] : data.indptr[user + 1]]
         weight = data.weights[user]
         if len(links.weights):
-            spread(links, history, values)
+            spread(links, history, 1.0, links.weights[:0], values)
         else:
             _mark(history, offset, values, 1)
         for place, item in enumerate(history):

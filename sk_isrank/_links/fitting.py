@@ -66,17 +66,23 @@ def _reweighted(links: Links, settings: Settings) -> Links:
     return links if given is None else replace(links, weight=given)
 
 
+def aged(links: Links, matrix: csr_array, changed: np.ndarray) -> Links | None:
+    """Return the same links after some rows have changed, or None if they are now too stale."""
+    size = max(int(np.diff(matrix.indptr)[changed].sum()), _SMALLEST_UPDATE) * (len(changed) > 0)
+    if links.staleness + size > _STALE_SHARE * matrix.nnz:
+        return None
+    indptr = np.pad(links.indptr, (0, matrix.shape[1] + 1 - len(links.indptr)), mode="edge")
+    return replace(links, indptr=indptr, staleness=links.staleness + size)
+
+
 def links_from_all(
     links: Links, matrix: csr_array, changed: np.ndarray, settings: Settings
 ) -> Links:
     """Return the links after some rows have changed, in a matrix that has every history."""
-    links, n_items = _reweighted(links, settings), matrix.shape[1]
-    size = max(int(np.diff(matrix.indptr)[changed].sum()), _SMALLEST_UPDATE) * (len(changed) > 0)
-    if links.staleness + size > _STALE_SHARE * matrix.nnz:
-        data = TrainingData.of(matrix, use_values=False)
-        return _learn(data, links.n_neighbors, links.weight, settings.num_threads)
-    indptr = np.pad(links.indptr, (0, n_items + 1 - len(links.indptr)), mode="edge")
-    return replace(links, indptr=indptr, staleness=links.staleness + size)
+    links = _reweighted(links, settings)
+    return aged(links, matrix, changed) or _learn(
+        TrainingData.of(matrix, False), links.n_neighbors, links.weight, settings.num_threads
+    )
 
 
 def links_from_some(

@@ -46,27 +46,37 @@ def _user_weights(matrix: csr_array) -> np.ndarray:
     return weights * (matrix.nnz / (weights * lengths).sum())
 
 
-def _nearest(
-    matrix: csr_array, data: Interactions, scales: np.ndarray, n_neighbors: int, num_threads: int
+def nearest(
+    audiences: csr_array, rows: csr_array, scales: np.ndarray, count: int, num_threads: int
 ) -> csr_array:
-    """Return a matrix with an entry from each item to each of its neighbours."""
-    n_items, marks = matrix.shape[1], np.ones(matrix.nnz, bool)
-    audiences = as_interactions(
-        make_csr(marks, matrix.indices, matrix.indptr, matrix.shape).tocsc()
-    )
-    lengths, parts = np.zeros(n_items + 1, np.int64), {}
+    """Return each row's largest entries of ``audiences @ rows * scales``, off the diagonal."""
+    n_items, scales = rows.shape[1], frozen(scales, np.float32)
+    data, weighted = as_interactions(rows), as_interactions(audiences, audiences.data)
+    parts = {}
 
     def task(items: slice) -> None:
-        ids = np.full((items.stop - items.start, min(n_neighbors, n_items)), -1, np.int32)
+        ids = np.full((items.stop - items.start, min(count, n_items)), -1, np.int32)
         sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
         scores = np.zeros(ids.shape, np.float32)
-        neighbors.find_neighbors(data, audiences, items.start, scales, sums, touched, ids, scores)
-        ids.sort(axis=1)
-        lengths[1:][items], parts[items.start] = (ids >= 0).sum(axis=1), ids[ids >= 0]
+        neighbors.find_neighbors(data, weighted, items.start, scales, sums, touched, ids, scores)
+        # A score's bits ride below its id, so that one quick sort orders both.
+        keys = np.sort(ids.astype(np.int64) << 32 | scores.view(np.int32), axis=1)
+        keys, indptr = keys[keys >= 0], np.append(0, np.cumsum((ids >= 0).sum(axis=1)))
+        values, columns = keys.astype(np.int32).view(np.float32), (keys >> 32).astype(np.int32)
+        parts[items.start] = make_csr(values, columns, indptr, (len(ids), n_items))
 
     for_each_block(task, n_items, _ITEMS_PER_BLOCK, num_threads)
-    indices = np.concatenate([parts[start] for start in sorted(parts)])
-    return make_csr(np.ones(len(indices), bool), indices, np.cumsum(lengths), (n_items, n_items))
+    return sparse.vstack([parts[start] for start in sorted(parts)], format="csr")
+
+
+def _pattern(
+    matrix: csr_array, weights: np.ndarray, scales: np.ndarray, count: int, num_threads: int
+) -> csr_array:
+    """Return a matrix with an entry from each item to each of its neighbours."""
+    entries = np.repeat(weights, np.diff(matrix.indptr))
+    audiences = make_csr(entries, matrix.indices, matrix.indptr, matrix.shape).T.tocsr()
+    found = nearest(audiences, matrix, scales, count, num_threads)
+    return make_csr(np.ones(found.nnz, bool), found.indices, found.indptr, found.shape)
 
 
 class _Shard:
@@ -125,8 +135,7 @@ def learn_strengths(
     if np.diff(matrix.indptr).max(initial=0) < 2:
         return csr_array((n_items, n_items), dtype=np.float32)
     data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)
-    scales = frozen(counts**-_DISCOUNT, np.float32)
-    pattern = _nearest(matrix, data, scales, n_neighbors, num_threads)
+    pattern = _pattern(matrix, data.weights, counts**-_DISCOUNT, n_neighbors, num_threads)
     ones = make_csr(np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr, matrix.shape)
     links = _regress(pattern, data, ones.T @ data.weights, num_threads)
     typical = np.exp(np.average(np.log(counts), weights=item_counts))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._model import Links
-from .top_n import Ranking, take_rows, top_items
+from .top_n import Ranking, empty_lists, take_rows, top_items
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +16,7 @@ class Served:
     factors: np.ndarray
     shifts: np.ndarray | None
     links: Links | None
+    successors: Links | None = None
 
 
 # Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.
@@ -30,11 +31,20 @@ class Batch:
     candidates: np.ndarray | None
     excluded: csr_array | None
     histories: csr_array | None
+    recency: csr_array | None = None  # The weights of the items whose successors get a bonus.
+    direct: csr_array | None = None  # Items with a bonus of any sign. It rules out ``excluded``.
+    only_direct: bool = False
 
     def part(self, which: slice | np.ndarray) -> "Batch":
         """Return some of the lists."""
-        excluded, histories = take_rows(self.excluded, which), take_rows(self.histories, which)
-        return replace(self, rows=self.rows[which], excluded=excluded, histories=histories)
+        return replace(
+            self,
+            rows=self.rows[which],
+            excluded=take_rows(self.excluded, which),
+            histories=take_rows(self.histories, which),
+            recency=take_rows(self.recency, which),
+            direct=take_rows(self.direct, which),
+        )
 
     def packed(self) -> "Batch":
         """Return the batch with only the queries that it needs, to send it to a worker."""
@@ -42,14 +52,17 @@ class Batch:
 
 
 def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
-    """Return the best items for a batch, without the links."""
+    """Return the best items for a batch, without any bonus, and without the direct items."""
+    if batch.only_direct:
+        ids, scores = empty_lists(len(batch.rows), batch.n, served.factors.dtype)
+        return ids, np.full_like(scores, -np.inf)
     return top_items(
         batch.queries,
         served.factors,
         batch.n,
         query_rows=batch.rows,
         candidates=batch.candidates,
-        excluded=batch.excluded,
+        excluded=batch.excluded if batch.direct is None else batch.direct,
         shifts=served.shifts,
         num_threads=num_threads,
     )

@@ -10,44 +10,89 @@ from .._model import Links
 from .batch import Batch, Served
 from .top_n import Ranking, as_catalogue, as_shortlists, empty_lists
 
-_ROWS_PER_BLOCK = 256
+_ROWS_PER_BLOCK, _PAIRS_PER_BLOCK = 256, 2**16
 
 
 def _block_of(matrix: bonus.Interactions, rows: slice) -> bonus.Interactions:
     return matrix._replace(indptr=matrix.indptr[rows.start : rows.stop + 1])
 
 
+def _weighted(matrix: csr_array | None, n_rows: int) -> bonus.Interactions:
+    if matrix is not None:
+        return as_interactions(matrix, matrix.data)
+    indptr = frozen(np.zeros(n_rows + 1), np.int64)
+    return bonus.Interactions(indptr, frozen((), np.int32), frozen((), np.float32))
+
+
+def _successor_bonuses(successors: Links | None, batch: Batch, rows: slice) -> csr_array | None:
+    if successors is None or batch.recency is None or successors.weight == 0:
+        return None
+    sums = batch.recency[rows] @ successors.matrix
+    sums.data = np.float32(successors.weight) * np.sqrt(sums.data)
+    return sums
+
+
 def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int) -> Ranking:
-    """Return the exact lists with links, given those by the factors alone."""
-    links, vectors = served.links, served.factors
-    if links is None or links.weight == 0 or plain[0].size == 0:
+    """Return the exact lists with every bonus, given those by the factors alone."""
+    links, vectors, count = served.links, served.factors, len(batch.rows)
+    has_links = links is not None and links.weight > 0
+    if not (has_links or served.successors or batch.direct is not None) or plain[0].size == 0:
         return plain
     dtype, catalogue = vectors.dtype, as_catalogue(vectors, batch.candidates, None, served.shifts)
-    before, weight = as_shortlists(plain, batch.excluded), np.array([links.weight], dtype)
-    after = top_n.Shortlists(*empty_lists(len(batch.rows), batch.n, dtype), *before[2:])
-    strengths, owned = links.for_kernels(), as_interactions(batch.histories)
+    before, direct = as_shortlists(plain, batch.excluded), _weighted(batch.direct, count)
+    after = top_n.Shortlists(*empty_lists(count, batch.n, dtype), *before[2:])
+    if links is not None and has_links:
+        strengths, weight, owned = (
+            links.for_kernels(),
+            links.weight,
+            as_interactions(batch.histories),
+        )
+    else:
+        strengths, weight, owned = _weighted(None, 0), 0.0, _weighted(None, count)
 
     def task(rows: slice) -> None:
         block = np.ascontiguousarray(batch.queries[batch.rows[rows]], dtype)
-        sums, parts = np.zeros(len(vectors), np.float32), _block_of(owned, rows)
-        bonus.merge_bonuses(
-            catalogue, block, strengths, weight, parts, before.of(rows), sums, after.of(rows)
+        extras = _weighted(_successor_bonuses(served.successors, batch, rows), len(block))
+        bonuses = bonus.Bonuses(
+            strengths, float(weight), _block_of(owned, rows), extras, _block_of(direct, rows)
         )
+        sums = np.zeros(len(vectors), np.float32)
+        bonus.merge_bonuses(catalogue, block, bonuses, before.of(rows), sums, after.of(rows))
 
-    for_each_block(task, len(batch.rows), _ROWS_PER_BLOCK, num_threads)
+    for_each_block(task, count, _ROWS_PER_BLOCK, num_threads)
     return after.ids, after.scores
 
 
+def pair_products(
+    queries: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: np.ndarray, num_threads: int
+) -> np.ndarray:
+    """Return the product of each of ``queries[rows]`` with its item. No index is checked."""
+    queries, found = frozen(queries, vectors.dtype), np.empty(len(items), vectors.dtype)
+
+    def task(pairs: slice) -> None:
+        catalogue = as_catalogue(vectors, items[pairs], None, None)
+        bonus.fill_pair_products(catalogue, queries, frozen(rows[pairs], np.int32), found[pairs])
+
+    for_each_block(task, len(items), _PAIRS_PER_BLOCK, num_threads)
+    return found
+
+
 def pair_bonuses(
-    links: Links, histories: csr_array, owners: np.ndarray, items: np.ndarray, num_threads: int
+    links: Links,
+    histories: csr_array,
+    owners: np.ndarray,
+    items: np.ndarray,
+    num_threads: int,
+    use_values: bool = False,
 ) -> np.ndarray:
     """Return the unweighted bonus that each of the histories ``owners`` gives to its item."""
-    order = np.argsort(owners)
+    order = np.argsort(owners, kind="stable")
     indptr = np.searchsorted(owners[order], np.arange(histories.shape[0] + 1))
     wanted = bonus.Interactions(
         frozen(indptr, np.int64), frozen(items[order], np.int32), frozen((), np.float32)
     )
-    strengths, owned = links.for_kernels(), as_interactions(histories)
+    strengths = links.for_kernels()
+    owned = as_interactions(histories, histories.data if use_values else ())
     found = np.empty(len(items), np.float32)
 
     def task(rows: slice) -> None:

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import ranks_in_rows
 from .._kernels.layout import vectors_of
-from .._model import Model
+from .._model import Links, Model
 from .._validation.matrices import entry_rows, make_csr
 
 # Without a penalty there is no optimum, and the fold-in's few steps act as one of about this size.
@@ -46,7 +46,9 @@ def _likeness(model: Model, sources: np.ndarray, targets: np.ndarray) -> np.ndar
     return products
 
 
-def share_scores(model: Model, pulls: csr_array, tastes: np.ndarray, items: np.ndarray) -> Shares:
+def share_scores(
+    model: Model, links: Links | None, pulls: csr_array, tastes: np.ndarray, items: np.ndarray
+) -> Shares:
     """Split pairs' products of vectors, ``tastes``, and their bonuses. ``pulls`` has their rows."""
     rows = entry_rows(pulls)
     sources, targets = pulls.indices, items[rows]
@@ -55,8 +57,8 @@ def share_scores(model: Model, pulls: csr_array, tastes: np.ndarray, items: np.n
     taste = parts * tastes[rows]
     taste += pulls.data * excess / max(model.loss.regularization, _LEAST_PENALTY)
     bonus = np.zeros(len(rows))
-    if model.links is not None and len(rows):
-        bonus += model.links.weight * model.links.matrix[sources, targets]
+    if links is not None:
+        bonus += links.weight * links.between(sources, targets)
     return Shares(*(make_csr(term, sources, pulls.indptr, pulls.shape) for term in (taste, bonus)))
 
 

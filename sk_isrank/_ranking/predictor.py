@@ -1,7 +1,7 @@
 """The one serving path: every estimator turns its arguments into a request to a predictor."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ from .._model import Model
 from .._training.fold_in import fold_in_users, history_pulls
 from .._validation.matrices import select_entries
 from .batch import Batch, Served
-from .bonus import pair_bonuses
+from .bonus import pair_bonuses, pair_products
 from .explain import Shares, share_scores
+from .terms import Terms
+from .timelines import Timelines
 from .top_n import empty_lists, take_rows, top_items
 from .workers import Ranker
 
@@ -29,6 +31,8 @@ class Request:
     histories: csr_array | None = None  # As in training. Fold-in and links need them.
     excluded: csr_array | None = None
     candidates: np.ndarray | None = None  # Sorted and distinct. None means every item.
+    timelines: Timelines | None = None  # The predictor's terms need them.
+    only_repeats: bool = False
 
 
 class Lists(NamedTuple):
@@ -53,9 +57,12 @@ def choose_candidates(
 class Predictor:
     """Scores and ranks with a model. It lives for one call, so it never holds old factors.
 
-    ``shifts`` are added to the items' biases. An untrained or unknown user is served by
-    ``popularity``, which by default is the model's counts. The bias alone would serve them badly,
-    since training leaves much of an item's popularity in its vector.
+    ``shifts`` are what the trend adds to the items' biases. With ``terms``, ``served`` has the
+    links and all the shifts, at those terms' weights.
+
+    An untrained or unknown user is served by ``popularity``, which by default is the model's
+    counts. The bias alone would serve them badly, since training leaves much of an item's
+    popularity in its vector.
     """
 
     def __init__(
@@ -65,10 +72,13 @@ class Predictor:
         *,
         shifts: np.ndarray | None = None,
         popularity: np.ndarray | None = None,
+        served: Served | None = None,
+        terms: Terms | None = None,
     ) -> None:
         self.model, self.num_threads, self.shifts = model, num_threads, shifts
         self.popularity = model.item_counts if popularity is None else popularity
-        self._ranker = Ranker(Served(model.items, shifts, model.links), num_threads)
+        self.served, self.terms = served or Served(model.items, shifts, model.links), terms
+        self._ranker = Ranker(self.served, num_threads)
 
     def fold_in(self, histories: csr_array) -> np.ndarray:
         """Return user factors for histories."""
@@ -100,11 +110,17 @@ class Predictor:
         n, excluded, candidates = request.n, request.excluded, request.candidates
         histories = None if self.model.links is None else request.histories
         batch = Batch(users, rows, n, candidates, excluded, histories)
+        if self.terms is not None:
+            assert request.timelines is not None
+            batch = self.terms.extend(batch, request.timelines)
+            batch = replace(batch, only_direct=request.only_repeats)
         if not (fallback := self._needs_fallback(users, rows)).any():
             return Lists(*self._ranker.rank(batch), fallback)
 
         ids, scores = empty_lists(len(rows), n, self.model.items.dtype)
         ids[~fallback], scores[~fallback] = self._ranker.rank(batch.part(~fallback))
+        if request.only_repeats:
+            return Lists(ids, scores, fallback)
         ids[fallback], scores[fallback] = top_items(
             np.ones((fallback.sum(), 1)),
             self.popular_scores()[:, None],
@@ -123,29 +139,36 @@ class Predictor:
             chunk = slice(start, min(start + chunk_size, n_lists))
             yield chunk, self.rank(request_for(chunk))
 
-    def score_pairs(
-        self,
-        users: np.ndarray,
-        items: np.ndarray,
-        histories: csr_array | None = None,
-        owners: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Return the scores that the lists would give to pairs of rows; NaN for item -1.
+    def term_values(
+        self, request: Request, owners: np.ndarray, items: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Return the value of each personal term, for items of a request's known users."""
+        assert self.terms is not None and request.timelines is not None
+        queries, threads = self.model.users[request.users], self.num_threads
+        values = self.terms.values(queries, request.timelines, owners, items)
+        values["taste"] = pair_products(queries, owners, self.model.items, items, threads)
+        if (links := self.served.links) is not None:
+            values["neighbours"] = pair_bonuses(links, request.histories, owners, items, threads)
+        return values
 
-        Links need ``histories``, and each pair's row among them, ``owners``.
-        """
-        model, fallback = self.model, self._needs_fallback(self.model.users, users)
+    def score_pairs(self, request: Request, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the scores that a request's lists ``owners`` would give to items; NaN for -1."""
+        assert request.users is not None
+        model, users, known = self.model, request.users[owners], np.maximum(items, 0)
+        fallback = self._needs_fallback(model.users, users)
         scores = np.empty(len(users), model.items.dtype)
         for start in range(0, len(scores), _PAIRS_PER_BLOCK):
             block = slice(start, start + _PAIRS_PER_BLOCK)
             served = model.items[items[block]]
-            if self.shifts is not None:
-                bias_of(served)[:] += self.shifts[items[block]]
+            if self.served.shifts is not None:
+                bias_of(served)[:] += self.served.shifts[items[block]]
             scores[block] = np.einsum("ij,ij->i", model.users[users[block]], served)
-        if (links := model.links) is not None:
-            assert owners is not None
-            bonuses = pair_bonuses(links, histories, owners, np.maximum(items, 0), self.num_threads)
+        if (links := self.served.links) is not None:
+            bonuses = pair_bonuses(links, request.histories, owners, known, self.num_threads)
             scores += links.weight * bonuses.astype(scores.dtype)
+        if self.terms is not None and request.timelines is not None:
+            values = self.terms.values(model.users[request.users], request.timelines, owners, known)
+            scores += self.terms.weighed(values)
         if fallback.any():
             scores[fallback] = self.popular_scores()[items[fallback]]
         scores[items < 0] = np.nan
@@ -167,4 +190,5 @@ class Predictor:
         tastes = np.einsum(
             "ij,ij->i", vectors_of(queries)[owners], vectors_of(self.model.items)[items]
         )
-        return share_scores(self.model, pulls[owners], tastes, items), tastes, is_personal[owners]
+        shares = share_scores(self.model, self.served.links, pulls[owners], tastes, items)
+        return shares, tastes, is_personal[owners]

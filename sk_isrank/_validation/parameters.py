@@ -83,6 +83,8 @@ CONSTRAINTS: dict[str, Rule] = {
     "dtype": _float_dtype,
     "num_threads": Range(int, -1, 1024),
     "trend_strength": Range(float, 0, word="auto"),
+    "sequential": _flag,
+    "repeats": _flag,
     # The samplers
     "n_clusters": Range(int, 1, 16_384),
     "exponent": Range(float, 0, word="log"),
@@ -92,6 +94,8 @@ CONSTRAINTS: dict[str, Rule] = {
     # Lists, splits and plots
     "N": Range(int, 0),
     "K": COUNT,
+    "by_user": _flag,
+    "only_repeats": _flag,
     "chunk_size": COUNT,
     "train_percentage": _SHARE,
     "n_splits": COUNT,

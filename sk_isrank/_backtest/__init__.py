@@ -1,0 +1,1 @@
+"""Score finished tables of lists, and compare models over the splits of a log."""

@@ -1,0 +1,56 @@
+"""The simple lists that a model has to beat."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._events.pairs import Pairs
+from .._events.trend import recent_counts
+from .._events.trial import last_window
+from .._ranking.explain import largest_entries
+from .._ranking.top_n import top_items
+from .._validation.matrices import count_columns, make_csr, select_entries
+
+POPULAR, RECENT, OWN = NAMES = ("popular", "recently popular", "own history")
+# The user's own events count half at this share of the log's span.
+_OWN_HALF_LIFE = 0.25
+
+
+def _most_counted(counts: np.ndarray, excluded: csr_array, k: int) -> np.ndarray:
+    queries, candidates = np.ones((excluded.shape[0], 1)), np.flatnonzero(counts)
+    scores = counts[:, None].astype(np.float64)
+    return top_items(queries, scores, k, candidates=candidates, excluded=excluded)[0]
+
+
+def _decayed_events(pairs: Pairs) -> csr_array:
+    """Return each pair's number of events, in which older ones count for less."""
+    if len(pairs.times) == 0:
+        return pairs.matrix
+    span, matrix = pairs.span, pairs.matrix
+    ages = span.last - np.where(span.holds(pairs.times), pairs.times, span.first)
+    weights = np.exp2(-ages / (_OWN_HALF_LIFE * (span.last - span.first) or 1))
+    totals = np.add.reduceat(weights, pairs.starts[:-1])
+    return make_csr(totals, matrix.indices, matrix.indptr, matrix.shape)
+
+
+def _own_first(own: csr_array, counts: np.ndarray, k: int) -> np.ndarray:
+    """Return each user's own items, and then the most counted others."""
+    others, shifts = _most_counted(counts, own, k), np.diff(own.indptr)[:, None]
+    ids = np.take_along_axis(others, np.maximum(np.arange(k) - shifts, 0), axis=1)
+    # Popularity breaks the ties, of which there are many.
+    own.data = own.data * (1 + 1e-6 * counts[own.indices] / counts.max())
+    entries, rows, ranks = largest_entries(own, k)
+    ids[rows, ranks] = own.indices[entries]
+    return ids
+
+
+def baseline_lists(pairs: Pairs, users: np.ndarray, k: int, repeats: bool) -> dict[str, np.ndarray]:
+    """Return each baseline's lists for some users. Without times, none is recently popular."""
+    own, counts = _decayed_events(pairs)[users], count_columns(pairs.matrix)
+    excluded = select_entries(own, np.full(own.nnz, not repeats))
+    lists = {POPULAR: _most_counted(counts, excluded, k)}
+    if len(pairs.times):
+        _, window = last_window(pairs.times[pairs.span.holds(pairs.times)])
+        counts = recent_counts(pairs, window / 2)
+        lists[RECENT] = _most_counted(counts, excluded, k)
+    lists[OWN] = _own_first(own, counts, k) if repeats else _most_counted(counts, own, k)
+    return lists

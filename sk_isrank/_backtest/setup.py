@@ -1,0 +1,73 @@
+"""Check a backtest's arguments, and take those that are missing from its models."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import BaseCrossValidator, check_cv
+
+from .._events.columns import Table
+from .._events.estimator import EventRecommender
+from .._events.log import Columns, read_log
+from .._events.splitters import PerUserKFold, TimeSplit
+from .._validation.parameters import check
+from .baselines import NAMES
+from .splits import Backtest
+
+
+def _recommenders_in(model: object) -> list[EventRecommender]:
+    parts = model.get_params().values() if isinstance(model, BaseEstimator) else ()
+    found = [part for part in (model, *parts) if isinstance(part, EventRecommender)]
+    if not found and (not hasattr(model, "recommend") or hasattr(model, "recalculate_user")):
+        raise TypeError(
+            f"A backtest needs models of tables; got {model!r}. Wrap an ISRank in an "
+            "EventRecommender."
+        )
+    return found
+
+
+def _column(role: str, given: Hashable, sources: list[object], default: str | None) -> Hashable:
+    if given is not None:
+        return given
+    names = list({getattr(source, role, None) for source in sources} - {None})
+    if len(names) > 1:
+        raise ValueError(
+            f"The models and the splitter name different {role} columns: {sorted(names, key=str)}. "
+            f"Pass {role}= to choose the backtest's."
+        )
+    return names[0] if names else default
+
+
+def prepare(
+    models: Mapping[str, BaseEstimator],
+    events: Table,
+    cv: object,
+    given: Columns,
+    k: int,
+    repeats: bool | None,
+) -> Backtest:
+    """Return the backtest of some models, before any is fitted."""
+    if not isinstance(models, Mapping) or not all(isinstance(name, str) for name in models):
+        raise TypeError('models must be a dict from names to models, such as {"ours": model}.')
+    if taken := sorted(set(models) & set(NAMES)):
+        raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
+    ours = [part for model in models.values() for part in _recommenders_in(model)]
+    columns = Columns(
+        user=_column("user", given.user, [*ours, cv], "user"),
+        item=_column("item", given.item, [*ours, cv], "item"),
+        time=_column("time", given.time, [*ours, cv], None),
+    )
+    repeats = any(model.repeats for model in ours) if repeats is None else check("repeats", repeats)
+    return Backtest(models, events, read_log(events, columns), columns, k, repeats)
+
+
+def splitter(cv: Any, columns: Columns) -> BaseCrossValidator:
+    """Return the splitter that ``cv`` stands for."""
+    if not isinstance(cv, int | np.integer):
+        return check_cv(cv)
+    names: dict[str, Any] = asdict(columns)
+    if columns.time is None:
+        return PerUserKFold(int(cv), user=names["user"], item=names["item"])
+    return TimeSplit(int(cv), time=names["time"])
