@@ -16,6 +16,7 @@ import daily
 import events
 import neighbors
 import scale
+import sequences
 import speed
 from datasets import power_law
 from harness import Bench, fit_ours
@@ -31,6 +32,7 @@ PARTS = {
         *(events.trend, events.tables, daily.strays, daily.updates, daily.costs),
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
         *(neighbors.link_updates, scale.link_scale),
+        *(sequences.next_item, sequences.next_basket, sequences.repeats, sequences.term_costs),
     )
 }
 
