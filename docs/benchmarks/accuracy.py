@@ -37,11 +37,13 @@ def defaults(bench: Bench) -> None:
         scores = {"ISRank()": [ndcg(fit_ours(train, seed), train, test) for seed in bench.seeds]}
         for peer in peers:
             params = bench.tuned(name, peer)
-            models = (fit_peer(peer, train, seed, **params) for seed in bench.seeds)
+            seeds = bench.seeds[:1] if peer == "warp" else bench.seeds  # It takes many minutes.
+            models = (fit_peer(peer, train, seed, **params) for seed in seeds)
             scores[peer] = [ndcg(model, train, test) for model in models]
         ratios.append(np.mean(scores["ISRank()"]) / max(np.mean(scores[p]) for p in peers))
         cells = {method: spread(values) for method, values in scores.items()}
         rows.append({"set": name, **cells, "to best peer": f"{ratios[-1]:.3f}"})
+        print(rows[-1], flush=True)
     rows.append({"set": "geometric mean", "to best peer": f"{np.exp(np.log(ratios).mean()):.3f}"})
     bench.write("defaults", rows)
 

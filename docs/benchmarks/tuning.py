@@ -9,6 +9,9 @@ from scipy.sparse import csr_matrix
 
 from sk_isrank.metrics import ranking_metrics
 
+# More draws never make WARP much worse, and each step up about triples its time.
+_GAIN_FOR_MORE_DRAWS = 0.01
+
 
 def _beside(params: dict, ladders: dict[str, list]) -> Iterator[dict]:
     for name, ladder in ladders.items():
@@ -35,6 +38,11 @@ def tune(
         return trials[key]
 
     best = max(grid, key=score)
-    while (better := max([best, *_beside(best, ladders)], key=score)) != best:
+
+    def worth(params: dict) -> float:
+        is_slower = params.get("max_sampled", 0) > best.get("max_sampled", 0)
+        return score(params) / (1 + _GAIN_FOR_MORE_DRAWS * is_slower)
+
+    while (better := max([best, *_beside(best, ladders)], key=worth)) != best:
         best = better
     return dict(sorted(best.items()))
