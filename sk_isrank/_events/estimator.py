@@ -27,8 +27,8 @@ from .fitting import describe, fit_events, update_events
 from .ids import as_ids, factorize
 from .log import Columns
 from .model import EventModel
+from .rows import ONLY_NEW, ONLY_REPEATS, Switches
 from .scoring import measure_events
-from .terms import ONLY_NEW, ONLY_REPEATS, Switches
 from .times import Duration
 from .visitors import read_visitor, read_visitors
 

@@ -20,7 +20,8 @@ from .ids import Vocabulary
 from .log import Columns
 from .model import EventModel
 from .pairs import Pairs
-from .terms import ANYTHING, SIGNED, LearnedTerms, Switches
+from .rows import ANYTHING, SIGNED, Switches
+from .terms import LearnedTerms
 from .times import KINDS, Clock
 from .trend import Trend
 

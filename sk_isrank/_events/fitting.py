@@ -17,8 +17,8 @@ from .columns import Table, backend_of
 from .log import Columns, Log, read_log
 from .model import EventModel, as_trained, final_model, model_input
 from .pairs import Pairs
+from .rows import Switches
 from .term_fitting import fit_terms, update_terms
-from .terms import Switches
 from .times import Duration, read_duration
 from .trend import Fixed, Trend, bias_shifts, choose_trend, recent_counts, revise_trend
 from .trial import Trial

@@ -20,7 +20,8 @@ from .._validation.matrices import MatrixLike, as_matrix, count_columns, make_cs
 from .ids import Vocabulary, as_ids
 from .log import Columns
 from .pairs import Pairs
-from .terms import ANYTHING, ONLY_NEW, ONLY_REPEATS, LearnedTerms, Switches, lateness, return_rates
+from .rows import ANYTHING, ONLY_NEW, ONLY_REPEATS, Switches
+from .terms import LearnedTerms, lateness, return_rates
 from .times import Clock
 from .trend import Trend, bias_shifts, recent_counts
 

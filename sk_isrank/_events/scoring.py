@@ -15,7 +15,7 @@ from .columns import Table, as_table
 from .log import Log, read_log
 from .model import EventModel
 from .pairs import Pairs
-from .terms import ANYTHING, ONLY_NEW
+from .rows import ANYTHING, ONLY_NEW
 from .trial import user_spans
 from .visitors import known_pairs
 

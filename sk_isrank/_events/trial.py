@@ -15,8 +15,8 @@ from .._evaluation.holdouts import HeldOut, hold_out_later, thinned
 from .._model import Model
 from .log import Log
 from .pairs import Pairs
+from .rows import Switches
 from .strays import Span
-from .terms import Switches
 
 # This share of the events is held out.
 WINDOW = 0.12

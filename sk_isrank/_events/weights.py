@@ -8,7 +8,7 @@ from .._links.regression import Choices, fit_weights
 from .._ranking.terms import Weights
 from .._validation.matrices import entry_rows, locate, without
 from .model import EventModel
-from .terms import ANYTHING, ONLY_NEW, ONLY_REPEATS, SIGNED
+from .rows import ANYTHING, ONLY_NEW, ONLY_REPEATS, REPEAT_TERMS, SIGNED
 
 _NEW_CANDIDATES = 150
 
@@ -52,6 +52,8 @@ def learn_weights(
             start = dict.fromkeys(typical, 0.0) | {"trend": typical["trend"]}
             if not is_timely:
                 fixed["trend"] = 0.0
-            start = {name: weight for name, weight in start.items() if name not in fixed}
-            learned[row] = typical | fit_weights(choices, fixed, start, SIGNED)
+            # Half of the weight that keeps one-off items out of a list would let them in.
+            trusted = [name for name in typical if name in REPEAT_TERMS]
+            start = {name: start[name] for name in typical if name not in {*fixed, *trusted}}
+            learned[row] = typical | fit_weights(choices, fixed, start, trusted, SIGNED)
     return learned

@@ -17,6 +17,9 @@ from .._ranking.terms import Weights
 # The relative standard error of a difference in NDCG, for a single user.
 _NOISE = 0.7
 _LENGTH, _STEPS = 20, (0.0, 0.25, 0.5, 0.75, 1.0)
+# A trial's targets lie nearer to the histories than a list's will, which flatters every term. So a
+# whole step has to gain this many standard errors more than none.
+_DOUBT = 4.0
 # A term is kept if its weight is this many standard errors from 0.
 _SIGNIFICANT = 2.0
 # The regression's own weight of taste, which divides the others, is near 2 on real data.
@@ -155,13 +158,19 @@ def _likeliest(
 
 
 def fit_weights(
-    choices: Choices, fixed: Weights, start: Weights, signed: Collection[str]
+    choices: Choices,
+    fixed: Weights,
+    start: Weights,
+    trusted: Collection[str],
+    signed: Collection[str],
 ) -> dict[str, float]:
     """Return weights for the terms of ``start``, which stay there if nothing does better.
 
-    ``fixed`` has the other terms. Only a term in ``signed`` may get a negative weight.
+    The ``trusted`` terms get the regression's own weights, and ``fixed`` has all the others. Only a
+    term in ``signed`` may get a negative weight.
     """
-    likeliest = _likeliest(choices, fixed, list(start), signed)
+    likeliest = _likeliest(choices, fixed, [*start, *trusted], signed)
+    start = {**start, **{name: likeliest[name] for name in trusted}}
 
     def after(step: float) -> dict[str, float]:
         return {name: (1 - step) * start[name] + step * likeliest[name] for name in start}
@@ -169,4 +178,5 @@ def fit_weights(
     scores = np.array([choices.ndcg({**fixed, **after(step)}) for step in _STEPS])
     if scores.argmax() == 0:
         return dict(start)
-    return after(float((beliefs(scores, choices.n_measured) * _STEPS).sum()))
+    chances = beliefs(scores, choices.n_measured) * np.exp(-_DOUBT * np.array(_STEPS))
+    return after(float(np.average(_STEPS, weights=chances)))

@@ -48,3 +48,23 @@ def assert_same_factors(actual, expected):
 
 def share_in_block(table):
     return np.mean(table["user"] % 4 == table["item"] % 4)
+
+
+def walks(n_users=300, n_items=60, seed=0):
+    """Each user goes a few steps round a ring of items, always upwards. Times are positions."""
+    rng = np.random.default_rng(seed)
+    starts, lengths = rng.integers(0, n_items, n_users), 3 + rng.geometric(0.3, n_users)
+    rows = [(u, (starts[u] + n) % n_items, n) for u in range(n_users) for n in range(lengths[u])]
+    return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+
+def groceries(n_users=200, n_days=12, seed=0):
+    """Each basket has most of a user's three staples, below 30, and two one-offs from 100 on."""
+    rng, rows = np.random.default_rng(seed), []
+    for user in range(n_users):
+        staples = rng.choice(30, 3, replace=False)
+        one_offs = 100 + user % 4 + 4 * rng.permutation(40)
+        for day in range(n_days):
+            basket = [*staples[rng.random(3) < 0.8], *one_offs[2 * day : 2 * day + 2]]
+            rows += [(user, item, day + user / n_users) for item in basket]
+    return pd.DataFrame(rows, columns=["user", "item", "time"])

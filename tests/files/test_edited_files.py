@@ -43,6 +43,10 @@ def fitted(kind):
     params = {"factors": 4, "iterations": 2, "random_state": np.random.RandomState(0)}
     if kind is not BayesianPersonalizedRanking:
         params["n_neighbors"] = 3
+    if kind == "terms":
+        return EventRecommender(ISRank(**params), time="time", sequential=True, repeats=True).fit(
+            EVENTS
+        )
     if kind is EventRecommender:
         return kind(ISRank(**params), time="time", value="quantity").fit(EVENTS)
     model = kind(**params)
@@ -78,7 +82,7 @@ def places(node):
         yield from places(node[key])
 
 
-@pytest.mark.parametrize("kind", [ISRank, BayesianPersonalizedRanking, EventRecommender])
+@pytest.mark.parametrize("kind", [ISRank, BayesianPersonalizedRanking, EventRecommender, "terms"])
 @settings(max_examples=300)
 @given(data=st.data())
 def test_an_edited_file_is_refused_or_usable(kind, data):
@@ -95,7 +99,7 @@ def test_an_edited_file_is_refused_or_usable(kind, data):
             node[key] = 3 if key == "iterations" and value in (10**9, 10**30) else value
 
     with contextlib.suppress(ValueError):
-        for call in calls(kind.load(rewritten(fitted(kind), edit))):
+        for call in calls(fitted(kind).load(rewritten(fitted(kind), edit))):
             with contextlib.suppress(ValueError, IndexError):  # The second is for an unknown id.
                 call()
 
@@ -111,11 +115,14 @@ def test_an_edited_file_is_refused_or_usable(kind, data):
         (EventRecommender, lambda arrays, _: arrays["user_ids"].fill(1)),
         (EventRecommender, lambda arrays, _: arrays["events.n_times"].fill(2)),
         (EventRecommender, lambda arrays, _: arrays["events.indices"].fill(99)),
+        ("terms", lambda arrays, _: arrays["successors.indices"].fill(99)),
+        ("terms", lambda _, h: h["model"]["terms"]["weights"]["only_new"].update(successors=-1)),
+        ("terms", lambda _, h: h["model"]["terms"]["weights"].pop("only_repeats")),
     ],
 )
 def test_a_file_that_would_crash_is_refused(kind, edit):
     with pytest.raises(ValueError, match="damaged"):
-        kind.load(rewritten(fitted(kind), edit))
+        fitted(kind).load(rewritten(fitted(kind), edit))
 
 
 def test_factors_that_no_fit_gives_cannot_be_trained_on():

@@ -126,3 +126,23 @@ def link_strengths(owned, pattern, penalty, n_sweeps, discount):
 
 def scores_with_links(users, items, owned, strengths, weight):
     return users.astype(float) @ items.T + weight * owned @ strengths
+
+
+def successors(baskets_by_user, n_items):
+    """Each user's baskets are sets, oldest first."""
+    links, counts = np.zeros((n_items, n_items)), np.zeros(n_items)
+    for baskets in baskets_by_user:
+        rows = [np.isin(range(n_items), list(basket)) / np.sqrt(len(basket)) for basket in baskets]
+        for place, row in enumerate(rows):
+            counts += row
+            for distance, later in enumerate(rows[place + 1 : place + 6], 1):
+                links += np.outer(row, later) / distance
+    np.fill_diagonal(links, 0)
+    return links / np.sqrt(np.outer(counts + 5, counts + 5))
+
+
+def recency(baskets, n_items):
+    weights = np.zeros(n_items)
+    for age, basket in enumerate(baskets[::-1][:20]):
+        weights[list(basket)] += (1 + age) ** -2 / len(basket)
+    return weights / (weights.sum() or 1)

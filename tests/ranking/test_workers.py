@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
 from sk_isrank import ISRank
-from sk_isrank._kernels import top_n
+from sk_isrank._kernels import bonus, top_n
 from sk_isrank._kernels.threads import count_threads
 from sk_isrank._ranking import workers
 
@@ -98,6 +98,15 @@ def test_events_go_to_parquet(client, tmp_path):
             table.to_parquet(tmp_path / f"{number}.parquet")
     written = pq.read_table(tmp_path).to_pandas()
     pd.testing.assert_frame_equal(written, model.recommend(model.user_ids_))
+
+
+@pytest.mark.parametrize("options", [{}, {"only_repeats": True}])
+def test_order_and_repeats_reach_the_workers(client, options, monkeypatch):
+    model = logs.fit(logs.walks(18, 12), time="time", sequential=True, repeats=True)
+    expected = model.recommend(users := np.arange(400) % 20, **options)
+    monkeypatch.setattr(bonus, "merge_bonuses", None)  # In this process only.
+    with joblib.parallel_config(backend="dask"):
+        pd.testing.assert_frame_equal(model.recommend(users, **options), expected, check_exact=True)
 
 
 def test_a_worker_stops_midway(client, model, tmp_path):
