@@ -73,9 +73,11 @@ class Choices:
 
     def ndcg(self, weights: Weights) -> float:
         """Return the mean NDCG of the candidates in the order of their scores."""
-        order = np.lexsort((-self.scores(weights), self.owners))
-        hits = np.flatnonzero(self.is_chosen[order])
-        places, users = hits - self.starts[self.owners[hits]], self.owners[hits]
+        scores, users = self.scores(weights), self.owners[self.is_chosen]
+        # One key for the user and the score sorts ten times as fast as two.
+        keys = self.owners * (np.ptp(scores) + 1) - scores
+        places = np.searchsorted(np.sort(keys), keys[self.is_chosen], "right") - 1
+        places -= self.starts[users]
         gains = np.append(discounts(_LENGTH), 0)[np.minimum(places, _LENGTH)]
         ideals = np.cumsum(discounts(_LENGTH))[np.minimum(self.n_targets, _LENGTH) - 1]
         return float(np.sum(gains / ideals[users])) / self.n_measured
@@ -110,7 +112,10 @@ class _Softmax:
         loss, chances = self._evaluate(weights)
         for _ in range(_MOST_ROUNDS):
             means = self._means(chances)
-            hessian = np.einsum("sc,tc->st", self.columns * chances, self.columns)
+            hessian = np.empty((len(weights),) * 2)
+            for n, column in enumerate(self.columns):
+                products = np.einsum("c,tc->t", column * chances, self.columns[n:])
+                hessian[n, n:] = hessian[n:, n] = products
             hessian += np.diag(self.ridges) - np.einsum("su,tu->st", means, means)
             gradients = means - self.chosen_means
             gradient, step = gradients.sum(axis=1) + self.ridges * weights, np.zeros(len(weights))
