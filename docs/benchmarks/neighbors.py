@@ -53,8 +53,8 @@ def link_costs(bench: Bench) -> None:
     some = [(user, train[user]) for user in range(0, train.shape[0], 100)]
     fit_ours(train[:100], n_neighbors=N_NEIGHBORS).recommend(*some[0])  # Compiles.
     calls = {
-        "default fit": (fit, rounds),
-        "top 20 for all users": (lambda n: models[n].recommend(everyone, train, 20), 2 * rounds),
+        "default fit": (fit, 2 * rounds - 1),
+        "top 20 for all users": (lambda n: models[n].recommend(everyone, train, 20), 3 * rounds),
         f"top 20 for one user, {len(some)} times": (
             lambda n: [models[n].recommend(*request, 20) for request in some],
             5 * rounds,

@@ -18,7 +18,7 @@ from .top_n import Catalogue, Shortlists, last_value, offer, sort_heap
 
 # Clearing a link's target costs as much as clearing this many neighbouring sums.
 _SUMS_PER_LINK = 24
-_ROWS_AHEAD = 2
+_ROWS_AHEAD, _ITEMS_AHEAD = 2, 6
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
@@ -138,7 +138,7 @@ def merge_bonuses(
     queries: np.ndarray,
     bonuses: Bonuses,
     plain: Shortlists,
-    sums: np.ndarray,
+    space: tuple[np.ndarray, np.ndarray, np.ndarray],
     lists: Shortlists,
 ) -> None:
     """Fill ``lists`` with the best items by product plus bonus. The catalogue's order is sorted.
@@ -146,8 +146,11 @@ def merge_bonuses(
     ``plain`` has the finished lists by product alone, without the direct items. No other item's
     product is above their last, so few bonuses are large enough for the product to be needed. With
     a last score of minus infinity, only the direct items are ranked.
+
+    ``space`` is ``sums``, and an int32 and a float32 array with room for one more than all items.
     """
     links, is_whole = bonuses.links, len(catalogue.order) == len(catalogue.vectors)
+    sums, hopefuls, hopes = space
     for row, query in enumerate(queries):
         history, shares = _row(bonuses.histories, row)
         ceiling, bar = plain.scores[row, -1], lists.scores[row, 0]
@@ -165,13 +168,21 @@ def merge_bonuses(
             if item >= 0:
                 bar = offer(lists, row, item, plain.scores[row, place] + sums[item])
                 sums[item] = 0
+        count = 0
         for place in range(len(history) + 1):
             for item in _row(links, history[place])[0] if place < len(history) else extras:
                 bonus, sums[np.uint32(item)] = sums[np.uint32(item)], 0
-                if (
-                    (bonus > 0) & (ceiling + bonus >= bar)
-                    and _highest_product(catalogue, query, item) + bonus * (1 + _EPSILON) >= bar
-                    and (is_whole or contains(catalogue.order, item))
-                ):
-                    bar = offer(lists, row, item, _product(catalogue, query, item) + bonus)
+                hopefuls[np.uint64(count)], hopes[np.uint64(count)] = item, bonus
+                count += (bonus > 0) & (ceiling + bonus >= bar)
+        for place in range(count):
+            item, bonus, ahead = hopefuls[place], hopes[place], min(place + _ITEMS_AHEAD, count - 1)
+            if ceiling + hopes[ahead] >= bar:
+                for offset in range(0, len(query) + LANES - 1, LANES):
+                    prefetch(catalogue.vectors, hopefuls[ahead] * len(query) + offset)
+            if (
+                ceiling + bonus >= bar
+                and _highest_product(catalogue, query, item) + bonus * (1 + _EPSILON) >= bar
+                and (is_whole or contains(catalogue.order, item))
+            ):
+                bar = offer(lists, row, item, _product(catalogue, query, item) + bonus)
         sort_heap(lists.ids[row], lists.scores[row])

@@ -56,8 +56,9 @@ def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int
         bonuses = bonus.Bonuses(
             strengths, float(weight), _block_of(owned, rows), extras, _block_of(direct, rows)
         )
-        sums = np.zeros(len(vectors), np.float32)
-        bonus.merge_bonuses(catalogue, block, bonuses, before.of(rows), sums, after.of(rows))
+        size = len(vectors) + 1
+        space = np.zeros(size, np.float32), np.empty(size, np.int32), np.empty(size, np.float32)
+        bonus.merge_bonuses(catalogue, block, bonuses, before.of(rows), space, after.of(rows))
 
     for_each_block(task, count, _ROWS_PER_BLOCK, num_threads)
     return after.ids, after.scores
