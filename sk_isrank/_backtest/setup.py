@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
-from .._events.columns import Table
+from .._events.columns import Table, as_table, get_column, read_numbers
 from .._events.estimator import EventRecommender
 from .._events.log import Columns, read_log
 from .._events.splitters import PerUserKFold, TimeSplit
@@ -60,7 +60,11 @@ def prepare(
         time=_column("time", given.time, [*ours, cv], None),
     )
     repeats = any(model.repeats for model in ours) if repeats is None else check("repeats", repeats)
-    return Backtest(models, events, read_log(events, columns), columns, k, repeats)
+    log = read_log(events, columns)
+    is_event = np.ones(len(log.users), bool)
+    for name in {model.value for model in ours} - {None}:
+        is_event &= read_numbers(get_column(as_table(events), "value", name), "value") != 0
+    return Backtest(models, events, log, is_event, columns, k, repeats)
 
 
 def splitter(cv: Any, columns: Columns) -> BaseCrossValidator:

@@ -43,6 +43,7 @@ class Backtest(NamedTuple):
     models: Mapping[str, BaseEstimator]
     events: Table
     log: Log  # The same events, row for row.
+    is_event: np.ndarray  # False where a value is 0.
     columns: Columns
     k: int
     repeats: bool
@@ -59,8 +60,8 @@ class Backtest(NamedTuple):
         return read_lists(lists, self.columns, self.log, self.k)[users]
 
     def _results(self, split: int, train: np.ndarray, test: np.ndarray) -> Iterator[Result]:
-        past, targets = self.log.select(train).pairs(), self.log.select(test).pairs().matrix
-        targets = targets if self.repeats else without(targets, past.matrix)
+        past, later = (self.log.select(rows[self.is_event[rows]]).pairs() for rows in (train, test))
+        targets = later.matrix if self.repeats else without(later.matrix, past.matrix)
         users = np.flatnonzero(np.diff(targets.indptr))
         if len(users) == 0 or past.matrix.nnz == 0:
             raise ValueError(
@@ -80,4 +81,5 @@ class Backtest(NamedTuple):
 
     def run(self, split: int, train: np.ndarray, test: np.ndarray) -> list[Result]:
         """Return the rows of one split, given as positions of events."""
-        return list(self._results(split, train, test))
+        rows = np.arange(len(self.is_event))  # They may also come as lists or masks.
+        return list(self._results(split, rows[train], rows[test]))

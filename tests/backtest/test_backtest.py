@@ -74,6 +74,13 @@ def test_own_history_is_filled_up_with_other_items():
     assert cell(table, "own history", metric="recall")["value"] == pytest.approx(2 / 3)
 
 
+def test_a_value_of_zero_is_no_event(table):
+    events = pd.concat([EVENTS.assign(n=1), EVENTS.assign(n=0, item=3)]).drop_duplicates()
+    masks = [(events["time"] < 80, events["time"].between(80, 90, "left"))]
+    result = backtest({"ours": ours(value="n")}, events, masks, K=5)
+    assert cell(result, "popular").tolist() == cell(table, "popular").tolist()
+
+
 class AlwaysEighty:
     def fit(self, events):
         self.columns = list(events.columns[:2])
