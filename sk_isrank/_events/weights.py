@@ -10,7 +10,7 @@ from .._validation.matrices import entry_rows, locate, without
 from .model import EventModel
 from .rows import ANYTHING, ONLY_NEW, ONLY_REPEATS, REPEAT_TERMS, SIGNED
 
-_NEW_CANDIDATES = 80
+_NEW_CANDIDATES = 150
 
 
 def _choices(trial: EventModel, users: np.ndarray, targets: csr_array) -> dict[str, Choices]:
