@@ -33,6 +33,7 @@ PARTS = {
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
         *(neighbors.link_updates, scale.link_scale),
         *(sequences.next_item, sequences.next_basket, sequences.repeats, sequences.term_costs),
+        sequences.term_safety,
     )
 }
 

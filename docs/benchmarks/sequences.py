@@ -1,6 +1,8 @@
 """What comes next: the next item, the next basket, and a shop's next four weeks."""
 
+import copy
 import tempfile
+import warnings
 from functools import partial
 
 import numpy as np
@@ -159,6 +161,35 @@ def repeats(bench: Bench) -> None:
         )
         print(rows[-1], flush=True)
     bench.write("repeats", rows)
+
+
+def term_safety(bench: Bench) -> None:
+    """NDCG@10 in the four weeks from 7 November after a daily job's troubles, over a refit's."""
+    past, future = _four_weeks(retail(bench), cut := pd.Timestamp("2011-11-07"))
+    is_first = past["time"] < past["time"].quantile(0.55)
+    days = [day for _, day in past[~is_first].groupby(past["time"].dt.date)]
+    wrong = past.sample(50, random_state=0).assign(time=cut + pd.Timedelta(days=36_500))
+    refits = [fit_all_terms(past, seed) for seed in bench.seeds]
+    updated = [fit_all_terms(past[is_first], seed) for seed in bench.seeds]
+    for day in bench.some(days):
+        updated = [model.partial_fit(day) for model in updated]
+    with warnings.catch_warnings(action="ignore"):
+        cases = {
+            f"{len(days)} daily updates": updated,
+            "50 strays in an update": [copy.copy(model).partial_fit(wrong) for model in refits],
+            "50 strays in the fit": [
+                fit_all_terms(pd.concat([past, wrong]), seed) for seed in bench.seeds
+            ],
+        }
+    measures = {
+        "anything": partial(_mean_ndcg, future=future),
+        "only new": partial(_mean_ndcg, future=future, seen=past, filter_already_liked_items=True),
+    }
+    rows = [
+        {"case": case} | {row: f"{of(models) / of(refits):.3f}" for row, of in measures.items()}
+        for case, models in cases.items()
+    ]
+    bench.write("term_safety", rows)
 
 
 def term_costs(bench: Bench) -> None:

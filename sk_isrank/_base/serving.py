@@ -196,7 +196,7 @@ class Recommender(FactorModel):
         histories = None
         if model.links is not None:
             histories = self._histories(user_items, "user_items", len(users), len(model.items))
-        request = Request(n=0, users=users, histories=histories)
+        request = Request(users=users, histories=histories)
         return self._predictor().score_pairs(request, owners, items)
 
     def _pairs(

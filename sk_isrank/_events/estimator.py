@@ -344,7 +344,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
 
         def request_for(chunk: slice) -> Request:
             pairs = model.pairs_of(rows[chunk])
-            return model.request(n, pairs, row, users=rows[chunk], candidates=candidates)
+            return model.request(pairs, row, n=n, users=rows[chunk], candidates=candidates)
 
         for chunk, lists in model.predictor(row).rank_in_chunks(request_for, len(rows), size):
             owners, columns = _recommended_columns(model, lists)
@@ -392,7 +392,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         else:
             raise ValueError("A table's values go in its value column, and not in values=.")
         allowed = model.candidates(candidates, filter_items)
-        request = model.request(_length(model, N), pairs, row, candidates=allowed)
+        request = model.request(pairs, row, n=_length(model, N), candidates=allowed)
         owners, columns = _recommended_columns(model, model.predictor(row).rank(request))
         if visitors is not None:
             columns.insert(0, (model.columns.user, visitors.ids[owners]))

@@ -30,8 +30,9 @@ def _chunk_reasons(
 ) -> Reasons:
     predictor, n_items = model.predictor(row), len(model.item_ids)
     distinct, owners = np.unique(users, return_inverse=True)
-    request = model.request(0, stored := model.pairs_of(distinct), row, users=distinct)
-    histories = as_trained(model.estimator, stored.matrix)
+    request = model.request(stored := model.pairs_of(distinct), row, users=distinct)
+    if (histories := request.histories) is None:
+        histories = as_trained(model.estimator, stored.matrix)
     shares, tastes, is_personal = predictor.explain(distinct, histories, owners, items)
     by_term = {"taste": shares.taste, "neighbours": shares.neighbors}
     if predictor.terms is not None and request.timelines is not None:

@@ -129,7 +129,8 @@ class EventModel:
         if row not in self._shifts_by_row:
             weights = self.weights(row)
             parts = {name: weights[name] * values for name, values in self.item_values.items()}
-            self._shifts_by_row[row] = parts["trend"], np.sum(list(parts.values()), axis=0)
+            trend = parts.pop("trend")
+            self._shifts_by_row[row] = trend, sum(parts.values(), start=trend)
         return self._shifts_by_row[row]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -178,18 +179,18 @@ class EventModel:
     def score_pairs(self, users: np.ndarray, items: np.ndarray, row: str) -> np.ndarray:
         """Return the scores of pairs of positions, in which -1 is an unknown id."""
         if model_of(self.core).links is None and self.terms is None:
-            request, owners = Request(n=0, users=users), np.arange(len(users))
+            request, owners = Request(users=users), np.arange(len(users))
         else:
             distinct, owners = np.unique(users, return_inverse=True)
-            request = self.request(0, self.pairs_of(distinct), row, users=distinct)
+            request = self.request(self.pairs_of(distinct), row, users=distinct)
         return self.predictor(row).score_pairs(request, owners, items)
 
     def request(
         self,
-        n: int,
         pairs: Pairs,
         row: str,
         *,
+        n: int = 0,
         users: np.ndarray | None = None,
         candidates: np.ndarray | None = None,
     ) -> Request:

@@ -64,16 +64,16 @@ def measure_events(model: EventModel, events: Table, k: int) -> dict[str, float]
         and caller()[0].startswith("sklearn.")
     ):
         # A search wants the training score, which is how well the lists recall the histories.
-        request = model.request(k, seen, ANYTHING, users=users)
+        request = model.request(seen, ANYTHING, n=k, users=users)
         return measure_lists(model.predictor(ANYTHING).rank(request).ids, seen.matrix, n_items)
     if targets.nnz == 0:
         raise ValueError(
             "Every test pair is also in the training data, so there is nothing to score. Split the "
             "events with PerUserKFold, TimeSplit or LeaveLastOut."
         )
-    requests = [model.request(k, seen, row, users=users)]
+    requests = [model.request(seen, row, n=k, users=users)]
     if hidden.shape[0]:
-        requests.append(model.request(k, shown, row))
+        requests.append(model.request(shown, row, n=k))
     ids = np.vstack([model.predictor(row).rank(request).ids for request in requests])
     scored = np.flatnonzero(np.diff(targets.indptr))
     return measure_lists(ids[scored], targets[scored], n_items)

@@ -29,7 +29,8 @@ def read_visitor(model: EventModel, items: Ids, values: ArrayLike | None) -> Pai
     if amounts.shape != positions.shape:
         raise ValueError(f"Got {amounts.size} values for {len(positions)} items.")
     amounts, count = as_amounts(amounts, "values"), len(positions)
-    times = np.arange(count) * float(not isinstance(items, set | frozenset))
+    step = float(not isinstance(items, set | frozenset))
+    times = None if model.terms is None else np.arange(count) * step
     users = np.zeros(count, np.int32)
     log = Log(_ONE_VISITOR, model.item_ids, users, positions, amounts, times, model.clock)
     return known_pairs(model, log.select(amounts > 0))

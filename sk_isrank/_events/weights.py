@@ -16,7 +16,7 @@ _NEW_CANDIDATES = 150
 def _choices(trial: EventModel, users: np.ndarray, targets: csr_array) -> dict[str, Choices]:
     """Return each row's candidates: the best new items by the typical weights, and own items."""
     pairs, n = trial.pairs_of(users), min(_NEW_CANDIDATES, len(trial.item_ids))
-    request = trial.request(n, pairs, ONLY_NEW, users=users)
+    request = trial.request(pairs, ONLY_NEW, n=n, users=users)
     ids, predictor = trial.predictor(ONLY_NEW).rank(request).ids, trial.predictor(ANYTHING)
     owners, places = np.nonzero(ids >= 0)
     items, own = ids[owners, places], pairs.matrix

@@ -67,6 +67,12 @@ def clear(links: Interactions, history: np.ndarray, sums: np.ndarray) -> None:
             sums[np.uint32(links.indices[np.uint64(link)])] = 0
 
 
+@subroutine
+def _row(matrix: Interactions, row: int) -> tuple[np.ndarray, np.ndarray]:
+    start, stop = matrix.indptr[row], matrix.indptr[row + 1]
+    return matrix.indices[start:stop], matrix.weights[start:stop]
+
+
 @kernel
 def fill_pair_bonuses(
     links: Interactions,
@@ -80,9 +86,8 @@ def fill_pair_bonuses(
     The histories have a weight for each entry, or none.
     """
     for row in range(len(wanted.indptr) - 1):
-        start, stop = histories.indptr[row], histories.indptr[row + 1]
-        history = histories.indices[start:stop]
-        spread(links, history, 1.0, histories.weights[start:stop], sums)
+        history, shares = _row(histories, row)
+        spread(links, history, 1.0, shares, sums)
         for entry in range(wanted.indptr[row], wanted.indptr[row + 1]):
             out[entry] = sums[wanted.indices[entry]]
         clear(links, history, sums)
@@ -124,12 +129,6 @@ def fill_pair_products(
             ours = load_up_to(query, offset, last - offset)
             sums = simd.fma(ours, load_up_to(vector, offset, last - offset), sums)
         out[pair] = simd.total(sums) + query[last] * last_value(catalogue, item)
-
-
-@subroutine
-def _row(matrix: Interactions, row: int) -> tuple[np.ndarray, np.ndarray]:
-    start, stop = matrix.indptr[row], matrix.indptr[row + 1]
-    return matrix.indices[start:stop], matrix.weights[start:stop]
 
 
 @kernel

@@ -65,13 +65,18 @@ def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int
 
 
 def pair_products(
-    queries: np.ndarray, rows: np.ndarray, vectors: np.ndarray, items: np.ndarray, num_threads: int
+    queries: np.ndarray,
+    rows: np.ndarray,
+    vectors: np.ndarray,
+    items: np.ndarray,
+    num_threads: int,
+    shifts: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return the product of each of ``queries[rows]`` with its item. No index is checked."""
     queries, found = frozen(queries, vectors.dtype), np.empty(len(items), vectors.dtype)
 
     def task(pairs: slice) -> None:
-        catalogue = as_catalogue(vectors, items[pairs], None, None)
+        catalogue = as_catalogue(vectors, items[pairs], None, shifts)
         bonus.fill_pair_products(catalogue, queries, frozen(rows[pairs], np.int32), found[pairs])
 
     for_each_block(task, len(items), _PAIRS_PER_BLOCK, num_threads)

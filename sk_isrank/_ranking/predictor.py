@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels.layout import bias_of, is_trained, vectors_of
+from .._kernels.layout import is_trained, vectors_of
 from .._model import Model
 from .._training.fold_in import fold_in_users, history_pulls
 from .._validation.matrices import select_entries
@@ -19,14 +19,12 @@ from .timelines import Timelines
 from .top_n import empty_lists, take_rows, top_items
 from .workers import Ranker
 
-_PAIRS_PER_BLOCK = 8192
-
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The lists that are wanted. The matrices are canonical, with a row for each list."""
 
-    n: int
+    n: int = 0  # The lists' length. Scoring single pairs needs none.
     users: np.ndarray | None = None  # Rows of the model, or -1 if unknown. None means fold-in.
     histories: csr_array | None = None  # As in training. Fold-in and links need them.
     excluded: csr_array | None = None
@@ -156,15 +154,10 @@ class Predictor:
         assert request.users is not None
         model, users, known = self.model, request.users[owners], np.maximum(items, 0)
         fallback = self._needs_fallback(model.users, users)
-        scores = np.empty(len(users), model.items.dtype)
-        for start in range(0, len(scores), _PAIRS_PER_BLOCK):
-            block = slice(start, start + _PAIRS_PER_BLOCK)
-            served = model.items[items[block]]
-            if self.served.shifts is not None:
-                bias_of(served)[:] += self.served.shifts[items[block]]
-            scores[block] = np.einsum("ij,ij->i", model.users[users[block]], served)
+        rows, threads = np.maximum(users, 0), self.num_threads
+        scores = pair_products(model.users, rows, model.items, known, threads, self.served.shifts)
         if (links := self.served.links) is not None:
-            bonuses = pair_bonuses(links, request.histories, owners, known, self.num_threads)
+            bonuses = pair_bonuses(links, request.histories, owners, known, threads)
             scores += links.weight * bonuses.astype(scores.dtype)
         if self.terms is not None and request.timelines is not None:
             values = self.terms.values(model.users[request.users], request.timelines, owners, known)
