@@ -14,6 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 
 from sk_isrank import EventRecommender
+from sk_isrank._events.log import Columns, read_log
+from sk_isrank._events.rows import Switches
+from sk_isrank._events.trial import Trial
 
 from ..data import SAVED
 from ..files.test_files import saved
@@ -66,6 +69,13 @@ def test_positions_do_not_mislead_the_trial():
     model = ordered(pd.concat([walks(900), pd.DataFrame(rows, columns=WALKS.columns)]))
     assert model.recommend_for_history([7, 8, 9], N=1)["item"][0] == 10
     assert len(model._model.terms.weights) == 1 and model.weights_["successors"] != 4
+
+
+def test_positions_hold_out_every_users_last_basket():
+    log = read_log(WALKS, Columns("user", "item", None, "time"))
+    held_out = Trial(log, log.pairs().span, Switches(), None).split.held_out
+    assert held_out.hidden.indices.tolist() == LAST[held_out.users].tolist()
+    assert len(held_out.users) > 0.95 * len(LAST)
 
 
 def test_late_items_are_found_from_positions_alone():
