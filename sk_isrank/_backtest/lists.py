@@ -14,6 +14,8 @@ def read_lists(lists: Table, columns: Columns, known: Log, k: int) -> np.ndarray
     """
     table, n_users = as_table(lists), len(known.user_ids)
     log = read_log(lists, Columns(columns.user, columns.item), known.user_ids, known.item_ids)
+    log.user_ids.warn_of_mistakes(n_users)
+    log.item_ids.warn_of_mistakes(len(known.item_ids))
     keys = np.zeros(len(table))
     if "rank" in table.columns:
         keys = read_numbers(get_column(table, "rank", "rank"), "rank")

@@ -43,6 +43,7 @@ def read_visitors(model: EventModel, table: Table) -> tuple[Vocabulary, Pairs]:
     time = names.time if names.time in present and model.terms else None
     columns = replace(names, value=value, time=time)
     log = read_log(table, columns, NO_USERS, model.item_ids, model.clock.day_first)
+    log.item_ids.warn_of_mistakes(len(model.item_ids))
     if log.times is None and model.terms:
         log = replace(log, times=np.arange(len(log.users), dtype=np.float64))
     return log.user_ids, known_pairs(model, log)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from sk_isrank import EventRecommender
 from sk_isrank._events.log import Columns, read_log
 from sk_isrank._events.rows import Switches
 from sk_isrank._events.trial import Trial
+from sk_isrank.metrics import list_metrics
 
 from ..data import SAVED
 from ..files.test_files import saved
@@ -235,6 +237,14 @@ def test_a_saved_file_with_terms_opens():
     lists = model.recommend_for_history([7, 8], N=2, filter_already_liked_items=True)
     assert lists["item"].tolist() == [9, 10]
     assert_allclose(lists["score"], [6.49, 3.62], atol=0.1)
+
+
+def test_a_misspelled_id_in_a_table_is_not_skipped_in_silence():
+    events = WALKS.assign(item="no. " + WALKS["item"].astype(str))
+    table = pd.DataFrame({"user": [0], "item": ["no. 7 "]})
+    for call in (ordered(events).recommend_for_history, partial(list_metrics, events=events)):
+        with pytest.warns(UserWarning, match="look alike"):
+            call(table)
 
 
 def test_mistakes_are_named(model):
