@@ -15,10 +15,13 @@ from ._base.factors import UNFITTED, Callback, check_columns
 from ._base.locks import lock_of
 from ._base.serving import Recommender
 from ._evaluation.protocols import evaluate_histories
+from ._features.fitting import check_update, fit_features, update_features
+from ._features.rows import without_features
 from ._files.archive import File
 from ._links.fitting import fit_links, links_from_all, links_from_some
 from ._links.neighbors import check_size
-from ._ranking.explain import largest_entries, pair_chunks
+from ._model import Model
+from ._ranking.explain import largest_entries, pair_chunks, total_of
 from ._ranking.top_n import Ranking, empty_lists
 from ._training.data import TrainingData
 from ._training.fit import fit_model
@@ -26,6 +29,7 @@ from ._training.health import warn_if_poor
 from ._training.settings import Settings, auto_regularization, settings_of
 from ._training.stopping import EarlyStopping
 from ._training.update import update_from_all, update_from_some
+from ._validation.features import FeatureMatrix, as_features
 from ._validation.indices import Ids, as_indices
 from ._validation.labels import column_labels, refuse_reordered
 from ._validation.matrices import MatrixLike, as_matrix, as_training_matrix
@@ -207,6 +211,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         callback: Callback | None = None,
         *,
         show_progress: bool | None = None,
+        item_features: MatrixLike = None,
     ) -> Self:
         """Train on a matrix of interactions. If it fails or is stopped, the old model stays.
 
@@ -221,6 +226,10 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             model serves that epoch's factors.
         show_progress : bool, optional
             Overrides ``verbose``.
+        item_features : sparse matrix or array-like of shape (n_items, n_features), optional
+            With these, an item without interactions can be recommended. Whole numbers are counts,
+            of which rare ones weigh more, and any others are used as they are. In a list of such
+            matrices, each is weighted by what it tells.
 
         Returns
         -------
@@ -231,6 +240,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         settings, rng = self._settings(show_progress), make_rng(self.random_state)
         matrix, names = as_training_matrix(X, settings.factors), column_labels(X)
         check_size(matrix.shape[1], settings.n_neighbors)
+        features = as_features(item_features, matrix.shape)
         data = TrainingData.of(matrix, settings.loss.use_values)
         automatic_penalty = auto_regularization(data, settings)
         if self.regularization == "auto":
@@ -244,17 +254,24 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             previous = self._model
             try:
                 observer = self._observer(callback) if callback is not None else None
-                model = fit_model(data, settings, start, rng, stopping, observer)
+                model = fit_model(data, settings, without_features(start), rng, stopping, observer)
                 warn_if_poor(model, data, automatic_penalty)
-                links = fit_links(data, settings, rng)
+                model = replace(model, feature_names=names, links=fit_links(data, settings, rng))
+                if features is not None:
+                    model = fit_features(model, features, matrix, settings, rng)
             except BaseException:
                 self._model = previous
                 raise
-            self._model = replace(model, feature_names=names, links=links)
+            self._model = model
         return self
 
     def partial_fit(
-        self, X: MatrixLike, y: MatrixLike = None, *, changed_users: Ids | None = None
+        self,
+        X: MatrixLike,
+        y: MatrixLike = None,
+        *,
+        changed_users: Ids | None = None,
+        item_features: MatrixLike = None,
     ) -> Self:
         """Update the model with some users' histories, in a sixth of ``iterations``.
 
@@ -268,6 +285,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         changed_users : collection of int, optional
             Says that ``X`` holds every user's history, and that these rows are new or have
             changed. It costs more, and stays close to a refit over many updates.
+        item_features : sparse matrix or array-like of shape (n_items, n_features), optional
+            Every item's features, if some are new or have changed. New features go last.
 
         Returns
         -------
@@ -275,27 +294,45 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         """
         with lock_of(self):
             if not self.__sklearn_is_fitted__():
-                return self.fit(X)
-            settings, rng, previous = self._settings(), make_rng(self.random_state), self._model
+                return self.fit(X, item_features=item_features)
+            settings = self._settings()
             matrix, names = self._read_update(X, settings)
-            links = previous.links
-            if self.regularization == "auto":
-                penalty = previous.loss.regularization
-                if changed_users is not None:
-                    penalty = auto_regularization(TrainingData.of(matrix, False), settings)
-                settings = settings.with_penalty(penalty)
-            if changed_users is None:
-                model = update_from_some(matrix, settings, previous, rng)
-                if links is not None and model.item_counts is not None:
-                    links = links_from_some(links, matrix, model.item_counts, settings)
-            else:
-                listed, _ = as_indices(changed_users, matrix.shape[0], "user")
-                changed = np.union1d(listed, np.arange(len(previous.users), matrix.shape[0]))
-                model = update_from_all(matrix, changed, settings, previous, rng)
-                if links is not None:
-                    links = links_from_all(links, matrix, changed, settings)
-            self._model = replace(model, feature_names=names, links=links)
+            features, changed = as_features(item_features, matrix.shape), None
+            if changed_users is not None:
+                changed, _ = as_indices(changed_users, matrix.shape[0], "user")
+            model = self._updated(matrix, changed, features, settings)
+            self._model = replace(model, feature_names=names)
         return self
+
+    def _updated(
+        self,
+        matrix: csr_array,
+        changed: np.ndarray | None,
+        features: FeatureMatrix | None,
+        settings: Settings,
+    ) -> Model:
+        check_update(self._model.features, features)
+        rng, previous = make_rng(self.random_state), without_features(self._model)
+        links, threads = previous.links, settings.num_threads
+        if self.regularization == "auto":
+            penalty = previous.loss.regularization
+            if changed is not None:
+                penalty = auto_regularization(TrainingData.of(matrix, False), settings)
+            settings = settings.with_penalty(penalty)
+        if changed is None:
+            changed = np.flatnonzero(np.diff(matrix.indptr))
+            model = update_from_some(matrix, settings, previous, rng)
+            if links is not None and model.item_counts is not None:
+                links = links_from_some(links, matrix, model.item_counts, settings)
+        else:
+            changed = np.union1d(changed, np.arange(len(previous.users), matrix.shape[0]))
+            model = update_from_all(matrix, changed, settings, previous, rng)
+            if links is not None:
+                links = links_from_all(links, matrix, changed, settings)
+        model = replace(model, links=links, features=previous.features)
+        if model.features is None:
+            return model
+        return update_features(model, features, matrix, changed, threads)
 
     def _read_update(
         self, X: MatrixLike, settings: Settings
@@ -428,7 +465,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             rows, places = np.unique(owners[chunk], return_inverse=True)
             known = None if recalculate_user else users[rows]
             shares, _, _ = predictor.explain(known, histories[rows], places, items[chunk])
-            totals = shares.total()
+            totals = total_of(shares)
             entries, pairs, ranks = largest_entries(totals, n)
             ids[chunk][pairs, ranks] = totals.indices[entries]
             amounts[chunk][pairs, ranks] = totals.data[entries]
@@ -509,6 +546,11 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def _n_features_out(self) -> int:
         return int(self._model.items.shape[1])
+
+
+def settings_for(estimator: ISRank) -> Settings:
+    """Return an estimator's checked settings."""
+    return estimator._settings()
 
 
 def _check_items(estimator: ISRank, X: MatrixLike, matrix: csr_array) -> None:

@@ -1,8 +1,8 @@
 """All that a fit produces, in one object, so that an estimator changes models in one step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,6 +15,8 @@ from ._kernels.layout import vectors_of
 from ._proposal import Proposal, tables_for
 from ._validation.matrices import make_csr
 from .samplers._base import Sampler
+
+_NEVER = 1e-20
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class Links:
         """The strengths, from each row's item to each column's."""
         return make_csr(self.strengths, self.indices, self.indptr, (len(self.indptr) - 1,) * 2)
 
+    def with_weight(self, weight: float) -> "Links":
+        """Return the same links with another weight."""
+        return replace(self, weight=weight)
+
     def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return the strengths of some links, with 0 where there is none."""
         return self.matrix[sources, targets] if len(sources) else np.empty(0, np.float32)
@@ -76,6 +82,45 @@ class Links:
             frozen(self.indices, np.int32),
             frozen(self.strengths, np.float32),
         )
+
+
+class FeatureWeights(NamedTuple):
+    """How much the features count. The defaults are typical, and serve data too small to tell."""
+
+    warm_look_alikes: float = 0.0
+    cold_look_alikes: float = 2.0
+    level: float = -0.5  # Added to the score of an item without events.
+    patience: float = 1.0  # Features have a quarter share in an item with this many users.
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What the items' features add to a model. Its item factors already have their share."""
+
+    matrix: csr_array  # (items, features) as given
+    groups: np.ndarray  # (features,) the table's column, or the matrix, that each came from
+    group_weights: np.ndarray  # (groups,)
+    scales: np.ndarray  # (features,) 0 for one that the coefficients have not learned from
+    coefficients: np.ndarray  # (1 + scaled features, factors + 1) the mean row comes first
+    look_alikes: Links  # The strengths into an item add up to less than 1.
+    weights: FeatureWeights
+    is_launched: np.ndarray  # (items,) whether it has been served without events since the fit
+    shares: np.ndarray  # (items,) from 1 without events, to 0 with many or without features
+
+    @cached_property
+    def bonus(self) -> Links:
+        """The look-alikes, with each target's weight under the root."""
+        warm, cold, links = *self.weights[:2], self.look_alikes
+        squares = ((warm + self.shares * (cold - warm)) ** 2).astype(np.float32)
+        return replace(links, strengths=links.strengths * squares[links.indices], weight=1.0)
+
+    @cached_property
+    def shifts(self) -> np.ndarray:
+        """What the level adds to each item's score. It makes up for a bonus, so it is no bias."""
+        return self.shares.astype(np.float64) * self.weights.level
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +137,12 @@ class Model:
     history: dict[str, np.ndarray] = field(default_factory=dict)
     feature_names: np.ndarray | None = None
     links: Links | None = None
+    features: Features | None = None
+
+    @property
+    def needs_histories(self) -> bool:
+        """Whether a score depends on the user's history, and not only on their vector."""
+        return self.links is not None or self.features is not None
 
     @property
     def users(self) -> np.ndarray:
@@ -108,6 +159,10 @@ class Model:
         """The last proposal, ready for drawing; a uniform one if there is none."""
         n_items, factors = vectors_of(self.items).shape
         proposal = self.sampler.proposal_ if self.sampler else Proposal(np.ones(n_items))
+        if self.features is not None and self.item_counts is not None:
+            # An item that nobody could take is no sign of what a user dislikes.
+            weights = proposal.item_weights * np.where(self.item_counts > 0, 1, _NEVER)
+            proposal = Proposal(weights, proposal.labels, proposal.centres)
         return tables_for(proposal, n_items, factors, self.loss.temperature)
 
     def __getstate__(self) -> dict[str, Any]:

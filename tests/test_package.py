@@ -68,6 +68,7 @@ LAYERS = [
     "_kernels _validation",
     "_proposal _model samplers _training _ranking _evaluation",
     "_files _links",
+    "_features",
     "_base",
     "_isrank bpr",
     "_events",

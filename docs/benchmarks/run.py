@@ -14,6 +14,7 @@ import adoption
 import curves
 import daily
 import events
+import features
 import neighbors
 import scale
 import sequences
@@ -33,7 +34,8 @@ PARTS = {
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
         *(neighbors.link_updates, scale.link_scale),
         *(sequences.next_item, sequences.next_basket, sequences.repeats, sequences.term_costs),
-        sequences.term_safety,
+        *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
+        *(features.profiles, features.feature_costs, features.feature_scale),
     )
 }
 

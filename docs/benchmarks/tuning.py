@@ -20,19 +20,18 @@ def _beside(params: dict, ladders: dict[str, list]) -> Iterator[dict]:
             yield params | {name: value}
 
 
-def tune(
-    fit: Callable, grid: Iterable[dict], ladders: dict[str, list], train: csr_matrix, record: Path
+def climb(
+    measure: Callable[[dict], float], grid: Iterable[dict], ladders: dict[str, list], record: Path
 ) -> dict:
-    """Return the best settings by NDCG@20. Trials already in ``record`` are not rerun.
+    """Return the best settings by a measure. Trials already in ``record`` are not rerun.
 
     After the grid, the search climbs until the next step either way on each ladder is worse.
     """
     trials = json.loads(record.read_text()) if record.exists() else {}
-    fitting, validation = validation_split(train)
 
     def score(params: dict) -> float:
         if (key := json.dumps(params, sort_keys=True)) not in trials:
-            trials[key] = ranking_metrics(fit(fitting, **params), fitting, validation, K=20)["ndcg"]
+            trials[key] = measure(params)
             record.parent.mkdir(parents=True, exist_ok=True)
             record.write_text(json.dumps(trials, indent=1) + "\n")
         return trials[key]
@@ -46,3 +45,15 @@ def tune(
     while (better := max([best, *_beside(best, ladders)], key=worth)) != best:
         best = better
     return dict(sorted(best.items()))
+
+
+def tune(
+    fit: Callable, grid: Iterable[dict], ladders: dict[str, list], train: csr_matrix, record: Path
+) -> dict:
+    """Return the best settings by NDCG@20 on the validation split."""
+    fitting, validation = validation_split(train)
+
+    def measure(params: dict) -> float:
+        return ranking_metrics(fit(fitting, **params), fitting, validation, K=20)["ndcg"]
+
+    return climb(measure, grid, ladders, record)

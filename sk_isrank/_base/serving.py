@@ -73,9 +73,10 @@ class Recommender(FactorModel):
         return matrix
 
     def _histories(self, rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_array:
-        if rows is None and name == "user_items" and self._model.links is not None:
+        if rows is None and name == "user_items" and self._model.needs_histories:
             raise ValueError(
-                "With n_neighbors, a score depends on the user's history. Pass it as user_items."
+                "With n_neighbors or item_features, a score depends on the user's history. Pass it "
+                "as user_items."
             )
         matrix, owner = self._read_rows(rows, name, width), name[:4]
         if matrix.shape[0] != n_rows:
@@ -106,7 +107,7 @@ class Recommender(FactorModel):
             Rows of the training matrix.
         user_items : CSR matrix of shape (n, n_items)
             Those users' histories, ``X[userid]``. May be None if no option needs it, and the
-            model has no neighbours.
+            model has neither neighbours nor features.
         N : int, default=10
             The length of each list.
         filter_already_liked_items : bool, default=True
@@ -131,7 +132,7 @@ class Recommender(FactorModel):
         rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
         candidates = _candidates(items, filter_items, n_items, "item")
         listed, histories = None if items is None else candidates, None
-        if filter_already_liked_items or recalculate_user or model.links is not None:
+        if filter_already_liked_items or recalculate_user or model.needs_histories:
             histories = self._histories(user_items, "user_items", len(rows), n_items)
         request = Request(
             n=_width(N, is_single, n_items, listed),
@@ -185,7 +186,7 @@ class Recommender(FactorModel):
         userids, itemids : int or array-like of shape (n,)
             A single id is paired with each of the others.
         user_items : CSR matrix, optional
-            The histories ``X[userids]``, which only a model with neighbours needs.
+            The histories ``X[userids]``, which only a model with neighbours or features needs.
 
         Returns
         -------
@@ -194,7 +195,7 @@ class Recommender(FactorModel):
         model = self._model
         users, owners, items = self._pairs(userids, itemids, len(model.users))
         histories = None
-        if model.links is not None:
+        if model.needs_histories:
             histories = self._histories(user_items, "user_items", len(users), len(model.items))
         request = Request(users=users, histories=histories)
         return self._predictor().score_pairs(request, owners, items)

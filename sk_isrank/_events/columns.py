@@ -44,15 +44,21 @@ def _plain_arrow(native: Any) -> Column:
     )
 
 
+def plain_column(table: nw.DataFrame[Any], name: Hashable) -> Column:
+    """Return a column in a form that every library can compute with."""
+    column = table.get_column(name)  # type: ignore[arg-type]
+    if column.implementation.is_pyarrow():
+        return _plain_arrow(column.to_native()).alias(column.name)
+    return column
+
+
 def get_column(
     table: nw.DataFrame[Any], role: str, name: Hashable, rows: np.ndarray | None = None
 ) -> Column:
     """Return the column that a parameter names, or some of its rows. None may be missing."""
     if name not in table.columns:
         raise ValueError(f"{role}={name!r} is not a column. The columns are {table.columns}.")
-    column = table.get_column(name)  # type: ignore[arg-type]
-    if column.implementation.is_pyarrow():
-        column = _plain_arrow(column.to_native()).alias(column.name)
+    column = plain_column(table, name)
     if len(column) == 0:  # Its type may be no type at all.
         return nw.new_series(column.name, np.empty(0), backend=column.implementation)  # type: ignore[arg-type]
     if rows is not None:

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
 
+from .._base.factors import model_of
 from .._base.locks import lock_of
 from .._files import factor_models, parameters
 from .._files.archive import File, open_archive, read_header, write_archive
@@ -23,6 +24,7 @@ from .._validation.parameters import check
 from . import files
 from .columns import Table, TextForm, as_table, backend_of, get_column, make_table, text_form
 from .explaining import TERMS, explain_pairs
+from .feature_fitting import Tables
 from .fitting import describe, fit_events, update_events
 from .ids import as_ids, factorize
 from .log import Columns
@@ -108,11 +110,13 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     user_ids_, item_ids_ : ndarray
         The ids, in the order of the factors' rows.
     item_factors_ : ndarray of shape (n_items, factors + 1)
-        The served item factors, with the trend in the bias, and without any links, order or
-        repeats. With ``time`` it is a copy, so make any change in ``estimator_.item_factors_``.
+        The served item factors, with the trend in the bias, and without any links, order,
+        repeats or look-alikes. With ``time`` it is a copy, so make any change in
+        ``estimator_.item_factors_``.
     weights_ : dict of float
         The weight of each term of the score, in the default list. With ``repeats``, the other two
-        lists' follow, as ``"only_new.trend"`` and ``"only_repeats.trend"``.
+        lists' follow, as ``"only_new.trend"`` and ``"only_repeats.trend"``. With
+        ``item_features``, those of items without events follow, as ``"cold.level"``.
     half_life_ : timedelta, float or None
         The half-life in use; None without ``time``.
     trend_strength_ : float
@@ -219,7 +223,14 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     def _switches(self) -> Switches:
         return Switches(check("sequential", self.sequential), check("repeats", self.repeats))
 
-    def fit(self, events: Table, y: object = None) -> Self:
+    def fit(
+        self,
+        events: Table,
+        y: object = None,
+        *,
+        item_features: Table = None,
+        user_features: Table = None,
+    ) -> Self:
         """Learn from a table. If it fails, the old model stays.
 
         Parameters
@@ -228,6 +239,11 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             One row for each event, in any order.
         y : None
             Ignored.
+        item_features : table, optional
+            The item column, and any others: categories, text, tags, numbers, dates or embeddings.
+            An item that has a row can be recommended without any event.
+        user_features : table, optional
+            The same for users. It serves only those who have no events.
 
         Returns
         -------
@@ -235,18 +251,28 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         """
         settings = self.half_life, self.trend_strength, self._switches
         with lock_of(self):
-            self._model = fit_events(self._template, events, self._columns, *settings)
+            tables = Tables(item_features, user_features)
+            self._model = fit_events(self._template, events, self._columns, *settings, tables)
         return self
 
-    def partial_fit(self, events: Table, y: object = None) -> Self:
+    def partial_fit(
+        self,
+        events: Table = None,
+        y: object = None,
+        *,
+        item_features: Table = None,
+        user_features: Table = None,
+    ) -> Self:
         """Add new events, which may have new users and items. If it fails, the old model stays.
 
         Parameters
         ----------
-        events : table
+        events : table, optional
             The events since the last call. With ``time``, one that the model has is skipped.
         y : None
             Ignored.
+        item_features, user_features : table, optional
+            New or changed rows, with the columns of the fit's table. They are served at once.
 
         Returns
         -------
@@ -256,10 +282,13 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         settings = self.half_life, self.trend_strength, self._switches
         with lock_of(self):
             if self._model is None:
-                return self.fit(events)
+                return self.fit(events, item_features=item_features, user_features=user_features)
             _require_bare(self._model.estimator, "partial_fit")
+            tables = Tables(item_features, user_features)
+            if events is None and item_features is None and user_features is None:
+                raise TypeError("partial_fit needs a table of events or of features.")
             self._model = update_events(
-                self._model, self._template, events, self._columns, *settings
+                self._model, self._template, events, self._columns, *settings, tables
             )
         return self
 
@@ -291,7 +320,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         filter_items : collection of ids, optional
             Items to leave out.
         items : collection of ids, optional
-            Recommend only from these. Unknown ids are skipped, here and in ``filter_items``.
+            Recommend only from these. Unknown ids are skipped, with a warning.
 
         Returns
         -------
@@ -612,6 +641,9 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         weights = dict(model.weights(model.default_row))
         for row in (ONLY_NEW, ONLY_REPEATS) if model.switches.repeats else ():
             weights |= {f"{row}.{name}": weight for name, weight in model.weights(row).items()}
+        if (features := model_of(model.core).features) is not None:
+            warm, cold, level, _ = features.weights
+            weights |= {"look-alikes": warm, "cold.look-alikes": cold, "cold.level": level}
         return weights
 
     @property

@@ -6,16 +6,17 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from .._base.factors import holding, model_of
 from .._files import factor_models
 from .._files.archive import Arrays, from_json_array, read_array, to_json_array
+from .._files.parts import pack_links, pack_matrix, read_links, read_matrix, require
 from .._isrank import ISRank
 from .._model import Model
 from .._validation.matrices import as_matrix
 from .._validation.parameters import NOT_NEGATIVE, POSITIVE, Range, check
 from .columns import BACKENDS, TextForm
+from .feature_files import pack_tables, read_tables
 from .ids import Vocabulary
 from .log import Columns
 from .model import EventModel
@@ -25,7 +26,6 @@ from .terms import LearnedTerms
 from .times import KINDS, Clock
 from .trend import Trend
 
-_MATRIX_ARRAYS = ("data", "indices", "indptr")
 _HEAVIEST = 10**12
 
 
@@ -41,15 +41,17 @@ def pack(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "forms": {"user": model.user_ids.form, "item": model.item_ids.form},
         "template_params": model.template_params,
     }
-    arrays |= {f"events.{name}": getattr(model.pairs.matrix, name) for name in _MATRIX_ARRAYS}
+    arrays |= pack_matrix(model.pairs.matrix, "events")
     if (terms := model.terms) is not None:
-        numbers, successors = factor_models.pack_links(terms.successors, "successors")
+        numbers, successors = pack_links(terms.successors, "successors")
         header["terms"] = {
             "weights": terms.weights,
             "successors": numbers,
             "horizon": terms.horizon,
         }
         arrays |= successors
+    header["encoders"], table_arrays = pack_tables(model)
+    arrays |= table_arrays
     if model.trend is not None:
         arrays |= {"events.times": model.pairs.times, "events.n_times": model.pairs.n_times}
     for vocabulary in (model.user_ids, model.item_ids):
@@ -62,11 +64,6 @@ def pack(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return header, arrays
 
 
-def _require(condition: object, subject: str) -> None:
-    if not condition:
-        raise ValueError(f"the {subject} cannot be right")
-
-
 def _is_texts(values: object) -> bool:
     return isinstance(values, list) and all(isinstance(value, str) for value in values)
 
@@ -75,39 +72,37 @@ def _read_ids(arrays: Arrays, role: str, count: int, form: TextForm) -> Vocabula
     name = f"{role}_ids"
     if name in arrays:
         ids = read_array(arrays, name, arrays[name].dtype.newbyteorder("="), count)
-        _require(ids.dtype.itemsize <= 8 and ids.dtype != np.float16 and not (ids % 1).any(), name)
+        require(ids.dtype.itemsize <= 8 and ids.dtype != np.float16 and not (ids % 1).any(), name)
     else:
         is_text = f"{name}.text" in arrays
         texts = from_json_array(arrays[f"{name}.{'text' if is_text else 'uuid'}"])
-        _require(_is_texts(texts), name)
+        require(_is_texts(texts), name)
         ids = np.array(texts if is_text else list(map(UUID, texts)), dtype=object)
-    _require(len(ids) == len(set(ids.tolist())) == count, name)
+    require(len(ids) == len(set(ids.tolist())) == count, name)
     is_enum = _is_texts(form) and len(set(form or ())) == len(form or ())
-    _require(is_enum or form in (None, "categorical", "large_string"), name)
+    require(is_enum or form in (None, "categorical", "large_string"), name)
     return Vocabulary(role, ids, form)
 
 
 def _read_pairs(arrays: Arrays, shape: tuple[int, int], has_times: bool) -> Pairs:
     is_single = arrays["events.data"].dtype == np.float32
-    data = read_array(arrays, "events.data", np.float32 if is_single else np.float64, -1)
-    indices = read_array(arrays, "events.indices", np.int32, len(data))
-    indptr = read_array(arrays, "events.indptr", np.int64, shape[0] + 1)
-    matrix = as_matrix(csr_array((data, indices, indptr), shape))
-    _require(0 < matrix.nnz == len(data), "histories")
+    stored = read_matrix(arrays, "events", np.float32 if is_single else np.float64, shape)
+    matrix = as_matrix(stored)
+    require(0 < matrix.nnz == stored.nnz, "histories")
     if not has_times:
         return Pairs.from_latest(matrix, None)
     if "events.latest" in arrays:
-        return Pairs.from_latest(matrix, read_array(arrays, "events.latest", float, len(data)))
-    n_times = read_array(arrays, "events.n_times", np.int32, len(data))
-    _require(n_times.min() > 0, "times")
+        return Pairs.from_latest(matrix, read_array(arrays, "events.latest", float, matrix.nnz))
+    n_times = read_array(arrays, "events.n_times", np.int32, matrix.nnz)
+    require(n_times.min() > 0, "times")
     return Pairs(matrix, read_array(arrays, "events.times", float, n_times.sum()), n_times)
 
 
 def _read_terms(header: dict[str, Any], arrays: Arrays, fitted: Model) -> LearnedTerms:
     n_items, weights = len(fitted.items), {}
-    successors = factor_models.read_links(header["successors"], arrays, "successors", n_items)
+    successors = read_links(header["successors"], arrays, "successors", n_items)
     switches = Switches(successors is not None, ANYTHING in header["weights"])
-    _require(any(switches), "terms")
+    require(any(switches), "terms")
     for row, own in switches.typical_weights().items():
         names = ["trend", *["neighbours"] * (fitted.links is not None), *own]
         rules = {name: Range(float, -_HEAVIEST * (name in SIGNED), _HEAVIEST) for name in names}
@@ -122,11 +117,11 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
     """Undo :func:`pack`, also for format 1. Every part is checked against the others."""
     params, fitted = factor_models.unpack(header["estimator"], arrays)
     shape, forms = (len(fitted.users), len(fitted.items)), header.get("forms", {})
-    _require(fitted.users.shape[1] == fitted.items.shape[1] > 1, "factors")
+    require(fitted.users.shape[1] == fitted.items.shape[1] > 1, "factors")
     user_ids = _read_ids(arrays, "user", shape[0], forms.get("user"))
     item_ids = _read_ids(arrays, "item", shape[1], forms.get("item"))
     columns, trend = Columns(**header["columns"]), None
-    _require(all(isinstance(name, Hashable) for name in astuple(columns)), "columns")
+    require(all(isinstance(name, Hashable) for name in astuple(columns)), "columns")
     if columns.time is not None:
         half_life, strength = header["trend"]["half_life"], header["trend"]["strength"]
         trend = Trend(
@@ -134,11 +129,18 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
         )
     pairs = _read_pairs(arrays, shape, trend is not None)
     clock = Clock(**header.get("clock", {"kind": "naive" if header.get("is_dated") else "number"}))
-    _require(clock.kind in KINDS and clock.day_first in (None, True, False), "clock")
-    _require(header["backend"] in BACKENDS, "kind of table")
+    require(clock.kind in KINDS and clock.day_first in (None, True, False), "clock")
+    require(header["backend"] in BACKENDS, "kind of table")
     core, terms = holding(ISRank(**params), fitted), None
     if "terms" in header:
-        _require(trend, "terms")
+        require(trend, "terms")
         terms = _read_terms(header["terms"], arrays, fitted)
     rest = pairs, trend, clock, header["backend"], dict(header.get("template_params", {})), terms
-    return EventModel(core, columns, user_ids, item_ids, *rest)
+    return EventModel(
+        core,
+        columns,
+        user_ids,
+        item_ids,
+        *rest,
+        *read_tables(header.get("encoders", {}), arrays, fitted),
+    )

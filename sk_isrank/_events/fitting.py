@@ -4,21 +4,33 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, clone
 
 from .._base.factors import holding, model_of
 from .._evaluation.holdouts import FEWEST_USERS
+from .._features.rows import without_features
 from .._isrank import ISRank
 from .._links.weights import DEFAULT_WEIGHT, choose_weight
 from .._validation.matrices import count_columns
 from .._validation.parameters import check
 from .._validation.warn import warn
 from .columns import Table, backend_of
+from .feature_fitting import (
+    Tables,
+    add_features,
+    merged_features,
+    read_tables,
+    warn_if_split,
+    with_ids,
+    with_profiles,
+)
 from .log import Columns, Log, read_log
 from .model import EventModel, as_trained, final_model, model_input
 from .pairs import Pairs
 from .rows import Switches
 from .term_fitting import fit_terms, update_terms
+from .terms import LearnedTerms
 from .times import Duration, read_duration
 from .trend import Fixed, Trend, bias_shifts, choose_trend, recent_counts, revise_trend
 from .trial import Trial
@@ -82,6 +94,18 @@ def _weigh_links(core: ISRank, trial: Trial, trend: Trend) -> None:
     holding(core, replace(model, links=replace(model.links, weight=weight)))
 
 
+def _trial_model(
+    model: EventModel, trial: Trial, terms: LearnedTerms | None
+) -> tuple[EventModel, csr_array] | None:
+    """Return the trial with the model's weights, and its targets, unless they are too few."""
+    if np.count_nonzero(np.diff(trial.split.targets.indptr)) < FEWEST_USERS:
+        return None
+    links = trial.model.links and trial.model.links.with_weight(model.core.neighbor_weight_)
+    holding(final_model(trial.estimator), replace(trial.model, links=links))
+    brief = replace(model, estimator=trial.estimator, pairs=trial.split.before, terms=terms)
+    return brief, trial.split.targets
+
+
 def fit_events(
     template: BaseEstimator,
     events: Table,
@@ -89,6 +113,7 @@ def fit_events(
     half_life: Duration,
     strength: float | str,
     switches: Switches,
+    tables: Tables,
 ) -> EventModel:
     """Fit a clone of ``template``. With times, choose the settings that are "auto"."""
     if any(switches) and columns.time is None:
@@ -107,15 +132,18 @@ def fit_events(
     core = final_model(estimator)
     core.use_values = core.use_values or columns.value is not None
     fixed = _read_fixed(half_life, strength, log)
+    warn_if_split(tables, len(events))
+    described = read_tables(tables, columns, log, None)
 
     # A random part would leave half of each basket in training, which flatters the links.
     is_weighed_later = log.times is not None and core.n_neighbors and core.neighbor_weight == "auto"
+    tries_links = is_weighed_later or any(switches) or described.items is not None
 
     def fit_trial(earlier: Pairs) -> BaseEstimator:
         trial = clone(estimator)
         final_model(trial).set_params(
             iterations=min(core.iterations, _TRIAL_EPOCHS),
-            n_neighbors=core.n_neighbors if is_weighed_later or any(switches) else 0,
+            n_neighbors=core.n_neighbors if tries_links else 0,
             neighbor_weight=DEFAULT_WEIGHT,
             early_stopping=False,
             verbose=False,
@@ -141,7 +169,12 @@ def fit_events(
     model = EventModel(
         estimator, columns, *ids, pairs, trend, log.clock, backend, describe(template)
     )
-    return fit_terms(model, trial, _given_weights(fixed, core)) if any(switches) else model
+    earlier_terms, later = None, None
+    if any(switches):
+        model, earlier_terms = fit_terms(model, trial, _given_weights(fixed, core))
+    if described.items is not None and log.times is not None:
+        later = _trial_model(model, trial, earlier_terms)
+    return add_features(model, described, later) if any(described) else model
 
 
 def _read_update(model: EventModel, events: Table, columns: Columns) -> Log:
@@ -152,6 +185,9 @@ def _read_update(model: EventModel, events: Table, columns: Columns) -> Log:
                 f"The model was fitted with {role}={getattr(model.columns, role)!r}. Call fit to "
                 "add or drop that column."
             )
+    if events is None:
+        nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
+        return Log(model.user_ids, model.item_ids, nobody, nobody, None, no_times, model.clock)
     log = read_log(events, columns, model.user_ids, model.item_ids, model.clock.day_first)
     if log.times is None or len(log.users) == 0:
         return log
@@ -186,29 +222,47 @@ def update_events(
     half_life: Duration,
     strength: float | str,
     switches: Switches,
+    tables: Tables,
 ) -> EventModel:
-    """Return a model that also knows the new events."""
+    """Return a model that also knows the new events, if any, and the new rows of features."""
     if switches != model.switches:
         raise ValueError(
             "The model was fitted with sequential={} and repeats={}. Call fit to change "
             "that.".format(*model.switches)
         )
     log = _read_update(model, events, columns)
-    if len(log.users) == 0:
+    described = read_tables(tables, columns, log, model)
+    if len(log.users) == 0 and not any(described):
         return model
+    if len(log.users) == 0:
+        log = replace(log, clock=model.clock)
     fixed, trend = _read_fixed(half_life, strength, log), model.trend
     log.user_ids.warn_of_mistakes(len(model.user_ids))
     log.item_ids.warn_of_mistakes(len(model.item_ids))
+    log = with_ids(log, described)
     pairs, estimator = model.pairs.merged(log.pairs()), _next_estimator(model, template)
     if trend is not None:
         _warn_of_strays(log, pairs)
-        known = model_of(model.core)
+        known = without_features(model_of(model.core))
         trend = revise_trend(trend, fixed, model.pairs, pairs, known, estimator.num_threads)
-    estimator.partial_fit(model_input(estimator, pairs.matrix), changed_users=np.unique(log.users))
-    ids = log.user_ids, log.item_ids
-    updated = EventModel(
-        estimator, columns, *ids, pairs, trend, log.clock, model.backend, describe(template)
+    estimator.partial_fit(
+        model_input(estimator, pairs.matrix),
+        changed_users=np.unique(log.users),
+        item_features=merged_features(model, described.items),
     )
+    updated = replace(
+        model,
+        estimator=estimator,
+        columns=columns,
+        user_ids=log.user_ids,
+        item_ids=log.item_ids,
+        pairs=pairs,
+        trend=trend,
+        clock=log.clock,
+        template_params=describe(template),
+        item_encoder=described.items.encoder if described.items else model.item_encoder,
+    )
+    updated = with_profiles(updated, described.users)
     if model.terms is None:
         return updated
     return update_terms(model, updated, log, _given_weights(fixed, estimator))

@@ -5,18 +5,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from .._base.factors import model_of
 from .._base.wrappers import unwrap
+from .._features.profiles import Profiles
 from .._isrank import ISRank
 from .._ranking.batch import Served
 from .._ranking.predictor import Predictor, Request, choose_candidates
 from .._ranking.terms import Terms, Weights
 from .._validation.indices import Ids
 from .._validation.matrices import MatrixLike, as_matrix, count_columns, make_csr
+from .._validation.warn import warn
+from .encoder import Encoder
 from .ids import Vocabulary, as_ids
 from .log import Columns
 from .pairs import Pairs
@@ -52,8 +56,12 @@ def as_trained(estimator: BaseEstimator, histories: csr_array) -> csr_array:
     """Return histories as a fitted estimator's ``ISRank`` gets them, through any pipeline."""
     if histories.shape[0] == 0:
         return histories
-    given = model_input(estimator, histories)
-    return given if isinstance(estimator, ISRank) else as_matrix(unwrap(estimator, given)[1])
+    if isinstance(estimator, ISRank):
+        return model_input(estimator, histories)
+    # The steps have not seen the last items, which only a table of features had.
+    width = getattr(estimator, "n_features_in_", None) or histories.shape[1]
+    known = as_matrix(unwrap(estimator, model_input(estimator, histories[:, :width]))[1])
+    return sparse.hstack([known, model_input(final_model(estimator), histories[:, width:])], "csr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +78,9 @@ class EventModel:
     backend: str
     template_params: dict[str, str]  # As they last stood, to tell which ones have been set since.
     terms: LearnedTerms | None = None
+    item_encoder: Encoder | None = None
+    user_encoder: Encoder | None = None
+    profiles: Profiles | None = None
 
     @property
     def core(self) -> ISRank:
@@ -91,7 +102,10 @@ class EventModel:
         """The values of the terms that are the same for every user."""
         values = {"trend": bias_shifts(self.counts, self.popularity, 1.0)} if self.trend else {}
         if self.terms is not None:
-            values["count"] = np.log1p(self.counts)
+            values["count"] = logs = np.log1p(self.counts)
+            if (features := model_of(self.core).features) is not None:
+                # A new item's count says nothing, so it gets a typical one.
+                logs += features.shares * (np.average(logs, weights=logs) - logs)
         if self.switches.sequential:
             values["lateness"] = lateness(self.pairs, self.counts)
         return values
@@ -139,8 +153,9 @@ class EventModel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickles of format 1 lack some parts, and may hold derived arrays.
         clock = Clock("naive" if state.get("is_dated") else "number")
-        lacking = {"clock": clock, "template_params": {}, "terms": None}
-        state = {"pairs": state.get("histories"), **lacking} | state
+        lacking: dict[str, Any] = {field.name: None for field in fields(self)}
+        lacking |= {"clock": clock, "template_params": {}}
+        state = lacking | {"pairs": state.get("histories")} | state
         vars(self).update({field.name: state[field.name] for field in fields(self)})
 
     def predictor(self, row: str) -> Predictor:
@@ -159,12 +174,27 @@ class EventModel:
             served = Served(model.items, shifts, links, successors)
             terms = Terms(weights, model.items, self.counts, successors, rates, threads)
         return Predictor(
-            model, threads, shifts=trend, popularity=self.popularity, served=served, terms=terms
+            model,
+            threads,
+            shifts=trend,
+            popularity=self.popularity,
+            served=served,
+            terms=terms,
+            leanings=self.profiles.of if self.profiles else None,
         )
 
     def candidates(self, allowed: Ids | None, banned: Ids | None) -> np.ndarray | None:
         """Return the positions that may be recommended, or None for all. Skip unknown ids."""
-        kept, left = (None if ids is None else self.known_items(ids) for ids in (allowed, banned))
+        kept, left = None, None if banned is None else self.known_items(banned)
+        if allowed is not None:
+            kept = self.item_ids.find(ids := as_ids(allowed, "item"))
+            if unknown := list(dict.fromkeys(ids[kept < 0].tolist())):
+                warn(
+                    f"{len(unknown):,} of the items to choose from are unknown, and are skipped, "
+                    f"such as {unknown[:3]}. To recommend an item that has no events, give it a "
+                    "row in item_features."
+                )
+            kept = kept[kept >= 0]
         return choose_candidates(kept, left, len(self.item_ids))
 
     def known_items(self, ids: Ids) -> np.ndarray:
@@ -178,7 +208,7 @@ class EventModel:
 
     def score_pairs(self, users: np.ndarray, items: np.ndarray, row: str) -> np.ndarray:
         """Return the scores of pairs of positions, in which -1 is an unknown id."""
-        if model_of(self.core).links is None and self.terms is None:
+        if not model_of(self.core).needs_histories and self.terms is None:
             request, owners = Request(users=users), np.arange(len(users))
         else:
             distinct, owners = np.unique(users, return_inverse=True)
@@ -195,7 +225,7 @@ class EventModel:
         candidates: np.ndarray | None = None,
     ) -> Request:
         """Ask for known users' lists, or else for those of histories, through any pipeline."""
-        is_needed = users is None or model_of(self.core).links is not None
+        is_needed = users is None or model_of(self.core).needs_histories
         # A visitor's history is believed as it is given.
         horizon = self.terms.horizon if self.terms and users is not None else np.inf
         return Request(

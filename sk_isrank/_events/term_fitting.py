@@ -26,8 +26,11 @@ def _holding_terms(model: EventModel, terms: LearnedTerms) -> EventModel:
     return model
 
 
-def fit_terms(model: EventModel, trial: Trial, given: Weights) -> EventModel:
-    """Add the trial's switches to a model that has its trend. ``given`` are the user's weights."""
+def fit_terms(model: EventModel, trial: Trial, given: Weights) -> tuple[EventModel, LearnedTerms]:
+    """Add the trial's switches to a model that has its trend. ``given`` are the user's weights.
+
+    Also return the same terms for the trial's earlier pairs.
+    """
     shared = {
         name: weight for name, weight in model.weights(model.default_row).items() if name != "taste"
     }
@@ -41,12 +44,13 @@ def fit_terms(model: EventModel, trial: Trial, given: Weights) -> EventModel:
 
     before, _, _, targets, is_timely = trial.split
     users, weights = np.flatnonzero(np.diff(targets.indptr)), typical
+    terms = LearnedTerms(typical, None, np.inf)
     if len(users) >= FEWEST_USERS:
         users = thinned(users, max(MOST_LATER_USERS, MOST_TARGETS * len(users) // targets.nnz))
         terms = terms_of(before, typical)
         brief = replace(model, estimator=trial.estimator, pairs=before, terms=terms)
         weights = learn_weights(brief, users, targets[users], given, is_timely)
-    return _holding_terms(model, terms_of(model.pairs, weights))
+    return _holding_terms(model, terms_of(model.pairs, weights)), replace(terms, weights=weights)
 
 
 def update_terms(old: EventModel, new: EventModel, log: Log, given: Weights) -> EventModel:
@@ -58,8 +62,8 @@ def update_terms(old: EventModel, new: EventModel, log: Log, given: Weights) -> 
         weights[row] = {**known, "trend": max(known["trend"] + move, 0.0), **given}
     # Late events alone may end a pause. They are believed until an update with usual times comes.
     horizon, successors = new.pairs.span.last, old.terms.successors
-    if log.times.min() > horizon:
-        horizon = max(float(log.times.max()), old.terms.horizon)
+    if log.times.min(initial=np.inf) > horizon:
+        horizon = float(log.times.max(initial=old.terms.horizon))
     if successors is not None:
         successors = aged(successors, new.pairs.matrix, np.unique(log.users)) or learn_successors(
             new.pairs.timelines(horizon), new.core.num_threads

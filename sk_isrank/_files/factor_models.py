@@ -5,25 +5,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator
 
-from .._model import Links, Loss, Model
+from .._model import Loss, Model
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import loss_of
-from .._validation.matrices import MAX_SIDE, as_factors, as_matrix
-from .._validation.parameters import COUNT, NOT_NEGATIVE, Range, check, check_params
+from .._validation.matrices import MAX_SIDE, as_factors
+from .._validation.parameters import NOT_NEGATIVE, Range, check, check_params
 from ..samplers import Proposal
 from . import parameters
 from .archive import VERSION_KEY, Arrays, read_array
+from .parts import pack_features, pack_links, read_features, read_links, require
 
 _MODEL_ARRAYS = ("user_factors", "item_factors", "item_counts", "item_squares")
-_LINK_ARRAYS, _LINK_NUMBERS = (
-    ("indptr", "indices", "strengths"),
-    ("n_neighbors", "weight", "staleness"),
-)
-# A regression of zeros and ones gives strengths of about 1 at most.
-_STRONGEST_LINK = 1e6
 _PROPOSAL_ARRAYS = ("item_weights", "labels", "centres")
 _IMPLICIT_PARAMETERS = (
     "factors",
@@ -45,18 +39,11 @@ def check_savable(estimator: BaseEstimator, fitted_sampler: object) -> None:
         )
 
 
-def pack_links(links: Links | None, prefix: str) -> tuple[Any, dict[str, np.ndarray]]:
-    """Return the header's entry and the arrays of some links."""
-    if links is None:
-        return None, {}
-    arrays = {f"{prefix}.{name}": getattr(links, name) for name in _LINK_ARRAYS}
-    return {name: getattr(links, name) for name in _LINK_NUMBERS}, arrays
-
-
 def pack(estimator: BaseEstimator, model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the header and the arrays of an estimator and its model."""
     check_savable(estimator, model.sampler)
     link_numbers, arrays = pack_links(model.links, "links")
+    features, feature_arrays = pack_features(model.features)
     header = {
         "params": parameters.encode(estimator),
         "sampler": parameters.encode_value("sampler", model.sampler),
@@ -64,7 +51,9 @@ def pack(estimator: BaseEstimator, model: Model) -> tuple[dict[str, Any], dict[s
         "fold_in_steps": model.fold_in_steps,
         "feature_names": model.feature_names,
         "links": link_numbers,
+        "features": features,
     }
+    arrays |= feature_arrays
     arrays |= {name: getattr(model, name) for name in _MODEL_ARRAYS}
     arrays |= {f"history.{name}": values for name, values in model.history.items()}
     if model.sampler is not None:
@@ -109,22 +98,6 @@ def _read_names(names: list[str | int] | None, n_items: int) -> np.ndarray | Non
     return np.array(names, dtype=object)
 
 
-def read_links(numbers: Any, arrays: Arrays, prefix: str, n_items: int) -> Links | None:
-    """Undo :func:`pack_links`."""
-    if numbers is None:
-        return None
-    strengths = read_array(arrays, f"{prefix}.strengths", np.float32, -1)
-    indices = read_array(arrays, f"{prefix}.indices", np.int32, len(strengths))
-    indptr = read_array(arrays, f"{prefix}.indptr", np.int64, n_items + 1)
-    matrix = as_matrix(csr_array((strengths, indices, indptr), (n_items, n_items)), prefix)
-    if matrix.nnz != len(strengths) or strengths.max(initial=0) > _STRONGEST_LINK:
-        raise ValueError(f"the {prefix} cannot be right")
-    n_neighbors = check("n_neighbors", check("n_neighbors", numbers["n_neighbors"]), COUNT)
-    weight = check("weight", check("neighbor_weight", numbers["weight"]), NOT_NEGATIVE)
-    staleness = check("staleness", numbers["staleness"], Range(int, 0))
-    return replace(Links.of(matrix, n_neighbors, weight), staleness=staleness)
-
-
 def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:
     """Undo :func:`pack`. Every part is checked against the others, since the kernels trust them."""
     factors, proposal, sampler = _read_factors(arrays), None, None
@@ -148,6 +121,9 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Mode
     )
     if model.item_counts is not None and model.item_counts.max() > MAX_SIDE:
         raise ValueError("an item has more users than a model can")
+    if (entry := header.get("features")) is not None:
+        require(model.item_counts is not None and model.user_factors is not None, "features")
+        model = replace(model, features=read_features(entry, arrays, *model.items.shape))
     if sampler is not None:
         _ = model.tables
     return parameters.decode(header["params"], proposal), model

@@ -22,14 +22,13 @@ _ROWS_AHEAD, _ITEMS_AHEAD = 2, 6
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
-class Bonuses(NamedTuple):
-    """What is added to the products. All but the links have a row for each list."""
+class Term(NamedTuple):
+    """A bonus: the weight times a history's sum of strengths, or times the root of that sum."""
 
     links: Interactions
+    histories: Interactions  # A row for each list. Its weights, if any, multiply the strengths.
     weight: float
-    histories: Interactions
-    extras: Interactions  # not negative
-    direct: Interactions  # of any sign
+    is_rooted: bool
 
 
 @subroutine
@@ -131,34 +130,45 @@ def fill_pair_products(
         out[pair] = simd.total(sums) + query[last] * last_value(catalogue, item)
 
 
+@subroutine
+def _add_term(term: Term, row: int, sums: np.ndarray, parts: np.ndarray) -> None:
+    history, shares = _row(term.histories, row)
+    weight = 1.0 if term.is_rooted else term.weight
+    spread(term.links, history, weight, shares, parts if term.is_rooted else sums)
+    if term.is_rooted:
+        for item in history:
+            for target in _row(term.links, item)[0]:
+                part, parts[np.uint32(target)] = parts[np.uint32(target)], 0
+                sums[np.uint32(target)] += np.float32(term.weight) * np.sqrt(part)
+
+
 @kernel
 def merge_bonuses(
     catalogue: Catalogue,
     queries: np.ndarray,
-    bonuses: Bonuses,
+    terms: tuple[Term, Term, Term],
+    direct: Interactions,
     plain: Shortlists,
-    space: tuple[np.ndarray, np.ndarray, np.ndarray],
+    space: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     lists: Shortlists,
 ) -> None:
     """Fill ``lists`` with the best items by product plus bonus. The catalogue's order is sorted.
 
-    ``plain`` has the finished lists by product alone, without the direct items. No other item's
-    product is above their last, so few bonuses are large enough for the product to be needed. With
-    a last score of minus infinity, only the direct items are ranked.
+    ``direct`` has more bonuses for each list, of any sign. ``plain`` has the finished lists by
+    product alone, without the direct items. No other item's product is above their last, so few
+    bonuses are large enough for the product to be needed. With a last score of minus infinity, only
+    the direct items are ranked.
 
-    ``space`` is ``sums``, and an int32 and a float32 array with room for one more than all items.
+    ``space`` is ``sums`` twice, and an int32 and a float32 array one longer than the catalogue.
     """
-    links, is_whole = bonuses.links, len(catalogue.order) == len(catalogue.vectors)
-    sums, hopefuls, hopes = space
+    is_whole = len(catalogue.order) == len(catalogue.vectors)
+    sums, parts, hopefuls, hopes = space
     for row, query in enumerate(queries):
-        history, shares = _row(bonuses.histories, row)
         ceiling, bar = plain.scores[row, -1], lists.scores[row, 0]
-        spread(links, history, bonuses.weight, shares, sums)
-        extras, amounts = _row(bonuses.extras, row)
-        for place, item in enumerate(extras):
-            sums[item] += amounts[place]
-        direct, amounts = _row(bonuses.direct, row)
-        for place, item in enumerate(direct):
+        for term in terms:
+            _add_term(term, row, sums, parts)
+        items, amounts = _row(direct, row)
+        for place, item in enumerate(items):
             if is_whole or contains(catalogue.order, item):
                 score = _product(catalogue, query, item) + (sums[item] + amounts[place])
                 bar = offer(lists, row, item, score)
@@ -168,11 +178,12 @@ def merge_bonuses(
                 bar = offer(lists, row, item, plain.scores[row, place] + sums[item])
                 sums[item] = 0
         count = 0
-        for place in range(len(history) + 1):
-            for item in _row(links, history[place])[0] if place < len(history) else extras:
-                bonus, sums[np.uint32(item)] = sums[np.uint32(item)], 0
-                hopefuls[np.uint64(count)], hopes[np.uint64(count)] = item, bonus
-                count += (bonus > 0) & (ceiling + bonus >= bar)
+        for term in terms:
+            for source in _row(term.histories, row)[0]:
+                for item in _row(term.links, source)[0]:
+                    bonus, sums[np.uint32(item)] = sums[np.uint32(item)], 0
+                    hopefuls[np.uint64(count)], hopes[np.uint64(count)] = item, bonus
+                    count += (bonus > 0) & (ceiling + bonus >= bar)
         for place in range(count):
             item, bonus, ahead = hopefuls[place], hopes[place], min(place + _ITEMS_AHEAD, count - 1)
             if ceiling + hopes[ahead] >= bar:

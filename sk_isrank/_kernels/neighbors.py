@@ -12,6 +12,7 @@ from .top_n import is_worse, replace_worst
 
 # The search reads an even sample of a longer audience or history, which bounds an item's cost.
 MOST_USERS, MOST_ITEMS = 4096, 1024
+_TINY = np.float32(-1e-30)
 
 
 @subroutine
@@ -33,29 +34,74 @@ def _count_shared(
     return count
 
 
+@subroutine
+def _sum_products(
+    data: Interactions, audiences: Interactions, item: int, sums: np.ndarray, touched: np.ndarray
+) -> int:
+    count = 0
+    for entry in range(audiences.indptr[item], audiences.indptr[item + 1]):
+        row, weight = audiences.indices[entry], audiences.weights[entry]
+        for place in range(data.indptr[row], data.indptr[row + 1]):
+            other = np.uint32(data.indices[np.uint64(place)])
+            touched[np.uint64(count)] = other
+            count += sums[other] == 0
+            total = sums[other] + weight * data.weights[np.uint64(place)]
+            sums[other] = total if total else _TINY  # At 0, it would be listed again.
+    return count
+
+
 @kernel
 def find_neighbors(
     data: Interactions,
     audiences: Interactions,
     first: int,
+    owners: np.ndarray,
     scales: np.ndarray,
     sums: np.ndarray,
     touched: np.ndarray,
     ids: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Fill ``ids``, which is all -1, with the nearest items to those from ``first`` on, unsorted.
+    """Fill ``ids``, which is all -1, with the nearest items to the audiences from ``first`` on.
 
-    Nearness is the shared users' total weight, times the other item's scale. ``audiences`` has
-    each item's rows of ``data``, with positive weights. ``scores``, which gets the nearness, and
-    ``sums`` are zeros, and ``sums`` is left so. ``touched`` has room for one more than all items.
+    An audience is the weighted rows of ``data`` of one of the ``owners``. Nearness is their sum
+    at another item, times that item's scale, and must be positive. Only where ``data`` has no
+    weights are the rows sampled, and the audiences' weights are then positive. ``scores``, which
+    gets the nearness, and ``sums`` are zeros, and ``sums`` is left so. ``touched`` has room for one
+    more than all items. The result is unsorted.
     """
     for row in range(len(ids)):
-        item, best, nearness = first + row, ids[row], scores[row]
-        for other in touched[: _count_shared(data, audiences, item, sums, touched)]:
+        audience, best, nearness = first + row, ids[row], scores[row]
+        if len(data.weights):
+            count = _sum_products(data, audiences, audience, sums, touched)
+        else:
+            count = _count_shared(data, audiences, audience, sums, touched)
+        for other in touched[:count]:
             score, sums[other] = sums[other] * scales[other], 0
-            if other != item and is_worse(nearness[0], best[0], score, other):
+            if is_worse(nearness[0], best[0], score, other) and other != owners[audience]:
                 replace_worst(best, nearness, len(best), other, score)
+
+
+@kernel
+def fill_sparse_products(
+    rows: Interactions, owners: np.ndarray, wanted: Interactions, dense: np.ndarray, out: np.ndarray
+) -> None:
+    """Set ``out``, for each entry of ``wanted``, to the product of two of the weighted ``rows``.
+
+    They are the entry's column, and the owner of its row. ``dense`` is zeros, one for each column
+    of ``rows``, and is left so.
+    """
+    for row, owner in enumerate(owners):
+        for place in range(rows.indptr[owner], rows.indptr[owner + 1]):
+            dense[rows.indices[place]] = rows.weights[place]
+        for entry in range(wanted.indptr[row], wanted.indptr[row + 1]):
+            other, total = wanted.indices[entry], np.float32(0)
+            for place in range(rows.indptr[other], rows.indptr[other + 1]):
+                column = np.uint32(rows.indices[np.uint64(place)])
+                total += rows.weights[np.uint64(place)] * dense[column]
+            out[entry] = total
+        for place in range(rows.indptr[owner], rows.indptr[owner + 1]):
+            dense[rows.indices[place]] = 0
 
 
 @kernel

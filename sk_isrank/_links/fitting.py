@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 from sklearn.base import clone
 
-from .._evaluation.holdouts import FEWEST_USERS, hold_out_at_random, ranks_in_rows
+from .._evaluation.holdouts import FEWEST_USERS, HeldOut, hold_out_at_random, ranks_in_rows
 from .._model import Links, Model
 from .._training.data import TrainingData
 from .._training.fit import run_epochs
@@ -31,24 +31,35 @@ def _learn(data: TrainingData, n_neighbors: int, weight: float, num_threads: int
     return Links.of(strengths, n_neighbors, weight)
 
 
-def _weighed_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links:
+def random_trial(
+    data: TrainingData, settings: Settings, shortening: int, rng: np.random.Generator
+) -> tuple[Model, HeldOut] | None:
+    """Return a short fit without some pairs, and those, unless too few users have any to spare.
+
+    The model's users are the held-out ones, and any links of its have the weight 0.
+    """
     held_out, rest = hold_out_at_random(data.matrix, _HELD_OUT_SHARE, rng, _HELD_OUT_USERS)
     if np.count_nonzero(np.diff(held_out.hidden.indptr)) < FEWEST_USERS:
-        return _learn(data, settings.n_neighbors, DEFAULT_WEIGHT, settings.num_threads)
+        return None
     shown, threads = TrainingData.of(rest, settings.loss.use_values), settings.num_threads
-    epochs = -(-settings.iterations // _EPOCHS_PER_TRIAL_EPOCH)
+    epochs = -(-settings.iterations // shortening)
     brief = replace(
         settings, sampler=clone(settings.sampler), iterations=epochs, show_progress=False
     )
     trial = run_epochs(Trainer(shown, brief, Model(), rng))
-    links = _learn(shown, settings.n_neighbors, 0, threads)
-    trial = replace(trial, links=links)
-    queries = fold_in_users(
-        replace(trial, fold_in_steps=Model.fold_in_steps), held_out.seen, threads
-    )
-    weight = choose_weight(trial, queries, held_out.seen, held_out, threads)
+    links = _learn(shown, settings.n_neighbors, 0, threads) if settings.n_neighbors else None
+    trial = replace(trial, links=links, fold_in_steps=Model.fold_in_steps)
+    return replace(trial, user_factors=fold_in_users(trial, held_out.seen, threads)), held_out
+
+
+def _weighed_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links:
+    if (found := random_trial(data, settings, _EPOCHS_PER_TRIAL_EPOCH, rng)) is None:
+        return _learn(data, settings.n_neighbors, DEFAULT_WEIGHT, settings.num_threads)
+    (trial, held_out), threads = found, settings.num_threads
+    assert trial.links is not None
+    weight = choose_weight(trial, trial.users, held_out.seen, held_out, threads)
     if held_out.hidden.nnz <= _SLIGHT_SHARE * data.matrix.nnz:
-        return replace(links, weight=weight, staleness=held_out.hidden.nnz)
+        return replace(trial.links, weight=weight, staleness=held_out.hidden.nnz)
     return _learn(data, settings.n_neighbors, weight, threads)
 
 
@@ -66,10 +77,13 @@ def _reweighted(links: Links, settings: Settings) -> Links:
     return links if given is None else replace(links, weight=given)
 
 
-def aged(links: Links, matrix: csr_array, changed: np.ndarray) -> Links | None:
-    """Return the same links after some rows have changed, or None if they are now too stale."""
+def aged(links: Links, matrix: csr_array, changed: np.ndarray, n_entries: int = 0) -> Links | None:
+    """Return the same links after some rows have changed, or None if they are now too stale.
+
+    ``n_entries`` counts every history, if the matrix may lack some.
+    """
     size = max(int(np.diff(matrix.indptr)[changed].sum()), _SMALLEST_UPDATE) * (len(changed) > 0)
-    if links.staleness + size > _STALE_SHARE * matrix.nnz:
+    if links.staleness + size > _STALE_SHARE * (n_entries or matrix.nnz):
         return None
     indptr = np.pad(links.indptr, (0, matrix.shape[1] + 1 - len(links.indptr)), mode="edge")
     return replace(links, indptr=indptr, staleness=links.staleness + size)

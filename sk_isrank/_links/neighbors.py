@@ -47,25 +47,35 @@ def _user_weights(matrix: csr_array) -> np.ndarray:
 
 
 def nearest(
-    audiences: csr_array, rows: csr_array, scales: np.ndarray, count: int, num_threads: int
+    audiences: csr_array,
+    rows: csr_array,
+    scales: np.ndarray,
+    count: int,
+    num_threads: int,
+    owners: np.ndarray | None = None,
 ) -> csr_array:
-    """Return each row's largest entries of ``audiences @ rows * scales``, off the diagonal."""
-    n_items, scales = rows.shape[1], frozen(scales, np.float32)
-    data, weighted = as_interactions(rows), as_interactions(audiences, audiences.data)
-    parts = {}
+    """Return each row's largest positive entries of ``audiences @ rows * scales``, but its owner's.
+
+    Without ``owners``, a row's is the item of its number, and the values of ``rows`` count as 1.
+    """
+    n_items, scales, parts = rows.shape[1], frozen(scales, np.float32), {}
+    data = as_interactions(rows, () if owners is None else rows.data)
+    weighted = as_interactions(audiences, audiences.data)
+    own = frozen(np.arange(n_items) if owners is None else owners, np.int32)
 
     def task(items: slice) -> None:
         ids = np.full((items.stop - items.start, min(count, n_items)), -1, np.int32)
         sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
         scores = np.zeros(ids.shape, np.float32)
-        neighbors.find_neighbors(data, weighted, items.start, scales, sums, touched, ids, scores)
+        given = data, weighted, items.start, own, scales
+        neighbors.find_neighbors(*given, sums, touched, ids, scores)
         # A score's bits ride below its id, so that one quick sort orders both.
         keys = np.sort(ids.astype(np.int64) << 32 | scores.view(np.int32), axis=1)
         keys, indptr = keys[keys >= 0], np.append(0, np.cumsum((ids >= 0).sum(axis=1)))
         values, columns = keys.astype(np.int32).view(np.float32), (keys >> 32).astype(np.int32)
         parts[items.start] = make_csr(values, columns, indptr, (len(ids), n_items))
 
-    for_each_block(task, n_items, _ITEMS_PER_BLOCK, num_threads)
+    for_each_block(task, len(own), _ITEMS_PER_BLOCK, num_threads)
     return sparse.vstack([parts[start] for start in sorted(parts)], format="csr")
 
 

@@ -17,6 +17,7 @@ class Served:
     shifts: np.ndarray | None
     links: Links | None
     successors: Links | None = None
+    look_alikes: Links | None = None
 
 
 # Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.

@@ -7,10 +7,12 @@ from .._kernels import bonus, top_n
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.threads import for_each_block
 from .._model import Links
+from .._validation.matrices import make_csr
 from .batch import Batch, Served
 from .top_n import Ranking, as_catalogue, as_shortlists, empty_lists
 
 _ROWS_PER_BLOCK, _PAIRS_PER_BLOCK = 256, 2**16
+_NO_ENTRIES = frozen((), np.int32), frozen((), np.float32)
 
 
 def _block_of(matrix: bonus.Interactions, rows: slice) -> bonus.Interactions:
@@ -20,45 +22,51 @@ def _block_of(matrix: bonus.Interactions, rows: slice) -> bonus.Interactions:
 def _weighted(matrix: csr_array | None, n_rows: int) -> bonus.Interactions:
     if matrix is not None:
         return as_interactions(matrix, matrix.data)
-    indptr = frozen(np.zeros(n_rows + 1), np.int64)
-    return bonus.Interactions(indptr, frozen((), np.int32), frozen((), np.float32))
+    return bonus.Interactions(frozen(np.zeros(n_rows + 1), np.int64), *_NO_ENTRIES)
 
 
-def _successor_bonuses(successors: Links | None, batch: Batch, rows: slice) -> csr_array | None:
-    if successors is None or batch.recency is None or successors.weight == 0:
-        return None
-    sums = batch.recency[rows] @ successors.matrix
-    sums.data = np.float32(successors.weight) * np.sqrt(sums.data)
-    return sums
+def by_length(histories: csr_array) -> csr_array:
+    """Return the histories with each item's share in the look-alikes: less in a longer one."""
+    lengths = np.diff(histories.indptr)
+    shares = np.repeat(np.maximum(lengths, 1) ** -0.5, lengths).astype(np.float32)
+    return make_csr(shares, histories.indices, histories.indptr, histories.shape)
+
+
+def _terms(served: Served, batch: Batch) -> list[bonus.Term]:
+    """Return the terms that have a weight."""
+    terms = []
+    if (links := served.links) is not None and links.weight > 0:
+        terms.append((links, as_interactions(batch.histories), False))
+    if (links := served.successors) is not None and links.weight > 0:
+        terms.append((links, _weighted(batch.recency, len(batch.rows)), True))
+    if (links := served.look_alikes) is not None:
+        terms.append((links, _weighted(by_length(batch.histories), len(batch.rows)), True))
+    return [
+        bonus.Term(links.for_kernels(), histories, float(links.weight), is_rooted)
+        for links, histories, is_rooted in terms
+    ]
 
 
 def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int) -> Ranking:
     """Return the exact lists with every bonus, given those by the factors alone."""
-    links, vectors, count = served.links, served.factors, len(batch.rows)
-    has_links = links is not None and links.weight > 0
-    if not (has_links or served.successors or batch.direct is not None) or plain[0].size == 0:
+    terms, vectors, count = _terms(served, batch), served.factors, len(batch.rows)
+    if (not terms and batch.direct is None) or plain[0].size == 0:
         return plain
     dtype, catalogue = vectors.dtype, as_catalogue(vectors, batch.candidates, None, served.shifts)
     before, direct = as_shortlists(plain, batch.excluded), _weighted(batch.direct, count)
     after = top_n.Shortlists(*empty_lists(count, batch.n, dtype), *before[2:])
-    if links is not None and has_links:
-        strengths, weight, owned = (
-            links.for_kernels(),
-            links.weight,
-            as_interactions(batch.histories),
-        )
-    else:
-        strengths, weight, owned = _weighted(None, 0), 0.0, _weighted(None, count)
+    # One compiled kernel takes every model, so an absent term is an empty one.
+    nothing = _weighted(None, count)
+    terms += [bonus.Term(nothing, nothing, 0.0, False)] * (3 - len(terms))
 
     def task(rows: slice) -> None:
         block = np.ascontiguousarray(batch.queries[batch.rows[rows]], dtype)
-        extras = _weighted(_successor_bonuses(served.successors, batch, rows), len(block))
-        bonuses = bonus.Bonuses(
-            strengths, float(weight), _block_of(owned, rows), extras, _block_of(direct, rows)
-        )
+        ours = tuple(term._replace(histories=_block_of(term.histories, rows)) for term in terms)
         size = len(vectors) + 1
-        space = np.zeros(size, np.float32), np.empty(size, np.int32), np.empty(size, np.float32)
-        bonus.merge_bonuses(catalogue, block, bonuses, before.of(rows), space, after.of(rows))
+        sums, parts = np.zeros(size, np.float32), np.zeros(size, np.float32)
+        space = sums, parts, np.empty(size, np.int32), np.empty(size, np.float32)
+        given = catalogue, block, (ours[0], ours[1], ours[2]), _block_of(direct, rows)
+        bonus.merge_bonuses(*given, before.of(rows), space, after.of(rows))
 
     for_each_block(task, count, _ROWS_PER_BLOCK, num_threads)
     return after.ids, after.scores

@@ -6,7 +6,6 @@ the same for every item, so it is taken to be whatever makes the sum exact.
 """
 
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -20,17 +19,22 @@ from .._validation.matrices import entry_rows, make_csr
 _LEAST_PENALTY = 0.02
 _ENTRIES_PER_BLOCK, _ENTRIES_PER_CHUNK = 2**15, 2**21
 
+# What each history item adds to a score, by term. Each has a row for each pair, and its history.
+Shares = dict[str, csr_array]
 
-class Shares(NamedTuple):
-    """What each history item adds to a score. Both have a row for each pair, and its history."""
 
-    taste: csr_array
-    neighbors: csr_array
+def total_of(shares: Shares) -> csr_array:
+    """Return the sum of the terms, with an entry also where it is 0."""
+    terms = [term.tocoo() for term in shares.values()]
+    values, rows, columns = (
+        np.concatenate([getattr(term, name) for term in terms]) for name in ("data", "row", "col")
+    )
+    return csr_array((values, (rows, columns)), terms[0].shape)
 
-    def total(self) -> csr_array:
-        """Return the sum of the terms, with an entry also where it is 0."""
-        taste = self.taste
-        return make_csr(taste.data + self.neighbors.data, taste.indices, taste.indptr, taste.shape)
+
+def scaled(matrix: csr_array, factors: np.ndarray) -> csr_array:
+    """Return a matrix with each entry multiplied by its factor."""
+    return make_csr(matrix.data * factors, matrix.indices, matrix.indptr, matrix.shape)
 
 
 def _row_sums(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -56,10 +60,18 @@ def share_scores(
     excess = likeness - _row_sums(rows, parts * likeness)
     taste = parts * tastes[rows]
     taste += pulls.data * excess / max(model.loss.regularization, _LEAST_PENALTY)
-    bonus = np.zeros(len(rows))
+    terms = {"taste": taste}
     if links is not None:
-        bonus += links.weight * links.between(sources, targets)
-    return Shares(*(make_csr(term, sources, pulls.indptr, pulls.shape) for term in (taste, bonus)))
+        terms["neighbours"] = links.weight * links.between(sources, targets)
+    return {name: make_csr(terms[name], sources, pulls.indptr, pulls.shape) for name in terms}
+
+
+def share_root(links: Links, histories: csr_array, items: np.ndarray) -> csr_array:
+    """Split the root of each pair's weighted sum of strengths, in proportion to its parts."""
+    rows = entry_rows(histories)
+    strengths = links.between(histories.indices, items[rows])
+    roots = np.sqrt(_row_sums(rows, histories.data * strengths))
+    return scaled(histories, links.weight * strengths / np.maximum(roots, 1e-30))
 
 
 def largest_entries(matrix: csr_array, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

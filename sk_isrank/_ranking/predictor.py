@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels.layout import is_trained, vectors_of
+from .._kernels.layout import bias_of, is_trained, join, vectors_of
 from .._model import Model
 from .._training.fold_in import fold_in_users, history_pulls
 from .._validation.matrices import select_entries
 from .batch import Batch, Served
-from .bonus import pair_bonuses, pair_products
-from .explain import Shares, share_scores
+from .bonus import by_length, pair_bonuses, pair_products
+from .explain import Shares, share_root, share_scores
 from .terms import Terms
 from .timelines import Timelines
-from .top_n import empty_lists, take_rows, top_items
+from .top_n import Ranking, empty_lists, take_rows, top_items
 from .workers import Ranker
 
 
@@ -60,7 +60,8 @@ class Predictor:
 
     An untrained or unknown user is served by ``popularity``, which by default is the model's
     counts. The bias alone would serve them badly, since training leaves much of an item's
-    popularity in its vector.
+    popularity in its vector. ``leanings`` gives such users' rows a vector from their profile, whose
+    products are added to that.
     """
 
     def __init__(
@@ -72,10 +73,16 @@ class Predictor:
         popularity: np.ndarray | None = None,
         served: Served | None = None,
         terms: Terms | None = None,
+        leanings: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
+        self.leanings = leanings
         self.model, self.num_threads, self.shifts = model, num_threads, shifts
         self.popularity = model.item_counts if popularity is None else popularity
         self.served, self.terms = served or Served(model.items, shifts, model.links), terms
+        if (features := model.features) is not None:
+            others = self.served.shifts
+            total = features.shifts if others is None else others + features.shifts
+            self.served = replace(self.served, shifts=total, look_alikes=features.bonus)
         self._ranker = Ranker(self.served, num_threads)
 
     def fold_in(self, histories: csr_array) -> np.ndarray:
@@ -98,6 +105,36 @@ class Predictor:
         smoothed = self.popularity + 0.5
         return np.log(smoothed / smoothed.sum()).astype(self.model.items.dtype)
 
+    def rank_popular(
+        self,
+        leanings: np.ndarray,
+        n: int,
+        candidates: np.ndarray | None = None,
+        excluded: csr_array | None = None,
+    ) -> Ranking:
+        """Return the popular items, for users who lean some way or, with zeros, none."""
+        queries, items, shifts = np.ones((len(leanings), 1)), self.popular_scores()[:, None], None
+        if leanings.any():
+            shifts = items[:, 0].astype(np.float64) - bias_of(self.model.items)
+            queries, items = join(vectors_of(leanings), 1, items.dtype), self.model.items
+        return top_items(
+            queries,
+            items,
+            n,
+            candidates=candidates,
+            excluded=excluded,
+            shifts=shifts,
+            num_threads=self.num_threads,
+        )
+
+    def profile_scores(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return what the users' leanings add to the items' popular scores."""
+        if self.leanings is None:
+            return np.zeros(len(users), self.model.items.dtype)
+        distinct, owners = np.unique(users, return_inverse=True)
+        leanings = self.leanings(distinct)
+        return pair_products(leanings, owners, self.model.items, items, self.num_threads)
+
     def rank(self, request: Request) -> Lists:
         """Return the best items for each user or history."""
         if request.users is None:
@@ -106,7 +143,7 @@ class Predictor:
         else:
             users, rows = self.model.users, request.users
         n, excluded, candidates = request.n, request.excluded, request.candidates
-        histories = None if self.model.links is None else request.histories
+        histories = request.histories if self.model.needs_histories else None
         batch = Batch(users, rows, n, candidates, excluded, histories)
         if self.terms is not None:
             assert request.timelines is not None
@@ -119,14 +156,12 @@ class Predictor:
         ids[~fallback], scores[~fallback] = self._ranker.rank(batch.part(~fallback))
         if request.only_repeats:
             return Lists(ids, scores, fallback)
-        ids[fallback], scores[fallback] = top_items(
-            np.ones((fallback.sum(), 1)),
-            self.popular_scores()[:, None],
-            n,
-            candidates=candidates,
-            excluded=take_rows(excluded, fallback),
-            num_threads=self.num_threads,
-        )
+        leanings = np.zeros((fallback.sum(), 1))
+        if self.leanings is not None and request.users is not None:
+            leanings = self.leanings(rows[fallback])
+        left_out = take_rows(excluded, fallback)
+        ids[fallback], scores[fallback] = self.rank_popular(leanings, n, candidates, left_out)
+        fallback[fallback] = ~leanings.any(axis=1)
         return Lists(ids, scores, fallback)
 
     def rank_in_chunks(
@@ -159,11 +194,15 @@ class Predictor:
         if (links := self.served.links) is not None:
             bonuses = pair_bonuses(links, request.histories, owners, known, threads)
             scores += links.weight * bonuses.astype(scores.dtype)
+        if (links := self.served.look_alikes) is not None:
+            shares = by_length(request.histories)
+            scores += np.sqrt(pair_bonuses(links, shares, owners, known, threads, use_values=True))
         if self.terms is not None and request.timelines is not None:
             values = self.terms.values(model.users[request.users], request.timelines, owners, known)
             scores += self.terms.weighed(values)
         if fallback.any():
-            scores[fallback] = self.popular_scores()[items[fallback]]
+            scores[fallback] = self.popular_scores()[known[fallback]]
+            scores[fallback] += self.profile_scores(users[fallback], known[fallback])
         scores[items < 0] = np.nan
         return scores
 
@@ -184,4 +223,6 @@ class Predictor:
             "ij,ij->i", vectors_of(queries)[owners], vectors_of(self.model.items)[items]
         )
         shares = share_scores(self.model, self.served.links, pulls[owners], tastes, items)
+        if (links := self.served.look_alikes) is not None:
+            shares["look-alikes"] = share_root(links, by_length(histories)[owners], items)
         return shares, tastes, is_personal[owners]

@@ -12,6 +12,7 @@ from .._model import Links
 from .._validation.matrices import entry_rows, locate, make_csr
 from .batch import Batch
 from .bonus import pair_bonuses, pair_products
+from .explain import scaled, share_root
 from .timelines import Timelines
 
 Weights = Mapping[str, float]
@@ -99,19 +100,11 @@ class Terms:
             vectors = self.items[distinct]
             bias_of(vectors)[:] = 0
             likeness = self._products(vectors, places, items[rows])
-            shares["latest"] = _scaled(recency, self.weights["latest"] * likeness)
-            strengths = self.successors.between(sources, items[rows])
-            # The root of a sum is shared in proportion to its parts.
-            roots = np.sqrt(np.bincount(rows, recency.data * strengths))[rows]
-            parts = self.successors.weight * strengths / np.maximum(roots, 1e-30)
-            shares["successors"] = _scaled(recency, parts)
+            shares["latest"] = scaled(recency, self.weights["latest"] * likeness)
+            shares["successors"] = share_root(self.successors, recency, items)
         if self.return_rates is not None:
             asked = make_csr(
                 np.ones(len(items)), items, range(len(items) + 1), (len(items), n_items)
             )
             shares["repeats"] = sparse.csr_array(self._repeats(queries, timelines)[owners] * asked)
         return shares
-
-
-def _scaled(matrix: csr_array, factors: np.ndarray) -> csr_array:
-    return make_csr(matrix.data * factors, matrix.indices, matrix.indptr, matrix.shape)

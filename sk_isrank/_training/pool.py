@@ -24,6 +24,7 @@ from .trainer import Trainer, bury_untrained
 _NEGATIVES_PER_INTERACTION, _FEWEST_NEGATIVES = 4, 8192
 # Unless the catalogue is this many times the pool's size, all of it is trained.
 _WORTHWHILE = 4
+_MOST_UNUSED = 1 / 3
 
 
 class Pool(NamedTuple):
@@ -38,13 +39,18 @@ def choose_pool(data: TrainingData, start: Model, rng: np.random.Generator) -> P
     """Return a pool for the update, or None if it would save little."""
     size = max(_NEGATIVES_PER_INTERACTION * data.matrix.nnz, _FEWEST_NEGATIVES)
     n_items = data.matrix.shape[1]
-    if n_items < _WORTHWHILE * size or start.sampler is None or start.item_squares is None:
+    # Features may bring many items without users, on which the draws would be wasted.
+    is_hollow = start.features is not None and np.mean(data.item_counts == 0) > _MOST_UNUSED
+    is_worthwhile = is_hollow or n_items >= _WORTHWHILE * size
+    if not is_worthwhile or start.sampler is None or start.item_squares is None:
         return None
     last = start.sampler.proposal_
     weights = np.pad(last.item_weights, (0, n_items - len(last.item_weights)), mode="minimum")
     labels = None if last.labels is None else grown(last.labels, n_items)
     masses = weights * (data.item_counts > 0)
     chances = np.minimum(masses * (size / (masses.sum() or 1.0)), 1)
+    if n_items < _WORTHWHILE * size:
+        chances = np.sign(masses)
     chances[data.matrix.indices] = 1
     own_rng = np.random.default_rng([int(rng.integers(2**63)), int(data.item_counts.sum())])
     items = np.flatnonzero(own_rng.random(n_items) < chances)

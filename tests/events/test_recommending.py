@@ -40,6 +40,7 @@ def test_columns_keep_their_names_and_a_column_decides_the_library():
     assert isinstance(fit(EVENTS).recommend(pa.chunked_array([[1000]])), pa.Table)
 
 
+@pytest.mark.filterwarnings("ignore:1 of the items")
 def test_candidates_exclusions_and_repeat_purchases(model):
     def items(**options):
         return set(model.recommend(1001, N=1000, **options)["item"])

@@ -5,6 +5,7 @@ import pickle
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,6 +20,9 @@ from .test_files import rewritten, saved
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 X, EVENTS = blocks(24, 20, density=0.7), shop(24, 20).astype({"item": str})
+CATALOGUE = EVENTS.groupby("item", as_index=False).first().eval("user = user % 4")
+CATALOGUE = CATALOGUE.assign(kind=CATALOGUE["user"].map("no. {}".format), vector=list(np.eye(19)))
+PEOPLE = pd.DataFrame({"user": range(1000, 1028), "town": list("abcd") * 7})
 ARRAY_EDITS = [
     lambda a: a[:-1],
     lambda a: a[:0],
@@ -47,6 +51,9 @@ def fitted(kind):
         return EventRecommender(ISRank(**params), time="time", sequential=True, repeats=True).fit(
             EVENTS
         )
+    if kind == "features":
+        tables = {"item_features": CATALOGUE, "user_features": PEOPLE}
+        return EventRecommender(ISRank(**params)).fit(EVENTS, **tables)
     if kind is EventRecommender:
         return kind(ISRank(**params), time="time", value="quantity").fit(EVENTS)
     model = kind(**params)
@@ -65,6 +72,8 @@ def calls(model):
         yield lambda: (model.predict(update), model.score(update.assign(user=7)))
         yield lambda: model.explain(update)
         yield lambda: model.partial_fit(update).recommend(users)
+        yield lambda: model.partial_fit(item_features=CATALOGUE[:1].assign(item="new"))
+        yield lambda: model.partial_fit(user_features=PEOPLE[-2:]).recommend(1027)
         return
     yield lambda: (model.recommend(range(9), X[:9]), model.score_pairs(0, [1, 2], X[0]))
     yield lambda: model.recommend(0, X[0], recalculate_user=True)
@@ -82,7 +91,9 @@ def places(node):
         yield from places(node[key])
 
 
-@pytest.mark.parametrize("kind", [ISRank, BayesianPersonalizedRanking, EventRecommender, "terms"])
+@pytest.mark.parametrize(
+    "kind", [ISRank, BayesianPersonalizedRanking, EventRecommender, "terms", "features"]
+)
 @settings(max_examples=300)
 @given(data=st.data())
 def test_an_edited_file_is_refused_or_usable(kind, data):
@@ -118,6 +129,9 @@ def test_an_edited_file_is_refused_or_usable(kind, data):
         ("terms", lambda arrays, _: arrays["successors.indices"].fill(99)),
         ("terms", lambda _, h: h["model"]["terms"]["weights"]["only_new"].update(successors=-1)),
         ("terms", lambda _, h: h["model"]["terms"]["weights"].pop("only_repeats")),
+        ("features", lambda arrays, _: arrays["look_alikes.indices"].fill(99)),
+        ("features", lambda arrays, _: arrays["features.indices"].fill(10**6)),
+        ("features", lambda arrays, _: arrays["profiles.users"].fill(99)),
     ],
 )
 def test_a_file_that_would_crash_is_refused(kind, edit):

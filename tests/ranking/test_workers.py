@@ -109,6 +109,14 @@ def test_order_and_repeats_reach_the_workers(client, options, monkeypatch):
         pd.testing.assert_frame_equal(model.recommend(users, **options), expected, check_exact=True)
 
 
+def test_look_alikes_reach_the_workers(client, monkeypatch):
+    model = ISRank(8, iterations=2).fit(X[:, :50], item_features=np.eye(4)[np.arange(50) % 4])
+    expected = model.recommend(EVERYONE, X[:, :50])
+    monkeypatch.setattr(bonus, "merge_bonuses", None)  # In this process only.
+    with joblib.parallel_config(backend="dask"):
+        assert_same_lists(model.recommend(EVERYONE, X[:, :50]), expected)
+
+
 def test_a_worker_stops_midway(client, model, tmp_path):
     client.register_plugin(StopsMidway(tmp_path / "stopped"))
     with joblib.parallel_config(backend="dask"):

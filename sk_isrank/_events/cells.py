@@ -1,0 +1,180 @@
+"""Read one column of a feature table: as words and entries, as numbers, or as embeddings."""
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import HashingVectorizer
+
+from .._evaluation.holdouts import thinned
+from .._validation.matrices import make_csr
+from .columns import Column
+from .times import read_times
+
+KINDS = TEXT, NUMBER, DATE, EMBEDDING = "text", "number", "date", "embedding"
+N_CODES = 2**31 - 1
+# Unlike \w, this keeps the combining marks that many scripts spell with.
+_WORD = re.compile(r"[^\s!-/:-@\[-`{-\xbf\u060c\u0964\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_LONGEST_ENTRY = 6  # In words. A longer one is prose.
+N_BINS, _N_COARSE = 16, 4
+# As long as a few rare words, so that an embedding and a text count alike.
+_EMBEDDING_LENGTH = 10.0
+_SAMPLE = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """How a column is read. The fit decides it, so that later tables are read alike."""
+
+    name: str  # One of KINDS.
+    numbers: np.ndarray  # The edges of the bins, or the mean embedding.
+    day_first: bool | None = None
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
+        return "|".join(_text(entry) for entry in cell if entry is not None)
+    return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)
+
+
+def _tokens(text: str) -> Iterator[str]:
+    """Yield the entries of a list, or a category, and all their words."""
+    for entry in re.split("[|,;]", unicodedata.normalize("NFKC", text).casefold()):
+        words = _WORD.findall(entry)
+        if 0 < len(words) <= _LONGEST_ENTRY or (not words and entry.strip(" []")):
+            yield " ".join(words) or entry.strip()
+        if "+" in entry or "#" in entry or entry.rstrip().endswith("-"):  # C++, C#, A+ and A-
+            yield entry.strip(" []'\"")
+        yield from words
+        for run in () if entry.isascii() else _UNSPACED.findall(entry):
+            yield from map("".join, pairwise(run))
+
+
+def _number(cell: Any) -> float:
+    with contextlib.suppress(ValueError):
+        return float(_text(cell))
+    return np.nan
+
+
+def _vector(cell: Any) -> np.ndarray:
+    entries = (
+        cell.strip("[]()").replace(",", " ").replace("|", " ").split()
+        if isinstance(cell, str)
+        else cell
+    )
+    return np.asarray(entries, np.float32)
+
+
+def _is_embedding(cells: list[Any]) -> bool:
+    """Say whether cells are vectors of one length. Whole numbers above 1 are the ids of tags."""
+    with contextlib.suppress(ValueError, TypeError):
+        values = np.array([_vector(cell) for cell in cells])
+        is_tags = (values % 1 == 0).all() and values.min() >= 0 and values.max() > 1
+        return values.ndim == 2 and values.shape[1] > 1 and not is_tags
+    return False
+
+
+def _filled(column: Column) -> tuple[np.ndarray, Column]:
+    """Return the rows that have a value, and those values."""
+    rows = np.flatnonzero(~column.is_null().to_numpy())
+    if len(rows) and not (column.dtype.is_numeric() or column.dtype.is_temporal()):
+        cells = column[rows].to_numpy()
+        is_sized = (isinstance(cell, str | list | np.ndarray) for cell in cells)
+        rows = rows[
+            [
+                not sized or len(c.strip() if isinstance(c, str) else c) > 0
+                for c, sized in zip(cells, is_sized, strict=True)
+            ]
+        ]
+    return rows, column[rows]
+
+
+def _numbers(column: Column, kind: Kind) -> np.ndarray:
+    if kind.name == DATE:
+        return read_times(column, kind.day_first)[0]
+    if column.dtype == nw.Duration:
+        return np.asarray(column.to_numpy() / np.timedelta64(1, "s"))
+    if column.dtype.is_numeric():
+        return column.to_numpy().astype(np.float64)
+    return np.array([_number(cell) for cell in column.to_numpy()], np.float64)
+
+
+def kind_of(column: Column) -> Kind:
+    """Return how to read a column, from what it holds."""
+    (_, column), kind = _filled(column), Kind(TEXT, np.empty(0))
+    if len(column) == 0:
+        return kind
+    sample = column[thinned(np.arange(len(column)), _SAMPLE)]
+    if (
+        column.dtype not in (nw.Date, nw.Datetime)
+        and np.isfinite(_numbers(sample, kind)).mean() >= 0.9
+    ):
+        kind = Kind(NUMBER, kind.numbers)
+    elif not column.dtype.is_temporal() and _is_embedding(cells := list(sample.to_numpy())):
+        return Kind(
+            EMBEDDING,
+            np.nan_to_num(np.array(list(map(_vector, cells))), posinf=0, neginf=0).mean(
+                axis=0, dtype=float
+            ),
+        )
+    elif not column.dtype.is_nested():
+        with contextlib.suppress(ValueError, TypeError):
+            if read_times(sample[:1], True)[1].is_dated:  # Text is refused at its first cell.
+                kind = Kind(DATE, kind.numbers, read_times(column)[1].day_first)
+    if kind.name == TEXT:
+        return kind
+    values = _numbers(column, kind)
+    edges = np.quantile(values[np.isfinite(values)], np.arange(1, N_BINS) / N_BINS, method="lower")
+    return Kind(kind.name, edges, kind.day_first)
+
+
+def _hashed(texts: list[str], analyzer: Any) -> csr_array:
+    places: dict[str, int] = {}
+    codes = [places.setdefault(text, len(places)) for text in texts]
+    vectorizer = HashingVectorizer(
+        analyzer=analyzer, n_features=N_CODES, binary=True, norm=None, dtype=np.float32
+    )
+    return csr_array(vectorizer.transform(places or [""]))[codes]
+
+
+def _embeddings(column: Column, mean: np.ndarray) -> csr_array:
+    values = np.empty((len(column), len(mean)), np.float32)
+    for row, cell in enumerate(column.to_numpy()):
+        if (vector := _vector(cell)).shape != mean.shape:
+            raise ValueError(f"an embedding has {vector.size} numbers, and the others {len(mean)}")
+        values[row] = vector - mean
+    values[~np.isfinite(values).all(axis=1)] = 0
+    values *= (_EMBEDDING_LENGTH / (np.linalg.norm(values, axis=1) + 1e-30))[:, None]
+    return sparse.csr_array(values)
+
+
+def read_column(column: Column, kind: Kind) -> tuple[np.ndarray, list[csr_array]]:
+    """Return some rows, and their codes in one or two groups.
+
+    A number is its coarse and its fine bin and, since it may be a brand's code, its exact value.
+    """
+    rows, column = _filled(column)
+    if len(rows) == 0:
+        return rows, []
+    if kind.name == TEXT:
+        return rows, [_hashed(list(map(_text, column.to_numpy())), _tokens)]
+    if kind.name == EMBEDDING:
+        return rows, [_embeddings(column, kind.numbers)]
+    values = _numbers(column, kind)
+    rows, values = rows[np.isfinite(values)], values[np.isfinite(values)]
+    fine = np.searchsorted(kind.numbers, values)
+    codes = np.column_stack([fine * _N_COARSE // N_BINS, _N_COARSE + fine]).ravel()
+    ones, shape = np.ones(len(codes), np.float32), (len(rows), _N_COARSE + N_BINS)
+    bins = make_csr(ones, codes, range(0, len(codes) + 1, 2), shape)
+    texts = [f"{value:.6g}" if value % 1 else f"{value:.0f}" for value in values.tolist()]
+    return rows, [bins, _hashed(texts, str.split)]

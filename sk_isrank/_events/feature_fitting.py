@@ -1,0 +1,144 @@
+"""Fit and update what the tables of item and user features add to an event model."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._base.factors import holding, model_of
+from .._evaluation.holdouts import FEWEST_USERS, thinned
+from .._features.fitting import fit_features
+from .._features.profiles import learn_profiles
+from .._features.rows import grown_links, grown_model
+from .._features.weights import Trial
+from .._isrank import settings_for
+from .._validation.features import FeatureMatrix
+from .._validation.matrices import entry_rows, resized, select_entries, without
+from .._validation.parameters import make_rng
+from .._validation.warn import is_cross_validating, warn
+from .columns import Table
+from .encoder import Encoded, encode
+from .log import Columns, Log
+from .model import EventModel, as_trained
+from .rows import ONLY_NEW
+
+
+class Tables(NamedTuple):
+    """The tables of features that a call was given."""
+
+    items: Table = None
+    users: Table = None
+
+
+class Described(NamedTuple):
+    """Those tables, once read."""
+
+    items: Encoded | None
+    users: Encoded | None
+
+
+def read_tables(tables: Tables, columns: Columns, log: Log, model: EventModel | None) -> Described:
+    """Read the tables of a fit, or of an update of ``model``."""
+    encoders = (model.item_encoder, model.user_encoder) if model else (None, None)
+    found: list[Encoded | None] = []
+    for table, ids, encoder in zip(tables, (log.item_ids, log.user_ids), encoders, strict=True):
+        if table is not None and model is not None and encoder is None:
+            raise ValueError(
+                f"The model was fitted without {ids.role}_features. Call fit to add them."
+            )
+        found.append(
+            None if table is None else encode(table, getattr(columns, ids.role), ids, encoder)
+        )
+    return Described(*found)
+
+
+def warn_if_split(tables: Tables, n_events: int) -> None:
+    """Warn if scikit-learn has taken a table's rows for those of the events."""
+    for role, table in zip(("item", "user"), tables, strict=True):
+        if hasattr(table, "columns") and len(table) == n_events and is_cross_validating():
+            warn(
+                f"{role}_features has as many rows as the events, so scikit-learn splits it with "
+                f"them. To use it whole in every fold, pass it in a list: {role}_features=[table]."
+            )
+
+
+def with_ids(log: Log, described: Described) -> Log:
+    """Return the same events, among the users and items that the tables add."""
+    items, users = described
+    return replace(
+        log,
+        item_ids=items.ids if items else log.item_ids,
+        user_ids=users.ids if users else log.user_ids,
+    )
+
+
+def _grown(model: EventModel, described: Described) -> EventModel:
+    """Return the model with the users and items that only the tables have."""
+    items, users = described
+    user_ids, item_ids = (
+        users.ids if users else model.user_ids,
+        items.ids if items else model.item_ids,
+    )
+    shape, terms = (len(user_ids), len(item_ids)), model.terms
+    holding(model.core, grown_model(model_of(model.core), *shape))
+    return replace(
+        model,
+        user_ids=user_ids,
+        item_ids=item_ids,
+        pairs=replace(model.pairs, matrix=resized(model.pairs.matrix, shape)),
+        terms=terms and replace(terms, successors=grown_links(terms.successors, shape[1])),
+    )
+
+
+def _later_trial(brief: EventModel, targets: csr_array) -> Trial | None:
+    targets = without(targets, brief.pairs.matrix)
+    if len(users := thinned(np.flatnonzero(np.diff(targets.indptr)))) < FEWEST_USERS:
+        return None
+    pairs = brief.pairs_of(users)
+    request = replace(
+        brief.request(pairs, ONLY_NEW, users=users),
+        histories=as_trained(brief.estimator, pairs.matrix),
+    )
+    return Trial(brief.predictor(ONLY_NEW), request, targets[users])
+
+
+def add_features(
+    model: EventModel, described: Described, later: tuple[EventModel, csr_array] | None
+) -> EventModel:
+    """Add the tables to a model of its events alone. ``later`` is a trial's model and targets."""
+    (items, users), core = described, model.core
+    matrix, model = as_trained(model.estimator, model.pairs.matrix), _grown(model, described)
+    if items is not None:
+        settings = settings_for(core).with_penalty(core.regularization_)
+        trial, rng = later and _later_trial(*later), make_rng(core.random_state)
+        holding(core, fit_features(model_of(core), items.features, matrix, settings, rng, trial))
+        model = replace(model, item_encoder=items.encoder)
+    if users is not None:
+        predictor = model.predictor(model.default_row)
+        profiles, is_used = learn_profiles(predictor, model.pairs.matrix, users.features)
+        encoder = replace(users.encoder, keys=users.encoder.keys[is_used])
+        model = replace(model, user_encoder=encoder, profiles=profiles)
+        given = FeatureMatrix(users.features.matrix[:, is_used], encoder.groups)
+        model = with_profiles(model, users._replace(features=given))
+    return model
+
+
+def with_profiles(model: EventModel, users: Encoded | None) -> EventModel:
+    """Return the model with the given profiles, and none for the users who have events."""
+    if (profiles := model.profiles) is None:
+        return model
+    is_new = np.diff(model.pairs.matrix.indptr) == 0
+    if users is not None:
+        listed = users.positions[is_new[users.positions]]
+        profiles = profiles.with_rows(listed, users.features.matrix[listed, : len(profiles.scales)])
+    return replace(model, profiles=profiles.keeping(is_new[profiles.users]))
+
+
+def merged_features(model: EventModel, items: Encoded | None) -> FeatureMatrix | None:
+    """Return every item's features, with the given rows in place of the model's."""
+    if items is None or (features := model_of(model.core).features) is None:
+        return None
+    old = resized(features.matrix, items.features.matrix.shape)
+    kept = select_entries(old, np.isin(entry_rows(old), items.positions, invert=True))
+    return items.features._replace(matrix=kept + items.features.matrix)

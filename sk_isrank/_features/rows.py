@@ -1,0 +1,102 @@
+"""Mix the rows that features predict into a model's item factors, and take them out again."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._kernels.layout import bias_of, vectors_of
+from .._model import Features, Links, Model
+from .._proposal import Proposal
+from .._training.trainer import bury_untrained
+from .._validation.matrices import grown, resized
+from .ridge import fit_ridge
+from .scales import unit_rows
+
+_PENALTY = 1.5
+# The predicted vector already has some of the popularity.
+_BIAS_SHARE = 0.6
+# A launched item's few users show that it is new, and not that it is unpopular.
+_LAUNCHED_PATIENCE = 6.0
+
+
+def learn_coefficients(
+    rows: csr_array, items: np.ndarray, counts: np.ndarray, num_threads: int
+) -> np.ndarray:
+    """Return the coefficients of :func:`predicted_rows`, learned from the items with a count."""
+    coefficients = fit_ridge(rows, items, counts, _PENALTY, num_threads)
+    if len(used := np.flatnonzero(counts)[:100_000]):
+        vectors = vectors_of(coefficients[1:])
+        vectors *= np.linalg.norm(rows[used] @ vectors, axis=1).mean()
+    bias_of(coefficients[1:])[:] *= _BIAS_SHARE
+    return coefficients
+
+
+def predicted_rows(rows: csr_array, coefficients: np.ndarray) -> np.ndarray:
+    """Return factors. The root of a vector's length is taken, which ranks better than all of it."""
+    factors = rows @ coefficients[1:]
+    vectors = vectors_of(factors)
+    vectors /= (np.einsum("ij,ij->i", vectors, vectors) ** 0.25 + 1e-12)[:, None]
+    factors += coefficients[0]
+    return np.asarray(factors)
+
+
+def shares_of(counts: np.ndarray, patience: float | np.ndarray) -> np.ndarray:
+    """Return the features' share in each item, which is 1 without users."""
+    return np.asarray(np.where(counts > 0, patience / np.maximum(patience + counts, 1), 1) ** 2)
+
+
+def _predicted(features: Features) -> np.ndarray:
+    rows = unit_rows(features.matrix, features.scales)
+    return predicted_rows(rows, features.coefficients)
+
+
+def with_features(bare: Model, features: Features) -> Model:
+    """Return the model that serves both its events and the features, whose shares it sets."""
+    assert bare.item_counts is not None
+    has_row = np.diff(features.matrix.indptr) > 0
+    is_launched = features.is_launched | (has_row & (bare.item_counts == 0))
+    patience = np.maximum(features.weights.patience, _LAUNCHED_PATIENCE * is_launched)
+    shares = (shares_of(bare.item_counts, patience) * has_row).astype(np.float32)
+    items = bare.items * (1 - shares[:, None]) + _predicted(features) * shares[:, None]
+    features = replace(features, is_launched=is_launched, shares=shares)
+    return replace(bare, item_factors=items, features=features)
+
+
+def without_features(model: Model) -> Model:
+    """Return the model with the item factors that its events alone gave."""
+    if (features := model.features) is None or model.item_counts is None:
+        return model
+    shares = features.shares[:, None]
+    items = (model.items - _predicted(features) * shares) / np.where(shares < 1, 1 - shares, 1)
+    bury_untrained(items, vectors_of(model.users), model.item_counts)
+    return replace(model, item_factors=items)
+
+
+def grown_links(links: Links | None, n_items: int) -> Links | None:
+    """Return links among more items, of which the new ones have none."""
+    return links and replace(links, indptr=resized(links.matrix, (n_items,) * 2).indptr.astype(int))
+
+
+def grown_model(model: Model, n_users: int, n_items: int) -> Model:
+    """Return a fitted model with more users and items, which have no events."""
+    assert model.sampler and model.item_counts is not None and model.item_squares is not None
+    if (n_users, n_items) == (len(model.users), len(model.items)):
+        return model
+    users, items = grown(model.users, n_users), grown(model.items, n_items)
+    counts, sampler = grown(model.item_counts, n_items), copy.copy(model.sampler)
+    bias_of(users)[:] = 1
+    bury_untrained(items, vectors_of(users), counts)
+    last, more = sampler.proposal_, (0, n_items - len(model.items))
+    labels = None if last.labels is None else np.pad(last.labels, more, mode="edge")
+    sampler.proposal_ = Proposal(np.pad(last.item_weights, more, "minimum"), labels, last.centres)
+    return replace(
+        model,
+        user_factors=users,
+        item_factors=items,
+        item_counts=counts,
+        item_squares=grown(model.item_squares, n_items),
+        sampler=sampler,
+        links=grown_links(model.links, n_items),
+    )
