@@ -194,7 +194,7 @@ def feature_costs(bench: Bench) -> None:
         if "warp" in bench.peers:
             params = _tuned_lightfm(bench, name, split)
             seconds, peer = race(ours, partial(content.LightFMPeer, *split.matrices, **params), 1)
-            rows[-1]["to LightFM"] = f"{seconds / peer:.2f}"
+            rows[-1] |= {"to LightFM": f"{seconds / peer:.2f}", "its epochs": params["epochs"]}
     bench.write("feature_costs", rows)
 
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -47,17 +47,17 @@ def _text(cell: Any) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)
 
 
-def _tokens(text: str) -> Iterator[str]:
-    """Yield the entries of a list, or a category, and all their words."""
-    for entry in re.split("[|,;]", unicodedata.normalize("NFKC", text).casefold()):
-        words = _WORD.findall(entry)
-        if 0 < len(words) <= _LONGEST_ENTRY or (not words and entry.strip(" []")):
-            yield " ".join(words) or entry.strip()
-        if "+" in entry or "#" in entry or entry.rstrip().endswith("-"):  # C++, C#, A+ and A-
-            yield entry.strip(" []'\"")
-        yield from words
-        for run in () if entry.isascii() else _UNSPACED.findall(entry):
-            yield from map("".join, pairwise(run))
+def _tokens(entry: str) -> Iterator[str]:
+    """Yield a category or an entry of a list, and its words."""
+    words = _WORD.findall(entry)
+    if 1 < len(words) <= _LONGEST_ENTRY:
+        yield " ".join(words)
+    bare = entry.strip().strip("[]'\"")
+    if bare and (not words or bare[-1] in "+-#"):  # Such as C++, A- and a lone symbol.
+        yield bare
+    yield from words
+    for run in () if entry.isascii() else _UNSPACED.findall(entry):
+        yield from map("".join, pairwise(run))
 
 
 def _number(cell: Any) -> float:
@@ -147,6 +147,16 @@ def _hashed(texts: list[str], analyzer: Any) -> csr_array:
     return csr_array(vectorizer.transform(places or [""]))[codes]
 
 
+def _texts(column: Column) -> csr_array:
+    cells = (unicodedata.normalize("NFKC", _text(cell)).casefold() for cell in column.to_numpy())
+    entries = [cell.replace(",", "|").replace(";", "|").split("|") for cell in cells]
+    by_entry = _hashed(list(chain.from_iterable(entries)), _tokens)
+    indptr = by_entry.indptr[np.cumsum([0, *map(len, entries)])]
+    by_cell = make_csr(by_entry.data, by_entry.indices, indptr, (len(entries), N_CODES))
+    by_cell.sum_duplicates()
+    return by_cell.sign()
+
+
 def _embeddings(column: Column, mean: np.ndarray) -> csr_array:
     values = np.empty((len(column), len(mean)), np.float32)
     for row, cell in enumerate(column.to_numpy()):
@@ -167,7 +177,7 @@ def read_column(column: Column, kind: Kind) -> tuple[np.ndarray, list[csr_array]
     if len(rows) == 0:
         return rows, []
     if kind.name == TEXT:
-        return rows, [_hashed(list(map(_text, column.to_numpy())), _tokens)]
+        return rows, [_texts(column)]
     if kind.name == EMBEDDING:
         return rows, [_embeddings(column, kind.numbers)]
     values = _numbers(column, kind)

@@ -62,9 +62,10 @@ def _entries(
 
 def _columns_of(keys: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the known keys with the new ones after them, and each key's place in those."""
-    longer = np.append(known, np.setdiff1d(keys, known))
+    distinct, places = np.unique(keys, return_inverse=True)
+    longer = np.append(known, np.setdiff1d(distinct, known, assume_unique=True))
     order = np.argsort(longer)
-    return longer, order[np.searchsorted(longer[order], keys)]
+    return longer, order[np.searchsorted(longer[order], distinct)][places]
 
 
 def encode(given: Table, name: Hashable, known: Vocabulary, encoder: Encoder | None) -> Encoded:

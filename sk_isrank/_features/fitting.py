@@ -16,11 +16,12 @@ from .._training.fold_in import fold_in_users
 from .._training.settings import Settings
 from .._validation.features import FeatureMatrix
 from .._validation.matrices import grown, resized, select_entries
+from .ridge import choose_penalty
 from .rows import learn_coefficients, with_features
-from .scales import rarities, unit_rows, weigh_groups
+from .scales import learn_scales, rarities, unit_rows
 from .weights import Content, Trial, cold_weight, weigh_against_events
 
-_EPOCHS_PER_TRIAL_EPOCH = 6
+_EPOCHS_PER_TRIAL_EPOCH, _AMPLE_TARGETS, _AMPLE_USERS = 8, 8000, 1500
 # All is learned again when this share of the items get new features at once.
 _MANY_CHANGED = 0.1
 _MOST_NEW, _OF_LIST, _CHECKED_USERS = 2, 10, 200
@@ -31,17 +32,19 @@ def _look_alikes(rows: csr_array, counts: np.ndarray, num_threads: int) -> Links
     return Links.of(find_look_alikes(rows, counts, targets, num_threads), N_LOOK_ALIKES, 1.0)
 
 
-def _learn(bare: Model, given: FeatureMatrix, num_threads: int) -> tuple[Features, csr_array]:
-    """Return features with typical weights, and their rows of length 1."""
+def _learn(bare: Model, given: FeatureMatrix, num_threads: int) -> tuple[Features, Content]:
+    """Return features with typical weights, and what choosing better ones needs."""
     counts = bare.item_counts
     assert counts is not None
-    group_weights = weigh_groups(given, bare.items, counts)
-    rows = unit_rows(given.matrix, scales := rarities(given) * group_weights[given.groups])
-    learned = learn_coefficients(rows, bare.items, counts, num_threads)
+    scales, group_weights = learn_scales(given, bare.items, counts)
+    rows = unit_rows(given.matrix, scales)
+    penalty = choose_penalty(rows, bare.items, counts, num_threads)
+    learned = learn_coefficients(rows, bare.items, counts, penalty, num_threads)
     links, unset = _look_alikes(rows, counts, num_threads), np.zeros(len(counts), bool)
-    return Features(
+    features = Features(
         *given, group_weights, scales, learned, links, FeatureWeights(), unset, unset
-    ), rows
+    )
+    return features, Content(rows, np.diff(given.matrix.indptr) > 0, links, penalty)
 
 
 def _held_back(model: Model, matrix: csr_array, num_threads: int) -> Model:
@@ -79,8 +82,11 @@ def _random_trial(
     model, (users, seen, hidden) = found
     if model.links is not None and bare.links is not None:
         model = replace(model, links=model.links.with_weight(bare.links.weight))
-    request = Request(users=np.arange(len(users)), histories=seen, excluded=seen)
-    return Trial(Predictor(model, settings.num_threads), request, hidden)
+    rows = thinned(
+        np.arange(len(users)), max(_AMPLE_TARGETS * len(users) // hidden.nnz, _AMPLE_USERS)
+    )
+    request = Request(users=rows, histories=seen[rows], excluded=seen[rows])
+    return Trial(Predictor(model, settings.num_threads), request, hidden[rows])
 
 
 def fit_features(
@@ -95,8 +101,7 @@ def fit_features(
 
     Without a ``trial`` on later events, the weights are chosen on a random part of the matrix.
     """
-    features, rows = _learn(bare, given, settings.num_threads)
-    content = Content(rows, np.diff(given.matrix.indptr) > 0, features.look_alikes)
+    features, content = _learn(bare, given, settings.num_threads)
     histories = resized(matrix, (len(bare.users), len(bare.items)))
     weight = cold_weight(bare, histories, content, settings.num_threads)
     weights = FeatureWeights(cold_look_alikes=weight)

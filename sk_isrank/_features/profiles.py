@@ -10,12 +10,10 @@ from .._evaluation.measures import mean_ndcg
 from .._kernels.layout import bias_of
 from .._ranking.predictor import Predictor
 from .._validation.features import FeatureMatrix
-from .ridge import fit_ridge
-from .scales import rarities, unit_rows, weigh_groups
+from .ridge import choose_penalty, fit_ridge
+from .scales import learn_scales, unit_rows
 from .weights import least_good
 
-# A profile says little about taste, so most of what a regression finds is noise.
-_PENALTY = 10.0
 _WEIGHTS, _TYPICAL_WEIGHT = (0.0, 1.0, 2.0, 3.0, 5.0), 2.0
 _HIDDEN_SHARE, _LENGTH = 0.3, 20
 
@@ -54,11 +52,12 @@ def learn_profiles(
 ) -> tuple[Profiles, np.ndarray]:
     """Return profiles that have no users yet, and which of the features they use."""
     factors, counts = predictor.model.users, np.diff(matrix.indptr)
-    scales = rarities(given) * weigh_groups(given, factors, counts)[given.groups]
+    scales, _ = learn_scales(given, factors, counts)
     rows, weight = unit_rows(given.matrix, scales), _TYPICAL_WEIGHT
+    penalty = choose_penalty(rows, factors, counts, predictor.num_threads)
 
     def learn(counts: np.ndarray) -> np.ndarray:
-        coefficients = fit_ridge(rows, factors, counts, _PENALTY, predictor.num_threads)[1:]
+        coefficients = fit_ridge(rows, factors, counts, penalty, predictor.num_threads)[1:]
         bias_of(coefficients)[:] = 0
         return coefficients
 

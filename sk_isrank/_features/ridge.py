@@ -3,11 +3,15 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._evaluation.holdouts import thinned
+from .._evaluation.holdouts import FEWEST_USERS, thinned
 from .._kernels.threads import for_each_block
+from .._validation.matrices import make_csr
 
+_PENALTIES, _TRIED_COLUMNS = np.array([1.5, 4, 10, 25], np.float32), 8
+# Ranking does best with a lighter penalty than the squared error does.
+_LIGHTENING = 0.4
 # Conjugate gradients are stopped early, which ranks as well as solving.
-_STEPS, _COLUMNS_PER_BLOCK = 8, 33
+_STEPS, _COLUMNS_PER_BLOCK = 6, 17
 _MOST_ENTRIES = 2**23
 
 
@@ -15,37 +19,72 @@ def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("ij,ij->j", left, right)) + 1e-30
 
 
-def fit_ridge(
-    rows: csr_array, factors: np.ndarray, counts: np.ndarray, penalty: float, num_threads: int
+def _usable(rows: csr_array, counts: np.ndarray) -> np.ndarray:
+    """Return the rows to learn from, which are a sample of very many."""
+    lengths = np.diff(rows.indptr)
+    used = np.flatnonzero((counts > 0) & (lengths > 0))
+    return thinned(used, max(len(used) * _MOST_ENTRIES // max(int(lengths[used].sum()), 1), 1))
+
+
+def _solve(
+    rows: csr_array, targets: np.ndarray, counts: np.ndarray, penalties: np.ndarray, threads: int
 ) -> np.ndarray:
-    """Return the factors' mean row, and then a row of coefficients for each feature.
+    """Return the coefficients for each column of the targets, with that column's penalty.
 
     A row counts by the logarithm of its count, since a vector from few events is mostly noise.
     """
-    used = np.flatnonzero((counts > 0) & (np.diff(rows.indptr) > 0))
-    used = thinned(used, max(len(used) * _MOST_ENTRIES // max(rows[used].nnz, 1), 1))
-    result = np.zeros((1 + rows.shape[1], factors.shape[1]), np.float32)
-    result[0] = np.average(factors, axis=0, weights=np.log1p(counts) + 1e-30)
-    if len(used) == 0:
-        return result
-    weights = np.log1p(counts[used], dtype=np.float32)
-    matrix = rows[used]
-    weighted = csr_array(matrix.T.multiply(weights / weights.mean()))
-    diagonal = (weighted.multiply(matrix.T).sum(axis=1) + np.float32(penalty))[:, None]
+    weights = np.log1p(counts, dtype=np.float32)
+    values = rows.data * np.repeat(weights / weights.mean(), np.diff(rows.indptr))
+    weighted = make_csr(values, rows.indices, rows.indptr, rows.shape).T.tocsr()
+    squares = np.bincount(rows.indices, values * rows.data, rows.shape[1]).astype(np.float32)
+    result = np.empty((rows.shape[1], targets.shape[1]), np.float32)
 
     def solve(columns: slice) -> None:
-        residual = weighted @ (factors[used, columns].astype(np.float32) - result[0, columns])
-        solution, direction = np.zeros_like(residual), residual / diagonal
+        residual, penalty = weighted @ targets[:, columns], penalties[columns]
+        scales = 1 / (squares[:, None] + penalty)
+        solution, direction = np.zeros_like(residual), residual * scales
         size = _dots(residual, direction)
         for _ in range(_STEPS):
-            moved = weighted @ (matrix @ direction) + np.float32(penalty) * direction
+            moved = weighted @ (rows @ direction) + penalty * direction
             step = size / _dots(direction, moved)
             solution += step * direction
             residual -= step * moved
-            scaled = residual / diagonal
+            scaled = residual * scales
             size, previous = _dots(residual, scaled), size
             direction = scaled + size / previous * direction
-        result[1:, columns] = solution
+        result[:, columns] = solution
 
-    for_each_block(solve, factors.shape[1], _COLUMNS_PER_BLOCK, num_threads)
+    for_each_block(solve, targets.shape[1], _COLUMNS_PER_BLOCK, threads)
+    return result
+
+
+def _mean(factors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    weights = np.log1p(counts) + 1e-30
+    return np.asarray(np.einsum("i,ij->j", weights / weights.sum(), factors), np.float32)
+
+
+def choose_penalty(rows: csr_array, factors: np.ndarray, counts: np.ndarray, threads: int) -> float:
+    """Return a penalty, by how well each predicts a few columns of a quarter of the rows."""
+    used = np.random.default_rng(0).permutation(_usable(rows, counts))
+    held, used = np.split(used, [len(used) // 4])
+    if len(held) < FEWEST_USERS:
+        return float(_PENALTIES[0])
+    tried = factors[:, :_TRIED_COLUMNS].astype(np.float32)
+    targets = np.tile(tried - _mean(tried, counts), len(_PENALTIES))
+    penalties = _PENALTIES.repeat(tried.shape[1])
+    predicted = rows[held] @ _solve(rows[used], targets[used], counts[used], penalties, threads)
+    errors = _mean((predicted - targets[held]) ** 2, counts[held]).reshape(len(_PENALTIES), -1)
+    return float(_PENALTIES[errors.sum(axis=1).argmin()]) * _LIGHTENING
+
+
+def fit_ridge(
+    rows: csr_array, factors: np.ndarray, counts: np.ndarray, penalty: float, threads: int
+) -> np.ndarray:
+    """Return the factors' mean row, and then a row of coefficients for each feature."""
+    result = np.zeros((1 + rows.shape[1], factors.shape[1]), np.float32)
+    result[0] = _mean(factors, counts)
+    if len(used := _usable(rows, counts)):
+        targets = factors[used].astype(np.float32) - result[0]
+        penalties = np.full(factors.shape[1], penalty, np.float32)
+        result[1:] = _solve(rows[used], targets, counts[used], penalties, threads)
     return result

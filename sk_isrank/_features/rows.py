@@ -14,22 +14,22 @@ from .._validation.matrices import grown, resized
 from .ridge import fit_ridge
 from .scales import unit_rows
 
-_PENALTY = 1.5
-# The predicted vector already has some of the popularity.
-_BIAS_SHARE = 0.6
+# The predicted vector already has some of the popularity, but less of it under a heavy penalty. So
+# the bias has this share, times the penalty's cube root.
+_BIAS_SHARE = 0.5
 # A launched item's few users show that it is new, and not that it is unpopular.
 _LAUNCHED_PATIENCE = 6.0
 
 
 def learn_coefficients(
-    rows: csr_array, items: np.ndarray, counts: np.ndarray, num_threads: int
+    rows: csr_array, items: np.ndarray, counts: np.ndarray, penalty: float, num_threads: int
 ) -> np.ndarray:
     """Return the coefficients of :func:`predicted_rows`, learned from the items with a count."""
-    coefficients = fit_ridge(rows, items, counts, _PENALTY, num_threads)
+    coefficients = fit_ridge(rows, items, counts, penalty, num_threads)
     if len(used := np.flatnonzero(counts)[:100_000]):
         vectors = vectors_of(coefficients[1:])
         vectors *= np.linalg.norm(rows[used] @ vectors, axis=1).mean()
-    bias_of(coefficients[1:])[:] *= _BIAS_SHARE
+    bias_of(coefficients[1:])[:] *= _BIAS_SHARE * np.cbrt(penalty)
     return coefficients
 
 

@@ -10,6 +10,8 @@ from .._validation.matrices import count_columns, entry_rows, make_csr, select_e
 
 # A group counts in full if it tells this share of what the best one does.
 _AMPLE_SHARE = 0.25
+# A feature's own weight leans on the usual one, and is then softened.
+_BORROWED_ROWS, _POWER, _FAINT = 5, 0.35, 0.01
 _MOST_ROWS = 50_000
 
 
@@ -51,19 +53,39 @@ def _likeness(rows: csr_array, directions: np.ndarray) -> float:
     return max(float(means.sum()) / total, 0.0) + min(float(error), 1.0)
 
 
-def weigh_groups(given: FeatureMatrix, factors: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return weights from 0 to 1, by how alike the factors of the rows that share features are."""
-    n_groups, used = given.groups.max(initial=0) + 1, thinned(np.flatnonzero(counts), _MOST_ROWS)
-    if n_groups == 1 or len(used) < 2:
-        return np.ones(n_groups, np.float32)
-    directions = vectors_of(factors)[used] - vectors_of(factors)[used].mean(axis=0)
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12
-    matrix, scales = given.matrix[used], rarities(given)
-    found = np.full(n_groups, np.nan)
-    for group in range(n_groups):
-        rows = unit_rows(matrix, scales * (given.groups == group))
+def _group_weights(given: FeatureMatrix, scales: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    found = np.full(given.groups.max(initial=0) + 1, np.nan)
+    for group in np.unique(given.groups[scales > 0]):
+        rows = unit_rows(given.matrix, scales * (given.groups == group))
         if (count_columns(rows) > 1).any():
             found[group] = _likeness(rows, directions)
     # A group that no two rows share yet gets the benefit of the doubt.
     ample = _AMPLE_SHARE * np.nan_to_num(found).max() or 1
     return np.sqrt(np.fmin(found / ample, 1)).astype(np.float32)
+
+
+def _own_weights(matrix: csr_array, directions: np.ndarray) -> np.ndarray:
+    """Return weights near 1: higher if a feature's rows are more alike than is usual for so many."""
+    weights, counts = np.ones(matrix.shape[1], np.float32), count_columns(matrix)
+    # Every row has every number of an embedding, so sharing one says nothing.
+    is_shared = (counts > 1) & (counts < matrix.shape[0] / 2)
+    sums, counts = matrix[:, is_shared].astype(bool).T @ directions, counts[is_shared]
+    totals = (np.einsum("ij,ij->i", sums, sums) - counts) / counts  # (count - 1) mean cosines
+    sizes = np.unique(np.minimum(np.log2(counts), 8).astype(int), return_inverse=True)[1]
+    usual = np.maximum(np.bincount(sizes, totals) / np.bincount(sizes, counts - 1), _FAINT)[sizes]
+    ratios = (totals / usual + _BORROWED_ROWS) / (counts - 1 + _BORROWED_ROWS)
+    weights[is_shared] = np.clip(ratios, 0.1, 10) ** _POWER
+    return weights
+
+
+def learn_scales(
+    given: FeatureMatrix, factors: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features' scales and the groups' weights, by how alike their rows' factors are."""
+    scales, used = rarities(given), thinned(np.flatnonzero(counts), _MOST_ROWS)
+    sample, directions = given._replace(matrix=given.matrix[used]), vectors_of(factors)[used]
+    directions = directions - directions.sum(axis=0) / max(len(used), 1)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12
+    group_weights = _group_weights(sample, scales, directions)
+    scales *= group_weights[given.groups] * _own_weights(sample.matrix, directions)
+    return scales, group_weights

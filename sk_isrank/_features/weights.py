@@ -20,7 +20,7 @@ from .._validation.matrices import grown, resized, select_entries
 from .contests import LENGTH, ColdScorer, Contest, as_pairs, joined
 from .rows import learn_coefficients, predicted_rows, shares_of
 
-_HIDDEN_SHARE, _MOST_USERS, _CANDIDATES = 0.25, 2000, 50
+_HIDDEN_SHARE, _MOST_USERS, _CANDIDATES = 0.25, 1500, 50
 _COLD_WEIGHTS, _HEAVY = (0.0, 0.5, 1.0, 2.0, 3.5, 6.0), 4.0
 _WARM_LOOK_ALIKES, _PATIENCES = (0.0, 0.25, 0.5, 1.0, 1.7, 2.8), (3.0, 1.0, 0.0)
 # The levels to try let a new item into these shares of the lists of 10, and into half of the
@@ -49,6 +49,7 @@ class Content:
     rows: csr_array  # of length 1 or 0
     has_row: np.ndarray  # (items,) whether the item has any feature, if only a useless one
     look_alikes: Links
+    penalty: float  # Of the regression.
 
     def hidden(self) -> np.ndarray:
         """Say which items to treat as new."""
@@ -61,7 +62,8 @@ class Content:
         assert model.item_counts is not None
         n_items = len(self.has_row)
         counts = grown(model.item_counts, n_items) * ~self.hidden()
-        coefficients = learn_coefficients(self.rows, grown(model.items, n_items), counts, threads)
+        items = grown(model.items, n_items)
+        coefficients = learn_coefficients(self.rows, items, counts, self.penalty, threads)
         predicted = predicted_rows(self.rows, coefficients)
         histories = resized(histories, (len(queries), n_items))
         return ColdScorer(queries, histories, predicted, self.look_alikes, threads)

@@ -17,7 +17,7 @@ from .neighbors import check_size, nearest
 
 N_LOOK_ALIKES = 50
 # Added to the sum of an item's strengths, so that faint likenesses stay faint.
-_POWER, _SHRINKAGE = 2.5, 0.05
+_POWER, _SHRINKAGE = 3, 0.03
 # A search with more products than this is approximate. A rare feature has at most this many items.
 MOST_PRODUCTS, _RARE = 400_000_000, 512
 _TREES, _LEAF, _SKETCH, _CANDIDATES = 8, 96, 32, 100

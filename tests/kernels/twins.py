@@ -152,5 +152,5 @@ def look_alikes(rows, counts, n_best):
     """From each item with users, to each item that has it among its nearest."""
     cosines = np.maximum(rows @ rows.T, 0) * ((counts > 0) + 1e-4 * np.log1p(counts))[:, None]
     np.fill_diagonal(cosines, 0)
-    powers = (cosines * (np.argsort(np.argsort(-cosines, 0, "stable"), 0) < n_best)) ** 2.5
-    return powers / (powers.sum(axis=0) + 0.05)
+    powers = (cosines * (np.argsort(np.argsort(-cosines, 0, "stable"), 0) < n_best)) ** 3
+    return powers / (powers.sum(axis=0) + 0.03)
