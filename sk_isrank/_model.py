@@ -107,12 +107,18 @@ class Features:
     is_launched: np.ndarray  # (items,) whether it has been served without events since the fit
     shares: np.ndarray  # (items,) from 1 without events, to 0 with many or without features
 
+    def bonus(self, warm: float) -> Links:
+        """Return the look-alikes, with each target's weight under the root."""
+        if warm not in self._bonuses:
+            cold, links = self.weights.cold_look_alikes, self.look_alikes
+            squares = ((warm + self.shares * (cold - warm)) ** 2).astype(np.float32)
+            strengths = links.strengths * squares[links.indices]
+            self._bonuses[warm] = replace(links, strengths=strengths, weight=1.0)
+        return self._bonuses[warm]
+
     @cached_property
-    def bonus(self) -> Links:
-        """The look-alikes, with each target's weight under the root."""
-        warm, cold, links = *self.weights[:2], self.look_alikes
-        squares = ((warm + self.shares * (cold - warm)) ** 2).astype(np.float32)
-        return replace(links, strengths=links.strengths * squares[links.indices], weight=1.0)
+    def _bonuses(self) -> dict[float, Links]:
+        return {}
 
     @cached_property
     def shifts(self) -> np.ndarray:

@@ -642,8 +642,8 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
         for row in (ONLY_NEW, ONLY_REPEATS) if model.switches.repeats else ():
             weights |= {f"{row}.{name}": weight for name, weight in model.weights(row).items()}
         if (features := model_of(model.core).features) is not None:
-            warm, cold, level, _ = features.weights
-            weights |= {"look-alikes": warm, "cold.look-alikes": cold, "cold.level": level}
+            _, cold, level, _ = features.weights
+            weights |= {"cold.look-alikes": cold, "cold.level": level}
         return weights
 
     @property

@@ -23,6 +23,9 @@ from .log import Columns, Log
 from .model import EventModel, as_trained
 from .rows import ONLY_NEW
 
+# The end of a log says less about the weeks after it than a random part does about the rest.
+_TRUST = 0.6
+
 
 class Tables(NamedTuple):
     """The tables of features that a call was given."""
@@ -100,7 +103,7 @@ def _later_trial(brief: EventModel, targets: csr_array) -> Trial | None:
         brief.request(pairs, ONLY_NEW, users=users),
         histories=as_trained(brief.estimator, pairs.matrix),
     )
-    return Trial(brief.predictor(ONLY_NEW), request, targets[users])
+    return Trial(brief.predictor(ONLY_NEW), request, targets[users], _TRUST)
 
 
 def add_features(

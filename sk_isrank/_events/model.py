@@ -130,11 +130,17 @@ class EventModel:
 
     def weights(self, row: str) -> Weights:
         """Return the weight of each of a row's terms."""
+        model, weights = model_of(self.core), {"taste": 1.0}
         if self.terms is not None:
-            return {"taste": 1.0} | self.terms.weights[row if self.switches.repeats else ONLY_NEW]
-        trend = {"trend": self.trend.strength} if self.trend else {}
-        links = model_of(self.core).links
-        return {"taste": 1.0} | trend | ({"neighbours": links.weight} if links else {})
+            weights |= self.terms.weights[row if self.switches.repeats else ONLY_NEW]
+        else:
+            weights |= {"trend": self.trend.strength} if self.trend else {}
+            weights |= {"neighbours": model.links.weight} if model.links else {}
+        if model.features is not None:
+            # It was chosen among new items, and would upset the balance between those and repeats.
+            is_apt = row == ONLY_NEW or not self.switches.repeats
+            weights["look-alikes"] = model.features.weights.warm_look_alikes * is_apt
+        return weights
 
     def shifts(self, row: str) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
         """Return what the trend adds to each item's bias, and what all the terms do."""
@@ -171,7 +177,8 @@ class EventModel:
             links = model.links and replace(model.links, weight=weights["neighbours"])
             successors = successors and replace(successors, weight=weights["successors"])
             rates = self._return_rates if "repeat_rate" in weights else None
-            served = Served(model.items, shifts, links, successors)
+            look_alikes = model.features and model.features.bonus(weights["look-alikes"])
+            served = Served(model.items, shifts, links, successors, look_alikes)
             terms = Terms(weights, model.items, self.counts, successors, rates, threads)
         return Predictor(
             model,

@@ -22,7 +22,7 @@ from .rows import learn_coefficients, predicted_rows, shares_of
 
 _HIDDEN_SHARE, _MOST_USERS, _CANDIDATES = 0.25, 1500, 50
 _COLD_WEIGHTS, _HEAVY = (0.0, 0.5, 1.0, 2.0, 3.5, 6.0), 4.0
-_WARM_LOOK_ALIKES, _PATIENCES = (0.0, 0.25, 0.5, 1.0, 1.7, 2.8), (3.0, 1.0, 0.0)
+_WARM_LOOK_ALIKES, _PATIENCES = (0.0, 0.25, 0.5, 1.0, 1.7, 2.8), (1.0, 0.0)
 # The levels to try let a new item into these shares of the lists of 10, and into half of the
 # shorter ones.
 _REACHES, _PLACES = (0.02, 0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.7), (10, 5, 3, 1)
@@ -40,6 +40,7 @@ class Trial(NamedTuple):
     predictor: Predictor
     request: Request
     targets: csr_array  # It may have more items than the model.
+    trust: float = 1.0  # The share of the look-alikes' best weight here that the model gets.
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,7 @@ def _level(contest: Contest, items: np.ndarray, scores: np.ndarray, is_new: np.n
 
 def weigh_against_events(trial: Trial, content: Content, weight: float) -> FeatureWeights:
     """Return the cold ``weight`` with those that decide between features and events."""
-    (predictor, request, targets), has_row = trial, content.has_row
+    (predictor, request, targets, trust), has_row = trial, content.has_row
     model, threads = predictor.model, predictor.num_threads
     assert model.item_counts is not None and request.users is not None
     counts, targets = (
@@ -134,7 +135,7 @@ def weigh_against_events(trial: Trial, content: Content, weight: float) -> Featu
 
     found = [among_warm.ndcg(plain + each * likeness) for each in _WARM_LOOK_ALIKES]
     is_helped = max(found) > (1 + _LEAST_GAIN) * found[0]
-    look_alikes = _WARM_LOOK_ALIKES[least_good(found) * is_helped]
+    look_alikes = trust * _WARM_LOOK_ALIKES[least_good(found) * is_helped]
     bonus = look_alikes * likeness
     level = _level(among_all, items, np.where(is_new[items], cold, plain + bonus), is_new)
 

@@ -82,7 +82,8 @@ class Predictor:
         if (features := model.features) is not None:
             others = self.served.shifts
             total = features.shifts if others is None else others + features.shifts
-            self.served = replace(self.served, shifts=total, look_alikes=features.bonus)
+            links = self.served.look_alikes or features.bonus(features.weights.warm_look_alikes)
+            self.served = replace(self.served, shifts=total, look_alikes=links)
         self._ranker = Ranker(self.served, num_threads)
 
     def fold_in(self, histories: csr_array) -> np.ndarray:
