@@ -65,7 +65,7 @@ def _group_weights(given: FeatureMatrix, scales: np.ndarray, directions: np.ndar
 
 
 def _own_weights(matrix: csr_array, directions: np.ndarray) -> np.ndarray:
-    """Return weights near 1: higher if a feature's rows are more alike than is usual for so many."""
+    """Return weights near 1: higher if a feature's rows are unusually alike for so many."""
     weights, counts = np.ones(matrix.shape[1], np.float32), count_columns(matrix)
     # Every row has every number of an embedding, so sharing one says nothing.
     is_shared = (counts > 1) & (counts < matrix.shape[0] / 2)
