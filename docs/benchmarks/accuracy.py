@@ -1,5 +1,7 @@
 """Accuracy: our defaults against tuned peers, our tuned best, and the paper's scheme."""
 
+import json
+
 import datasets
 import numpy as np
 from harness import Bench, fit_ours, ndcg, spread
@@ -29,17 +31,25 @@ PAPER_PENALTIES = {
 }
 
 
+def _peer_scores(bench: Bench, name: str, peer: str) -> list[float]:
+    """Return a tuned peer's test NDCG for each seed. It is kept, as the trials are."""
+    params, path = bench.tuned(name, peer), bench.out / "trials" / "test-scores.json"
+    kept = json.loads(path.read_text()) if path.exists() else {}
+    if (key := f"{name} {peer} {sorted(params.items())}") not in kept:
+        train, test = bench.load(name)
+        seeds = bench.seeds[:1] if peer == "warp" else bench.seeds  # It takes many minutes.
+        kept[key] = [ndcg(fit_peer(peer, train, seed, **params), train, test) for seed in seeds]
+        path.write_text(json.dumps(kept, indent=1) + "\n")
+    return kept[key]
+
+
 def defaults(bench: Bench) -> None:
     """NDCG@20 of ``ISRank()`` and of each factor model with its best settings."""
     rows, ratios, peers = [], [], [peer for peer in bench.peers if peer not in ITEM_TO_ITEM]
     for name in bench.some((*datasets.NAMES, datasets.UNTOUCHED)):
         train, test = bench.load(name)
         scores = {"ISRank()": [ndcg(fit_ours(train, seed), train, test) for seed in bench.seeds]}
-        for peer in peers:
-            params = bench.tuned(name, peer)
-            seeds = bench.seeds[:1] if peer == "warp" else bench.seeds  # It takes many minutes.
-            models = (fit_peer(peer, train, seed, **params) for seed in seeds)
-            scores[peer] = [ndcg(model, train, test) for model in models]
+        scores |= {peer: _peer_scores(bench, name, peer) for peer in peers}
         ratios.append(np.mean(scores["ISRank()"]) / max(np.mean(scores[p]) for p in peers))
         cells = {method: spread(values) for method, values in scores.items()}
         rows.append({"set": name, **cells, "to best peer": f"{ratios[-1]:.3f}"})
