@@ -130,6 +130,25 @@ class Features:
 
 
 @dataclass(frozen=True, eq=False)
+class Popularity:
+    """What serves a user without a vector."""
+
+    counts: np.ndarray  # (items,)
+    dtype: np.dtype
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """The logarithm of each item's smoothed share."""
+        smoothed = self.counts + 0.5
+        return np.log(smoothed / smoothed.sum()).astype(self.dtype)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The items, best first."""
+        return np.argsort(-self.scores, kind="stable")
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     """A trained model. One whose factors a user assigned may lack any of the other parts."""
 
@@ -161,6 +180,11 @@ class Model:
         return _required(self.item_factors)
 
     @cached_property
+    def popularity(self) -> Popularity | None:
+        """The popular list, unless the factors came without counts."""
+        return None if self.item_counts is None else Popularity(self.item_counts, self.items.dtype)
+
+    @cached_property
     def tables(self) -> DrawTables:
         """The last proposal, ready for drawing; a uniform one if there is none."""
         n_items, factors = vectors_of(self.items).shape
@@ -172,7 +196,7 @@ class Model:
         return tables_for(proposal, n_items, factors, self.loss.temperature)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "tables"}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def _required(factors: np.ndarray | None) -> np.ndarray:

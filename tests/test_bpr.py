@@ -23,7 +23,9 @@ def fit(X, factory=BayesianPersonalizedRanking, **params):
 
 
 def arguments(function):
-    return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
+    """Without our own additions that only a keyword reaches."""
+    given = inspect.signature(function).parameters.values()
+    return [(p.name, p.default) for p in given if p.name not in ("item_groups", "max_per_group")]
 
 
 def test_the_arguments_are_implicits():

@@ -8,11 +8,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numba
 import pytest
 
 import sk_isrank
 from sk_isrank import ISRank
 from sk_isrank._kernels.compiler import _holding_interrupts
+from sk_isrank._training.trainer import Trainer
 
 KERNELS = """
 import sys, numba
@@ -25,7 +27,8 @@ assert len(kernels) > 10
 
 def run(script, **environment):
     command = [sys.executable, "-W", "error::UserWarning", "-c", script]
-    return subprocess.check_output(command, env=os.environ | environment, text=True).strip()
+    options = {"env": os.environ | environment, "cwd": Path(__file__).parents[1], "text": True}
+    return subprocess.check_output(command, **options).strip()
 
 
 def test_importing_compiles_nothing_and_needs_no_extra():
@@ -53,6 +56,35 @@ print(sum(len(kernel.stats.cache_misses) for kernel in kernels))
     assert run(script) == "0"
 
 
+def test_after_a_warm_up_in_another_process_no_call_compiles():
+    # The cache may hold more than the warm-up put there, so what counts is what each one used.
+    def loaded_and_compiled(script):
+        report = """
+for part in ("cache_hits", "cache_misses"):
+    print([f"{k.__name__}{types}" for k in kernels for types in getattr(k.stats, part)])
+"""
+        return [set(ast.literal_eval(line)) for line in run(script + KERNELS + report).splitlines()]
+
+    warmed = set.union(*loaded_and_compiled("import sk_isrank; sk_isrank.warm_up()"))
+    loaded, compiled = loaded_and_compiled("from tests import every_call; every_call.make()")
+    assert len(loaded) > 20 and loaded - warmed == compiled == set()
+
+
+def test_a_progress_bar_says_once_that_it_is_compiling(X, monkeypatch, capsys):
+    def run_epoch(trainer):
+        numba.njit(lambda: 0)()
+        return original(trainer)
+
+    original = Trainer.run_epoch
+    ISRank(iterations=2).fit(X)
+    ISRank(iterations=2).fit(X, show_progress=True)
+    monkeypatch.setattr(Trainer, "run_epoch", run_epoch)
+    ISRank(iterations=2).fit(X, show_progress=False)
+    assert "Compiling" not in capsys.readouterr().err
+    ISRank(iterations=2).fit(X, show_progress=True)
+    assert capsys.readouterr().err.count("Compiling") == 1
+
+
 def test_it_runs_where_no_cache_folder_is_writable():
     # This locator accepts only code in a notebook, so Numba finds no folder for ours.
     script = """
@@ -72,7 +104,7 @@ LAYERS = [
     "_base",
     "_isrank bpr",
     "_events",
-    "_backtest",
+    "_backtest _warm_up",
     "__init__ metrics model_selection plotting",
 ]
 

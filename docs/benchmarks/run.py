@@ -18,6 +18,7 @@ import features
 import neighbors
 import scale
 import sequences
+import serving
 import speed
 from datasets import power_law
 from harness import Bench, fit_ours
@@ -35,7 +36,7 @@ PARTS = {
         *(neighbors.link_updates, scale.link_scale),
         *(sequences.next_item, sequences.next_basket, sequences.repeats, sequences.term_costs),
         *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
-        *(features.profiles, features.feature_costs, features.feature_scale),
+        *(features.profiles, features.feature_costs, features.feature_scale, serving.serving),
     )
 }
 

@@ -32,7 +32,6 @@ def speed(bench: Bench) -> None:
     )
     ours, theirs = fit_ours(train), fit_peer("bpr", train)
     everyone = np.arange(train.shape[0])
-    some = [(user, train[user]) for user in range(0, train.shape[0], 100)]
     fit_20 = partial(fit_ours, train, iterations=20, n_negatives=64, group_size=8)
     races = {
         "default fit / BPR's default fit": (
@@ -49,13 +48,6 @@ def speed(bench: Bench) -> None:
         "top 20 for all users / BPR's": (
             *(partial(model.recommend, everyone, train, N=20) for model in (ours, theirs)),
             5,
-        ),
-        f"recommend for one user, {len(some)} times / BPR's": (
-            *(
-                lambda m=model: [m.recommend(*request) for request in some]
-                for model in (ours, theirs)
-            ),
-            25,
         ),
         "20 epochs on one thread / on two": (partial(fit_20, num_threads=1), fit_20, 5),
     }

@@ -7,29 +7,26 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from .._ranking.predictor import Predictor, Request, choose_candidates
+from .._ranking.predictor import Predictor, Request
 from .._ranking.similarity import most_similar
 from .._ranking.top_n import Ranking
 from .._training.fold_in import fold_in_items
+from .._validation.groups import Groups
 from .._validation.indices import Ids, as_indices
-from .._validation.matrices import MatrixLike, as_matrix, to_csr
+from .._validation.matrices import (
+    MatrixLike,
+    as_matrix,
+    to_csr,
+)
 from .._validation.parameters import check
 from .factors import FactorModel, check_columns
+from .filters import append_liked, read_candidates, read_filters
 
 
 def _as_rows(rows: MatrixLike, name: str) -> MatrixLike:
     if rows is None or (sparse.issparse(rows) and rows.ndim == 2 and rows.format != "csr"):
         raise ValueError(f"{name} must be a CSR matrix; got {type(rows).__name__}. Use .tocsr().")
     return rows if sparse.issparse(rows) or np.ndim(rows) == 2 else np.atleast_2d(rows)
-
-
-def _candidates(allowed: Ids | None, banned: Ids | None, size: int, kind: str) -> np.ndarray | None:
-    left_out = None if banned is None else as_indices(banned, size, kind)[0]
-    if allowed is None:
-        return choose_candidates(None, left_out, size)
-    if left_out is not None and len(left_out):
-        raise ValueError(f"Pass {kind}s or filter_{kind}s, not both.")
-    return choose_candidates(as_indices(allowed, size, kind)[0], None, size)
 
 
 def _width(N: int, is_single: bool, size: int, listed: np.ndarray | None) -> int:
@@ -40,14 +37,7 @@ def _width(N: int, is_single: bool, size: int, listed: np.ndarray | None) -> int
     return min(n, size) if is_single else n
 
 
-def _finish(
-    ids: np.ndarray, scores: np.ndarray, is_single: bool, listed: np.ndarray | None
-) -> Ranking:
-    """Shape lists as implicit does: listed candidates that were left out come last."""
-    if listed is not None:
-        for row in np.flatnonzero((ids[:, -1:] < 0).any(axis=1)):
-            free = ids[row] < 0
-            ids[row, free] = np.setdiff1d(listed, ids[row])[: free.sum()]
+def _finish(ids: np.ndarray, scores: np.ndarray, is_single: bool) -> Ranking:
     if not is_single:
         return ids, scores
     found = ids[0] >= 0
@@ -92,9 +82,12 @@ class Recommender(FactorModel):
         user_items: MatrixLike,
         N: int = 10,
         filter_already_liked_items: bool = True,
-        filter_items: Ids | None = None,
+        filter_items: Ids | MatrixLike | None = None,
         recalculate_user: bool = False,
-        items: Ids | None = None,
+        items: Ids | MatrixLike | None = None,
+        *,
+        item_groups: Groups = None,
+        max_per_group: int | None = None,
     ) -> Ranking:
         """Return the best items for a user, or for each user of a batch.
 
@@ -112,12 +105,17 @@ class Recommender(FactorModel):
             The length of each list.
         filter_already_liked_items : bool, default=True
             Leave out the items in ``user_items``.
-        filter_items : collection of int, optional
-            More items to leave out.
+        filter_items : collection of int, or sparse matrix of shape (n, n_items), optional
+            More items to leave out: for all, or each user's own entries that are not 0.
         recalculate_user : bool, default=False
             Serve ``user_items`` by fold-in. The model need not know the ids.
-        items : collection of int, optional
-            Rank only these. Liked ones then come last, and are not left out.
+        items : collection of int, or sparse matrix of shape (n, n_items), optional
+            Rank only these: for all, or each user's own entries that are not 0. Without a cap,
+            liked ones then come last, as in implicit, and are not left out.
+        item_groups : mapping, or array-like of shape (n_items,), optional
+            Each item's group. An item without one is not capped.
+        max_per_group : int, optional
+            The most items of one group in a list, which is the best list under that cap.
 
         Returns
         -------
@@ -130,8 +128,11 @@ class Recommender(FactorModel):
         model = self._model
         n_items = len(model.items)
         rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
-        candidates = _candidates(items, filter_items, n_items, "item")
-        listed, histories = None if items is None else candidates, None
+        filters = read_filters(
+            items, filter_items, item_groups, max_per_group, (len(rows), n_items)
+        )
+        is_listed = items is not None and filters.allowed is None
+        listed, histories = filters.candidates if is_listed else None, None
         if filter_already_liked_items or recalculate_user or model.needs_histories:
             histories = self._histories(user_items, "user_items", len(rows), n_items)
         request = Request(
@@ -139,10 +140,12 @@ class Recommender(FactorModel):
             users=None if recalculate_user else rows,
             histories=histories,
             excluded=histories if filter_already_liked_items else None,
-            candidates=candidates,
+            filters=filters,
         )
         ids, scores, _ = self._predictor().rank(request)
-        return _finish(ids, scores, is_single, listed)
+        if items is not None and filter_already_liked_items and filters.caps is None:
+            append_liked(ids, histories, filters)
+        return _finish(ids, scores, is_single)
 
     def recommend_in_chunks(
         self, X: MatrixLike, N: int = 10, *, chunk_size: int = 100_000
@@ -287,11 +290,11 @@ class Recommender(FactorModel):
     ) -> Ranking:
         factors = self._model.items if kind == "item" else self._model.users
         own_ids, is_single = as_indices(query_ids, None, kind)
-        candidates = _candidates(allowed, banned, len(factors), kind)
+        candidates = read_candidates(allowed, banned, len(factors), kind)
         listed = None if allowed is None else candidates
         n = _width(N, is_single, len(factors), listed)
         ids, scores = most_similar(factors, own_ids, queries, n, candidates, self.num_threads)
-        return _finish(ids, scores, is_single, None)
+        return _finish(ids, scores, is_single)
 
     def recalculate_user(self, userid: ArrayLike, user_items: MatrixLike) -> np.ndarray:
         """Return user factors for histories, by fold-in. The model does not change.

@@ -1,14 +1,11 @@
-"""The estimator that takes and returns tables."""
+"""The estimator that learns from tables: its parameters, its life cycle and its attributes."""
 
 import datetime
-from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._base.factors import model_of
@@ -17,58 +14,19 @@ from .._files import factor_models, parameters
 from .._files.archive import File, open_archive, read_header, write_archive
 from .._isrank import ISRank
 from .._kernels.layout import bias_of
-from .._ranking.predictor import Lists, Request
-from .._ranking.similarity import most_similar
 from .._validation.indices import Ids
 from .._validation.parameters import check
 from . import files
-from .columns import Table, TextForm, as_table, backend_of, get_column, make_table, text_form
-from .explaining import TERMS, explain_pairs
+from .columns import Table, as_table
 from .feature_fitting import Tables
 from .fitting import describe, fit_events, update_events
-from .ids import as_ids, factorize
+from .forgetting import forget
 from .log import Columns
 from .model import EventModel
 from .rows import ONLY_NEW, ONLY_REPEATS, Switches
 from .scoring import measure_events
+from .serving import EventServer
 from .times import Duration
-from .visitors import read_visitor, read_visitors
-
-NamedColumns = list[tuple[Hashable, np.ndarray]]
-
-
-def _list_columns(
-    model: EventModel, name: Hashable, ids: np.ndarray, scores: np.ndarray
-) -> tuple[np.ndarray, NamedColumns]:
-    """Flatten padded lists; return each row's list, and the item, rank and score columns."""
-    lists, places = np.nonzero(ids >= 0)
-    items = model.item_ids.ids[ids[lists, places]]
-    return lists, [(name, items), ("rank", places + 1), ("score", scores[lists, places])]
-
-
-def _recommended_columns(model: EventModel, lists: Lists) -> tuple[np.ndarray, NamedColumns]:
-    owners, columns = _list_columns(model, model.columns.item, lists.ids, lists.scores)
-    return owners, [*columns, ("fallback", lists.fallback[owners])]
-
-
-def _forms(model: EventModel) -> dict[Hashable, TextForm]:
-    forms = dict.fromkeys([model.columns.item, "similar_item", "because"], model.item_ids.form)
-    return forms | {model.columns.user: model.user_ids.form}
-
-
-def _read_pairs(
-    model: EventModel, pairs: Table
-) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
-    """Return a table's factorised user column, and its rows' users and items; -1 if unknown."""
-    table = as_table(pairs)
-    user_ids, users = factorize(get_column(table, "user", model.columns.user), "user")
-    item_ids, items = factorize(get_column(table, "item", model.columns.item), "item")
-    positions = model.user_ids.find(user_ids)[users], model.item_ids.find(item_ids)[items]
-    return (user_ids, users), *positions
-
-
-def _length(model: EventModel, N: int) -> int:
-    return min(check("N", N), len(model.item_ids))
 
 
 def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
@@ -79,7 +37,7 @@ def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
         )
 
 
-class EventRecommender(MetaEstimatorMixin, BaseEstimator):
+class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     """Recommend from a pandas, polars or Arrow table of events, in its own ids.
 
     Parameters
@@ -141,7 +99,6 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     1   cy  axe     1     False
     """
 
-    _model: EventModel | None = None
     sequential = repeats = False  # For pickles of format 1, which lack these.
     # scikit-learn takes any argument but X and y for metadata.
     __metadata_request__fit: ClassVar = {"events": UNUSED}
@@ -204,12 +161,6 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             params["estimator"] = ISRank()
         super().set_params(**params)
         return self
-
-    @property
-    def _fitted(self) -> EventModel:
-        if self._model is None:
-            raise NotFittedError("This EventRecommender is not fitted yet. Call 'fit' first.")
-        return self._model
 
     @property
     def _template(self) -> BaseEstimator:
@@ -292,244 +243,27 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
             )
         return self
 
-    def recommend(
-        self,
-        users: Ids,
-        N: int = 10,
-        *,
-        filter_already_liked_items: bool | str = "auto",
-        only_repeats: bool = False,
-        filter_items: Ids | None = None,
-        items: Ids | None = None,
-    ) -> Table:
-        """Return each user's best items. An unknown user gets the popular ones.
+    def forget(self, users: Ids | None = None, items: Ids | None = None) -> Self:
+        """Remove users or items from the model, with their ids, events, vectors and features.
 
-        A large batch is spread over the workers of an active ``joblib.parallel_config``.
+        Forgetting a user changes nobody else's list. Their share in the item vectors, counts and
+        links remains until a refit. An id that comes back in an update is a new one.
 
         Parameters
         ----------
-        users : id, or collection of ids
-            A column decides the kind of table that is returned; otherwise ``fit``'s table does.
-        N : int, default=10
-            The length of each list, which is shorter when too few items remain.
-        filter_already_liked_items : bool or "auto", default="auto"
-            Whether to leave out the items that the user already has. ``"auto"`` does, unless the
-            model was fitted with ``repeats``.
-        only_repeats : bool, default=False
-            If True, list only the user's own items. It needs ``repeats``.
-        filter_items : collection of ids, optional
-            Items to leave out.
-        items : collection of ids, optional
-            Recommend only from these. Unknown ids are skipped, with a warning.
+        users, items : id, or collection of ids, optional
+            Unknown ones are skipped, with a warning.
 
         Returns
         -------
-        table
-            The user and item columns, ``rank`` from 1, ``score``, and ``fallback``, which marks
-            the rows of popular items.
+        self
         """
-        (table,) = self.recommend_in_chunks(
-            users,
-            N,
-            chunk_size=np.iinfo(np.int64).max,
-            filter_already_liked_items=filter_already_liked_items,
-            only_repeats=only_repeats,
-            filter_items=filter_items,
-            items=items,
-        )
-        return table
-
-    def recommend_in_chunks(
-        self,
-        users: Ids,
-        N: int = 10,
-        *,
-        chunk_size: int = 100_000,
-        filter_already_liked_items: bool | str = "auto",
-        only_repeats: bool = False,
-        filter_items: Ids | None = None,
-        items: Ids | None = None,
-    ) -> Iterator[Table]:
-        """Yield the result of :meth:`recommend` in parts, holding only one at a time.
-
-        Parameters
-        ----------
-        users, N, filter_already_liked_items, only_repeats, filter_items, items
-            As in :meth:`recommend`. Pass ``user_ids_`` for everyone.
-        chunk_size : int, default=100_000
-            The number of users in each part.
-
-        Yields
-        ------
-        table
-        """
-        model, size = self._fitted, check("chunk_size", chunk_size)
-        ids, backend = as_ids(users, "user"), backend_of(users, model.backend)
-        rows, ids = model.user_ids.find(ids), model.user_ids.like_ours(ids)
-        n, candidates = _length(model, N), model.candidates(items, filter_items)
-        row, forms = model.switches.row(filter_already_liked_items, only_repeats), _forms(model)
-        if backend_of(users, ""):
-            forms[model.columns.user] = text_form(users)
-
-        def request_for(chunk: slice) -> Request:
-            pairs = model.pairs_of(rows[chunk])
-            return model.request(pairs, row, n=n, users=rows[chunk], candidates=candidates)
-
-        for chunk, lists in model.predictor(row).rank_in_chunks(request_for, len(rows), size):
-            owners, columns = _recommended_columns(model, lists)
-            yield make_table([(model.columns.user, ids[chunk][owners]), *columns], backend, forms)
-
-    def recommend_for_history(
-        self,
-        items: Ids | Table,
-        N: int = 10,
-        *,
-        values: ArrayLike | None = None,
-        filter_already_liked_items: bool | str = "auto",
-        only_repeats: bool = False,
-        filter_items: Ids | None = None,
-        candidates: Ids | None = None,
-    ) -> Table:
-        """Return the best items for visitors' histories, by fold-in. The model does not change.
-
-        Parameters
-        ----------
-        items : id, collection of ids, or table
-            One history, oldest first; a set is one basket. Or a table of many, with the user and
-            item columns. Its time and value columns are used if it has them, and otherwise its rows
-            are oldest first. Unknown items are skipped; with no known one, the answer is popular
-            items.
-        N, filter_already_liked_items, only_repeats, filter_items
-            As in :meth:`recommend`.
-        values : array-like, optional
-            One for each item of a single history, for a model that was fitted with ``value``.
-        candidates : collection of ids, optional
-            Recommend only from these.
-
-        Returns
-        -------
-        table
-            The item column, ``rank``, ``score`` and ``fallback``; for a table, after the user
-            column.
-        """
-        model, visitors = self._fitted, None
-        row, forms = model.switches.row(filter_already_liked_items, only_repeats), _forms(model)
-        if not hasattr(items, "columns"):
-            pairs = read_visitor(model, items, values)
-        elif values is None:
-            visitors, pairs = read_visitors(model, items)
-        else:
-            raise ValueError("A table's values go in its value column, and not in values=.")
-        allowed = model.candidates(candidates, filter_items)
-        request = model.request(pairs, row, n=_length(model, N), candidates=allowed)
-        owners, columns = _recommended_columns(model, model.predictor(row).rank(request))
-        if visitors is not None:
-            columns.insert(0, (model.columns.user, visitors.ids[owners]))
-            forms[model.columns.user] = visitors.form
-        return make_table(columns, backend_of(items, model.backend), forms)
-
-    def similar_items(
-        self,
-        items: Ids,
-        N: int = 10,
-        *,
-        filter_items: Ids | None = None,
-        candidates: Ids | None = None,
-    ) -> Table:
-        """Return the items nearest to each of some items, by cosine, the item itself first.
-
-        Parameters
-        ----------
-        items : id, or collection of ids
-            An unknown item is similar to nothing, and gets no rows.
-        N, filter_items, candidates
-            As in :meth:`recommend_for_history`.
-
-        Returns
-        -------
-        table
-            The item column, ``similar_item``, ``rank`` and ``score``.
-        """
-        model = self._fitted
-        positions, factors = model.known_items(items), model.core.item_factors_
-        allowed, n = model.candidates(candidates, filter_items), _length(model, N)
-        found, scores = most_similar(
-            factors, positions, factors[positions], n, allowed, model.core.num_threads
-        )
-        lists, columns = _list_columns(model, "similar_item", found, scores)
-        queried = (model.columns.item, model.item_ids.ids[positions[lists]])
-        return make_table([queried, *columns], backend_of(items, model.backend), _forms(model))
-
-    def predict(
-        self,
-        pairs: Table,
-        *,
-        filter_already_liked_items: bool | str = "auto",
-        only_repeats: bool = False,
-    ) -> np.ndarray:
-        """Return the score of each row's user for its item, as :meth:`recommend` would give it.
-
-        Parameters
-        ----------
-        pairs : table
-            With the user and item columns.
-        filter_already_liked_items, only_repeats
-            As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            NaN for an unknown item.
-        """
-        model = self._fitted
-        _, users, items = _read_pairs(model, pairs)
-        row = model.switches.row(filter_already_liked_items, only_repeats)
-        return model.score_pairs(users, items, row)
-
-    def explain(
-        self,
-        pairs: Table,
-        N: int = 3,
-        *,
-        filter_already_liked_items: bool | str = "auto",
-        only_repeats: bool = False,
-    ) -> Table:
-        """Say which of each user's items raised an item's score, and by how much.
-
-        Parameters
-        ----------
-        pairs : table
-            With the user and item columns, such as the result of :meth:`recommend`. A repeated pair
-            is explained once, and one with an unknown item gets no rows.
-        N : int, default=3
-            The number of rows, for each pair, that name an item of the history.
-        filter_already_liked_items, only_repeats
-            As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
-
-        Returns
-        -------
-        table
-            The user and item columns, ``term``, ``because`` and ``contribution``. A pair's first
-            rows are the largest contributions of history items. In the others, ``because`` is null:
-            they hold the rest of those terms, and the item's ``"popularity"`` and ``"trend"``. A
-            pair's contributions add up to its score.
-        """
-        model = self._fitted
-        (user_ids, codes), users, items = _read_pairs(model, pairs)
-        known = np.flatnonzero(items >= 0)
-        keys = codes[known].astype(np.int64) * len(model.item_ids) + items[known]
-        first = known[np.sort(np.unique(keys, return_index=True)[1])]
-        row = model.switches.row(filter_already_liked_items, only_repeats)
-        reasons = explain_pairs(model, users[first], items[first], row, check("N", N))
-        rows, item_ids = first[reasons.pairs], model.item_ids.ids
-        columns: NamedColumns = [
-            (model.columns.user, model.user_ids.like_ours(user_ids)[codes[rows]]),
-            (model.columns.item, item_ids[items[rows]]),
-            ("term", TERMS[reasons.terms]),
-            ("because", np.ma.array(item_ids[reasons.because], mask=reasons.because < 0)),
-            ("contribution", reasons.contributions),
-        ]
-        return make_table(columns, backend_of(pairs, model.backend), _forms(model))
+        if users is None and items is None:
+            raise TypeError("forget needs users or items.")
+        with lock_of(self):
+            _require_bare(self._fitted.estimator, "forget")
+            self._model = forget(self._fitted, users, items)
+        return self
 
     def score(self, events: Table, y: object = None) -> float:
         """Return NDCG at the inner model's ``k``, on events that the fit did not see.
@@ -617,7 +351,7 @@ class EventRecommender(MetaEstimatorMixin, BaseEstimator):
     def item_factors_(self) -> np.ndarray:
         """The served item factors."""
         model = self._fitted
-        items, (_, shifts) = model.core.item_factors_, model.shifts(model.default_row)
+        items, shifts = model.core.item_factors_, model.shifts(model.default_row).total
         if shifts is not None:
             items = items.copy()
             bias_of(items)[:] += shifts

@@ -1,7 +1,7 @@
 """An event model as arrays and a header."""
 
 from collections.abc import Hashable
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from typing import Any
 from uuid import UUID
 
@@ -52,6 +52,7 @@ def pack(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays |= successors
     header["encoders"], table_arrays = pack_tables(model)
     arrays |= table_arrays
+    arrays |= {f"statistics.{name}": values for name, values in (model.statistics or {}).items()}
     if model.trend is not None:
         arrays |= {"events.times": model.pairs.times, "events.n_times": model.pairs.n_times}
     for vocabulary in (model.user_ids, model.item_ids):
@@ -113,6 +114,16 @@ def _read_terms(header: dict[str, Any], arrays: Arrays, fitted: Model) -> Learne
     return LearnedTerms(weights, successors, horizon)
 
 
+def _read_statistics(arrays: Arrays, names: list[str], count: int) -> dict[str, np.ndarray] | None:
+    if "statistics.counts" not in arrays:
+        return None
+    statistics = {name: read_array(arrays, f"statistics.{name}", float, count) for name in names}
+    for name, values in statistics.items():
+        least = {"lateness": -1, "return_rates": 1 / _HEAVIEST}.get(name, 0)
+        require(((least <= values) & (values <= _HEAVIEST)).all(), f"items' {name}")
+    return statistics
+
+
 def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
     """Undo :func:`pack`, also for format 1. Every part is checked against the others."""
     params, fitted = factor_models.unpack(header["estimator"], arrays)
@@ -136,11 +147,6 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
         require(trend, "terms")
         terms = _read_terms(header["terms"], arrays, fitted)
     rest = pairs, trend, clock, header["backend"], dict(header.get("template_params", {})), terms
-    return EventModel(
-        core,
-        columns,
-        user_ids,
-        item_ids,
-        *rest,
-        *read_tables(header.get("encoders", {}), arrays, fitted),
-    )
+    tables = read_tables(header.get("encoders", {}), arrays, fitted)
+    model = EventModel(core, columns, user_ids, item_ids, *rest, *tables)
+    return replace(model, statistics=_read_statistics(arrays, model.statistic_names, shape[1]))

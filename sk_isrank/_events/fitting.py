@@ -15,6 +15,7 @@ from .._links.weights import DEFAULT_WEIGHT, choose_weight
 from .._validation.matrices import count_columns
 from .._validation.parameters import check
 from .._validation.warn import warn
+from ..samplers._saved import SavedProposal
 from .columns import Table, backend_of
 from .feature_fitting import (
     Tables,
@@ -208,7 +209,9 @@ def _next_estimator(model: EventModel, template: BaseEstimator) -> ISRank:
     # An update replaces the estimator's model and changes no array, so a shallow copy is enough.
     estimator, params = copy.copy(model.core), template.get_params(deep=False)
     for name, text in describe(template).items():
-        if model.template_params.get(name, text) != text:
+        # A loaded template's proposal is the model's own, as it was before any item was forgotten.
+        is_loaded = isinstance(params[name], SavedProposal)
+        if model.template_params.get(name, text) != text and not is_loaded:
             setattr(estimator, name, clone(params[name], safe=False))
     estimator.use_values = estimator.use_values or model.columns.value is not None
     return estimator
@@ -258,6 +261,7 @@ def update_events(
         item_ids=log.item_ids,
         pairs=pairs,
         trend=trend,
+        statistics=None,
         clock=log.clock,
         template_params=describe(template),
         item_encoder=described.items.encoder if described.items else model.item_encoder,

@@ -59,7 +59,10 @@ def as_ids(ids: Any, role: str) -> np.ndarray:
     elif isinstance(ids, np.ndarray):
         ids = ids.tolist()
     elif hasattr(ids, "columns"):
-        raise TypeError(f"Pass a column or a list of {role} ids, not a whole table.")
+        raise TypeError(
+            f"Pass a column or a list of {role} ids, not a whole table. Where a table of pairs is "
+            "allowed, it needs the user and item columns."
+        )
     elif hasattr(ids, "to_pylist"):
         ids = ids.to_pylist()
     is_single = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
@@ -139,6 +142,11 @@ class Vocabulary:
             )
         positions = self._positions
         return np.fromiter((positions.get(value, -1) for value in ids.tolist()), np.int32, len(ids))
+
+    def positions_of(self, ids: Any) -> np.ndarray:
+        """Return the positions of the known ones among one id, or any collection of them."""
+        positions = self.find(as_ids(ids, self.role))
+        return positions[positions >= 0]
 
     def extended(self, ids: np.ndarray, form: TextForm) -> tuple["Vocabulary", np.ndarray]:
         """Append the unknown ones of some distinct ids; return that and all their positions."""

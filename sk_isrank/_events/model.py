@@ -1,8 +1,8 @@
 """A fitted event model: ids, pairs and factors, and the lists that they give."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,14 +14,14 @@ from .._base.factors import model_of
 from .._base.wrappers import unwrap
 from .._features.profiles import Profiles
 from .._isrank import ISRank
+from .._model import Popularity
 from .._ranking.batch import Served
-from .._ranking.predictor import Predictor, Request, choose_candidates
+from .._ranking.filters import NO_FILTERS, Filters
+from .._ranking.predictor import Predictor, Request
 from .._ranking.terms import Terms, Weights
-from .._validation.indices import Ids
 from .._validation.matrices import MatrixLike, as_matrix, count_columns, make_csr
-from .._validation.warn import warn
 from .encoder import Encoder
-from .ids import Vocabulary, as_ids
+from .ids import Vocabulary
 from .log import Columns
 from .pairs import Pairs
 from .rows import ANYTHING, ONLY_NEW, ONLY_REPEATS, Switches
@@ -64,6 +64,14 @@ def as_trained(estimator: BaseEstimator, histories: csr_array) -> csr_array:
     return sparse.hstack([known, model_input(final_model(estimator), histories[:, width:])], "csr")
 
 
+class Shifts(NamedTuple):
+    """What is added to each item's bias."""
+
+    trend: np.ndarray | None
+    total: np.ndarray | None  # Of all the terms that are the same for every user.
+    served: np.ndarray | None  # With the level of the items without events.
+
+
 @dataclass(frozen=True, eq=False)
 class EventModel:
     """All that an ``EventRecommender`` knows, in one object that an update replaces."""
@@ -81,6 +89,8 @@ class EventModel:
     item_encoder: Encoder | None = None
     user_encoder: Encoder | None = None
     profiles: Profiles | None = None
+    # Once some pairs are forgotten, and until the next update, what they all said of each item.
+    statistics: dict[str, np.ndarray] | None = None
 
     @property
     def core(self) -> ISRank:
@@ -90,12 +100,23 @@ class EventModel:
     @cached_property
     def counts(self) -> np.ndarray:
         """Each item's number of users."""
-        return count_columns(self.pairs.matrix)
+        return self.statistics["counts"] if self.statistics else count_columns(self.pairs.matrix)
 
     @cached_property
     def popularity(self) -> np.ndarray:
         """The counts, weighted by recency if there is a trend."""
+        if self.statistics:
+            return self.statistics["popularity"]
         return recent_counts(self.pairs, self.trend.half_life) if self.trend else self.counts
+
+    @cached_property
+    def _popular(self) -> Popularity:
+        return Popularity(self.popularity, model_of(self.core).items.dtype)
+
+    @cached_property
+    def lateness(self) -> np.ndarray:
+        """How late each item comes in its users' histories."""
+        return self.statistics["lateness"] if self.statistics else lateness(self.pairs, self.counts)
 
     @cached_property
     def item_values(self) -> dict[str, np.ndarray]:
@@ -107,21 +128,30 @@ class EventModel:
                 # A new item's count says nothing, so it gets a typical one.
                 logs += features.shares * (np.average(logs, weights=logs) - logs)
         if self.switches.sequential:
-            values["lateness"] = lateness(self.pairs, self.counts)
+            values["lateness"] = self.lateness
         return values
 
     @cached_property
-    def _return_rates(self) -> np.ndarray:
+    def return_rates(self) -> np.ndarray:
+        """The share of each item's users who came back for it."""
+        if self.statistics:
+            return self.statistics["return_rates"]
         return return_rates(self.pairs, self.counts)
 
     @cached_property
-    def _shifts_by_row(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    def _shifts_by_row(self) -> dict[str, Shifts]:
         return {}
 
     @property
     def switches(self) -> Switches:
         """Which terms the model has."""
         return Switches() if self.terms is None else self.terms.switches
+
+    @property
+    def statistic_names(self) -> list[str]:
+        """The attributes that sum up the pairs for each item, and that a score depends on."""
+        sequential, repeats = self.switches
+        return ["counts", "popularity", *["lateness"] * sequential, *["return_rates"] * repeats]
 
     @property
     def default_row(self) -> str:
@@ -142,15 +172,18 @@ class EventModel:
             weights["look-alikes"] = model.features.weights.warm_look_alikes * is_apt
         return weights
 
-    def shifts(self, row: str) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
-        """Return what the trend adds to each item's bias, and what all the terms do."""
+    def shifts(self, row: str) -> Shifts:
+        """Return what a row's terms add to each item's bias."""
+        features = model_of(self.core).features
         if self.trend is None:
-            return None, None
+            return Shifts(None, None, None if features is None else features.shifts)
         if row not in self._shifts_by_row:
             weights = self.weights(row)
             parts = {name: weights[name] * values for name, values in self.item_values.items()}
             trend = parts.pop("trend")
-            self._shifts_by_row[row] = trend, sum(parts.values(), start=trend)
+            total = sum(parts.values(), start=trend)
+            served = total if features is None else total + features.shifts
+            self._shifts_by_row[row] = Shifts(trend, total, served)
         return self._shifts_by_row[row]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -166,48 +199,25 @@ class EventModel:
 
     def predictor(self, row: str) -> Predictor:
         """Return a predictor of the estimator's present factors, with a row's weights."""
-        model, threads, (trend, shifts) = (
-            model_of(self.core),
-            self.core.num_threads,
-            self.shifts(row),
-        )
-        served, terms = None, None
+        model, threads, weights = model_of(self.core), self.core.num_threads, self.weights(row)
+        links, successors, terms = model.links, None, None
         if self.terms is not None:
-            weights, successors = self.weights(row), self.terms.successors
-            links = model.links and replace(model.links, weight=weights["neighbours"])
-            successors = successors and replace(successors, weight=weights["successors"])
-            rates = self._return_rates if "repeat_rate" in weights else None
-            look_alikes = model.features and model.features.bonus(weights["look-alikes"])
-            served = Served(model.items, shifts, links, successors, look_alikes)
+            links = links and links.with_weight(weights["neighbours"])
+            successors = self.terms.successors
+            successors = successors and successors.with_weight(weights["successors"])
+            rates = self.return_rates if "repeat_rate" in weights else None
             terms = Terms(weights, model.items, self.counts, successors, rates, threads)
+        features, shifts = model.features, self.shifts(row)
+        look_alikes = None if features is None else features.bonus(weights["look-alikes"])
         return Predictor(
             model,
             threads,
-            shifts=trend,
-            popularity=self.popularity,
-            served=served,
+            shifts=shifts.trend,
+            popularity=self._popular,
+            served=Served(model.items, shifts.served, links, successors, look_alikes),
             terms=terms,
             leanings=self.profiles.of if self.profiles else None,
         )
-
-    def candidates(self, allowed: Ids | None, banned: Ids | None) -> np.ndarray | None:
-        """Return the positions that may be recommended, or None for all. Skip unknown ids."""
-        kept, left = None, None if banned is None else self.known_items(banned)
-        if allowed is not None:
-            kept = self.item_ids.find(ids := as_ids(allowed, "item"))
-            if unknown := list(dict.fromkeys(ids[kept < 0].tolist())):
-                warn(
-                    f"{len(unknown):,} of the items to choose from are unknown, and are skipped, "
-                    f"such as {unknown[:3]}. To recommend an item that has no events, give it a "
-                    "row in item_features."
-                )
-            kept = kept[kept >= 0]
-        return choose_candidates(kept, left, len(self.item_ids))
-
-    def known_items(self, ids: Ids) -> np.ndarray:
-        """Return the positions of those items that the model knows."""
-        positions = self.item_ids.find(as_ids(ids, "item"))
-        return positions[positions >= 0]
 
     def pairs_of(self, users: np.ndarray) -> Pairs:
         """Return some users' stored histories. That of user -1 is empty."""
@@ -229,7 +239,7 @@ class EventModel:
         *,
         n: int = 0,
         users: np.ndarray | None = None,
-        candidates: np.ndarray | None = None,
+        filters: Filters = NO_FILTERS,
     ) -> Request:
         """Ask for known users' lists, or else for those of histories, through any pipeline."""
         is_needed = users is None or model_of(self.core).needs_histories
@@ -240,7 +250,7 @@ class EventModel:
             users=users,
             histories=as_trained(self.estimator, pairs.matrix) if is_needed else None,
             excluded=pairs.matrix if row == ONLY_NEW else None,
-            candidates=candidates,
+            filters=filters,
             timelines=pairs.timelines(horizon) if self.terms else None,
             only_repeats=row == ONLY_REPEATS,
         )

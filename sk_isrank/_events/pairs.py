@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._ranking.timelines import Timelines
-from .._validation.matrices import entry_rows, locate, make_csr, resized, runs
+from .._validation.matrices import entry_rows, locate, make_csr, resized, runs, submatrix
 from .strays import Span, usual_span
 
 
@@ -61,6 +61,14 @@ class Pairs:
         return Pairs(
             make_csr(*arrays, shape), self.times[runs(self.starts[entries], counts)], counts
         )
+
+    def keeping(self, users: np.ndarray, items: np.ndarray) -> "Pairs":
+        """Return the pairs among the users and the items of two masks, which are numbered anew."""
+        is_kept = users[entry_rows(self.matrix)] & items[self.matrix.indices]
+        matrix = submatrix(self.matrix, users, items)
+        if len(self.times) == 0:
+            return Pairs.from_latest(matrix, None)
+        return Pairs(matrix, self.times[np.repeat(is_kept, self.n_times)], self.n_times[is_kept])
 
     def timelines(self, horizon: float = np.inf) -> Timelines:
         """Return the baskets. An event after the horizon counts as its user's oldest."""

@@ -10,6 +10,7 @@ from .._kernels.layout import is_trained
 from .._links.fitting import aged, random_trial
 from .._links.look_alikes import N_LOOK_ALIKES, find_look_alikes
 from .._model import Features, FeatureWeights, Links, Model
+from .._ranking.filters import Filters
 from .._ranking.predictor import Predictor, Request
 from .._training.data import TrainingData
 from .._training.fold_in import fold_in_users
@@ -62,7 +63,9 @@ def _held_back(model: Model, matrix: csr_array, num_threads: int) -> Model:
         return model
     request = Request(users=users, histories=matrix[users], excluded=matrix[users])
     new, old = (
-        Predictor(model, num_threads).rank(replace(request, n=n, candidates=np.flatnonzero(is_in)))
+        Predictor(model, num_threads).rank(
+            replace(request, n=n, filters=Filters(np.flatnonzero(is_in)))
+        )
         for n, is_in in ((_MOST_NEW + 1, is_new), (_OF_LIST - _MOST_NEW, ~is_new))
     )
     is_full = (new.ids[:, -1] >= 0) & (old.ids[:, -1] >= 0)

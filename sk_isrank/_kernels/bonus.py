@@ -142,6 +142,20 @@ def _add_term(term: Term, row: int, sums: np.ndarray, parts: np.ndarray) -> None
                 sums[np.uint32(target)] += np.float32(term.weight) * np.sqrt(part)
 
 
+@subroutine
+def _ceiling(plain: Shortlists, row: int) -> Any:
+    """Return a bound on the products that a list left out, because it or their group was full."""
+    ids, groups = plain.ids[row], plain.groups
+    for place in range(len(ids) if len(groups) else 0):
+        if ids[place] >= 0 and groups[ids[place]] >= 0:
+            count = 1
+            for earlier in ids[:place]:
+                count += groups[earlier] == groups[ids[place]]
+            if count == plain.cap:
+                return plain.scores[row, place]
+    return plain.scores[row, -1]
+
+
 @kernel
 def merge_bonuses(
     catalogue: Catalogue,
@@ -155,7 +169,7 @@ def merge_bonuses(
     """Fill ``lists`` with the best items by product plus bonus. The catalogue's order is sorted.
 
     ``direct`` has more bonuses for each list, of any sign. ``plain`` has the finished lists by
-    product alone, without the direct items. No other item's product is above their last, so few
+    product alone, without the direct items. No other item's product is above a ceiling, so few
     bonuses are large enough for the product to be needed. With a last score of minus infinity, only
     the direct items are ranked.
 
@@ -164,7 +178,7 @@ def merge_bonuses(
     is_whole = len(catalogue.order) == len(catalogue.vectors)
     sums, parts, hopefuls, hopes = space
     for row, query in enumerate(queries):
-        ceiling, bar = plain.scores[row, -1], lists.scores[row, 0]
+        ceiling, bar = _ceiling(plain, row), lists.scores[row, 0]
         for term in terms:
             _add_term(term, row, sums, parts)
         items, amounts = _row(direct, row)

@@ -4,12 +4,13 @@ import hashlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,6 +50,26 @@ def _holding_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
         if caught:
             handler(*caught[0])
+
+
+class _FirstCompilation(event.Listener):
+    def __init__(self, announce: Callable[[], object]) -> None:
+        self._pending = [announce]
+
+    def on_start(self, event: event.Event) -> None:
+        with suppress(IndexError):
+            self._pending.pop()()
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+def on_compiling(announce: Callable[[], object]) -> AbstractContextManager[object]:
+    """Return a context that calls ``announce`` once, if a kernel is not in the cache."""
+    return cast(
+        AbstractContextManager[object],
+        event.install_listener("numba:compile", _FirstCompilation(announce)),
+    )
 
 
 def _refuse_to_run(*_: object) -> None:

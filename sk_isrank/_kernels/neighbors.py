@@ -8,7 +8,7 @@ import numpy as np
 from .bonus import clear, fetch_ahead, spread
 from .compiler import kernel, subroutine
 from .group import Interactions
-from .top_n import is_worse, replace_worst
+from .top_n import is_worse, replace_entry
 
 # The search reads an even sample of a longer audience or history, which bounds an item's cost.
 MOST_USERS, MOST_ITEMS = 4096, 1024
@@ -79,7 +79,7 @@ def find_neighbors(
         for other in touched[:count]:
             score, sums[other] = sums[other] * scales[other], 0
             if is_worse(nearness[0], best[0], score, other) and other != owners[audience]:
-                replace_worst(best, nearness, len(best), other, score)
+                replace_entry(best, nearness, len(best), np.int64(0), other, score)
 
 
 @kernel

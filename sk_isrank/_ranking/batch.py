@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._model import Links
-from .top_n import Ranking, empty_lists, take_rows, top_items
+from .._model import Links, Model
+from .filters import Caps, take_rows, union
+from .top_n import Ranking, empty_lists, top_items
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,14 @@ class Served:
     links: Links | None
     successors: Links | None = None
     look_alikes: Links | None = None
+
+    @classmethod
+    def of(cls, model: Model) -> "Served":
+        """Return a model's own terms."""
+        if (features := model.features) is None:
+            return cls(model.items, None, model.links)
+        look_alikes = features.bonus(features.weights.warm_look_alikes)
+        return cls(model.items, features.shifts, model.links, None, look_alikes)
 
 
 # Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.
@@ -33,8 +42,9 @@ class Batch:
     excluded: csr_array | None
     histories: csr_array | None
     recency: csr_array | None = None  # The weights of the items whose successors get a bonus.
-    direct: csr_array | None = None  # Items with a bonus of any sign. It rules out ``excluded``.
+    direct: csr_array | None = None  # Items with a bonus of any sign.
     only_direct: bool = False
+    caps: Caps | None = None
 
     def part(self, which: slice | np.ndarray) -> "Batch":
         """Return some of the lists."""
@@ -63,7 +73,8 @@ def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
         batch.n,
         query_rows=batch.rows,
         candidates=batch.candidates,
-        excluded=batch.excluded if batch.direct is None else batch.direct,
+        excluded=union(batch.excluded, batch.direct),
         shifts=served.shifts,
+        caps=batch.caps,
         num_threads=num_threads,
     )

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels import bonus, top_n
+from .._kernels import bonus
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.threads import for_each_block
 from .._model import Links
@@ -53,8 +53,11 @@ def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int
     if (not terms and batch.direct is None) or plain[0].size == 0:
         return plain
     dtype, catalogue = vectors.dtype, as_catalogue(vectors, batch.candidates, None, served.shifts)
-    before, direct = as_shortlists(plain, batch.excluded), _weighted(batch.direct, count)
-    after = top_n.Shortlists(*empty_lists(count, batch.n, dtype), *before[2:])
+    before, (ids, scores) = (
+        as_shortlists(plain, batch.excluded, batch.caps),
+        empty_lists(count, batch.n, dtype),
+    )
+    after, direct = before._replace(ids=ids, scores=scores), _weighted(batch.direct, count)
     # One compiled kernel takes every model, so an absent term is an empty one.
     nothing = _weighted(None, count)
     terms += [bonus.Term(nothing, nothing, 0.0, False)] * (3 - len(terms))

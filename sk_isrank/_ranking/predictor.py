@@ -8,15 +8,16 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of, is_trained, join, vectors_of
-from .._model import Model
+from .._model import Model, Popularity
 from .._training.fold_in import fold_in_users, history_pulls
-from .._validation.matrices import select_entries
+from .._validation.matrices import entry_rows, locate, make_csr, select_entries
 from .batch import Batch, Served
 from .bonus import by_length, pair_bonuses, pair_products
 from .explain import Shares, share_root, share_scores
+from .filters import NO_FILTERS, Filters, take_rows, union
 from .terms import Terms
 from .timelines import Timelines
-from .top_n import Ranking, empty_lists, take_rows, top_items
+from .top_n import Ranking, empty_lists, top_entries, top_items
 from .workers import Ranker
 
 
@@ -28,9 +29,17 @@ class Request:
     users: np.ndarray | None = None  # Rows of the model, or -1 if unknown. None means fold-in.
     histories: csr_array | None = None  # As in training. Fold-in and links need them.
     excluded: csr_array | None = None
-    candidates: np.ndarray | None = None  # Sorted and distinct. None means every item.
+    filters: Filters = NO_FILTERS
     timelines: Timelines | None = None  # The predictor's terms need them.
     only_repeats: bool = False
+
+    @property
+    def n_lists(self) -> int:
+        """The number of users or histories."""
+        if self.users is not None:
+            return len(self.users)
+        assert self.histories is not None
+        return int(self.histories.shape[0])
 
 
 class Lists(NamedTuple):
@@ -41,22 +50,11 @@ class Lists(NamedTuple):
     fallback: np.ndarray  # (lists,) whether the list is of popular items
 
 
-def choose_candidates(
-    allowed: np.ndarray | None, banned: np.ndarray | None, size: int
-) -> np.ndarray | None:
-    """Return the candidates of a request, from positions that may repeat."""
-    if banned is None or len(banned) == 0:
-        return None if allowed is None else np.unique(allowed)
-    if allowed is not None:
-        return np.setdiff1d(allowed, banned)
-    return np.delete(np.arange(size), banned)
-
-
 class Predictor:
     """Scores and ranks with a model. It lives for one call, so it never holds old factors.
 
-    ``shifts`` are what the trend adds to the items' biases. With ``terms``, ``served`` has the
-    links and all the shifts, at those terms' weights.
+    ``shifts`` are what the trend adds to the items' biases. ``served``, which by default is the
+    model's own, has the links and all the shifts, at their weights.
 
     An untrained or unknown user is served by ``popularity``, which by default is the model's
     counts. The bias alone would serve them badly, since training leaves much of an item's
@@ -70,20 +68,15 @@ class Predictor:
         num_threads: int,
         *,
         shifts: np.ndarray | None = None,
-        popularity: np.ndarray | None = None,
+        popularity: Popularity | None = None,
         served: Served | None = None,
         terms: Terms | None = None,
         leanings: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self.leanings = leanings
         self.model, self.num_threads, self.shifts = model, num_threads, shifts
-        self.popularity = model.item_counts if popularity is None else popularity
-        self.served, self.terms = served or Served(model.items, shifts, model.links), terms
-        if (features := model.features) is not None:
-            others = self.served.shifts
-            total = features.shifts if others is None else others + features.shifts
-            links = self.served.look_alikes or features.bonus(features.weights.warm_look_alikes)
-            self.served = replace(self.served, shifts=total, look_alikes=links)
+        self.popularity = popularity or model.popularity
+        self.served, self.terms = served or Served.of(model), terms
         self._ranker = Ranker(self.served, num_threads)
 
     def fold_in(self, histories: csr_array) -> np.ndarray:
@@ -101,23 +94,27 @@ class Predictor:
         return (rows < 0) | ~is_trained(users, rows)
 
     def popular_scores(self) -> np.ndarray:
-        """Return the logarithm of each item's smoothed share of the popularity."""
+        """Return each item's score for a user without a vector."""
         assert self.popularity is not None
-        smoothed = self.popularity + 0.5
-        return np.log(smoothed / smoothed.sum()).astype(self.model.items.dtype)
+        return self.popularity.scores
 
     def rank_popular(
         self,
         leanings: np.ndarray,
         n: int,
-        candidates: np.ndarray | None = None,
+        filters: Filters = NO_FILTERS,
         excluded: csr_array | None = None,
     ) -> Ranking:
         """Return the popular items, for users who lean some way or, with zeros, none."""
-        queries, items, shifts = np.ones((len(leanings), 1)), self.popular_scores()[:, None], None
+        assert self.popularity is not None
+        queries, items = np.ones((len(leanings), 1)), self.popularity.scores[:, None]
+        candidates, shifts = filters.candidates, None
         if leanings.any():
             shifts = items[:, 0].astype(np.float64) - bias_of(self.model.items)
             queries, items = join(vectors_of(leanings), 1, items.dtype), self.model.items
+        elif candidates is None and filters.caps is None:
+            most_excluded = 0 if excluded is None else int(np.diff(excluded.indptr).max(initial=0))
+            candidates = np.sort(self.popularity.order[: n + most_excluded])
         return top_items(
             queries,
             items,
@@ -125,6 +122,7 @@ class Predictor:
             candidates=candidates,
             excluded=excluded,
             shifts=shifts,
+            caps=filters.caps,
             num_threads=self.num_threads,
         )
 
@@ -136,34 +134,62 @@ class Predictor:
         leanings = self.leanings(distinct)
         return pair_products(leanings, owners, self.model.items, items, self.num_threads)
 
+    def _queries(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
+        """Return user factors, and each list's row of them."""
+        if request.users is not None:
+            return self.model.users, request.users
+        users = self.fold_in(request.histories)
+        return users, np.arange(len(users))
+
     def rank(self, request: Request) -> Lists:
         """Return the best items for each user or history."""
-        if request.users is None:
-            users = self.fold_in(request.histories)
-            rows = np.arange(len(users))
-        else:
-            users, rows = self.model.users, request.users
-        n, excluded, candidates = request.n, request.excluded, request.candidates
+        filters, n = request.filters, request.n
+        longest = n if filters.caps is None else filters.caps.longest(n, filters.candidates)
+        if longest < n:
+            # A list that cannot fill would never raise its bar, and would look at every item.
+            ids, scores = empty_lists(request.n_lists, n, self.model.items.dtype)
+            shorter = self.rank(replace(request, n=longest))
+            ids[:, :longest], scores[:, :longest] = shorter.ids, shorter.scores
+            return Lists(ids, scores, shorter.fallback)
+        (users, rows), excluded = self._queries(request), union(request.excluded, filters.banned)
+        is_popular = fallback = self._needs_fallback(users, rows)
+        leanings = np.zeros((n_fallbacks := np.count_nonzero(fallback), 1))
+        if n_fallbacks and self.leanings is not None and request.users is not None:
+            leanings, is_popular = self.leanings(rows[fallback]), fallback.copy()
+            is_popular[fallback] = ~leanings.any(axis=1)
+        if filters.allowed is not None:
+            return Lists(*self._rank_allowed(request, users, rows, excluded), is_popular)
+
         histories = request.histories if self.model.needs_histories else None
-        batch = Batch(users, rows, n, candidates, excluded, histories)
-        if self.terms is not None:
+        batch = Batch(users, rows, n, filters.candidates, excluded, histories, caps=filters.caps)
+        if self.terms is not None and n_fallbacks < len(rows):
             assert request.timelines is not None
             batch = self.terms.extend(batch, request.timelines)
             batch = replace(batch, only_direct=request.only_repeats)
-        if not (fallback := self._needs_fallback(users, rows)).any():
-            return Lists(*self._ranker.rank(batch), fallback)
-
+        if n_fallbacks == 0:
+            return Lists(*self._ranker.rank(batch), is_popular)
         ids, scores = empty_lists(len(rows), n, self.model.items.dtype)
-        ids[~fallback], scores[~fallback] = self._ranker.rank(batch.part(~fallback))
-        if request.only_repeats:
-            return Lists(ids, scores, fallback)
-        leanings = np.zeros((fallback.sum(), 1))
-        if self.leanings is not None and request.users is not None:
-            leanings = self.leanings(rows[fallback])
-        left_out = take_rows(excluded, fallback)
-        ids[fallback], scores[fallback] = self.rank_popular(leanings, n, candidates, left_out)
-        fallback[fallback] = ~leanings.any(axis=1)
-        return Lists(ids, scores, fallback)
+        if n_fallbacks < len(rows):
+            ids[~fallback], scores[~fallback] = self._ranker.rank(batch.part(~fallback))
+            excluded = take_rows(excluded, fallback)
+        if not request.only_repeats:
+            ids[fallback], scores[fallback] = self.rank_popular(leanings, n, filters, excluded)
+        return Lists(ids, scores, is_popular)
+
+    def _rank_allowed(
+        self, request: Request, users: np.ndarray, rows: np.ndarray, excluded: csr_array | None
+    ) -> Ranking:
+        """Score each list's own candidates, and no other item."""
+        allowed, filters = request.filters.allowed, request.filters
+        assert allowed is not None
+        if filters.candidates is not None:
+            allowed = select_entries(allowed, np.isin(allowed.indices, filters.candidates))
+        if request.only_repeats and request.timelines is not None:
+            _, is_own = locate(request.timelines.histories, entry_rows(allowed), allowed.indices)
+            allowed = select_entries(allowed, is_own)
+        scores = self._score(request, users, rows, entry_rows(allowed), allowed.indices)
+        scored = make_csr(scores, allowed.indices, allowed.indptr, allowed.shape)
+        return top_entries(scored, request.n, excluded, filters.caps, self.num_threads)
 
     def rank_in_chunks(
         self, request_for: Callable[[slice], Request], n_lists: int, chunk_size: int
@@ -187,24 +213,35 @@ class Predictor:
 
     def score_pairs(self, request: Request, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Return the scores that a request's lists ``owners`` would give to items; NaN for -1."""
-        assert request.users is not None
-        model, users, known = self.model, request.users[owners], np.maximum(items, 0)
-        fallback = self._needs_fallback(model.users, users)
-        rows, threads = np.maximum(users, 0), self.num_threads
-        scores = pair_products(model.users, rows, model.items, known, threads, self.served.shifts)
-        if (links := self.served.links) is not None:
-            bonuses = pair_bonuses(links, request.histories, owners, known, threads)
+        scores = self._score(request, *self._queries(request), owners, np.maximum(items, 0))
+        scores[items < 0] = np.nan
+        return scores
+
+    def _score(
+        self,
+        request: Request,
+        users: np.ndarray,
+        rows: np.ndarray,
+        owners: np.ndarray,
+        items: np.ndarray,
+    ) -> np.ndarray:
+        served, threads, fallback = self.served, self.num_threads, self._needs_fallback(users, rows)
+        known = np.maximum(rows, 0)[owners]
+        scores = pair_products(users, known, served.factors, items, threads, served.shifts)
+        if (links := served.links) is not None:
+            bonuses = pair_bonuses(links, request.histories, owners, items, threads)
             scores += links.weight * bonuses.astype(scores.dtype)
-        if (links := self.served.look_alikes) is not None:
+        if (links := served.look_alikes) is not None:
             shares = by_length(request.histories)
-            scores += np.sqrt(pair_bonuses(links, shares, owners, known, threads, use_values=True))
+            scores += np.sqrt(pair_bonuses(links, shares, owners, items, threads, use_values=True))
         if self.terms is not None and request.timelines is not None:
-            values = self.terms.values(model.users[request.users], request.timelines, owners, known)
+            values = self.terms.values(users[rows], request.timelines, owners, items)
             scores += self.terms.weighed(values)
         if fallback.any():
-            scores[fallback] = self.popular_scores()[known[fallback]]
-            scores[fallback] += self.profile_scores(users[fallback], known[fallback])
-        scores[items < 0] = np.nan
+            pairs = np.flatnonzero(fallback[owners])
+            scores[pairs] = self.popular_scores()[items[pairs]]
+            if request.users is not None:
+                scores[pairs] += self.profile_scores(rows[owners[pairs]], items[pairs])
         return scores
 
     def explain(

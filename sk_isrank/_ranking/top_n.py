@@ -11,15 +11,18 @@ from .._kernels.compiler import WIDE_LANES
 from .._kernels.layout import bias_of
 from .._kernels.simd import LANES
 from .._kernels.threads import for_each_block
+from .filters import Caps
 
 Ranking = tuple[np.ndarray, np.ndarray]  # Ids and scores, best first.
 
 # Below this many queries, filling the lanes of a panel with padding costs more than it saves.
 _FEWEST_FOR_PANELS = 3
 # From this length on, a heap is slower than sorting, unless the list is a tiny part of the items.
-_LONG_LIST, _ITEMS_PER_PLACE = 200, 400
+LONG_LIST, _ITEMS_PER_PLACE = 200, 400
 # A block of queries takes a few tenths of a second at most, after which Python can see a Ctrl-C.
 _OPERATIONS_PER_BLOCK = 2**32
+_SCORED_PER_BLOCK = 4096
+_NO_GROUPS = frozen((), np.int32)
 MAX_RESULTS = 2**31
 
 
@@ -36,11 +39,6 @@ def empty_lists(n_lists: int, n: int, dtype: np.dtype) -> Ranking:
             "call. Lower N, or work in chunks."
         )
     return np.full((n_lists, n), -1, np.int32), np.full((n_lists, n), lowest_score(dtype), dtype)
-
-
-def take_rows(matrix: csr_array | None, rows: slice | np.ndarray) -> csr_array | None:
-    """Return some queries' rows of an optional matrix."""
-    return None if matrix is None else matrix[rows]
 
 
 @lru_cache(maxsize=4)
@@ -63,11 +61,16 @@ def as_catalogue(
     )
 
 
-def as_shortlists(lists: Ranking, excluded: csr_array | None) -> top_n.Shortlists:
+def as_shortlists(
+    lists: Ranking, excluded: csr_array | None, caps: Caps | None
+) -> top_n.Shortlists:
     """Return the kernels' view of lists, and of what they must not hold."""
     indptr = np.zeros(len(lists[0]) + 1) if excluded is None else excluded.indptr
     indices = () if excluded is None else excluded.indices
-    return top_n.Shortlists(*lists, frozen(indptr, np.int64), frozen(indices, np.int32))
+    groups, cap = (_NO_GROUPS, 0) if caps is None else (frozen(caps.groups, np.int32), caps.size)
+    return top_n.Shortlists(
+        *lists, frozen(indptr, np.int64), frozen(indices, np.int32), groups, cap
+    )
 
 
 def _rank_singly(catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.Shortlists) -> None:
@@ -136,6 +139,7 @@ def top_items(
     excluded: csr_array | None = None,
     scales: np.ndarray | None = None,
     shifts: np.ndarray | None = None,
+    caps: Caps | None = None,
     num_threads: int = 0,
 ) -> Ranking:
     """Return each query's ``n`` best ids and scores, padded with id -1 at the lowest score.
@@ -148,13 +152,13 @@ def top_items(
     dtype = vectors.dtype
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
     order = _every_id(len(vectors)) if candidates is None else candidates
-    is_long = n >= _LONG_LIST and 0 < len(order) <= _ITEMS_PER_PLACE * n
+    is_long = n >= LONG_LIST and caps is None and 0 < len(order) <= _ITEMS_PER_PLACE * n
     if len(chosen) >= 8 * WIDE_LANES and scales is None and not is_long:
         # Likely winners go first, so that fewer entries are displaced.
         bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
         order = order[np.argsort(-bias[order])]
     catalogue = as_catalogue(vectors, order, scales, shifts)
-    lists = as_shortlists(empty_lists(len(chosen), n, dtype), excluded)
+    lists = as_shortlists(empty_lists(len(chosen), n, dtype), excluded, caps)
     if is_long:
         rank, block_size = _rank_by_sorting, WIDE_LANES
     else:
@@ -167,4 +171,20 @@ def top_items(
 
     if lists.ids.size:
         for_each_block(task, len(chosen), block_size, num_threads)
+    return lists.ids, lists.scores
+
+
+def top_entries(
+    scored: csr_array, n: int, excluded: csr_array | None, caps: Caps | None, num_threads: int
+) -> Ranking:
+    """Return each row's ``n`` best columns and their values, as :func:`top_items` would."""
+    indptr, items = frozen(scored.indptr, np.int64), frozen(scored.indices, np.int32)
+    scores = frozen(scored.data, scored.dtype)
+    lists = as_shortlists(empty_lists(scored.shape[0], n, scored.dtype), excluded, caps)
+
+    def task(rows: slice) -> None:
+        top_n.rank_scored(indptr[rows.start : rows.stop + 1], items, scores, lists.of(rows))
+
+    if lists.ids.size:
+        for_each_block(task, scored.shape[0], _SCORED_PER_BLOCK, num_threads)
     return lists.ids, lists.scores

@@ -1,12 +1,15 @@
 """A whole fit: epochs, progress, stopping, and the final fold-in."""
 
+import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from .._kernels.compiler import on_compiling
 from .._model import Model
 from .data import TrainingData
 from .fold_in import fold_in_users
@@ -22,6 +25,10 @@ HISTORY_KEYS = ("loss", "validation_score", "effective_sample_size")
 
 def _history(rows: list[tuple[float, float, float]]) -> dict[str, np.ndarray]:
     return dict(zip(HISTORY_KEYS, np.reshape(rows, (-1, len(HISTORY_KEYS))).T.copy(), strict=True))
+
+
+def _say_compiling() -> None:
+    tqdm.write("Compiling the kernels for this machine, which later fits will reuse.", sys.stderr)
 
 
 def run_epochs(
@@ -60,6 +67,7 @@ def fit_model(
         shown = TrainingData.of(
             stopping.training_matrix, settings.loss.use_values, data.item_counts
         )
-    model = run_epochs(Trainer(shown, settings, start, rng), stopping, observer)
+    with on_compiling(_say_compiling) if settings.show_progress else nullcontext():
+        model = run_epochs(Trainer(shown, settings, start, rng), stopping, observer)
     model = replace(model, user_factors=None)  # Frees them before their successors are made.
     return replace(model, user_factors=fold_in_users(model, data.matrix, settings.num_threads))

@@ -172,6 +172,13 @@ def as_magnitudes(X: MatrixLike, name: str) -> MatrixLike:
     return positive
 
 
+def as_marks(X: MatrixLike) -> MatrixLike:
+    """Return a sparse matrix with 1 for each value that is not 0, such as a dislike's -1."""
+    marks = copy.copy(X) if X.format in ("csr", "csc", "coo", "bsr") else X.tocoo()
+    marks.data = (marks.data != 0).astype(np.float32)
+    return to_csr(marks)
+
+
 def as_training_matrix(X: MatrixLike, factors: int) -> csr_array:
     """Return the canonical matrix, unless a model of it would be past the size limits."""
     if sparse.issparse(X):
@@ -232,6 +239,13 @@ def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
     indptr = np.append(0, np.cumsum(keep))[matrix.indptr]
     return make_csr(matrix.data[keep], matrix.indices[keep], indptr, matrix.shape)
+
+
+def submatrix(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> csr_array:
+    """Return the rows and the columns that two boolean masks keep."""
+    kept = select_entries(matrix, rows[entry_rows(matrix)] & columns[matrix.indices])
+    indices, indptr = (np.cumsum(columns) - 1)[kept.indices], np.append(0, kept.indptr[1:][rows])
+    return make_csr(kept.data, indices, indptr, (len(indptr) - 1, int(columns.sum())))
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -96,6 +96,7 @@ CONSTRAINTS: dict[str, Rule] = {
     "K": COUNT,
     "by_user": _flag,
     "only_repeats": _flag,
+    "max_per_group": Range(int, 1, 2**31),
     "chunk_size": COUNT,
     "train_percentage": _SHARE,
     "n_splits": COUNT,

@@ -68,3 +68,16 @@ def groceries(n_users=200, n_days=12, seed=0):
             basket = [*staples[rng.random(3) < 0.8], *one_offs[2 * day : 2 * day + 2]]
             rows += [(user, item, day + user / n_users) for item in basket]
     return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+
+CATALOGUE = pd.DataFrame({"item": [*range(30), *range(100, 270)]})
+CATALOGUE["kind"] = [f"no. {item % 4 + 4 * (item < 30)}" for item in CATALOGUE["item"]]
+PROFILES = pd.DataFrame({"user": range(210), "town": list("abcd") * 52 + ["a", "b"]})
+PROFILES["plan"] = PROFILES["town"]  # With one column, a user's leaning would be a coefficient.
+
+
+def fit_everything(spell=lambda table: table):
+    """A model of the groceries with every term. Ten users and ten items have no events."""
+    model = EventRecommender(small(n_neighbors=20), time="time", sequential=True, repeats=True)
+    tables = {"item_features": spell(CATALOGUE), "user_features": spell(PROFILES)}
+    return model.fit(spell(groceries()), **tables)

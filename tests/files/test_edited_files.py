@@ -1,6 +1,7 @@
 """Whatever ``load`` accepts, every method can use."""
 
 import contextlib
+import copy
 import pickle
 from functools import cache
 
@@ -51,6 +52,8 @@ def fitted(kind):
         return EventRecommender(ISRank(**params), time="time", sequential=True, repeats=True).fit(
             EVENTS
         )
+    if kind == "forgetful":
+        return copy.copy(fitted("terms")).forget(1001, "502")
     if kind == "features":
         tables = {"item_features": CATALOGUE, "user_features": PEOPLE}
         return EventRecommender(ISRank(**params)).fit(EVENTS, **tables)
@@ -71,6 +74,7 @@ def calls(model):
         update = EVENTS[:4].assign(user=users[::-1], item=items[0], time=EVENTS.time.max())
         yield lambda: (model.predict(update), model.score(update.assign(user=7)))
         yield lambda: model.explain(update)
+        yield lambda: copy.copy(model).forget(users[0], items[1]).recommend(users)
         yield lambda: model.partial_fit(update).recommend(users)
         yield lambda: model.partial_fit(item_features=CATALOGUE[:1].assign(item="new"))
         yield lambda: model.partial_fit(user_features=PEOPLE[-2:]).recommend(1027)
@@ -92,9 +96,10 @@ def places(node):
 
 
 @pytest.mark.parametrize(
-    "kind", [ISRank, BayesianPersonalizedRanking, EventRecommender, "terms", "features"]
+    "kind",
+    [ISRank, BayesianPersonalizedRanking, EventRecommender, "terms", "features", "forgetful"],
 )
-@settings(max_examples=300)
+@settings(max_examples=250)
 @given(data=st.data())
 def test_an_edited_file_is_refused_or_usable(kind, data):
     def edit(arrays, header):

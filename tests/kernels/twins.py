@@ -82,6 +82,16 @@ def top_n(scores, allowed, n):
     return np.pad(ids, [(0, 0), (0, n)], constant_values=-1)[:, :n]
 
 
+def capped_top_n(scores, allowed, n, groups, cap):
+    """Going down the whole ranking, and skipping an item whose group is full, is optimal."""
+    ranked = top_n(scores, allowed, scores.shape[1])
+    is_alike = groups[ranked][:, :, None] == groups[ranked][:, None, :]
+    fits = (ranked >= 0) & ((groups[ranked] < 0) | (np.tril(is_alike, -1).sum(axis=2) < cap))
+    is_kept = np.zeros_like(allowed)
+    is_kept[fits.nonzero()[0], ranked[fits]] = True
+    return top_n(scores, is_kept, n)
+
+
 def inverse_norms(vectors):
     trained = vectors[:, :-1].any(axis=1)
     return trained / np.where(trained, np.linalg.norm(vectors, axis=1), 1)

@@ -1,0 +1,9 @@
+from sk_isrank import EventRecommender
+
+
+def run(path, new_events, erased_users, withdrawn_items):
+    model = EventRecommender.load(path)
+    model.partial_fit(new_events)
+    # After the update, whose events could bring an id back.
+    model.forget(users=erased_users, items=withdrawn_items)
+    model.save(path)
