@@ -104,8 +104,9 @@ def cold_items(bench: Bench) -> None:
         split = _ColdSplit(*_load(bench, name))
         peers = {"cosine": split.peer_ndcg(partial(content.cosine_scores, *split.matrices))}
         if "warp" in bench.peers:
-            lightfm = content.LightFMPeer(*split.matrices, **_tuned_lightfm(bench, name, split))
-            peers["LightFM"] = split.peer_ndcg(lightfm.scores)
+            tuned = _tuned_lightfm(bench, name, split)
+            for peer, params in (("LightFM", tuned), ("untuned", content.LIGHTFM_START)):
+                peers[peer] = split.peer_ndcg(content.LightFMPeer(*split.matrices, **params).scores)
         models = (_fit(split.train, seed, item_features=split.catalogue) for seed in bench.seeds)
         ours = [split.our_ndcg(model) for model in models]
         rows.append({"set": name, "ours": spread(ours)})
