@@ -12,7 +12,8 @@ from ._base.factors import check_columns
 from ._base.wrappers import unwrap
 from ._evaluation.measures import METRICS, measure_each
 from ._evaluation.protocols import evaluate
-from ._events.columns import Table, backend_of, make_table
+from ._events.answers import make_table
+from ._events.columns import Table, backend_of
 from ._events.estimator import EventRecommender, event_model_of
 from ._events.log import Columns, read_log
 from ._events.scoring import measure_events

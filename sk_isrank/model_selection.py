@@ -12,7 +12,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from ._backtest.setup import prepare, splitter
 from ._backtest.splits import Result
 from ._evaluation.holdouts import hide_at_random
-from ._events.columns import Table, backend_of, make_table
+from ._events.answers import make_table
+from ._events.columns import Table, backend_of
 from ._events.log import Columns
 from ._events.splitters import LeaveLastOut, PerUserKFold, TimeSplit
 from ._validation.matrices import MatrixLike, as_matrix

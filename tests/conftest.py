@@ -1,3 +1,6 @@
+import _thread
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -36,3 +39,11 @@ def X():
 @pytest.fixture(scope="session")
 def movielens():
     return data.movielens()
+
+
+@pytest.fixture
+def ctrl_c():
+    # A job that a shell starts in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield _thread.interrupt_main
+    signal.signal(signal.SIGINT, previous)

@@ -132,6 +132,6 @@ print(pytest.raises(RuntimeError, sk_isrank.ISRank().fit, np.eye(3)).value)
     assert "NUMBA_DISABLE_JIT" in run(script, NUMBA_DISABLE_JIT="1")
 
 
-def test_an_interrupt_that_the_compiler_would_swallow_arrives_afterwards():
+def test_an_interrupt_that_the_compiler_would_swallow_arrives_afterwards(ctrl_c):
     with pytest.raises(KeyboardInterrupt), _holding_interrupts(), suppress(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)

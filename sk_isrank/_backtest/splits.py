@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, clone
 
 from .._base.wrappers import unwrap
 from .._evaluation.measures import measure_each
-from .._events.columns import Table, as_table, backend_of, make_table
+from .._events.answers import make_table
+from .._events.columns import Table, as_table, backend_of
 from .._events.estimator import EventRecommender
 from .._events.log import Columns, Log
 from .._validation.matrices import without

@@ -1,7 +1,7 @@
-"""Read the columns of a pandas, polars or Arrow table, and answer in the same kind of table."""
+"""Read the columns of a pandas, polars or Arrow table."""
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,6 +13,8 @@ Column = nw.Series[Any]
 TextForm = str | list[str] | None
 
 BACKENDS = ("pandas", "polars", "pyarrow")
+# What a live request passes. narwhals is slow to find that these are no columns.
+PLAIN = (str, int, np.integer, list)
 
 
 def as_table(events: Table) -> nw.DataFrame[Any]:
@@ -28,6 +30,8 @@ def as_table(events: Table) -> nw.DataFrame[Any]:
 
 def backend_of(data: object, default: str = "pandas") -> str:
     """Return the library of a table or column, or ``default`` for anything else."""
+    if isinstance(data, PLAIN):
+        return default
     wrapped = nw.from_native(data, allow_series=True, pass_through=True)
     name = str(getattr(wrapped, "implementation", default))
     return name if name in BACKENDS else default
@@ -131,42 +135,3 @@ def text_form(column: object) -> TextForm:
         return list(column.dtype.categories)
     is_categorical = column.implementation.is_polars() and column.dtype == nw.Categorical
     return "categorical" if is_categorical else None
-
-
-def _make_column(name: str, values: np.ndarray, backend: Any, form: TextForm) -> Column:
-    if isinstance(values, np.ma.MaskedArray):
-        column, is_null = _make_column(name, values.data, backend, form), np.ma.getmaskarray(values)
-        if not column.implementation.is_pandas_like():
-            return column.scatter(np.flatnonzero(is_null).tolist(), None)
-        # In pandas' plain integers, a null would turn every id into a float.
-        native = column.to_native()
-        nullable = native if values.dtype == object else native.convert_dtypes()
-        return nw.from_native(nullable.mask(is_null), series_only=True)
-    if values.dtype != object:
-        return nw.new_series(name, values, backend=backend)
-    if len(values) and not isinstance(values[0], str):
-        return nw.new_series(name, values.tolist(), backend=backend)
-    column = nw.new_series(name, values.tolist(), nw.String(), backend=backend)
-    if backend == "pyarrow" and form == "large_string":
-        return nw.from_native(column.to_native().cast(form), series_only=True)
-    if backend == "polars" and form == "categorical":
-        return column.cast(nw.Categorical)
-    if backend == "polars" and isinstance(form, list) and set(form).issuperset(values):
-        return column.cast(nw.Enum(form))
-    return column
-
-
-def make_table(
-    columns: Sequence[tuple[Hashable, np.ndarray]],
-    backend: str,
-    forms: dict[Hashable, TextForm] | None = None,
-) -> Table:
-    """Return a native table, with some columns of text in the given forms. Masked means null."""
-    names = [name for name, _ in columns]
-    if len(set(names)) < len(names):
-        raise ValueError(f"The result would have the columns {names}. Rename the id columns.")
-    series: dict[Any, Column] = {
-        name: _make_column(str(name), values, backend, (forms or {}).get(name))
-        for name, values in columns
-    }
-    return nw.from_dict(series).to_native()

@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._validation.warn import warn
-from .columns import Column, TextForm, distinct_values, refuse_blank
+from .columns import PLAIN, Column, TextForm, distinct_values, refuse_blank
 
 
 def _whole(number: Decimal) -> int | float:
@@ -53,7 +53,7 @@ def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarr
 
 def as_ids(ids: Any, role: str) -> np.ndarray:
     """Return one id, or any collection of them, as an array."""
-    column = nw.from_native(ids, series_only=True, pass_through=True)
+    column = isinstance(ids, PLAIN) or nw.from_native(ids, series_only=True, pass_through=True)
     if isinstance(column, nw.Series):
         ids = column.to_list()
     elif isinstance(ids, np.ndarray):

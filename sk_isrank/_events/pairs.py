@@ -52,15 +52,15 @@ class Pairs:
     def take(self, users: np.ndarray, with_times: bool) -> "Pairs":
         """Return some users' pairs. User -1 has none."""
         indptr, matrix = self.matrix.indptr, self.matrix
-        lengths = (indptr[users + 1] - indptr[users]) * (users >= 0)
-        entries, shape = runs(indptr[users], lengths), (len(users), matrix.shape[1])
-        arrays = matrix.data[entries], matrix.indices[entries], np.append(0, np.cumsum(lengths))
+        firsts, starts = indptr[users], np.zeros(len(users) + 1, np.int64)
+        lengths = (indptr[users + 1] - firsts) * (users >= 0)
+        lengths.cumsum(out=starts[1:])
+        entries, shape = runs(firsts, lengths), (len(users), matrix.shape[1])
+        taken = make_csr(matrix.data[entries], matrix.indices[entries], starts, shape)
         if not with_times:
-            return Pairs.from_latest(make_csr(*arrays, shape), None)
+            return Pairs(taken, self.times[:0], self.n_times[:0])
         counts = self.n_times[entries]
-        return Pairs(
-            make_csr(*arrays, shape), self.times[runs(self.starts[entries], counts)], counts
-        )
+        return Pairs(taken, self.times[runs(self.starts[entries], counts)], counts)
 
     def keeping(self, users: np.ndarray, items: np.ndarray) -> "Pairs":
         """Return the pairs among the users and the items of two masks, which are numbered anew."""

@@ -11,7 +11,8 @@ from .._ranking.similarity import most_similar
 from .._validation.groups import Groups
 from .._validation.indices import Ids
 from .._validation.parameters import check
-from .columns import Table, TextForm, as_table, backend_of, get_column, make_table, text_form
+from .answers import make_table
+from .columns import Table, TextForm, as_table, backend_of, get_column, text_form
 from .explaining import TERMS, explain_pairs
 from .filters import read_candidates, read_filters
 from .ids import Vocabulary, as_ids, factorize

@@ -250,6 +250,8 @@ def submatrix(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> csr_a
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Return the positions in some runs, one run after another."""
+    if len(starts) == 1:
+        return np.arange(starts[0], starts[0] + lengths[0])
     ends = np.cumsum(lengths)
     return np.repeat(starts + lengths - ends, lengths) + np.arange(ends[-1] if len(ends) else 0)
 

@@ -1,6 +1,5 @@
 """What every parameter may be, in one table."""
 
-import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_scalar
 
 Seed = int | np.random.RandomState | np.random.Generator | np.random.SeedSequence | None
 Rule = Callable[[str, Any], object]
@@ -27,14 +25,10 @@ class Range:
     def __call__(self, name: str, value: Any) -> float | str:
         if isinstance(value, str) and value == self.word:
             return value
-        kind = Integral if self.kind is int else Real
-        bounds = "neither" if self.is_open else "both"
-        # check_scalar lets True and NaN pass, and gives a TypeError where we promise a ValueError.
-        with contextlib.suppress(TypeError, ValueError):
-            check_scalar(
-                value, name, kind, min_val=self.low, max_val=self.high, include_boundaries=bounds
-            )
-            if not isinstance(value, bool) and value < math.inf:
+        kinds: Any = (int, Integral) if self.kind is int else (float, Real)  # The first is quicker.
+        if isinstance(value, kinds) and not isinstance(value, bool) and value < math.inf:
+            is_on_bound = value in (self.low, self.high)
+            if self.low <= value <= self.high and not (is_on_bound and self.is_open):
                 return self.kind(value)
         raise ValueError(f"{name} must be {self}; got {value!r}.")
 

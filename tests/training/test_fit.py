@@ -1,5 +1,3 @@
-import _thread
-import signal
 import threading
 
 import numpy as np
@@ -99,14 +97,6 @@ def test_a_stopped_fit_keeps_the_previous_model(X, error):
     assert_same_model(model, ISRank(random_state=0).fit(X))
     with pytest.raises(NotFittedError):
         unfitted.predict(X)
-
-
-@pytest.fixture
-def ctrl_c():
-    # A job that a shell starts in the background ignores the signal.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield _thread.interrupt_main
-    signal.signal(signal.SIGINT, previous)
 
 
 def test_ctrl_c_ends_an_epoch_and_its_threads(X, ctrl_c):

@@ -1,0 +1,66 @@
+"""Answer in the user's own kind of table.
+
+Each library is called directly: through narwhals, a table would take far longer than its list.
+"""
+
+from collections.abc import Hashable, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from .columns import Table, TextForm
+
+
+def _is_text(values: np.ndarray) -> bool:
+    return values.dtype == object and all(isinstance(first, str) for first in values[:1])
+
+
+def _pandas_column(pandas: Any, values: np.ndarray, is_null: Any, form: TextForm) -> Any:
+    if len(values) == 0 and _is_text(values):
+        return pandas.Series(values, dtype=str)
+    if is_null is None:
+        return values
+    # In pandas' plain integers, a null would turn every id into a float.
+    column = pandas.Series(values)
+    return (column if values.dtype == object else column.convert_dtypes()).mask(is_null)
+
+
+def _polars_column(polars: Any, values: np.ndarray, is_null: Any, form: TextForm) -> Any:
+    dtype = polars.String if _is_text(values) else None
+    if dtype and form == "categorical":
+        dtype = polars.Categorical
+    elif dtype and isinstance(form, list) and set(form).issuperset(values):
+        dtype = polars.Enum(form)
+    if values.dtype == object:
+        listed = values if is_null is None else np.where(is_null, np.array(None), values)
+        return polars.Series(values=listed.tolist(), dtype=dtype)
+    column = polars.Series(values=values)
+    return column if is_null is None else column.scatter(np.flatnonzero(is_null), None)
+
+
+def _arrow_column(arrow: Any, values: np.ndarray, is_null: Any, form: TextForm) -> Any:
+    text = arrow.large_string() if form == "large_string" else arrow.string()
+    return arrow.array(values, text if _is_text(values) else None, mask=is_null)
+
+
+_COLUMNS = {"pandas": _pandas_column, "polars": _polars_column, "pyarrow": _arrow_column}
+
+
+def make_table(
+    columns: Sequence[tuple[Hashable, np.ndarray]],
+    backend: str,
+    forms: dict[Hashable, TextForm] | None = None,
+) -> Table:
+    """Return a table that owns the arrays, with some text in the given forms. Masked means null."""
+    names, library, made = [name for name, _ in columns], import_module(backend), {}
+    if len(set(names)) < len(names):
+        raise ValueError(f"The result would have the columns {names}. Rename the id columns.")
+    for name, values in columns:
+        is_null = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
+        made[name if backend == "pandas" else str(name)] = _COLUMNS[backend](
+            library, np.asarray(values), is_null, (forms or {}).get(name)
+        )
+    if backend == "pandas":
+        return library.DataFrame(made, copy=False)
+    return library.DataFrame(made) if backend == "polars" else library.table(made)
