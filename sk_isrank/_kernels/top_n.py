@@ -185,24 +185,24 @@ def _rough_scores(
     width, last, offset = vectors.shape[1], vectors.shape[1] - 1, 0
     # The last column is spread over the lanes, which spares the usual widths a masked pass.
     share = simd.zeros(query) + query[last] / LANES
-    for n in range(len(items)):
-        simd.store(partials, n * LANES, share * last_value(catalogue, items[n]))
     while offset + BLOCK <= last:
         first, second = simd.load(query, offset), simd.load(query, offset + LANES)
         third, fourth = simd.load(query, offset + 2 * LANES), simd.load(query, offset + 3 * LANES)
-        for n in range(len(items)):
-            start = items[n] * width + offset
-            prefetch_block(vectors, start + LANES * width)
+        for n, item in enumerate(items):
+            start = item * width + offset
+            prefetch_block(vectors, start + 2 * LANES * width)
             a, b = simd.load(vectors, start), simd.load(vectors, start + LANES)
             c, d = simd.load(vectors, start + 2 * LANES), simd.load(vectors, start + 3 * LANES)
-            sums = simd.fma(a, first, simd.fma(b, second, simd.load(partials, n * LANES)))
+            sums = simd.load(partials, n * LANES) if offset else share * last_value(catalogue, item)
+            sums = simd.fma(a, first, simd.fma(b, second, sums))
             simd.store(partials, n * LANES, simd.fma(c, third, simd.fma(d, fourth, sums)))
         offset += BLOCK
-    while offset < last:
+    while offset < max(last, 1):
         first = simd.load(query, offset)
-        for n in range(len(items)):
-            a = load_up_to(vectors, items[n] * width + offset, last - offset)
-            simd.store(partials, n * LANES, simd.fma(a, first, simd.load(partials, n * LANES)))
+        for n, item in enumerate(items):
+            a = load_up_to(vectors, item * width + offset, last - offset)
+            sums = simd.load(partials, n * LANES) if offset else share * last_value(catalogue, item)
+            simd.store(partials, n * LANES, simd.fma(a, first, sums))
         offset += LANES
     return simd.totals(partials, 0)
 
