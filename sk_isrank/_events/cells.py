@@ -4,7 +4,7 @@ import contextlib
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
 
@@ -16,6 +16,8 @@ from sklearn.feature_extraction.text import HashingVectorizer
 
 from .._evaluation.holdouts import thinned
 from .._validation.matrices import make_csr
+from .._validation.warn import warn
+from .amounts import BARE, Style, may_be_lists, read_amount, style_of
 from .columns import Column
 from .times import read_times
 
@@ -39,6 +41,7 @@ class Kind:
     name: str  # One of KINDS.
     numbers: np.ndarray  # The edges of the bins, or the mean embedding.
     day_first: bool | None = None
+    style: Style = BARE
 
 
 def _text(cell: Any) -> str:
@@ -58,12 +61,6 @@ def _tokens(entry: str) -> Iterator[str]:
     yield from words
     for run in () if entry.isascii() else _UNSPACED.findall(entry):
         yield from map("".join, pairwise(run))
-
-
-def _number(cell: Any) -> float:
-    with contextlib.suppress(ValueError):
-        return float(_text(cell))
-    return np.nan
 
 
 def _vector(cell: Any) -> np.ndarray:
@@ -106,7 +103,25 @@ def _numbers(column: Column, kind: Kind) -> np.ndarray:
         return np.asarray(column.to_numpy() / np.timedelta64(1, "s"))
     if column.dtype.is_numeric():
         return column.to_numpy().astype(np.float64)
-    return np.array([_number(cell) for cell in column.to_numpy()], np.float64)
+    cells = column.to_numpy()
+    styles = (kind.style if isinstance(cell, str) else BARE for cell in cells)
+    return np.array(list(map(read_amount, map(_text, cells), styles)), np.float64)
+
+
+def _as_numbers(sample: Column) -> Kind | None:
+    """Return the kind of a column that is nine tenths numbers."""
+    texts = [cell for cell in sample.to_numpy() if isinstance(cell, str)]
+    kind = Kind(NUMBER, np.empty(0), style=style_of(texts))
+    if sample.dtype in (nw.Date, nw.Datetime) or np.isfinite(_numbers(sample, kind)).mean() < 0.9:
+        return None
+    if not may_be_lists(texts, kind.style):
+        return kind
+    example = next(text for text in texts if "," in text)
+    warn(
+        f"The column {sample.name!r} has cells such as {example!r}, which are read as lists. If "
+        "they are numbers, convert them. If not, join their entries by '|'."
+    )
+    return None
 
 
 def kind_of(column: Column) -> Kind:
@@ -115,11 +130,8 @@ def kind_of(column: Column) -> Kind:
     if len(column) == 0:
         return kind
     sample = column[thinned(np.arange(len(column)), _SAMPLE)]
-    if (
-        column.dtype not in (nw.Date, nw.Datetime)
-        and np.isfinite(_numbers(sample, kind)).mean() >= 0.9
-    ):
-        kind = Kind(NUMBER, kind.numbers)
+    if numeric := _as_numbers(sample):
+        kind = numeric
     elif not column.dtype.is_temporal() and _is_embedding(cells := list(sample.to_numpy())):
         return Kind(
             EMBEDDING,
@@ -135,7 +147,7 @@ def kind_of(column: Column) -> Kind:
         return kind
     values = _numbers(column, kind)
     edges = np.quantile(values[np.isfinite(values)], np.arange(1, N_BINS) / N_BINS, method="lower")
-    return Kind(kind.name, edges, kind.day_first)
+    return replace(kind, numbers=edges)
 
 
 def _hashed(texts: list[str], analyzer: Any) -> csr_array:

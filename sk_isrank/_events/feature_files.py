@@ -10,6 +10,7 @@ from .._files.archive import Arrays, read_array
 from .._files.parts import read_within, require
 from .._model import Model
 from .._validation.matrices import MAX_MAGNITUDE
+from .amounts import DECIMAL_MARKS, Style
 from .cells import EMBEDDING, KINDS, N_BINS, TEXT, Kind
 from .encoder import Encoder
 from .model import EventModel
@@ -21,7 +22,8 @@ def pack_tables(model: EventModel) -> tuple[dict[str, Any], dict[str, np.ndarray
     for role, encoder in (("item", model.item_encoder), ("user", model.user_encoder)):
         if encoder is not None:
             entry[role] = {
-                name: [kind.name, kind.day_first] for name, kind in encoder.kinds.items()
+                name: [kind.name, kind.day_first, *kind.style]
+                for name, kind in encoder.kinds.items()
             }
             arrays[f"{role}_encoder.keys"] = encoder.keys
             for place, kind in enumerate(encoder.kinds.values()):
@@ -35,11 +37,13 @@ def _read_encoder(entry: dict[str, Any], arrays: Arrays, role: str) -> Encoder |
     if role not in entry:
         return None
     kinds, keys = {}, read_array(arrays, f"{role}_encoder.keys", np.int64, -1)
-    for place, (column, (name, day_first)) in enumerate(entry[role].items()):
+    for place, (column, (name, day_first, *written)) in enumerate(entry[role].items()):
         require(name in KINDS and day_first in (None, True, False), "kind of a column")
+        style = Style(*written)
+        require(style.decimal in DECIMAL_MARKS and isinstance(style.unit, str), "style of a column")
         length = {TEXT: 0, EMBEDDING: -1}.get(name, N_BINS - 1)
         numbers = read_array(arrays, f"{role}_encoder.{place}", np.float64, length)
-        kinds[column] = Kind(name, numbers, day_first)
+        kinds[column] = Kind(name, numbers, day_first, style)
     require(len(np.unique(keys)) == len(keys), "features' keys")
     return Encoder(kinds, keys)
 

@@ -111,6 +111,41 @@ def test_a_table_that_was_saved_as_text_gives_the_same_model():
     assert_same_lists(fit(text), fit(table), atol=1e-4)
 
 
+PRICES = SIMPLE[["item"]].assign(price=(10.0**BLOCKS * 1.5 + ITEMS % 3).round(1))
+WRITTEN = {
+    "thousands": "{:,.2f}".format,
+    "dollars": "${:,.2f}".format,
+    "euros": lambda price: f"{price:,.2f}\u00a0€".translate(str.maketrans(",.", ".,")),
+    "french": lambda price: f"{price:,.2f}".translate(str.maketrans(",.", "\u202f,")),
+    "swiss": lambda price: f"{price:,.2f} CHF".replace(",", "'"),
+    "a unit": "{:g}kg".format,
+    "full width": lambda price: "".join(chr(ord(c) + 0xFEE0) for c in str(price)),
+}
+
+
+@pytest.mark.parametrize("style", WRITTEN)
+def test_numbers_as_people_write_them_give_the_same_model(style):
+    written = PRICES.assign(price=PRICES["price"].map(WRITTEN[style]))
+    actual, expected = EventRecommender.load(saved(fit(written[:-4]))), fit(PRICES[:-4])
+    for model, table in ((actual, written), (expected, PRICES)):
+        model.partial_fit(item_features=table[-4:-2]).partial_fit(item_features=PRICES[-2:])
+    assert_same_lists(actual, expected)
+
+
+def test_a_number_in_another_unit_is_not_compared():
+    weights = PRICES.assign(price=PRICES["price"].map("{:g} kg".format))
+    other, missing = (weights.replace("1500 kg", cell)[:60] for cell in ("1500 g", None))
+    assert (other["price"] == "1500 g").any()
+    assert_same_lists(fit(other), fit(missing))
+
+
+def test_numbers_that_may_be_lists_give_a_warning():
+    pairs = PRICES.assign(price=pick("3,17", "4,18", "5", "6,20"))
+    with pytest.warns(UserWarning, match=r"'price' has cells such as '3,17'.* read as lists"):
+        model = fit(pairs)
+    assert_same_lists(model, fit(pairs.assign(price=pairs["price"].str.replace(",", "|"))))
+
+
 def test_letter_case_and_spaces_change_nothing(model):
     untidy = [
         f" {text.upper()}\u00a0" if n % 3 else text for n, text in enumerate(SIMPLE["category"])
