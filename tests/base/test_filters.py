@@ -77,8 +77,22 @@ def test_mistakes_are_named(fit, options, message):
         fit(X).recommend(USERS, X, **options)
 
 
-def test_a_very_long_capped_list_is_refused(make):
+@pytest.mark.parametrize("cap", [None, 1])
+def test_a_popular_list_is_the_best_under_its_filters_and_caps(fit, cap):
+    model, groups = fit(sparse.vstack([X, X[0] * 0], "csr")), np.arange(60) % 4
+    order = model.recommend(40, None, 60, False)[0]
+    groups[order[:9]] = 0
+    banned = sparse.csr_array(np.isin(np.arange(60), order[:2])[None])
+    caps = {"item_groups": groups, "max_per_group": cap} if cap else {}
+    ids, _ = model.recommend(40, None, 4, False, banned, **caps)
+    places = np.sort(np.unique(groups[order[2:]], return_index=True)[1]) if cap else slice(4)
+    assert_array_equal(ids, order[2:][places])
+
+
+def test_only_a_capped_list_that_would_be_very_long_is_refused(make):
     model = make()
     model.user_factors = model.item_factors = np.ones((2000, 2))
+    ids, _ = model.recommend([0], None, 1001, False, item_groups=[0, 1] * 1000, max_per_group=1)
+    assert ids.tolist() == [[0, 1] + [-1] * 999]
     with pytest.raises(ValueError, match="limit of 1,000"):
         model.recommend(0, None, 1001, False, item_groups=range(2000), max_per_group=1)

@@ -83,6 +83,13 @@ def test_no_id_time_vector_or_profile_is_left_in_a_file_or_a_pickle():
     assert [trace for content in contents(model) for trace in traces if trace in content] == []
 
 
+def test_the_horizon_is_not_a_forgotten_events_time():
+    latest = EVENTS[:1].assign(time=EVENTS["time"].max() + 0.125)
+    model = fit(pd.concat([EVENTS, latest]), time="time", repeats=True)
+    assert model._model.terms.horizon == latest["time"].item()
+    assert model.forget(latest["user"])._model.terms.horizon <= EVENTS["time"].max()
+
+
 def test_a_forgotten_item_leaves_every_list_and_similarity(model):
     gone = [item for item in (0, 1, 104, 265) if item in model.item_ids_]
     untouched = sorted(set(range(200)) - set(EVENTS["user"][EVENTS["item"].isin(gone)]))

@@ -92,6 +92,11 @@ def test_items_with_users_gain_from_true_features_and_lose_nothing_to_shuffled_o
     assert gained > 1.5 * none and shuffled > 0.97 * none
 
 
+def test_look_alikes_that_do_not_help_get_no_weight():
+    noise = np.eye(32)[np.random.default_rng(0).permutation(128) % 32]
+    assert small().fit(X, item_features=noise)._model.features.weights.warm_look_alikes == 0
+
+
 def test_events_take_over_from_features_smoothly(model):
     """Item 120 looks like block 0, and is taken by more and more users of block 1."""
     model, histories, leads = copy.copy(model), X.tolil(), []

@@ -134,8 +134,8 @@ def test_numbers_as_people_write_them_give_the_same_model(style):
 
 def test_a_number_in_another_unit_is_not_compared():
     weights = PRICES.assign(price=PRICES["price"].map("{:g} kg".format))
-    other, missing = (weights.replace("1500 kg", cell)[:60] for cell in ("1500 g", None))
-    assert (other["price"] == "1500 g").any()
+    other, missing = weights.copy(), weights.copy()
+    other.loc[80, "price"], missing.loc[80, "price"] = "1500 g", None
     assert_same_lists(fit(other), fit(missing))
 
 
