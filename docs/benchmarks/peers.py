@@ -11,9 +11,15 @@ FACTORS = 64
 THREADS = 2
 
 GRIDS = {
-    "als": ParameterGrid({"alpha": [1, 3, 10, 30, 100], "regularization": [1, 10, 30, 100, 300]}),
-    "bpr": ParameterGrid({"learning_rate": [0.01, 0.05], "regularization": [1e-3, 3e-3, 1e-2]}),
-    "warp": ParameterGrid({"max_sampled": [10, 100], "alpha": [0.0, 1e-5, 1e-4]}),
+    "als": ParameterGrid(
+        {"alpha": [1, 3, 10, 30, 100], "regularization": [1, 10, 30, 100, 300], "iterations": [15]}
+    ),
+    "bpr": ParameterGrid(
+        {"learning_rate": [0.01, 0.05], "regularization": [1e-3, 3e-3, 1e-2], "iterations": [100]}
+    ),
+    "warp": ParameterGrid(
+        {"max_sampled": [10, 100], "alpha": [0.0, 1e-5, 1e-4], "iterations": [30]}
+    ),
     "ease": ParameterGrid({"regularization": [100]}),
     "rp3beta": ParameterGrid({"alpha": [0.7], "beta": [0.3], "neighbors": [300]}),
     "popularity": ParameterGrid({}),
@@ -23,14 +29,17 @@ LADDERS = {
     "als": {
         "alpha": [0.3, 1, 3, 10, 30, 100, 300, 1000, 3000],
         "regularization": [0, 0.1, 1, 10, 30, 100, 300, 1000],
+        "iterations": [2, 4, 8, 15, 30, 60],
     },
     "bpr": {
         "learning_rate": [0.001, 0.003, 0.01, 0.05, 0.1, 0.2],
         "regularization": [0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
+        "iterations": [10, 30, 100, 300, 1000, 3000],
     },
     "warp": {
         "max_sampled": [1, 3, 10, 100, 300, 1000, 3000],
         "alpha": [0.0, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3],
+        "iterations": [4, 8, 15, 30, 60, 120, 240],
     },
     "ease": {"regularization": [3, 6, 12, 25, 50, 100, 200, 400, 800, 1600, 3200]},
     "rp3beta": {
@@ -50,7 +59,7 @@ def _serve(user_factors: np.ndarray, item_factors: np.ndarray) -> BayesianPerson
 
 
 def _fit_warp(
-    train: csr_matrix, seed: int, max_sampled: int, alpha: float, iterations: int = 30
+    train: csr_matrix, seed: int, max_sampled: int, alpha: float, iterations: int
 ) -> BayesianPersonalizedRanking:
     from lightfm import LightFM
 

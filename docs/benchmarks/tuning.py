@@ -9,8 +9,8 @@ from scipy.sparse import csr_matrix
 
 from sk_isrank.metrics import ranking_metrics
 
-# More draws never make WARP much worse, and each step up about triples its time.
-_GAIN_FOR_MORE_DRAWS = 0.01
+# A step up in either of these doubles or triples a fit's time, and has to gain this share.
+_COSTLY, _GAIN_FOR_MORE_TIME = ("max_sampled", "iterations"), 0.01
 
 
 def _beside(params: dict, ladders: dict[str, list]) -> Iterator[dict]:
@@ -39,8 +39,8 @@ def climb(
     best = max(grid, key=score)
 
     def worth(params: dict) -> float:
-        is_slower = params.get("max_sampled", 0) > best.get("max_sampled", 0)
-        return score(params) / (1 + _GAIN_FOR_MORE_DRAWS * is_slower)
+        is_slower = any(params.get(name, 0) > best.get(name, 0) for name in _COSTLY)
+        return score(params) / (1 + _GAIN_FOR_MORE_TIME * is_slower)
 
     while (better := max([best, *_beside(best, ladders)], key=worth)) != best:
         best = better
