@@ -50,10 +50,12 @@ def climb(
 def tune(
     fit: Callable, grid: Iterable[dict], ladders: dict[str, list], train: csr_matrix, record: Path
 ) -> dict:
-    """Return the best settings by NDCG@20 on the validation split."""
+    """Return the best settings by NDCG@20 on the validation split, choosing the epochs last."""
     fitting, validation = validation_split(train)
 
     def measure(params: dict) -> float:
         return ranking_metrics(fit(fitting, **params), fitting, validation, K=20)["ndcg"]
 
-    return climb(measure, grid, ladders, record)
+    others = {name: ladder for name, ladder in ladders.items() if name != "iterations"}
+    epochs = {name: ladder for name, ladder in ladders.items() if name == "iterations"}
+    return climb(measure, [climb(measure, grid, others, record)], epochs, record)
