@@ -53,7 +53,8 @@ def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarr
 
 def as_ids(ids: Any, role: str) -> np.ndarray:
     """Return one id, or any collection of them, as an array."""
-    column = isinstance(ids, PLAIN) or nw.from_native(ids, series_only=True, pass_through=True)
+    is_plain = isinstance(ids, PLAIN)
+    column = None if is_plain else nw.from_native(ids, series_only=True, pass_through=True)
     if isinstance(column, nw.Series):
         ids = column.to_list()
     elif isinstance(ids, np.ndarray):

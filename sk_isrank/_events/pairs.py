@@ -58,7 +58,7 @@ class Pairs:
         entries, shape = runs(firsts, lengths), (len(users), matrix.shape[1])
         taken = make_csr(matrix.data[entries], matrix.indices[entries], starts, shape)
         if not with_times:
-            return Pairs(taken, self.times[:0], self.n_times[:0])
+            return Pairs.from_latest(taken, None)
         counts = self.n_times[entries]
         return Pairs(taken, self.times[runs(self.starts[entries], counts)], counts)
 
