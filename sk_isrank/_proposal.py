@@ -85,7 +85,13 @@ def _check_clusters(labels: np.ndarray, centres: np.ndarray, n_items: int) -> No
         raise ValueError(f"labels must be rows of centres, from 0 to {len(centres) - 1}.")
 
 
-def tables_for(proposal: Proposal, n_items: int, factors: int, temperature: float) -> DrawTables:
+def tables_for(
+    proposal: Proposal,
+    n_items: int,
+    factors: int,
+    temperature: float,
+    chances: np.ndarray | None = None,
+) -> DrawTables:
     """Lay out for drawing a proposal that must suit the model."""
     if not isinstance(proposal, Proposal):
         raise TypeError(f"A sampler's propose must return a Proposal; got {proposal!r}.")
@@ -98,4 +104,4 @@ def tables_for(proposal: Proposal, n_items: int, factors: int, temperature: floa
         labels, centres = np.zeros(n_items, np.uint16), np.zeros((1, factors), np.float32)
     if centres.shape[1] != factors:
         raise ValueError(f"The proposal's centres have {centres.shape[1]} columns, not {factors}.")
-    return draw_tables(weights, labels, centres, temperature)
+    return draw_tables(weights, labels, centres, temperature, chances)

@@ -29,13 +29,11 @@ def exp(x: Any) -> Any:
 
 @subroutine
 def log(x: Any) -> Any:
-    """Return ``ln`` of positive float32 lanes to about 1e-5."""
-    whole = simd.binary_exponent(x * 2**0.5)
-    rest = x * simd.power_of_two(0.0 - whole)
-    ratio = (rest - 1.0) / (rest + 1.0)
-    square = ratio * ratio
-    series = simd.fma(simd.fma(square, 2 / 5, 2 / 3), square, 2.0)
-    return simd.fma(whole, _LN2, series * ratio)
+    """Return ``ln`` of positive float32 lanes to about 1e-5, by Abramowitz and Stegun's 4.1.43."""
+    whole, rest = simd.binary_exponent(x), simd.fraction(x) - 1.0
+    series = simd.fma(simd.fma(rest, 0.03215845, -0.13606275), rest, 0.28947478)
+    series = simd.fma(simd.fma(series, rest, -0.49190896), rest, 0.99949556)
+    return simd.fma(whole, _LN2, series * rest)
 
 
 @subroutine

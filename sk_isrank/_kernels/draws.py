@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import combine_rows, contains, exp, random_bits, random_unit
+from .arithmetic import combine_rows, contains, exp, prefetch_block, random_bits, random_unit
 from .compiler import kernel, subroutine
 from .machine import prefetch
 from .simd import LANES
 
 N_MARKS = 2**16
-_LAST_STAMP = 2**16 - 1
+_LAST_STAMP = 2**8 - 1
 # Past this many items for each draw, marking a history costs more than searching it.
 _MARKS_PER_DRAW = 32
 _TRIES_PER_DRAW = 8
 _LOW_HALF, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+# A slot's last two columns hold the bits of the item's and the alias's float32 ln weights.
+THRESHOLD, ITEM, ALIAS, SLOT_WIDTH = 0, 1, 2, 5
 
 
 class DrawTables(NamedTuple):
@@ -25,8 +27,7 @@ class DrawTables(NamedTuple):
     dimensions: np.ndarray  # arange(factors)
     log_mass: np.ndarray  # (padded clusters,) ln of the total weight; very low in the padding
     starts: np.ndarray  # (clusters + 1,) each cluster's range of slots
-    slots: np.ndarray  # (items, 3) uint32 alias tables: threshold, item, alias
-    log_weights: np.ndarray  # (items,)
+    slots: np.ndarray  # (items, SLOT_WIDTH) uint32 alias tables
 
 
 class DrawSpace(NamedTuple):
@@ -35,10 +36,17 @@ class DrawSpace(NamedTuple):
     affinity: np.ndarray  # (padded clusters,) the user's score for each centre
     cumulative: np.ndarray  # (padded clusters,) running total of the clusters' probabilities
     ends: np.ndarray  # (padded clusters,) uint32: the number of draws up to each cluster
-    clusters: np.ndarray  # (draws + 2,) uint32
+    firsts: np.ndarray  # (draws + LANES,) the cluster whose draws start at each place, or 0
+    clusters: np.ndarray  # (draws + LANES,) uint32
+    windows: np.ndarray  # (clusters,) uint64: the first slot to draw from, above their number
     slots: np.ndarray  # (draws,) uint64: a slot above a 32-bit coin
-    marks: np.ndarray  # (N_MARKS,) uint16: the stamp, at each item of the history modulo N_MARKS
+    marks: np.ndarray  # (N_MARKS,) uint8: the stamp, at each item of the history modulo N_MARKS
     marked: np.ndarray  # (2,) int64: the latest stamp, and the address of its history
+
+
+def as_windows(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Return ranges of slots, packed so that a draw needs one load."""
+    return (starts << 32 | stops - starts).view(np.uint64)
 
 
 @kernel
@@ -47,14 +55,14 @@ def fill_alias_tables(
 ) -> None:
     """Fill the thresholds and aliases in ``slots``, by Vose's method, cluster by cluster.
 
-    ``slots[:, 1]`` holds the items, and ``shares`` their weights, which have mean 1 within each
+    ``slots[:, ITEM]`` holds the items, and ``shares`` their weights, which have mean 1 within each
     cluster. ``shares`` and ``stack`` are overwritten.
     """
     for cluster in range(len(starts) - 1):
         start, stop = starts[cluster], starts[cluster + 1]
         light_end, heavy_start = start, stop
         for slot in range(start, stop):
-            slots[slot, 0], slots[slot, 2] = 0, slots[slot, 1]
+            slots[slot, THRESHOLD], slots[slot, ALIAS] = 0, slots[slot, ITEM]
             if shares[slot] < 1.0:
                 stack[light_end] = slot
                 light_end += 1
@@ -63,7 +71,8 @@ def fill_alias_tables(
                 stack[heavy_start] = slot
         while light_end > start and heavy_start < stop:
             light, heavy = stack[light_end - 1], stack[heavy_start]
-            slots[light, 0], slots[light, 2] = np.int64(shares[light] * 2.0**32), slots[heavy, 1]
+            slots[light, THRESHOLD] = np.int64(shares[light] * 2.0**32)
+            slots[light, ALIAS] = slots[heavy, ITEM]
             shares[heavy] = max(shares[heavy] + shares[light] - 1.0, 0.0)
             if shares[heavy] < 1.0:
                 stack[light_end - 1] = heavy
@@ -90,21 +99,21 @@ def _score_clusters(tables: DrawTables, user: np.ndarray, space: DrawSpace) -> N
 @subroutine
 def _spread_over_clusters(space: DrawSpace, n_clusters: int, count: int, phase: float) -> None:
     """Choose ``count`` clusters by systematic sampling, which has less noise than a lottery."""
-    clusters = space.clusters
-    for n in range(count):
-        clusters[n] = 0
-    scale = count / np.float64(space.cumulative[n_clusters - 1])
-    # Two loops, because a store to a slowly computed address holds up the loads after it.
+    firsts, cumulative, ends = space.firsts, space.cumulative, space.ends
+    latest, scale = simd.zeros(firsts), np.float32(count) / cumulative[n_clusters - 1]
+    for offset in range(0, count, LANES):
+        simd.store(firsts, offset, latest)
+    for offset in range(0, n_clusters, LANES):
+        # Even diverged factors give a position inside the array.
+        following = simd.minimum(simd.fma(simd.load(cumulative, offset), scale, phase), count)
+        simd.store_whole(ends, offset, simd.maximum(following, 0.0))
+    number = np.float32(0)
     for cluster in range(n_clusters - 1):
-        # Unsigned, so that even diverged factors give a position inside the array.
-        following = np.uint32(np.int32(space.cumulative[cluster] * scale + phase))
-        space.ends[cluster] = min(following, np.uint32(count))
-    for cluster in range(n_clusters - 1):
-        clusters[space.ends[cluster]] = cluster + 1
-    latest = clusters[0]
-    for n in range(count):
-        latest = max(latest, clusters[n])
-        clusters[n] = latest
+        number += np.float32(1)
+        firsts[ends[cluster]] = number
+    for offset in range(0, count, LANES):
+        latest = simd.maximum(simd.running_largest(simd.load(firsts, offset)), simd.largest(latest))
+        simd.store_whole(space.clusters, offset, latest)
 
 
 @subroutine
@@ -143,15 +152,17 @@ def draw_negatives(
     space: DrawSpace,
     items: np.ndarray,
     log_proposal: np.ndarray,
+    vectors: np.ndarray,
+    bias: np.ndarray,
 ) -> int:
     """Fill ``items`` with draws outside the sorted ``history``, and return how many there are.
 
     ``log_proposal`` gets each draw's ``ln Q``, up to a constant. Rejected draws are replaced
     until seven eighths of ``items`` are filled, or a budget of tries is spent. If every try is
     rejected, the draws are uniform over the items that the user lacks. The history is not empty,
-    and does not change while ``space`` is in use.
+    and does not change while ``space`` is in use. ``vectors`` and ``bias`` are only prefetched.
     """
-    wanted, n_items = len(items), len(tables.log_weights)
+    wanted, n_items = len(items), len(tables.slots)
     if len(history) == n_items:
         return 0
     _score_clusters(tables, user, space)
@@ -164,22 +175,22 @@ def draw_negatives(
         count = wanted - found
         _spread_over_clusters(space, len(tables.starts) - 1, count, random_unit(key, -2 - tried))
         for n in range(count):
-            cluster, bits = space.clusters[n], random_bits(key, tried + n)
-            start = np.uint64(tables.starts[cluster])
-            size = np.uint64(tables.starts[cluster + np.uint64(1)]) - start
-            slot = start + (((bits >> _HALF) * size) >> _HALF)
+            window, bits = space.windows[space.clusters[n]], random_bits(key, tried + n)
+            slot = (window >> _HALF) + (((bits >> _HALF) * (window & _LOW_HALF)) >> _HALF)
             space.slots[n] = (slot << _HALF) | (bits & _LOW_HALF)
-            prefetch(tables.slots, slot * np.uint64(3))
+            prefetch(tables.slots, slot * np.uint64(SLOT_WIDTH) + np.uint64(ALIAS))
         for n in range(count):
-            slot, coin = space.slots[n] >> _HALF, space.slots[n] & _LOW_HALF
-            item = tables.slots[slot, np.uint64(1 + (coin >= tables.slots[slot, 0]))]
+            slot, coin = tables.slots[space.slots[n] >> _HALF], space.slots[n] & _LOW_HALF
+            side = np.uint64(ITEM + (coin >= slot[THRESHOLD]))
+            item, log_weight = slot[side], np.uint32(slot[side + np.uint64(2)]).view(np.float32)
+            prefetch_block(vectors, item * vectors.shape[1])
+            prefetch(bias, item)
             is_own = not is_marked or space.marks[item & (N_MARKS - 1)] == stamp
             if not marks_are_exact and is_own:
                 is_own = contains(history, item)
             if not is_own:  # A branch, so that the next draw need not wait for this answer.
-                place = np.uint64(found)
-                items[place] = item
-                log_proposal[place] = space.affinity[space.clusters[n]] + tables.log_weights[item]
+                place, affinity = np.uint64(found), space.affinity[space.clusters[n]]
+                items[place], log_proposal[place] = item, affinity + log_weight
                 found += 1
         tried += count
     if found > 0:

@@ -5,9 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import BLOCK, combine_rows, exp, load_up_to, log, prefetch_block, random_bits
+from .arithmetic import (
+    BLOCK,
+    combine_rows,
+    exp,
+    load_up_to,
+    log,
+    prefetch_block,
+    random_bits,
+    random_unit,
+)
 from .compiler import kernel, subroutine
 from .draws import DrawSpace, DrawTables, draw_negatives
+from .machine import lowest_bit, prefetch
 from .simd import LANES
 
 _NEVER = np.float32(-1e30)
@@ -32,6 +42,7 @@ class Objective(NamedTuple):
     temperature: float
     importance_weighting: bool
     regularization: float
+    kept_negatives: int = 2**30  # Only about this many keep a slope.
 
 
 class GroupSpace(NamedTuple):
@@ -42,7 +53,7 @@ class GroupSpace(NamedTuple):
     scores: np.ndarray
     weights: np.ndarray  # each positive's own weight, then the importance weights
     slopes: np.ndarray  # the derivative of the loss by each score
-    odds: np.ndarray  # exp of the shifted scores
+    odds: np.ndarray  # exp of the best negative's score, less each positive's
     gradient: np.ndarray  # (factors padded to LANES,) the derivative by the user's vector
     totals: np.ndarray  # (5,) float64 running sums, indexed by the constants below
     draws: DrawSpace
@@ -56,7 +67,6 @@ def _score_items(objective: Objective, user: np.ndarray, count: int, space: Grou
     vectors, items, partials = objective.item_vectors, space.items, space.partials
     stride, offset = vectors.shape[1], 0
     for n in range(count):
-        prefetch_block(vectors, items[n] * stride)
         space.scores[n] = objective.item_bias[items[n]]
         simd.store(partials, n * LANES, simd.zeros(user))
     # The rows are the inner loop, since a loop over one row's few vectors is all overhead.
@@ -113,29 +123,62 @@ def _weigh_negatives(objective: Objective, first: int, stop: int, space: GroupSp
 def _compare_pairs(first: int, stop: int, space: GroupSpace) -> None:
     """Fill ``space.slopes``, and add the loss and the share of ordered pairs to the totals."""
     scores, weights, odds, slopes = space.scores, space.weights, space.odds, space.slopes
+    pulls = space.partials
     # sigmoid(a - b) = e^a / (e^a + e^b) needs one exp for each item and none for each pair.
     # Shifting by the best negative keeps those that carry the loss within exp's range.
-    shift = scores[first]
-    for n in range(first, stop):
-        shift = max(shift, scores[n])
-    for offset in range(0, stop + LANES, LANES):
-        simd.store(odds, offset, exp(simd.load(scores, offset) - shift))
-        simd.store(slopes, offset, simd.zeros(slopes))
-    losses, correct = simd.zeros(scores), 0
+    best = simd.zeros(scores) + scores[first]
+    for offset in range(first, stop, LANES):
+        best = simd.maximum(best, simd.load(scores, offset))
+    shift, losses, correct = simd.largest(best), simd.zeros(scores), 0
+    for offset in range(0, first, LANES):
+        simd.store(odds, offset, exp(shift - simd.load(scores, offset)))
     for n in range(first):
-        pulls, inverse = simd.zeros(scores), np.float32(1) / odds[n]
-        for offset in range(first, stop, LANES):
-            pair_weights = simd.load(weights, offset) * weights[n]
-            against = simd.load(odds, offset) * inverse
-            pull = pair_weights * against / (against + 1.0)
-            simd.store(slopes, offset, simd.load(slopes, offset) + pull)
-            pulls = pulls + pull
-            losses = simd.fma(pair_weights, log(against + 1.0), losses)
-        pull_total = simd.total(pulls)
-        slopes[n] = -pull_total
-        correct += pull_total < 0.5 * weights[n]
+        simd.store(pulls, n * LANES, simd.zeros(scores))
+    for offset in range(first, stop, LANES):
+        masses, shares = exp(simd.load(scores, offset) - shift), simd.load(weights, offset)
+        pushes = logs = simd.zeros(scores)
+        for n in range(first):
+            against = masses * odds[n]
+            chances = against / (against + 1.0) * weights[n]
+            simd.store(pulls, n * LANES, simd.fma(chances, shares, simd.load(pulls, n * LANES)))
+            pushes, logs = pushes + chances, simd.fma(log(against + 1.0), weights[n], logs)
+        simd.store(slopes, offset, pushes * shares)
+        losses = simd.fma(logs, shares, losses)
+    for n in range(first):
+        pull = simd.total(simd.load(pulls, n * LANES))
+        slopes[n] = -pull
+        correct += pull < 0.5 * weights[n]
     space.totals[LOSS] += simd.total(losses)
     space.totals[CORRECT] += correct
+
+
+@subroutine
+def thin_negatives(space: GroupSpace, first: int, stop: int, kept: int, phase: float) -> int:
+    """Keep about ``kept`` negatives, each with its expected slope, and return the new ``stop``.
+
+    A few negatives carry most of the gradient, and an update costs the same however small it is.
+    So a slope below one quantum is rounded, by systematic sampling, to the quantum or to nothing.
+    """
+    if stop - first <= kept:
+        return stop
+    slopes, items = space.slopes, space.items
+    masses = simd.zeros(slopes)
+    for offset in range(first, stop, LANES):
+        masses = masses + simd.load_first(slopes, offset, stop - offset)
+    quantum = simd.total(masses) / np.float32(kept)
+    carried, count = np.float32(phase), first
+    for offset in range(first, stop, LANES):
+        chances = simd.minimum(simd.load(slopes, offset) / quantum, 1.0)
+        reached = simd.running_total(chances) + carried
+        carried += simd.total(chances)
+        passed = simd.lanes_at_least(chances, reached - simd.floor(reached))
+        passed &= (1 << min(stop - offset, LANES)) - 1
+        while passed:
+            n = offset + lowest_bit(passed)
+            items[count], slopes[count] = items[n], max(slopes[n], quantum)
+            count += 1
+            passed &= passed - 1
+    return count
 
 
 @kernel
@@ -152,16 +195,19 @@ def evaluate_group(
     """Differentiate the loss of every ``n_parts``-th positive of a row, from ``part`` on.
 
     Changes only ``space``. ``user`` is padded with zeros to a multiple of ``LANES``. Returns the
-    number of positives, the number of items with the negatives, and the positives' total weight.
-    The penalty is left to the caller.
+    number of positives, the number of items with the kept negatives, and the positives' total
+    weight. The penalty is left to the caller.
     """
     start, end = data.indptr[row], data.indptr[row + 1]
+    vectors, bias = objective.item_vectors, objective.item_bias
     first, weight = (end - start - part + n_parts - 1) // n_parts, 0.0
     for n in range(first):
         position = start + part + n * n_parts
         space.items[n] = data.indices[position]
         space.weights[n] = data.weights[position] if len(data.weights) else np.float32(1)
         weight += space.weights[n]
+        prefetch_block(vectors, space.items[n] * vectors.shape[1])
+        prefetch(bias, space.items[n])
 
     last = first + objective.n_negatives
     stop = first + draw_negatives(
@@ -172,6 +218,8 @@ def evaluate_group(
         space.draws,
         space.items[first:last],
         space.weights[first:last],
+        vectors,
+        bias,
     )
     if stop == first:
         first, stop, weight = 0, 0, 0.0
@@ -183,7 +231,7 @@ def evaluate_group(
         space.totals[WEIGHT] += weight
         space.totals[COMPARED] += first
         _compare_pairs(first, stop, space)
-    vectors = objective.item_vectors
+        stop = thin_negatives(space, first, stop, objective.kept_negatives, random_unit(key, -1))
     combine_rows(vectors, objective.factors, space.items[:stop], space.slopes, space.gradient)
     return first, stop, weight
 

@@ -39,19 +39,31 @@ def instruction(result: Callable[..., types.Type]) -> Callable[[Callable[[Call],
     """Make a code generator callable in kernels. ``result`` names and types its arguments."""
 
     def define(generate: Callable[[Call], Any]) -> Any:
+        def lower(*use: Any) -> Any:
+            call = Call(*use)
+            # Unrolling such code's short loops doubles its compile time, and makes it no faster.
+            call.builder.function.attributes.add("optsize")
+            return generate(call)
+
         type_callable(generate)(lambda context: result)
-        lower_builtin(generate, types.VarArg(types.Any))(lambda *use: generate(Call(*use)))
+        lower_builtin(generate, types.VarArg(types.Any))(lower)
         return generate
 
     return define
 
 
-@instruction(lambda array, offset: types.void)
-def prefetch(call: Call) -> None:
-    """Start to fetch the cache line of an element. Any offset is safe."""
-    pointer = call.builder.bitcast(call.element(), cgutils.voidptr_t)
-    read, every_level, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-    call.invoke("prefetch.p0", ir.VoidType(), pointer, read, every_level, data)
+def _define_prefetch(to_write: bool) -> Any:
+    @instruction(lambda array, offset: types.void)
+    def fetch(call: Call) -> None:
+        pointer = call.builder.bitcast(call.element(), cgutils.voidptr_t)
+        purpose, every_level, data = (cgutils.int32_t(flag) for flag in (int(to_write), 3, 1))
+        call.invoke("prefetch.p0", ir.VoidType(), pointer, purpose, every_level, data)
+
+    return fetch
+
+
+# These start to fetch the cache line of an element. Any offset is safe.
+prefetch, prefetch_to_write = _define_prefetch(False), _define_prefetch(True)
 
 
 @instruction(lambda counters, offset: types.int64)

@@ -162,8 +162,15 @@ def _define_reduction(combine: Callable[[Call, ir.Value, ir.Value], ir.Value]) -
     return reduce
 
 
-total = _define_reduction(lambda call, low, high: call.builder.fadd(low, high))
-largest = _define_reduction(lambda call, low, high: _choose(call, ">", low, high))
+def _add(call: Call, left: ir.Value, right: ir.Value) -> ir.Value:
+    return call.builder.fadd(left, right)
+
+
+def _larger(call: Call, left: ir.Value, right: ir.Value) -> ir.Value:
+    return _choose(call, ">", left, right)
+
+
+total, largest = _define_reduction(_add), _define_reduction(_larger)
 
 
 @instruction(lambda array, offset: Vector(array.dtype, LANES))
@@ -180,14 +187,27 @@ def totals(call: Call) -> ir.Value:
     return vectors[0]
 
 
-@instruction(lambda vector: vector)
-def running_total(call: Call) -> ir.Value:
-    """Return the cumulative sum along the lanes."""
-    (value,) = call.values
-    for shift in (1, 2, 4, 8):
-        lanes = [LANES] * shift + list(range(LANES - shift))
-        value = call.builder.fadd(value, _shuffle(call, value, value.type(None), lanes))
-    return value
+def _define_scan(combine: Callable[[Call, ir.Value, ir.Value], ir.Value]) -> Any:
+    @instruction(lambda vector: vector)
+    def scan(call: Call) -> ir.Value:
+        (value,) = call.values
+        for shift in (1, 2, 4, 8):
+            lanes = [LANES] * shift + list(range(LANES - shift))
+            value = combine(call, value, _shuffle(call, value, value.type(None), lanes))
+        return value
+
+    return scan
+
+
+# Cumulative along the lanes, from zero.
+running_total, running_largest = _define_scan(_add), _define_scan(_larger)
+
+
+@instruction(lambda array, offset, vector: types.void)
+def store_whole(call: Call) -> None:
+    """Write float32 lanes from 0 to ``2 ** 31`` into a uint32 array, each rounded down."""
+    whole = call.builder.fptosi(call.values[2], _INTEGERS)
+    call.builder.store(whole, _address(call, _INTEGERS), align=1)
 
 
 @instruction(lambda exponent: exponent)
@@ -204,3 +224,11 @@ def binary_exponent(call: Call) -> ir.Value:
     builder = call.builder
     biased = builder.lshr(builder.bitcast(call.values[0], _INTEGERS), _INTEGERS([23] * LANES))
     return builder.sitofp(builder.sub(biased, _INTEGERS([127] * LANES)), _result(call))
+
+
+@instruction(lambda vector: vector)
+def fraction(call: Call) -> ir.Value:
+    """Return ``vector / 2 ** binary_exponent(vector)``, which is from 1 to 2."""
+    builder = call.builder
+    bits = builder.and_(builder.bitcast(call.values[0], _INTEGERS), _INTEGERS([2**23 - 1] * LANES))
+    return builder.bitcast(builder.or_(bits, _INTEGERS([127 << 23] * LANES)), _result(call))

@@ -12,9 +12,16 @@ _OPERATIONS_PER_CALL = 2**27
 
 
 def draw_tables(
-    weights: np.ndarray, labels: np.ndarray, centres: np.ndarray, temperature: float
+    weights: np.ndarray,
+    labels: np.ndarray,
+    centres: np.ndarray,
+    temperature: float,
+    chances: np.ndarray | None = None,
 ) -> draws.DrawTables:
-    """Lay out a proposal's checked arrays for drawing, without its empty clusters."""
+    """Lay out a proposal's checked arrays for drawing, without its empty clusters.
+
+    If the items are a sample of the catalogue, ``chances`` are those that each had of being in it.
+    """
     factors = centres.shape[1]
     weights = np.maximum(weights / weights.max(), np.finfo(np.float64).tiny)
     labels = labels.astype(np.uint16 if len(centres) <= 2**16 else np.int64)  # Sorts by radix.
@@ -24,24 +31,26 @@ def draw_tables(
     starts = np.append(0, np.cumsum(sizes[used])).astype(np.int64)
 
     order = np.argsort(labels, kind="stable")
-    slots = np.empty((len(order), 3), np.uint32)
-    slots[:, 1] = order
+    slots = np.empty((len(order), draws.SLOT_WIDTH), np.uint32)
+    slots[:, draws.ITEM] = order
     shares = (weights / masses[labels] * sizes[labels])[order]
     draws.fill_alias_tables(starts, shares, slots, np.empty(len(order), np.int64))
+    log_weights = np.log(weights) + (0 if chances is None else np.log(chances))
+    bits = log_weights.astype(np.float32).view(np.uint32)
+    slots[:, -2], slots[:, -1] = bits[order], bits[slots[:, draws.ALIAS]]
 
     scaled_centres = aligned_zeros(factors, padded(len(used)))
     scaled_centres[:, : len(used)] = centres[used].T / temperature
     log_mass = np.full(padded(len(used)), -1e30, np.float32)
     log_mass[: len(used)] = np.log(masses[used])
     dimensions = np.arange(factors, dtype=np.uint32)
-    log_weights = np.log(weights).astype(np.float32)
-    return draws.DrawTables(scaled_centres, dimensions, log_mass, starts, slots, log_weights)
+    return draws.DrawTables(scaled_centres, dimensions, log_mass, starts, slots)
 
 
 def group_space(objective: Objective, most_positives: int) -> GroupSpace:
     """Return one thread's working memory."""
     n_clusters, n_draws = len(objective.tables.log_mass), objective.n_negatives
-    capacity = most_positives + n_draws + 2 * LANES
+    capacity, starts = most_positives + n_draws + 2 * LANES, objective.tables.starts
     return GroupSpace(
         items=aligned_zeros(capacity, dtype=np.uint32),
         partials=aligned_zeros(capacity, LANES),
@@ -55,9 +64,11 @@ def group_space(objective: Objective, most_positives: int) -> GroupSpace:
             affinity=aligned_zeros(n_clusters),
             cumulative=aligned_zeros(n_clusters),
             ends=aligned_zeros(n_clusters, dtype=np.uint32),
-            clusters=aligned_zeros(n_draws + 2, dtype=np.uint32),
+            firsts=aligned_zeros(n_draws + LANES),
+            clusters=aligned_zeros(n_draws + LANES, dtype=np.uint32),
+            windows=draws.as_windows(starts[:-1], starts[1:]),
             slots=aligned_zeros(n_draws, dtype=np.uint64),
-            marks=aligned_zeros(draws.N_MARKS, dtype=np.uint16),
+            marks=aligned_zeros(draws.N_MARKS, dtype=np.uint8),
             marked=aligned_zeros(2, dtype=np.int64),
         ),
     )

@@ -5,17 +5,24 @@ import time
 import numpy as np
 
 from .._kernels import epoch
-from .._kernels.arrays import aligned_zeros
-from .._kernels.group import Interactions, Objective
+from .._kernels.arrays import aligned_zeros, padded
+from .._kernels.draws import DrawTables
+from .._kernels.group import Interactions
 from .._kernels.threads import repeat_in_threads
+from .._kernels.updates import UPDATE, UPDATES_PER_RUN, Learner, Plan
 from .._kernels.workspace import group_space, groups_per_call
+from .schedule import Pace
 from .settings import Settings
+from .state import Items, Users
+from .windows import choose_windows
 
-# A batch sees factors that are one batch old, so it must be a small part of an epoch.
-_FEWEST_BATCHES, _LARGEST_BATCH = 16, 2048
-_MOST_PLANNED_UPDATES = 2**21
+# A batch sees factors that are one batch old, so it must be a small part of an epoch. Yet it needs
+# enough groups to share between threads.
+_FEWEST_BATCHES, _AMPLE_BATCHES, _AMPLE_BATCH, _LARGEST_BATCH = 16, 96, 256, 2048
+_MOST_PLANNED_UPDATES, _MOST_LISTED_UPDATES = 2**21, 2**24
 # Visiting only a part of fewer groups than this would save no time.
 _FEWEST_GROUPS = 1024
+_FEWEST_KEPT, _DRAWS_PER_KEPT = 12, 6
 
 
 def list_groups(indptr: np.ndarray, group_size: int) -> np.ndarray:
@@ -31,51 +38,53 @@ def list_groups(indptr: np.ndarray, group_size: int) -> np.ndarray:
 class EpochRunner:
     """Holds the buffers that one epoch after another reuses."""
 
-    def __init__(self, data: Interactions, learner: epoch.Learner, settings: Settings) -> None:
-        self.data, self.learner, self.settings = data, learner, settings
+    def __init__(self, data: Interactions, users: Users, items: Items, settings: Settings) -> None:
+        self.data, self.items, self.settings = data, items, settings
+        self.learner = Learner(users.vectors, users.squares, items.squares)
         self.groups = list_groups(data.indptr, settings.group_size)
         self.share = min(1.0, max(settings.epoch_share, _FEWEST_GROUPS / max(len(self.groups), 1)))
         capacity = epoch.GROUPS_PER_TASK * (settings.group_size + settings.loss.n_negatives)
-        batch = min(len(self.groups) // _FEWEST_BATCHES, _LARGEST_BATCH)
+        batch = np.clip(len(self.groups) // _AMPLE_BATCHES, _AMPLE_BATCH, _LARGEST_BATCH)
+        batch = min(int(batch), len(self.groups) // _FEWEST_BATCHES)
         tasks = max(1, min(batch // epoch.GROUPS_PER_TASK, _MOST_PLANNED_UPDATES // capacity))
-        shape = (tasks * epoch.GROUPS_PER_TASK, learner.user_vectors.shape[1])
-        self.plan = epoch.Plan(
-            users=aligned_zeros(*shape),
-            gradients=aligned_zeros(*shape),
-            targets=aligned_zeros(tasks, capacity, 2, dtype=np.uint32),
-            amounts=aligned_zeros(tasks, capacity, 3),
-            counts=np.zeros(tasks, np.int64),
-        )
+        shape = (tasks * epoch.GROUPS_PER_TASK, users.vectors.shape[1])
         # A thread without several tasks in each batch would mostly wait.
         self.n_threads = max(1, min(settings.num_threads, tasks // 2))
+        n_shards = max(1, min(self.n_threads, _MOST_LISTED_UPDATES // (tasks * capacity)))
+        self.plan = Plan(
+            users=aligned_zeros(*shape),
+            gradients=aligned_zeros(*shape),
+            mean_squares=aligned_zeros(shape[0]),
+            # One more cache line keeps the lists' starts out of each other's cache sets.
+            updates=aligned_zeros(tasks, n_shards, capacity + 4, dtype=UPDATE),
+            counts=aligned_zeros(tasks, padded(n_shards), dtype=np.uint32),
+        )
 
-    def run(
-        self, objective: Objective, rates: tuple[float, float], rng: np.random.Generator
-    ) -> np.ndarray:
-        """Train for one epoch, the rate moving between ``rates``; return the groups' totals."""
+    def run(self, tables: DrawTables, pace: Pace, rng: np.random.Generator) -> np.ndarray:
+        """Train for one epoch, and return the groups' totals."""
         rng.shuffle(self.groups.view(np.int64).ravel())
-        tasks, capacity, _ = self.plan.targets.shape
+        (tasks, _, capacity), group_size = self.plan.updates.shape, self.settings.group_size
         groups = self.groups[: round(self.share * len(self.groups))]
-        n_batches = -(-len(groups) // len(self.plan.users))
+        starts = np.arange(0, len(groups), len(self.plan.users))
+        tables, windows = choose_windows(tables, len(starts), rng)
+        kept = max(_FEWEST_KEPT, group_size, pace.n_negatives // _DRAWS_PER_KEPT)
+        objective = self.settings.loss.objective(self.items.vectors, self.items.bias, tables)
+        objective = objective._replace(n_negatives=pace.n_negatives, kept_negatives=kept)
         schedule = epoch.Schedule(
             groups=groups,
-            group_size=self.settings.group_size,
-            tasks_per_batch=tasks,
-            n_shards=self.n_threads,
-            kept_negatives=max(12, self.settings.group_size, objective.n_negatives // 4),
-            first_rate=rates[0],
-            last_rate=rates[1],
+            group_size=group_size,
+            rates=np.interp(starts, [0, len(groups)], pace.rates).astype(np.float32),
+            windows=windows,
             key=int(rng.integers(2**63)),
             counters=aligned_zeros(epoch.N_COUNTERS, dtype=np.int64),
-            totals=np.zeros((n_batches * tasks, 5)),
+            totals=np.zeros((len(starts), tasks, 5)),
         )
+        longest_run = max(capacity + UPDATES_PER_RUN, len(self.plan.users))
         spaces = [
-            (group_space(objective, schedule.group_size), np.empty(capacity, np.uint32))
+            (group_space(objective, group_size), np.empty(longest_run, UPDATE))
             for _ in range(self.n_threads)
         ]
-        most_tasks = max(
-            1, groups_per_call(objective, schedule.group_size) // epoch.GROUPS_PER_TASK
-        )
+        most_tasks = max(1, groups_per_call(objective, group_size) // epoch.GROUPS_PER_TASK)
 
         def step(thread: int) -> bool:
             shared = (objective, self.data, self.learner, schedule, self.plan)
@@ -85,4 +94,4 @@ class EpochRunner:
             return finished
 
         repeat_in_threads(step, self.n_threads)
-        return schedule.totals.sum(axis=0)
+        return schedule.totals.sum(axis=(0, 1))

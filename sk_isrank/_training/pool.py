@@ -19,7 +19,8 @@ from ..samplers._saved import SavedProposal
 from .data import TrainingData
 from .fit import run_epochs
 from .settings import Settings
-from .trainer import Trainer, bury_untrained
+from .state import bury_untrained
+from .trainer import Trainer
 
 _NEGATIVES_PER_INTERACTION, _FEWEST_NEGATIVES = 4, 8192
 # Unless the catalogue is this many times the pool's size, all of it is trained.

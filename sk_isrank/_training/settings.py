@@ -27,6 +27,7 @@ class Settings:
     num_threads: int  # The real number, never 0.
     show_progress: bool
     epoch_share: float = 1.0  # The part of the interactions that an epoch visits.
+    may_average: bool = False  # False if any epoch may be the last.
     n_neighbors: int = 0
     neighbor_weight: float | None = None  # None stands for "auto".
 
@@ -55,6 +56,7 @@ def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: i
         dtype=params["dtype"],
         num_threads=count_threads(params["num_threads"]),
         show_progress=show_progress,
+        may_average=not params.get("early_stopping", True),  # The drop-in class keeps any epoch.
         n_neighbors=params.get("n_neighbors", 0),
         neighbor_weight=None if weight == "auto" else weight,
     )

@@ -1,17 +1,26 @@
-"""The vectors that training starts from, padded for the kernels."""
+"""The rows that training starts from."""
 
 import numpy as np
 
-from .._kernels.arrays import aligned_zeros, padded
+from .._kernels.arrays import aligned_zeros, as_interactions, padded
 from .._kernels.group import Interactions
-from .._kernels.layout import is_trained, vectors_of
+from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._kernels.products import walk_step
 from .._kernels.simd import LANES
 from .._kernels.threads import for_each_block
+from .._model import Model
+from .data import TrainingData
+from .report import DIVERGED_FACTOR, DivergenceError, is_bounded
 from .settings import Settings
+from .state import Items, Users
 
-_NOISE_LENGTH, _WALK_LENGTH, _WALK_STEPS = 0.15, 0.7, 2
+_NOISE_LENGTH, _WALK_LENGTH, _WALK_STEPS = 0.15, 0.4, 2
 _USERS_PER_CALL = 16_384
+# Adagrad's sums start above zero, so that the first steps follow the size of the gradient.
+_START_SQUARES, _START_BIAS_SQUARES = 0.05, 1.0
+# Users' sums are not saved. With fresh ones, a few long histories would overshoot in an update.
+_SQUARES_PER_INTERACTION = 0.3
+_POPULARITY_SLOPE = 0.3
 
 
 def _set_lengths(vectors: np.ndarray, factors: int, length: float) -> np.ndarray:
@@ -20,7 +29,7 @@ def _set_lengths(vectors: np.ndarray, factors: int, length: float) -> np.ndarray
     return vectors
 
 
-def noise_vectors(n_rows: int, factors: int, rng: np.random.Generator) -> np.ndarray:
+def _noise_vectors(n_rows: int, factors: int, rng: np.random.Generator) -> np.ndarray:
     """Return short vectors in random directions."""
     vectors = aligned_zeros(n_rows, padded(factors))
     rng.random(dtype=np.float32, out=vectors)
@@ -28,7 +37,7 @@ def noise_vectors(n_rows: int, factors: int, rng: np.random.Generator) -> np.nda
     return _set_lengths(vectors, factors, _NOISE_LENGTH)
 
 
-def walk_vectors(
+def _walk_vectors(
     data: Interactions, item_counts: np.ndarray, settings: Settings, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return user and item vectors that are random numbers, averaged along the interactions.
@@ -62,7 +71,7 @@ def walk_vectors(
     return users, _set_lengths(items, settings.factors, _WALK_LENGTH)
 
 
-def continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:
+def _continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:
     """Copy the trained rows of served factors into ``vectors``, and return those rows."""
     if previous is None:
         return np.empty(0, np.intp)
@@ -70,3 +79,36 @@ def continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarra
     known = vectors_of(previous)[trained]
     vectors[trained, : known.shape[1]] = known
     return trained
+
+
+def starting_rows(
+    data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
+) -> tuple[Users, Items]:
+    """Return new rows, or copies of those that ``start`` has for the first users and items."""
+    matrix, counts = data.matrix, data.item_counts
+    if start.item_factors is None:
+        user_vectors, item_vectors = _walk_vectors(as_interactions(matrix), counts, settings, rng)
+    else:
+        user_vectors, item_vectors = (
+            _noise_vectors(n, settings.factors, rng) for n in matrix.shape
+        )
+    popularity = _POPULARITY_SLOPE * min(settings.loss.temperature, 1) * np.log1p(counts)
+    users = Users(user_vectors, np.full(len(user_vectors), _START_SQUARES, np.float32))
+    items = Items(
+        item_vectors,
+        (popularity - popularity.mean()).astype(np.float32),
+        np.full((len(counts), 2), [_START_SQUARES, _START_BIAS_SQUARES], np.float32),
+    )
+    _continue_from(start.user_factors, users.vectors)
+    trained = _continue_from(start.item_factors, items.vectors)
+    if start.item_factors is not None:
+        items.bias[trained] = bias_of(start.item_factors)[trained]
+    if start.item_squares is not None:
+        items.squares[trained] = start.item_squares[trained]
+        users.squares[:] += _SQUARES_PER_INTERACTION * np.diff(matrix.indptr)
+    if not is_bounded(users, items):
+        raise DivergenceError(
+            f"The factors to continue from hold NaN or values past {DIVERGED_FACTOR:g}, which "
+            "no fit gives. Fit a new model."
+        )
+    return users, items

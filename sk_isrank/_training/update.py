@@ -20,7 +20,7 @@ _EPOCHS_PER_UPDATE_EPOCH = 6
 # The items would overfit a small sample, so a small update rehearses more, up to an ample number.
 _REHEARSED, _REHEARSED_IF_SMALL = 6, 24
 _FEWEST_REHEARSED, _AMPLE_REHEARSED = 2000, 80_000
-# A fit ends at a rate of zero. Going back to its first rate would undo that polish.
+# A fit ends with little noise left. Going back to its first rate would undo that polish.
 _RATE_SHARE = 0.4
 # Where less than this share of the trained pairs is new, steps are mostly noise, and are shortened.
 _AMPLE_NEWS, _LEAST_RATE_SHARE = 0.004, 0.1

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -7,9 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import ISRank
 from sk_isrank._kernels.arrays import pad_rows
-from sk_isrank._kernels.epoch import Learner, thin_negatives
+from sk_isrank._kernels.group import thin_negatives
 from sk_isrank._kernels.workspace import group_space
 from sk_isrank._training.epochs import EpochRunner, list_groups
+from sk_isrank._training.schedule import Pace
+from sk_isrank._training.state import Items, Users
 
 from . import twins
 from .toy import Toy
@@ -25,13 +28,13 @@ def twin_epoch(toy, groups, batch_size, key, rates):
             user, n_parts = toy.users[row].copy(), -(-int(toy.owned[row].sum()) // GROUP_SIZE)
             group_key = twins.random_bits(key, position)
             positives, negatives, _ = toy.evaluate(row, user, group_key, part, n_parts)
-            _, _, slopes, gradient = toy.twin(row, user, positives, negatives)
-            if len(negatives) > (kept := max(12, toy.loss.n_negatives // 4)):
+            _, _, slopes, _ = toy.twin(row, user, positives, negatives)
+            if len(negatives) > (kept := max(12, toy.loss.n_negatives // 6)):
                 pulls, pushes = np.split(slopes, [len(positives)])
                 survivors, pushes = twins.thin(pushes, kept, twins.random_unit(group_key, -1))
                 negatives, slopes = negatives[survivors], np.append(pulls, pushes)
             items, own = np.append(positives, negatives), toy.values[row, positives]
-            planned.append((row, user, items, slopes, own, gradient))
+            planned.append((row, user, items, slopes, own, slopes @ toy.vectors[items]))
         for update in planned:
             twins.apply_group(toy, *update, toy.loss.regularization, rate)
 
@@ -43,19 +46,20 @@ def test_an_epoch_equals_its_twin(factors, use_values, n_negatives):
     toy = Toy("popularity", factors, use_values=use_values, n_negatives=n_negatives)
     toy.user_squares = np.full(30, 0.5, np.float32)
     toy.item_squares = np.full((150, 2), 0.5, np.float32)
-    learner = Learner(pad_rows(toy.users), toy.user_squares.copy(), toy.item_squares.copy())
-    settings = ISRank(factors, n_negatives=n_negatives, group_size=GROUP_SIZE)._settings()
-    runner, objective = EpochRunner(toy.data, learner, settings), toy.objective
+    users = Users(pad_rows(toy.users), toy.user_squares.copy())
+    items = Items(pad_rows(toy.vectors), toy.bias.copy(), toy.item_squares.copy())
+    settings = replace(ISRank(factors, group_size=GROUP_SIZE)._settings(), loss=toy.loss)
+    runner = EpochRunner(toy.data, users, items, settings)
     groups, rng = runner.groups.copy(), np.random.default_rng(0)
 
-    runner.run(objective, (0.1, 0.05), copy.deepcopy(rng))
+    runner.run(toy.tables, Pace((0.1, 0.05), n_negatives, 0), copy.deepcopy(rng))
     rng.shuffle(groups.view(np.int64).ravel())
     twin_epoch(toy, groups, len(runner.plan.users), int(rng.integers(2**63)), (0.1, 0.05))
 
-    assert_allclose(learner.user_vectors[:, :factors], toy.users, atol=1e-4)
-    assert_allclose(objective.item_vectors[:, :factors], toy.vectors, atol=1e-4)
-    assert_allclose(objective.item_bias, toy.bias, atol=1e-4)
-    assert_allclose(learner.item_squares, toy.item_squares, rtol=1e-3)
+    assert_allclose(users.vectors[:, :factors], toy.users, atol=1e-4)
+    assert_allclose(items.vectors[:, :factors], toy.vectors, atol=1e-4)
+    assert_allclose(items.bias, toy.bias, atol=1e-4)
+    assert_allclose(items.squares, toy.item_squares, rtol=1e-3)
 
 
 def test_groups_cover_each_history():

@@ -111,7 +111,7 @@ def draw_negatives(tables, user, owned, key, wanted):
         for cluster in np.searchsorted(ends, np.arange(count), side="right"):
             place, coin = divmod(random_bits(key, tried), 2**32)
             slot = tables.starts[cluster] + (place * int(sizes[cluster]) >> 32)
-            threshold, item, alias = tables.slots[slot]
+            threshold, item, alias = tables.slots[slot, :3]
             drawn.append(item if coin < threshold else alias)
             tried += 1
         drawn = [item for item in drawn if not owned[item]]

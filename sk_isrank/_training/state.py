@@ -1,0 +1,90 @@
+"""The rows that training changes, and what is made of them between epochs."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from .._kernels.arrays import read_only
+from .._kernels.layout import bias_of, join, vectors_of
+from .._model import Model
+from .._proposal import Proposal
+from ..samplers._base import Sampler, TrainingState
+from .data import TrainingData
+from .fold_in import count_steps
+from .settings import Settings
+
+
+class Users(NamedTuple):
+    """Some users' rows, in float32."""
+
+    vectors: np.ndarray  # (users, factors padded to LANES)
+    squares: np.ndarray  # (users,) Adagrad's sums
+
+
+class Items(NamedTuple):
+    """The items' rows, in float32."""
+
+    vectors: np.ndarray  # (items, factors padded to LANES)
+    bias: np.ndarray  # (items,)
+    squares: np.ndarray  # (items, 2) Adagrad's sums, for the vector and for the bias
+
+
+def ask_sampler(
+    sampler: Sampler,
+    data: TrainingData,
+    settings: Settings,
+    rows: tuple[Users, Items],
+    passes: int,
+    rng: np.random.Generator,
+) -> Proposal:
+    """Return the sampler's next proposal, unchecked."""
+    (users, items), matrix = rows, data.matrix
+    arrays = tuple(read_only(array) for array in (matrix.data, matrix.indices, matrix.indptr))
+    state = TrainingState(
+        interactions=csr_matrix(arrays, shape=matrix.shape),
+        item_counts=read_only(data.item_counts),
+        user_vectors=read_only(users.vectors[:, : settings.factors]),
+        item_vectors=read_only(items.vectors[:, : settings.factors]),
+        item_bias=read_only(items.bias),
+        temperature=settings.loss.temperature,
+        epoch=passes,
+        rng=rng,
+        num_threads=settings.num_threads,
+    )
+    return sampler.propose(state)
+
+
+def longest(vectors: np.ndarray) -> float:
+    """Return the greatest length of a row."""
+    return float(np.einsum("ij,ij->i", vectors, vectors).max(initial=0.0)) ** 0.5
+
+
+def bury_untrained(items: np.ndarray, user_vectors: np.ndarray, item_counts: np.ndarray) -> None:
+    """Give the items without users no vector, and a bias that no trained item's score reaches."""
+    if (untrained := item_counts == 0).any():
+        items[untrained] = 0
+        reach = longest(vectors_of(items))
+        margin = 1 + 2 * reach * max(reach, longest(user_vectors), 1)
+        bias_of(items)[untrained] = bias_of(items).min() - margin
+
+
+def as_model(
+    user_vectors: np.ndarray, items: Items, sampler: Sampler, data: TrainingData, settings: Settings
+) -> Model:
+    """Return a model with copies of the rows."""
+    factors, dtype = settings.factors, settings.dtype
+    user_factors = join(user_vectors[:, :factors], 1, dtype)
+    item_factors = join(items.vectors[:, :factors], items.bias, dtype)
+    vectors_of(user_factors)[np.diff(data.matrix.indptr) == 0] = 0
+    bury_untrained(item_factors, user_vectors, data.item_counts)
+    return Model(
+        user_factors=user_factors,
+        item_factors=item_factors,
+        item_counts=data.item_counts,
+        item_squares=items.squares.copy(),
+        sampler=copy.copy(sampler),
+        loss=settings.loss,
+        fold_in_steps=count_steps(settings),
+    )
