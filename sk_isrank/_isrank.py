@@ -51,7 +51,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         Where negatives are drawn from: ``"uniform"``, ``"popularity"``, ``"cluster_uniform"``,
         ``"cluster_popularity"``, ``"learned_cluster"``, or a :class:`~sk_isrank.samplers.Sampler`.
     n_negatives : int, default=64
-        The number of draws for each group.
+        The number of draws for each group. The earlier epochs of a long fit take fewer.
     group_size : int, default=8
         How many of a user's positives share one set of draws. The paper uses 1.
     temperature : float, default=0.4
@@ -59,7 +59,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     importance_weighting : bool, default=True
         If False, the draws count equally, which is BPR with the same sampler.
     learning_rate : float, default=0.2
-        Adagrad's first rate. It falls linearly to zero over the fit. Past 64 factors, it is
+        Adagrad's first rate, which falls linearly over the fit. Past 64 factors, it is
         multiplied by ``sqrt(64 / factors)``.
     regularization : float or "auto", default="auto"
         The L2 penalty, charged per interaction on the rows that it touches. ``"auto"`` follows
@@ -72,6 +72,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     neighbor_weight : float or "auto", default="auto"
         How much the links count. ``"auto"`` chooses it on held-out interactions, in a short extra
         fit.
+    n_partitions : int, default=1
+        If above 1, ``fit`` trains this many shares of the users on the workers of the active joblib
+        backend, such as a Dask cluster. The result depends on this number, and not on the workers.
     use_values : bool, default=False
         If True, a value that is larger than the user's others counts for more, logarithmically.
         Otherwise every positive entry counts once.
@@ -88,7 +91,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     dtype : {numpy.float32, numpy.float64}, default=numpy.float32
         The type of the served factors and scores. Training is always in float32.
     num_threads : int, default=0
-        0 or -1 uses the cores that the process owns. It never changes a result.
+        0 or -1 uses the cores that the process, or a partition's worker, owns. It never changes a
+        result.
     random_state : int, RandomState, Generator or None, default=None
         An int makes the fit repeatable, bit for bit.
     verbose : bool, default=False
@@ -139,6 +143,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     # For pickles of format 1, which lack these.
     n_neighbors: int = 0
     neighbor_weight: float | str = "auto"
+    n_partitions: int = 1
     # With routing on, Pipeline.score passes sample_weight=None, which a last step has to know.
     __metadata_request__score: ClassVar = {"sample_weight": None}
 
@@ -156,6 +161,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         iterations: int = 40,
         n_neighbors: int = 0,
         neighbor_weight: float | str = "auto",
+        n_partitions: int = 1,
         use_values: bool = False,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
@@ -178,6 +184,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         self.iterations = iterations
         self.n_neighbors = n_neighbors
         self.neighbor_weight = neighbor_weight
+        self.n_partitions = n_partitions
         self.use_values = use_values
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction

@@ -15,6 +15,7 @@ from ._evaluation.protocols import evaluate
 from ._events.answers import make_table
 from ._events.columns import Table, backend_of
 from ._events.estimator import EventRecommender, event_model_of
+from ._events.lazy import collected
 from ._events.log import Columns, read_log
 from ._events.scoring import measure_events
 from ._isrank import measure_histories
@@ -122,6 +123,7 @@ def list_metrics(
     1  bob  0.0
     """
     columns, k, is_by_user = Columns(user, item), check("K", K), check("by_user", by_user)
+    lists, events, seen = collected(lists), columns.collect(events), columns.collect(seen)
     log = read_log(events, columns)
     targets = log.pairs().matrix
     if seen is not None:
@@ -147,7 +149,8 @@ class _RankingScorer:
         refuse_reordered(column_labels(X), y)
         estimator, X = unwrap(estimator, X)
         if isinstance(estimator, EventRecommender):
-            return measure_events(event_model_of(estimator), X, self.K)[self.metric]
+            model = event_model_of(estimator)
+            return measure_events(model, model.columns.collect(X, "time"), self.K)[self.metric]
         return measure_histories(estimator, X, y, self.K)[self.metric]
 
 

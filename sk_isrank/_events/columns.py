@@ -19,11 +19,13 @@ PLAIN = (str, int, np.integer, list)
 
 def as_table(events: Table) -> nw.DataFrame[Any]:
     """Return the narwhals view of a table."""
-    table = nw.from_native(events, eager_only=True, pass_through=True)
+    table = nw.from_native(events, pass_through=True)
+    if isinstance(table, nw.LazyFrame):
+        raise TypeError("The rows of a lazy table have no positions to split by. Collect it first.")
     if not isinstance(table, nw.DataFrame):
         raise TypeError(
             f"Expected a pandas, polars or Arrow table of events; got {type(events).__name__}. "
-            "Collect a lazy table first. For a users x items matrix, use ISRank."
+            "For a users x items matrix, use ISRank."
         )
     return table
 
@@ -56,12 +58,17 @@ def plain_column(table: nw.DataFrame[Any], name: Hashable) -> Column:
     return column
 
 
+def require_column(present: list[str], role: str, name: Hashable) -> None:
+    """Raise an error unless a parameter names one of the columns."""
+    if name not in present:
+        raise ValueError(f"{role}={name!r} is not a column. The columns are {present}.")
+
+
 def get_column(
     table: nw.DataFrame[Any], role: str, name: Hashable, rows: np.ndarray | None = None
 ) -> Column:
     """Return the column that a parameter names, or some of its rows. None may be missing."""
-    if name not in table.columns:
-        raise ValueError(f"{role}={name!r} is not a column. The columns are {table.columns}.")
+    require_column(table.columns, role, name)
     column = plain_column(table, name)
     if len(column) == 0:  # Its type may be no type at all.
         return nw.new_series(column.name, np.empty(0), backend=column.implementation)  # type: ignore[arg-type]

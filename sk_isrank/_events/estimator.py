@@ -21,6 +21,7 @@ from .columns import Table, as_table
 from .feature_fitting import Tables
 from .fitting import describe, fit_events, update_events
 from .forgetting import forget
+from .lazy import collected
 from .log import Columns
 from .model import EventModel
 from .rows import ONLY_NEW, ONLY_REPEATS, Switches
@@ -187,7 +188,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         Parameters
         ----------
         events : table
-            One row for each event, in any order.
+            One row for each event, in any order. Of a lazy table, such as a polars scan, a DuckDB
+            relation or a Dask frame, only the columns in use are read.
         y : None
             Ignored.
         item_features : table, optional
@@ -202,7 +204,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         """
         settings = self.half_life, self.trend_strength, self._switches
         with lock_of(self):
-            tables = Tables(item_features, user_features)
+            tables = Tables(collected(item_features), collected(user_features))
+            events = self._columns.collect(events)
             self._model = fit_events(self._template, events, self._columns, *settings, tables)
         return self
 
@@ -235,9 +238,10 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
             if self._model is None:
                 return self.fit(events, item_features=item_features, user_features=user_features)
             _require_bare(self._model.estimator, "partial_fit")
-            tables = Tables(item_features, user_features)
             if events is None and item_features is None and user_features is None:
                 raise TypeError("partial_fit needs a table of events or of features.")
+            tables = Tables(collected(item_features), collected(user_features))
+            events = self._columns.collect(events)
             self._model = update_events(
                 self._model, self._template, events, self._columns, *settings, tables
             )
@@ -284,6 +288,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         float
         """
         model = self._fitted
+        events = model.columns.collect(events, "time")
         # No list is longer than the catalogue, and the test's items add at most one for each row.
         k = min(check("k", model.core.k), len(model.item_ids) + len(as_table(events)))
         return measure_events(model, events, k)["ndcg"]

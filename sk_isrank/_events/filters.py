@@ -11,6 +11,7 @@ from .._validation.indices import Ids
 from .._validation.warn import warn
 from .columns import Table, as_table, get_column, plain_column
 from .ids import Vocabulary, as_ids, factorize
+from .lazy import collected
 from .model import EventModel
 
 
@@ -88,7 +89,7 @@ def _group_columns(item_groups: Groups, name: Hashable, known: Vocabulary) -> tu
 def _read_caps(model: EventModel, item_groups: Groups, max_per_group: int | None) -> Caps | None:
     if (cap := check_cap(item_groups, max_per_group)) is None:
         return None
-    items, groups = _group_columns(item_groups, model.columns.item, model.item_ids)
+    items, groups = _group_columns(collected(item_groups), model.columns.item, model.item_ids)
     positions = model.item_ids.find(as_ids(items, "item"))
     return Caps(number_groups(positions, groups, len(model.item_ids)), cap)
 
@@ -105,6 +106,7 @@ def read_filters(
     caps = _read_caps(model, item_groups, max_per_group)
     if allowed is None and banned is None and caps is None:
         return NO_FILTERS
+    allowed, banned = (model.columns.ids.collect(given) for given in (allowed, banned))
     own_allowed = own_banned = None
     if users is not None and _has_users(model, allowed):
         own_allowed, allowed = _read_pairs(model, allowed, users, True), None

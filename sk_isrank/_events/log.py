@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from .._validation.matrices import as_amounts, make_csr
 from .columns import Table, as_table, get_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
+from .lazy import collected
 from .pairs import Pairs
 from .times import Clock, read_times
 
@@ -23,6 +24,17 @@ class Columns:
     item: Hashable
     value: Hashable = None
     time: Hashable = None
+
+    def collect(self, table: Table, *optional: str) -> Table:
+        """Return these columns of a lazy table, which may lack the ``optional`` roles."""
+        named = {role: name for role, name in vars(self).items() if name is not None}
+        others = [named.pop(role) for role in optional if role in named]
+        return collected(table, named, *others)
+
+    @property
+    def ids(self) -> "Columns":
+        """The user and item columns alone."""
+        return Columns(self.user, self.item)
 
 
 Histories = Pairs  # The name in pickles of format 1.

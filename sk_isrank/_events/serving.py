@@ -223,6 +223,7 @@ class EventServer:
         """
         model, visitors = self._fitted, None
         row, forms = model.switches.row(filter_already_liked_items, only_repeats), _forms(model)
+        items = model.columns.collect(items, "value", "time")
         if not hasattr(items, "columns"):
             pairs = read_visitor(model, items, values)
         elif values is None:
@@ -312,7 +313,7 @@ class EventServer:
             NaN for an unknown item.
         """
         model = self._fitted
-        _, users, items = _read_pairs(model, pairs)
+        _, users, items = _read_pairs(model, model.columns.ids.collect(pairs))
         row = model.switches.row(filter_already_liked_items, only_repeats)
         return model.score_pairs(users, items, row)
 
@@ -345,6 +346,7 @@ class EventServer:
             pair's contributions add up to its score.
         """
         model = self._fitted
+        pairs = model.columns.ids.collect(pairs)
         (user_ids, codes), users, items = _read_pairs(model, pairs)
         known = np.flatnonzero(items >= 0)
         keys = codes[known].astype(np.int64) * len(model.item_ids) + items[known]

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from .._kernels.layout import bias_of, vectors_of
 from .._model import Features, Links, Model
 from .._proposal import Proposal
-from .._training.state import bury_untrained
+from .._training.state import bury_untrained, longest
 from .._validation.matrices import grown, resized
 from .ridge import fit_ridge
 from .scales import unit_rows
@@ -70,7 +70,7 @@ def without_features(model: Model) -> Model:
         return model
     shares = features.shares[:, None]
     items = (model.items - _predicted(features) * shares) / np.where(shares < 1, 1 - shares, 1)
-    bury_untrained(items, vectors_of(model.users), model.item_counts)
+    bury_untrained(items, longest(vectors_of(model.users)), model.item_counts)
     return replace(model, item_factors=items)
 
 
@@ -87,7 +87,7 @@ def grown_model(model: Model, n_users: int, n_items: int) -> Model:
     users, items = grown(model.users, n_users), grown(model.items, n_items)
     counts, sampler = grown(model.item_counts, n_items), copy.copy(model.sampler)
     bias_of(users)[:] = 1
-    bury_untrained(items, vectors_of(users), counts)
+    bury_untrained(items, longest(vectors_of(users)), counts)
     last, more = sampler.proposal_, (0, n_items - len(model.items))
     labels = None if last.labels is None else np.pad(last.labels, more, mode="edge")
     sampler.proposal_ = Proposal(np.pad(last.item_weights, more, "minimum"), labels, last.centres)

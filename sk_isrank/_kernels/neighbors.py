@@ -17,9 +17,14 @@ _TINY = np.float32(-1e-30)
 
 @subroutine
 def _count_shared(
-    data: Interactions, audiences: Interactions, item: int, sums: np.ndarray, touched: np.ndarray
+    data: Interactions,
+    audiences: Interactions,
+    row: int,
+    item: int,
+    sums: np.ndarray,
+    touched: np.ndarray,
 ) -> int:
-    count, start, stop = 0, audiences.indptr[item], audiences.indptr[item + 1]
+    count, start, stop = 0, audiences.indptr[row], audiences.indptr[row + 1]
     stride = (stop - start - 1) // MOST_USERS + 1 or 1
     for entry in range(start, stop, stride):
         user = audiences.indices[entry]
@@ -75,7 +80,7 @@ def find_neighbors(
         if len(data.weights):
             count = _sum_products(data, audiences, audience, sums, touched)
         else:
-            count = _count_shared(data, audiences, audience, sums, touched)
+            count = _count_shared(data, audiences, audience, owners[audience], sums, touched)
         for other in touched[:count]:
             score, sums[other] = sums[other] * scales[other], 0
             if is_worse(nearness[0], best[0], score, other) and other != owners[audience]:

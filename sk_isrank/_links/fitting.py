@@ -10,10 +10,9 @@ from sklearn.base import clone
 from .._evaluation.holdouts import FEWEST_USERS, HeldOut, hold_out_at_random, ranks_in_rows
 from .._model import Links, Model
 from .._training.data import TrainingData
-from .._training.fit import run_epochs
+from .._training.fit import run_epochs, start_training
 from .._training.fold_in import fold_in_users
 from .._training.settings import Settings
-from .._training.trainer import Trainer
 from .._validation.matrices import count_columns, resized, select_entries
 from .neighbors import PENALTY, learn_strengths
 from .weights import DEFAULT_WEIGHT, choose_weight
@@ -26,9 +25,10 @@ _SLIGHT_SHARE = 0.01
 _STALE_SHARE, _SMALLEST_UPDATE = 0.1, 2000
 
 
-def _learn(data: TrainingData, n_neighbors: int, weight: float, num_threads: int) -> Links:
-    strengths = learn_strengths(data.matrix, data.item_counts, n_neighbors, num_threads)
-    return Links.of(strengths, n_neighbors, weight)
+def _learn(data: TrainingData, settings: Settings, weight: float) -> Links:
+    spread = settings.given_threads, settings.n_partitions
+    strengths = learn_strengths(data.matrix, data.item_counts, settings.n_neighbors, *spread)
+    return Links.of(strengths, settings.n_neighbors, weight)
 
 
 def random_trial(
@@ -46,21 +46,21 @@ def random_trial(
     brief = replace(
         settings, sampler=clone(settings.sampler), iterations=epochs, show_progress=False
     )
-    trial = run_epochs(Trainer(shown, brief, Model(), rng))
-    links = _learn(shown, settings.n_neighbors, 0, threads) if settings.n_neighbors else None
+    trial = run_epochs(start_training(shown, brief, Model(), rng))
+    links = _learn(shown, settings, 0) if settings.n_neighbors else None
     trial = replace(trial, links=links, fold_in_steps=Model.fold_in_steps)
     return replace(trial, user_factors=fold_in_users(trial, held_out.seen, threads)), held_out
 
 
 def _weighed_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links:
     if (found := random_trial(data, settings, _EPOCHS_PER_TRIAL_EPOCH, rng)) is None:
-        return _learn(data, settings.n_neighbors, DEFAULT_WEIGHT, settings.num_threads)
+        return _learn(data, settings, DEFAULT_WEIGHT)
     (trial, held_out), threads = found, settings.num_threads
     assert trial.links is not None
     weight = choose_weight(trial, trial.users, held_out.seen, held_out, threads)
     if held_out.hidden.nnz <= _SLIGHT_SHARE * data.matrix.nnz:
         return replace(trial.links, weight=weight, staleness=held_out.hidden.nnz)
-    return _learn(data, settings.n_neighbors, weight, threads)
+    return _learn(data, settings, weight)
 
 
 def fit_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links | None:
@@ -69,7 +69,7 @@ def fit_links(data: TrainingData, settings: Settings, rng: np.random.Generator) 
         return None
     if settings.neighbor_weight is None:
         return _weighed_links(data, settings, rng)
-    return _learn(data, settings.n_neighbors, settings.neighbor_weight, settings.num_threads)
+    return _learn(data, settings, settings.neighbor_weight)
 
 
 def _reweighted(links: Links, settings: Settings) -> Links:
@@ -95,7 +95,7 @@ def links_from_all(
     """Return the links after some rows have changed, in a matrix that has every history."""
     links = _reweighted(links, settings)
     return aged(links, matrix, changed) or _learn(
-        TrainingData.of(matrix, False), links.n_neighbors, links.weight, settings.num_threads
+        TrainingData.of(matrix, False), settings, links.weight
     )
 
 

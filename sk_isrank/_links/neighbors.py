@@ -15,7 +15,8 @@ from scipy.sparse import csr_array
 from .._kernels import neighbors
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.group import Interactions
-from .._kernels.threads import for_each_block
+from .._kernels.threads import count_threads, for_each_block
+from .._kernels.workers import Workers
 from .._validation.matrices import make_csr
 
 PENALTY = 30.0
@@ -53,15 +54,16 @@ def nearest(
     count: int,
     num_threads: int,
     owners: np.ndarray | None = None,
+    first: int = 0,
 ) -> csr_array:
     """Return each row's largest positive entries of ``audiences @ rows * scales``, but its owner's.
 
-    Without ``owners``, a row's is the item of its number, and the values of ``rows`` count as 1.
+    Without ``owners``, they are the items from ``first`` on, and the values of ``rows`` count as 1.
     """
     n_items, scales, parts = rows.shape[1], frozen(scales, np.float32), {}
     data = as_interactions(rows, () if owners is None else rows.data)
     weighted = as_interactions(audiences, audiences.data)
-    own = frozen(np.arange(n_items) if owners is None else owners, np.int32)
+    own = frozen(first + np.arange(audiences.shape[0]) if owners is None else owners, np.int32)
 
     def task(items: slice) -> None:
         ids = np.full((items.stop - items.start, min(count, n_items)), -1, np.int32)
@@ -79,23 +81,35 @@ def nearest(
     return sparse.vstack([parts[start] for start in sorted(parts)], format="csr")
 
 
+def _ranges(work: np.ndarray, count: int) -> list[tuple[int, int]]:
+    """Return at most ``count`` ranges of the items, none empty, with about the same work."""
+    totals = np.cumsum(work)
+    cuts = np.searchsorted(totals, np.linspace(0, totals[-1], count + 1)[1:-1])
+    return list(pairwise(np.unique([0, *cuts, len(work)]).tolist()))
+
+
+def _columns(matrix: csr_array, start: int, stop: int) -> csr_array:
+    return matrix if stop - start == matrix.shape[1] else matrix[:, start:stop]
+
+
 def _pattern(
-    matrix: csr_array, weights: np.ndarray, scales: np.ndarray, count: int, num_threads: int
+    data: Interactions, scales: np.ndarray, count: int, items: tuple[int, int], num_threads: int
 ) -> csr_array:
-    """Return a matrix with an entry from each item to each of its neighbours."""
-    entries = np.repeat(weights, np.diff(matrix.indptr))
-    audiences = make_csr(entries, matrix.indices, matrix.indptr, matrix.shape).T.tocsr()
-    found = nearest(audiences, matrix, scales, count, num_threads)
+    """Return a matrix with an entry from each item of a range to each of its neighbours."""
+    entries, shape = np.repeat(data.weights, np.diff(data.indptr)), (len(data.weights), len(scales))
+    matrix = make_csr(entries, data.indices, data.indptr, shape)
+    audiences = _columns(matrix, *items).T.tocsr()
+    found = nearest(audiences, matrix, scales, count, num_threads, first=items[0])
     return make_csr(np.ones(found.nnz, bool), found.indices, found.indptr, found.shape)
 
 
 class _Shard:
     """The links into a range of items. Their regressions need no other link."""
 
-    def __init__(self, pattern: csr_array, start: int, stop: int) -> None:
-        self.start, self.links = start, pattern[:, start:stop]
+    def __init__(self, pattern: csr_array, start: int) -> None:
+        self.start, self.links = start, pattern
         self.links.data = np.empty(0, np.float32)  # Without strengths, the sums are shared users.
-        self.values = np.zeros(stop - start, np.float32)
+        self.values = np.zeros(pattern.shape[1], np.float32)
         self.sums = self.shared = np.zeros(len(self.links.indices), np.float32)
 
     def add_sums(self, data: Interactions, start: int, stop: int) -> None:
@@ -115,14 +129,16 @@ class _Shard:
 
 
 def _regress(
-    pattern: csr_array, data: Interactions, totals: np.ndarray, num_threads: int
+    pattern: csr_array, first: int, data: Interactions, totals: np.ndarray, num_threads: int
 ) -> csr_array:
-    """Return the strengths. Each sum runs over the users in order, so shards change no bit."""
-    work = np.cumsum(pattern.T @ totals)
-    shares = np.linspace(0, work[-1], min(num_threads, _MOST_SHARDS) + 1)[1:-1]
-    edges = np.unique([0, *np.searchsorted(work, shares), len(work)]).tolist()
-    shards = [_Shard(pattern, start, stop) for start, stop in pairwise(edges)]
-    step = max(_LINKS_PER_CALL // int(np.diff(pattern.indptr).max()), 1)
+    """Return the strengths into the items from ``first`` on, which are the pattern's columns.
+
+    Each sum runs over the users in order, so shards change no bit.
+    """
+    data = Interactions(*(frozen(array, array.dtype) for array in data))
+    ranges = _ranges(pattern.T @ totals, min(count_threads(num_threads), _MOST_SHARDS))
+    shards = [_Shard(pattern[:, start:stop], first + start) for start, stop in ranges]
+    step = max(_LINKS_PER_CALL // int(np.diff(pattern.indptr).max(initial=1)), 1)
     cuts = np.searchsorted(data.indptr, np.arange(0, len(data.indices), step))
     cuts = np.unique([*cuts, len(data.weights)]).tolist()
 
@@ -137,17 +153,29 @@ def _regress(
 
 
 def learn_strengths(
-    matrix: csr_array, item_counts: np.ndarray, n_neighbors: int, num_threads: int
+    matrix: csr_array, item_counts: np.ndarray, n_neighbors: int, num_threads: int, n_jobs: int = 1
 ) -> csr_array:
-    """Return the links of a canonical matrix, with at most ``n_neighbors`` out of each item."""
+    """Return the links of a canonical matrix, with at most ``n_neighbors`` out of each item.
+
+    Up to ``n_jobs`` workers each take a range of the items, and each needs every history.
+    """
     n_items = matrix.shape[1]
     check_size(n_items, n_neighbors)
     if np.diff(matrix.indptr).max(initial=0) < 2:
         return csr_array((n_items, n_items), dtype=np.float32)
     data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)
-    pattern = _pattern(matrix, data.weights, counts**-_DISCOUNT, n_neighbors, num_threads)
     ones = make_csr(np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr, matrix.shape)
-    links = _regress(pattern, data, ones.T @ data.weights, num_threads)
+    totals, workers = ones.T @ data.weights, Workers(n_jobs > 1)
+    del ones
+    n_jobs, histories = min(n_jobs, workers.count), workers.keep(data)
+    ranges, scales = _ranges(np.minimum(totals, neighbors.MOST_USERS), n_jobs), counts**-_DISCOUNT
+    searches = ((histories, scales, n_neighbors, items, num_threads) for items in ranges)
+    pattern = sparse.vstack(workers.fetch(workers.spread(_pattern, searches)), format="csr")
+    regressions = (
+        (_columns(pattern, start, stop), start, histories, totals, num_threads)
+        for start, stop in _ranges(pattern.T @ totals, n_jobs)
+    )
+    links = sparse.hstack(workers.fetch(workers.spread(_regress, regressions)), format="csr")
     typical = np.exp(np.average(np.log(counts), weights=item_counts))
     links.data *= ((counts / typical) ** -_DISCOUNT).astype(np.float32)[links.indices]
     links.eliminate_zeros()

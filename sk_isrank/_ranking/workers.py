@@ -1,12 +1,8 @@
 """Spread a batch of rankings over the workers of the active joblib backend."""
 
-import copy
-import warnings
-
 import joblib
-from joblib.parallel import get_active_backend
 
-from .._kernels.threads import in_worker
+from .._kernels.workers import Held, Workers
 from .batch import Batch, Served, rank_by_factors
 from .bonus import merge_bonuses
 from .top_n import Ranking, empty_lists
@@ -24,30 +20,17 @@ class Ranker:
 
     def __init__(self, served: Served, num_threads: int) -> None:
         self.served, self.num_threads = served, num_threads
-        self._futures: dict[object, Served] = {}
-
-    def _shared(self) -> Served:
-        """Return the items, or on Dask a future that each worker fetches once."""
-        client = getattr(get_active_backend()[0], "client", None)
-        if client is None:
-            return self.served
-        if client not in self._futures:
-            # Unlike scattered data, a task's result can be made again when its worker stops.
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                self._futures[client] = client.submit(copy.copy, self.served, pure=False)
-        return self._futures[client]
+        self._kept: dict[object, Held] = {}
 
     def rank(self, batch: Batch) -> Ranking:
         """Return the best items for a batch, with the same bits anywhere."""
         count = len(batch.rows)
-        local = count < _FEWEST_USERS or in_worker()
-        if local or (n_workers := joblib.effective_n_jobs(None)) == 1:
+        if count < _FEWEST_USERS or (workers := Workers()).count == 1:
             return _rank(self.served, batch, self.num_threads)
-        if n_workers < 1:
-            raise RuntimeError("The Dask client has no workers. Start some, or wait for them.")
+        if workers.client not in self._kept:
+            self._kept[workers.client] = workers.keep(self.served)
         ids, scores = empty_lists(count, batch.n, self.served.factors.dtype)
-        size, served = min(_USERS_PER_JOB, -(-count // n_workers)), self._shared()
+        size, served = min(_USERS_PER_JOB, -(-count // workers.count)), self._kept[workers.client]
         parts = [slice(start, start + size) for start in range(0, count, size)]
         jobs = (joblib.delayed(_rank)(served, batch.part(part).packed()) for part in parts)
         for part, lists in zip(parts, joblib.Parallel()(jobs), strict=True):

@@ -13,6 +13,7 @@ from .._kernels.compiler import on_compiling
 from .._model import Model
 from .data import TrainingData
 from .fold_in import fold_in_users
+from .partitions import PartitionedTrainer
 from .settings import Settings
 from .stopping import EarlyStopping
 from .trainer import Trainer
@@ -31,16 +32,29 @@ def _say_compiling() -> None:
     tqdm.write("Compiling the kernels for this machine, which later fits will reuse.", sys.stderr)
 
 
+def start_training(
+    data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
+) -> Trainer | PartitionedTrainer:
+    """Return the trainer that the settings ask for."""
+    return (PartitionedTrainer if settings.n_partitions > 1 else Trainer)(
+        data, settings, start, rng
+    )
+
+
 def run_epochs(
-    trainer: Trainer, stopping: EarlyStopping | None = None, observer: Observer | None = None
+    trainer: Trainer | PartitionedTrainer,
+    stopping: EarlyStopping | None = None,
+    observer: Observer | None = None,
 ) -> Model:
-    """Return the model after the last epoch, or after the best one."""
-    settings, rows = trainer.settings, []
+    """Return the model after the last epoch, or after the best one, without its users."""
+    settings, rows, nobody = trainer.settings, [], np.empty(0, np.intp)
+    wanted = stopping.users if stopping else nobody
+    wanted = np.arange(trainer.data.matrix.shape[0]) if observer else wanted
     with tqdm(total=settings.iterations, unit="epoch", disable=not settings.show_progress) as bar:
         for epoch in range(settings.iterations):
             began = time.perf_counter()
             report = trainer.run_epoch()
-            model = trainer.snapshot() if stopping or observer else Model()
+            model = trainer.snapshot(wanted) if stopping or observer else Model()
             score = stopping.score(model, settings.num_threads) if stopping else np.nan
             rows.append((report.loss, score, report.effective_sample_size))
             bar.set_postfix(loss=f"{report.loss:.4f}", refresh=False)
@@ -50,7 +64,8 @@ def run_epochs(
                 observer(model, epoch, time.perf_counter() - began, report.correct, report.skipped)
             if stopping and stopping.is_due:
                 break
-    return replace(stopping.best_model if stopping else trainer.snapshot(), history=_history(rows))
+    model = stopping.best_model if stopping else trainer.snapshot(nobody)
+    return replace(model, user_factors=None, history=_history(rows))
 
 
 def fit_model(
@@ -68,6 +83,9 @@ def fit_model(
             stopping.training_matrix, settings.loss.use_values, data.item_counts
         )
     with on_compiling(_say_compiling) if settings.show_progress else nullcontext():
-        model = run_epochs(Trainer(shown, settings, start, rng), stopping, observer)
-    model = replace(model, user_factors=None)  # Frees them before their successors are made.
+        trainer = start_training(shown, settings, start, rng)
+        model = run_epochs(trainer, stopping, observer)
+    if isinstance(trainer, PartitionedTrainer):
+        return replace(model, user_factors=trainer.fold_in(model, data.matrix))
+    del trainer  # Frees its users before their successors are made.
     return replace(model, user_factors=fold_in_users(model, data.matrix, settings.num_threads))

@@ -19,7 +19,7 @@ from ..samplers._saved import SavedProposal
 from .data import TrainingData
 from .fit import run_epochs
 from .settings import Settings
-from .state import bury_untrained
+from .state import bury_untrained, longest
 from .trainer import Trainer
 
 _NEGATIVES_PER_INTERACTION, _FEWEST_NEGATIVES = 4, 8192
@@ -80,7 +80,8 @@ def train_on_pool(
         Proposal(proposal.item_weights[items] / chances, labels, proposal.centres)
     )
     first = replace(start, item_factors=factors[items], item_squares=squares[items])
-    trained = run_epochs(Trainer(part, replace(settings, sampler=fixed), first, rng))
+    trainer = Trainer(part, replace(settings, sampler=fixed), first, rng)
+    trained = run_epochs(trainer)
 
     factors[items], squares[items] = trained.items, trained.item_squares
     if proposal.labels is not None and proposal.centres is not None:
@@ -88,7 +89,7 @@ def train_on_pool(
         points = vectors_of(factors[own])
         proposal.labels[own] = nearest_clusters(points, proposal.centres, settings.num_threads)
     if not data.item_counts[len(start.items) :].all():
-        bury_untrained(factors, trained.users, data.item_counts)
+        bury_untrained(factors, longest(trainer.users.vectors), data.item_counts)
     sampler = copy.copy(start.sampler)
     sampler.proposal_ = proposal
     return replace(

@@ -26,6 +26,8 @@ class Settings:
     dtype: np.dtype
     num_threads: int  # The real number, never 0.
     show_progress: bool
+    given_threads: int = 0  # The parameter, from which a worker counts its own.
+    n_partitions: int = 1
     epoch_share: float = 1.0  # The part of the interactions that an epoch visits.
     may_average: bool = False  # False if any epoch may be the last.
     n_neighbors: int = 0
@@ -56,6 +58,8 @@ def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: i
         dtype=params["dtype"],
         num_threads=count_threads(params["num_threads"]),
         show_progress=show_progress,
+        given_threads=params["num_threads"],
+        n_partitions=params.get("n_partitions", 1),
         may_average=not params.get("early_stopping", True),  # The drop-in class keeps any epoch.
         n_neighbors=params.get("n_neighbors", 0),
         neighbor_weight=None if weight == "auto" else weight,

@@ -61,27 +61,23 @@ def longest(vectors: np.ndarray) -> float:
     return float(np.einsum("ij,ij->i", vectors, vectors).max(initial=0.0)) ** 0.5
 
 
-def bury_untrained(items: np.ndarray, user_vectors: np.ndarray, item_counts: np.ndarray) -> None:
+def bury_untrained(items: np.ndarray, longest_user: float, item_counts: np.ndarray) -> None:
     """Give the items without users no vector, and a bias that no trained item's score reaches."""
     if (untrained := item_counts == 0).any():
         items[untrained] = 0
         reach = longest(vectors_of(items))
-        margin = 1 + 2 * reach * max(reach, longest(user_vectors), 1)
+        margin = 1 + 2 * reach * max(reach, longest_user, 1)
         bias_of(items)[untrained] = bias_of(items).min() - margin
 
 
 def as_model(
-    user_vectors: np.ndarray, items: Items, sampler: Sampler, data: TrainingData, settings: Settings
+    items: Items, longest_user: float, sampler: Sampler, data: TrainingData, settings: Settings
 ) -> Model:
-    """Return a model with copies of the rows."""
-    factors, dtype = settings.factors, settings.dtype
-    user_factors = join(user_vectors[:, :factors], 1, dtype)
-    item_factors = join(items.vectors[:, :factors], items.bias, dtype)
-    vectors_of(user_factors)[np.diff(data.matrix.indptr) == 0] = 0
-    bury_untrained(item_factors, user_vectors, data.item_counts)
+    """Return a model with copies of the items, and without users."""
+    factors = join(items.vectors[:, : settings.factors], items.bias, settings.dtype)
+    bury_untrained(factors, longest_user, data.item_counts)
     return Model(
-        user_factors=user_factors,
-        item_factors=item_factors,
+        item_factors=factors,
         item_counts=data.item_counts,
         item_squares=items.squares.copy(),
         sampler=copy.copy(sampler),

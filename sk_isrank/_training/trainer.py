@@ -1,8 +1,11 @@
 """The state of a fit between epochs, on one machine."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._kernels.arrays import as_interactions
+from .._kernels.layout import join, vectors_of
 from .._model import Model
 from .._proposal import Proposal, tables_for
 from .data import TrainingData
@@ -11,7 +14,7 @@ from .report import EpochReport, checked_report, is_bounded
 from .schedule import mean_with, pace_of
 from .settings import Settings
 from .start import starting_rows
-from .state import as_model, ask_sampler
+from .state import as_model, ask_sampler, longest
 
 
 class Trainer:
@@ -58,7 +61,12 @@ class Trainer:
             self._update_proposal()
         return report
 
-    def snapshot(self) -> Model:
-        """Return a copy of the model as it stands."""
-        sampler = self.settings.sampler
-        return as_model(self.users.vectors, self.result, sampler, self.data, self.settings)
+    def snapshot(self, wanted: np.ndarray) -> Model:
+        """Return a copy of the model as it stands, with the users if any are wanted."""
+        settings, vectors = self.settings, self.users.vectors
+        model = as_model(self.result, longest(vectors), settings.sampler, self.data, settings)
+        if len(wanted) == 0:
+            return model
+        users = join(vectors[:, : settings.factors], 1, settings.dtype)
+        vectors_of(users)[np.diff(self.data.matrix.indptr) == 0] = 0
+        return replace(model, user_factors=users)

@@ -68,6 +68,7 @@ CONSTRAINTS: dict[str, Rule] = {
     "iterations": COUNT,
     "n_neighbors": Range(int, 0, 65_536),
     "neighbor_weight": Range(float, 0, 1_000_000, word="auto"),
+    "n_partitions": Range(int, 1, 1024),
     "use_values": _flag,
     "early_stopping": _flag,
     "validation_fraction": _SHARE,

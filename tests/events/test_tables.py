@@ -158,8 +158,6 @@ def test_a_bad_parameter_is_named(params, message):
 def test_what_is_no_table_of_events():
     with pytest.raises(TypeError, match="use ISRank"):
         fit(small_matrix())
-    with pytest.raises(TypeError, match="Collect"):
-        fit(pl.from_pandas(shop()).lazy())
     with pytest.raises(TypeError, match="all text, all whole"):
         fit(pd.DataFrame({"user": [7, "7"], "item": [1, 2]}))
 

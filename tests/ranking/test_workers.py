@@ -1,13 +1,10 @@
 """Searches and batch recommendation on joblib's workers, and on a real Dask cluster."""
 
-import os
-
 import joblib
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
@@ -16,6 +13,7 @@ from sk_isrank._kernels import bonus, top_n
 from sk_isrank._kernels.threads import count_threads
 from sk_isrank._ranking import workers
 
+from ..cluster import StopsMidway, local_cluster
 from ..data import assert_same_lists, assert_same_model, blocks
 from ..events import logs
 
@@ -25,11 +23,7 @@ EVERYONE = np.arange(3000)
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster(2) as client:
         yield client
 
 
@@ -41,19 +35,6 @@ def model():
 @pytest.fixture(autouse=True)
 def many_jobs(monkeypatch):
     monkeypatch.setattr(workers, "_USERS_PER_JOB", 100)
-
-
-class StopsMidway(WorkerPlugin):
-    """Ends the process of the first worker to start on a third task."""
-
-    def __init__(self, marker):
-        self.marker, self.started = marker, 0
-
-    def transition(self, key, start, finish, **_):
-        self.started += finish == "executing"
-        if self.started == 3 and not self.marker.exists():
-            self.marker.touch()
-            os._exit(1)
 
 
 @pytest.mark.parametrize("backend", ["loky", "threading"])
@@ -118,7 +99,7 @@ def test_look_alikes_reach_the_workers(client, monkeypatch):
 
 
 def test_a_worker_stops_midway(client, model, tmp_path):
-    client.register_plugin(StopsMidway(tmp_path / "stopped"))
+    client.register_plugin(StopsMidway(tmp_path / "stopped", 3))
     with joblib.parallel_config(backend="dask"):
         lists = model.recommend(EVERYONE, X)
     assert (tmp_path / "stopped").exists()
@@ -127,10 +108,8 @@ def test_a_worker_stops_midway(client, model, tmp_path):
 
 def test_a_client_without_workers_is_named():
     model = ISRank(4, iterations=1).fit(X)
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=0, **options) as cluster,
-        Client(cluster, set_as_default=False) as empty,
+        local_cluster(0, set_as_default=False) as empty,
         joblib.parallel_config("dask", client=empty, wait_for_workers_timeout=0),
         pytest.raises(RuntimeError, match="no workers"),
     ):

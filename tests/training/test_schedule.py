@@ -42,7 +42,7 @@ def test_a_long_fit_ends_with_the_mean_of_its_last_epochs():
     for _ in range(20):
         trainer.run_epoch()
         seen.append(np.column_stack([trainer.items.vectors, trainer.items.bias]))
-    assert_allclose(trainer.snapshot().items, np.mean(seen[12:], axis=0), atol=1e-5)
+    assert_allclose(trainer.snapshot([]).items, np.mean(seen[12:], axis=0), atol=1e-5)
 
 
 def test_the_windows_of_a_large_catalogue_give_every_slot_its_turns():

@@ -1,0 +1,62 @@
+"""Calls on the workers of the active joblib backend, whose results on Dask stay where they are."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import joblib
+from joblib.parallel import get_active_backend
+
+from .threads import in_worker
+
+Held = Any  # On Dask, a future; on any other backend, the value itself.
+
+
+class Workers:
+    """The active backend, or this process if it is a worker itself or ``is_wanted`` is False.
+
+    On Dask, call ``n`` of each round goes to the same worker for as long as that one runs. A call
+    must leave its arguments as they are, since Dask repeats it if its result is lost.
+    """
+
+    def __init__(self, is_wanted: bool = True) -> None:
+        is_local = not is_wanted or in_worker()
+        self.count = 1 if is_local else joblib.effective_n_jobs(None)
+        self.client = None if is_local else getattr(get_active_backend()[0], "client", None)
+        slots = {} if self.client is None else self.client.nthreads()
+        if self.client is not None and not slots:
+            raise RuntimeError("The Dask client has no workers. Start some, or wait for them.")
+        self.n_homes = max(len(slots), 1)
+        turns = sorted((turn, address) for address in slots for turn in range(slots[address]))
+        self._homes = [address for _, address in turns]
+
+    def _submit(self, place: int, function: Callable[..., Any], *arguments: Any) -> Held:
+        assert self.client is not None
+        home = self._homes[place % len(self._homes)]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(
+                function, *arguments, pure=False, workers=[home], allow_other_workers=True
+            )
+
+    def keep(self, value: Any, place: int = 0) -> Held:
+        """Send a value once, to the worker of call ``place``, for any number of calls."""
+        # Unlike scattered data, a task's result can be made again when its worker stops.
+        return value if self.client is None else self._submit(place, copy.copy, value)
+
+    def beside(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Held]:
+        """Make calls that are not worth moving their arguments for."""
+        if self.client is None:
+            return [function(*arguments) for arguments in calls]
+        return [self._submit(n, function, *arguments) for n, arguments in enumerate(calls)]
+
+    def spread(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Held]:
+        """Make calls side by side."""
+        if self.client is not None or self.count == 1:
+            return self.beside(function, calls)
+        return list(joblib.Parallel()(joblib.delayed(function)(*arguments) for arguments in calls))
+
+    def fetch(self, held: list[Held]) -> list[Any]:
+        """Wait for some results, and return their values."""
+        return held if self.client is None else list(self.client.gather(held))
