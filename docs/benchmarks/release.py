@@ -27,11 +27,11 @@ def _released_tree(bench: Bench) -> Iterator[Path]:
         yield Path(folder)
 
 
-def against_release(bench: Bench, script: str) -> list[dict]:
+def against_release(bench: Bench, script: str, rounds: int = 2) -> list[dict]:
     """Return table rows for a script that fills ``seconds``, a dict of lists, in turns."""
     results: tuple[list[dict], list[dict]] = ([], [])
     with _released_tree(bench) as released:
-        for _ in bench.some(range(2)):
+        for _ in bench.some(range(rounds)):
             for root, found in zip((_ROOT, released), results, strict=True):
                 program = (
                     f"import json, sys\nsys.path[:0] = {[str(root), str(_HERE)]!r}\n"

@@ -16,6 +16,7 @@ import daily
 import events
 import features
 import neighbors
+import partitions
 import scale
 import sequences
 import serving
@@ -33,7 +34,7 @@ PARTS = {
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
         *(events.trend, events.tables, daily.strays, daily.updates, daily.costs),
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
-        *(neighbors.link_updates, scale.link_scale),
+        *(neighbors.link_updates, scale.link_scale, partitions.partitions, partitions.cluster),
         *(sequences.next_item, sequences.next_basket, sequences.repeats, sequences.term_costs),
         *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
         *(features.profiles, features.feature_costs, features.feature_scale, serving.serving),

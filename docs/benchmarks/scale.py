@@ -1,8 +1,10 @@
 """Time and memory from one to a hundred million generated interactions."""
 
+from functools import partial
+
 import numpy as np
 from datasets import power_law
-from harness import Bench, fit_ours
+from harness import Bench, fit_ours, timed
 from memory import measured
 from neighbors import N_NEIGHBORS
 
@@ -12,10 +14,15 @@ EPOCHS = 3
 
 def scale(bench: Bench) -> None:
     """Memory is given as a multiple of the input, the factors and the top-10 lists together."""
-    rows = []
-    for size in [(300, 200, 5000)] if bench.is_smoke else SIZES:
-        X = power_law(*size)
+    matrices = [power_law(*size) for size in ([(300, 200, 5000)] if bench.is_smoke else SIZES)]
+    rows, middle = [], len(matrices) // 2
+    # The middle size is also fitted on either side of each, so that both meet the same noise.
+    around = partial(timed, fit_ours, matrices[middle], iterations=EPOCHS)
+    for X in matrices:
+        others = [around()[1] for _ in bench.some(range(2))]
         model, fit_seconds, fit_bytes = measured(fit_ours, X, iterations=EPOCHS)
+        others += [around()[1] for _ in bench.some(range(2))]
+        cost = fit_seconds / X.nnz
         lists, rank_seconds, rank_bytes = measured(model.recommend, np.arange(X.shape[0]), X)
         arrays = (X.data, X.indices, X.indptr, model.user_factors_, model.item_factors_, *lists)
         held = sum(array.nbytes for array in arrays)
@@ -23,13 +30,15 @@ def scale(bench: Bench) -> None:
             {
                 "users x items": "{:,} x {:,}".format(*X.shape),
                 "interactions": f"{X.nnz:,}",
-                "fit, ns per interaction and epoch": f"{fit_seconds / X.nnz / EPOCHS * 1e9:.0f}",
+                "fit, ns per interaction and epoch": f"{cost / EPOCHS * 1e9:.0f}",
+                "to 10 million's": f"{cost / np.mean(others) * matrices[middle].nnz:.2f}",
                 "fit, memory": f"{fit_bytes / held:.2f}",
                 "top 10 for all, seconds": f"{rank_seconds:.1f}",
                 "top 10, memory": f"{rank_bytes / held:.2f}",
             }
         )
-        del X, model, lists, arrays
+        print(rows[-1], flush=True)
+        del model, lists, arrays
     bench.write("scale", rows)
 
 

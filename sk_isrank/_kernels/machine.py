@@ -8,6 +8,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
+# Unrolling these modules' short loops doubles their compile time, and makes them no faster.
+_NOT_UNROLLED = (".arithmetic", ".draws", ".epoch", ".fold_in", ".group", ".products", ".updates")
+
 
 class Call(NamedTuple):
     """One use of an instruction, as Numba hands it over for code generation."""
@@ -41,8 +44,8 @@ def instruction(result: Callable[..., types.Type]) -> Callable[[Callable[[Call],
     def define(generate: Callable[[Call], Any]) -> Any:
         def lower(*use: Any) -> Any:
             call = Call(*use)
-            # Unrolling such code's short loops doubles its compile time, and makes it no faster.
-            call.builder.function.attributes.add("optsize")
+            if call.context.fndesc.modname.endswith(_NOT_UNROLLED):
+                call.builder.function.attributes.add("optsize")
             return generate(call)
 
         type_callable(generate)(lambda context: result)

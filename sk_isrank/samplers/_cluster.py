@@ -3,22 +3,28 @@
 import numpy as np
 from scipy.sparse import csc_array
 
-from .._kernels.layout import join
+from .._kernels.arrays import multiply
+from .._kernels.threads import for_each_block
 from .._proposal import Proposal
-from .._ranking.top_n import top_items
 from .._validation.parameters import check
 from ._base import Sampler, TrainingState
 from ._static import popularity_weights
 
 _RESTLESS_EPOCHS = 5
+_SCORES_PER_BLOCK, _FEWEST_POINTS = 2**17, 256
 
 
 def nearest_clusters(points: np.ndarray, centres: np.ndarray, num_threads: int) -> np.ndarray:
     """Return the nearest centre to each point: the one with the largest ``p @ c - c @ c / 2``."""
-    queries = join(points, 1, np.float32)
-    vectors = join(centres, -0.5 * np.square(centres).sum(axis=1), centres.dtype)
-    # A point whose every score overflows gets id -1, which SciPy would use as an index.
-    return np.maximum(top_items(queries, vectors, 1, num_threads=num_threads)[0][:, 0], 0)
+    labels, offsets = np.empty(len(points), np.int32), 0.5 * np.square(centres).sum(axis=1)
+
+    def task(rows: slice) -> None:
+        scores = multiply(points[rows], centres.T)
+        labels[rows] = np.subtract(scores, offsets, out=scores).argmax(axis=1)
+
+    block_size = max(_SCORES_PER_BLOCK // len(centres), _FEWEST_POINTS)
+    for_each_block(task, len(points), block_size, num_threads)
+    return labels
 
 
 def cluster_means(
