@@ -13,7 +13,7 @@ from ._kernels.draws import DrawTables
 from ._kernels.group import Interactions, Objective
 from ._kernels.layout import vectors_of
 from ._proposal import Proposal, tables_for
-from ._validation.matrices import make_csr
+from ._sparse import make_csr
 from .samplers._base import Sampler
 
 _NEVER = 1e-20

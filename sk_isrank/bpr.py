@@ -16,18 +16,12 @@ from scipy.sparse import csr_array
 from ._base.factors import Callback
 from ._base.serving import Recommender
 from ._files.archive import File
+from ._sparse import resized
 from ._training.data import TrainingData
 from ._training.fit import fit_model
 from ._training.settings import auto_regularization, settings_of
 from ._validation.indices import Ids
-from ._validation.matrices import (
-    MatrixLike,
-    as_magnitudes,
-    as_matrix,
-    as_training_matrix,
-    resized,
-    to_csr,
-)
+from ._validation.matrices import MatrixLike, as_magnitudes, as_matrix, as_training_matrix, to_csr
 from ._validation.parameters import NOT_NEGATIVE, Range, Seed, check_params, make_rng
 from ._validation.warn import warn
 from .samplers import Sampler

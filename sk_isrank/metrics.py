@@ -19,8 +19,9 @@ from ._events.lazy import collected
 from ._events.log import Columns, read_log
 from ._events.scoring import measure_events
 from ._isrank import measure_histories
+from ._sparse import without
 from ._validation.labels import column_labels, refuse_reordered
-from ._validation.matrices import MatrixLike, as_matrix, without
+from ._validation.matrices import MatrixLike, as_matrix
 from ._validation.parameters import check
 from ._validation.warn import warn
 

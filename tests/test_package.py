@@ -97,6 +97,7 @@ print(model.recommend(1, None, 1, False)[0])
 
 
 LAYERS = [
+    "_sparse",
     "_kernels _validation",
     "_proposal _model samplers _training _ranking _evaluation",
     "_files _links",
@@ -122,6 +123,12 @@ def test_imports_point_one_way():
 def test_a_cache_is_not_shared_between_widths_of_vector():
     script = "from sk_isrank._kernels import top_n; print(top_n.rank_panels.__qualname__)"
     assert len({run(script, NUMBA_CPU_FEATURES=features) for features in ("+avx512f", "")}) == 2
+
+
+@pytest.mark.parametrize("switch", ["enable", "disable"])
+def test_garbage_collection_is_left_as_it_was(switch):
+    script = f"import gc, numpy, sk_isrank; gc.{switch}(); sk_isrank.ISRank().fit(numpy.eye(3))"
+    assert run(f"{script}; print(gc.isenabled())") == str(switch == "enable")
 
 
 def test_a_disabled_compiler_is_named():

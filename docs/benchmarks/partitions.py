@@ -1,11 +1,14 @@
 """One fit on several shares of the users: its accuracy, and its speed on a Dask cluster."""
 
+from functools import partial
+
 import datasets
 import joblib
 import numpy as np
 from distributed import Client, LocalCluster
-from harness import Bench, fit_ours, ndcg, race, ratio_row, spread
+from harness import Bench, fit_ours, ndcg, ratio_row, spread, timed
 from scale import SIZES
+from scipy.sparse import csr_matrix
 
 COUNTS = (4, 16)
 EPOCHS = 10
@@ -35,19 +38,24 @@ def _cluster(n_workers: int) -> LocalCluster:
 
 def cluster(bench: Bench) -> None:
     """Whole fits of two partitions, on clusters of one-thread processes."""
-    X, rounds = datasets.power_law(*((300, 200, 5000) if bench.is_smoke else SIZES[1])), 3
+    X = datasets.power_law(*((300, 200, 5000) if bench.is_smoke else SIZES[1]))
 
-    def fit(client: Client | None, matrix=X, n_partitions: int = 2) -> None:
-        with joblib.parallel_config(**({"backend": "dask", "client": client} if client else {})):
-            fit_ours(matrix, iterations=EPOCHS, n_partitions=n_partitions, num_threads=1)
+    def fit_on(client: Client, matrix: csr_matrix) -> None:
+        with joblib.parallel_config(backend="dask", client=client):
+            fit_ours(matrix, iterations=EPOCHS, n_partitions=2, num_threads=0)
 
     with _cluster(1) as small, _cluster(2) as large, Client(small) as one, Client(large) as two:
         for client in (one, two):
-            fit(client, X[:200])  # Each worker loads the kernels.
-        races = {
-            "one worker / two": (lambda: fit(one), lambda: fit(two)),
-            "no partitions, one thread / two workers": (lambda: fit(None, X, 1), lambda: fit(two)),
-        }
-        count = len(bench.some(range(rounds)))
-        rows = [ratio_row(name, race(*calls, count)) for name, calls in races.items()]
+            fit_on(client, X[:200])  # Each worker loads the kernels.
+        calls = (
+            partial(fit_on, one, X),
+            partial(fit_on, two, X),
+            partial(fit_ours, X, iterations=EPOCHS, num_threads=1),
+        )
+        seconds = [[timed(call)[1] for call in calls] for _ in bench.some(range(3))]
+    on_one, on_two, plain = np.median(seconds, axis=0)
+    rows = [
+        ratio_row("one worker / two", (on_one, on_two)),
+        ratio_row("no partitions, one thread / two workers", (plain, on_two)),
+    ]
     bench.write("cluster", rows)

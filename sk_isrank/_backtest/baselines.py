@@ -8,7 +8,7 @@ from .._events.trend import recent_counts
 from .._events.trial import last_window
 from .._ranking.explain import largest_entries
 from .._ranking.top_n import top_items
-from .._validation.matrices import count_columns, make_csr, select_entries
+from .._sparse import count_columns, make_csr, select_entries
 
 POPULAR, RECENT, OWN = NAMES = ("popular", "recently popular", "own history")
 # The user's own events count half at this share of the log's span.

@@ -13,7 +13,7 @@ from .._events.answers import make_table
 from .._events.columns import Table, as_table, backend_of
 from .._events.estimator import EventRecommender
 from .._events.log import Columns, Log
-from .._validation.matrices import without
+from .._sparse import without
 from .baselines import baseline_lists
 from .lists import read_lists
 

@@ -5,17 +5,10 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._ranking.filters import NO_FILTERS, Caps, Filters, choose_candidates
+from .._sparse import entry_rows, locate, select_entries, without
 from .._validation.groups import Groups, as_groups, check_cap
 from .._validation.indices import Ids, as_indices
-from .._validation.matrices import (
-    MatrixLike,
-    as_marks,
-    as_matrix,
-    entry_rows,
-    locate,
-    select_entries,
-    without,
-)
+from .._validation.matrices import MatrixLike, as_marks, as_matrix
 
 
 def read_candidates(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._validation.matrices import count_columns, entry_rows, select_entries, without
+from .._sparse import count_columns, entry_rows, select_entries, without
 
 HIDDEN_SHARE = 0.2
 # With fewer held-out users, a choice would be noise.

@@ -5,7 +5,7 @@ from implicit.recommender_base import RecommenderBase
 from scipy.sparse import csr_array, csr_matrix
 
 from .._ranking.top_n import empty_lists
-from .._validation.matrices import without
+from .._sparse import without
 from .._validation.parameters import check
 from .._validation.warn import warn
 from .holdouts import hide_fixed_part

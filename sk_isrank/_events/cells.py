@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from .._evaluation.holdouts import thinned
-from .._validation.matrices import make_csr
+from .._sparse import make_csr
 from .._validation.warn import warn
 from .amounts import BARE, Style, may_be_lists, read_amount, style_of
 from .columns import Column

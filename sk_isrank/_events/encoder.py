@@ -8,8 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._sparse import entry_rows
 from .._validation.features import FeatureMatrix
-from .._validation.matrices import entry_rows
 from .cells import Kind, kind_of, read_column
 from .columns import Table, get_column, plain_column, text_form
 from .ids import Vocabulary, factorize

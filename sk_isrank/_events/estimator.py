@@ -19,7 +19,7 @@ from .._validation.parameters import check
 from . import files
 from .columns import Table, as_table
 from .feature_fitting import Tables
-from .fitting import describe, fit_events, update_events
+from .fitting import describe, fit_events
 from .forgetting import forget
 from .lazy import collected
 from .log import Columns
@@ -28,6 +28,7 @@ from .rows import ONLY_NEW, ONLY_REPEATS, Switches
 from .scoring import measure_events
 from .serving import EventServer
 from .times import Duration
+from .updating import update_events
 
 
 def _require_bare(estimator: BaseEstimator | None, method: str) -> None:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from .._kernels.layout import bias_of
 from .._ranking.explain import largest_entries, pair_chunks
-from .._validation.matrices import entry_rows, select_entries
+from .._sparse import entry_rows, select_entries
 from .model import EventModel, as_trained
 
 _BY_HISTORY = ("taste", "neighbours", "look-alikes", "latest", "successors", "repeats")

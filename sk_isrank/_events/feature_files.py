@@ -62,7 +62,7 @@ def _read_profiles(arrays: Arrays, n_features: int, n_users: int, width: int) ->
     )
 
 
-def read_tables(
+def unpack_tables(
     entry: dict[str, Any], arrays: Arrays, fitted: Model
 ) -> tuple[Encoder | None, Encoder | None, Profiles | None]:
     """Undo :func:`pack_tables`."""

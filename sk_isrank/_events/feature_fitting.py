@@ -13,8 +13,8 @@ from .._features.profiles import learn_profiles
 from .._features.rows import grown_links, grown_model
 from .._features.weights import Trial
 from .._isrank import settings_for
+from .._sparse import entry_rows, resized, select_entries, without
 from .._validation.features import FeatureMatrix
-from .._validation.matrices import entry_rows, resized, select_entries, without
 from .._validation.parameters import make_rng
 from .._validation.warn import is_cross_validating, warn
 from .columns import Table

@@ -16,7 +16,7 @@ from .._model import Model
 from .._validation.matrices import as_matrix
 from .._validation.parameters import NOT_NEGATIVE, POSITIVE, Range, check
 from .columns import BACKENDS, TextForm
-from .feature_files import pack_tables, read_tables
+from .feature_files import pack_tables, unpack_tables
 from .ids import Vocabulary
 from .log import Columns
 from .model import EventModel
@@ -147,6 +147,6 @@ def unpack(header: dict[str, Any], arrays: Arrays) -> EventModel:
         require(trend, "terms")
         terms = _read_terms(header["terms"], arrays, fitted)
     rest = pairs, trend, clock, header["backend"], dict(header.get("template_params", {})), terms
-    tables = read_tables(header.get("encoders", {}), arrays, fitted)
+    tables = unpack_tables(header.get("encoders", {}), arrays, fitted)
     model = EventModel(core, columns, user_ids, item_ids, *rest, *tables)
     return replace(model, statistics=_read_statistics(arrays, model.statistic_names, shape[1]))

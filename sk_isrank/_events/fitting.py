@@ -1,6 +1,5 @@
-"""Fit and update an event model."""
+"""Fit an event model."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,31 +8,26 @@ from sklearn.base import BaseEstimator, clone
 
 from .._base.factors import holding, model_of
 from .._evaluation.holdouts import FEWEST_USERS
-from .._features.rows import without_features
 from .._isrank import ISRank
 from .._links.weights import DEFAULT_WEIGHT, choose_weight
-from .._validation.matrices import count_columns
+from .._sparse import count_columns
 from .._validation.parameters import check
 from .._validation.warn import warn
-from ..samplers._saved import SavedProposal
 from .columns import Table, backend_of
 from .feature_fitting import (
     Tables,
     add_features,
-    merged_features,
     read_tables,
     warn_if_split,
-    with_ids,
-    with_profiles,
 )
 from .log import Columns, Log, read_log
 from .model import EventModel, as_trained, final_model, model_input
 from .pairs import Pairs
 from .rows import Switches
-from .term_fitting import fit_terms, update_terms
+from .term_fitting import fit_terms
 from .terms import LearnedTerms
 from .times import Duration, read_duration
-from .trend import Fixed, Trend, bias_shifts, choose_trend, recent_counts, revise_trend
+from .trend import Fixed, Trend, bias_shifts, choose_trend, recent_counts
 from .trial import Trial
 
 # The automatic settings do not need a polished model.
@@ -47,7 +41,8 @@ def _fit(estimator: BaseEstimator, pairs: Pairs) -> BaseEstimator:
     return estimator
 
 
-def _read_fixed(half_life: Duration, strength: float | str, log: Log) -> Fixed:
+def read_fixed(half_life: Duration, strength: float | str, log: Log) -> Fixed:
+    """Return the trend's settings that are not automatic."""
     if log.times is None and (half_life, strength) != ("auto", "auto"):
         raise ValueError("half_life and trend_strength need time= to name a column.")
     return Fixed(
@@ -56,7 +51,8 @@ def _read_fixed(half_life: Duration, strength: float | str, log: Log) -> Fixed:
     )
 
 
-def _given_weights(fixed: Fixed, core: ISRank) -> dict[str, float]:
+def given_weights(fixed: Fixed, core: ISRank) -> dict[str, float]:
+    """Return the weights that the parameters fix."""
     given = {} if fixed.strength is None else {"trend": fixed.strength}
     if core.n_neighbors and core.neighbor_weight != "auto":
         given["neighbours"] = float(core.neighbor_weight)
@@ -69,7 +65,8 @@ def describe(template: BaseEstimator) -> dict[str, str]:
     return {name: repr(value).partition(" at 0x")[0] for name, value in params.items()}
 
 
-def _warn_of_strays(log: Log, pairs: Pairs) -> None:
+def warn_of_strays(log: Log, pairs: Pairs) -> None:
+    """Count the log's events that lie far outside the pairs' span."""
     assert log.times is not None
     if count := np.count_nonzero(~pairs.span.holds(log.times)):
         first, last = (log.clock.written(time) for time in pairs.span[:2])
@@ -132,7 +129,7 @@ def fit_events(
     estimator = clone(template)
     core = final_model(estimator)
     core.use_values = core.use_values or columns.value is not None
-    fixed = _read_fixed(half_life, strength, log)
+    fixed = read_fixed(half_life, strength, log)
     warn_if_split(tables, len(events))
     described = read_tables(tables, columns, log, None)
 
@@ -155,7 +152,7 @@ def fit_events(
     log.item_ids.warn_of_mistakes()
     pairs, trend = log.pairs(), None
     if log.times is not None:
-        _warn_of_strays(log, pairs)
+        warn_of_strays(log, pairs)
     if is_weighed_later:
         core.neighbor_weight = DEFAULT_WEIGHT
     _fit(estimator, pairs)
@@ -172,101 +169,7 @@ def fit_events(
     )
     earlier_terms, later = None, None
     if any(switches):
-        model, earlier_terms = fit_terms(model, trial, _given_weights(fixed, core))
+        model, earlier_terms = fit_terms(model, trial, given_weights(fixed, core))
     if described.items is not None and log.times is not None:
         later = _trial_model(model, trial, earlier_terms)
     return add_features(model, described, later) if any(described) else model
-
-
-def _read_update(model: EventModel, events: Table, columns: Columns) -> Log:
-    """Return the events that the model does not have yet."""
-    for role in ("value", "time"):
-        if (getattr(columns, role) is None) != (getattr(model.columns, role) is None):
-            raise ValueError(
-                f"The model was fitted with {role}={getattr(model.columns, role)!r}. Call fit to "
-                "add or drop that column."
-            )
-    if events is None:
-        nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
-        return Log(model.user_ids, model.item_ids, nobody, nobody, None, no_times, model.clock)
-    log = read_log(events, columns, model.user_ids, model.item_ids, model.clock.day_first)
-    if log.times is None or len(log.users) == 0:
-        return log
-    if log.clock.is_dated != model.clock.is_dated:
-        new, known = (("numbers", "dates")[clock.is_dated] for clock in (log.clock, model.clock))
-        raise ValueError(f"The new times are {new}, and the known ones {known}.")
-    is_stored = model.pairs.holds(log.users, log.items, log.times)
-    if count := np.count_nonzero(is_stored):
-        warn(
-            f"Skipped {count:,} event(s) that the model already has, with the same user, item and "
-            "time. last_time_ says where its events end."
-        )
-    return log.select(~is_stored)
-
-
-def _next_estimator(model: EventModel, template: BaseEstimator) -> ISRank:
-    """Return the fitted estimator, with the parameters that were set on the template since."""
-    # An update replaces the estimator's model and changes no array, so a shallow copy is enough.
-    estimator, params = copy.copy(model.core), template.get_params(deep=False)
-    for name, text in describe(template).items():
-        # A loaded template's proposal is the model's own, as it was before any item was forgotten.
-        is_loaded = isinstance(params[name], SavedProposal)
-        if model.template_params.get(name, text) != text and not is_loaded:
-            setattr(estimator, name, clone(params[name], safe=False))
-    estimator.use_values = estimator.use_values or model.columns.value is not None
-    return estimator
-
-
-def update_events(
-    model: EventModel,
-    template: BaseEstimator,
-    events: Table,
-    columns: Columns,
-    half_life: Duration,
-    strength: float | str,
-    switches: Switches,
-    tables: Tables,
-) -> EventModel:
-    """Return a model that also knows the new events, if any, and the new rows of features."""
-    if switches != model.switches:
-        raise ValueError(
-            "The model was fitted with sequential={} and repeats={}. Call fit to change "
-            "that.".format(*model.switches)
-        )
-    log = _read_update(model, events, columns)
-    described = read_tables(tables, columns, log, model)
-    if len(log.users) == 0 and not any(described):
-        return model
-    if len(log.users) == 0:
-        log = replace(log, clock=model.clock)
-    fixed, trend = _read_fixed(half_life, strength, log), model.trend
-    log.user_ids.warn_of_mistakes(len(model.user_ids))
-    log.item_ids.warn_of_mistakes(len(model.item_ids))
-    log = with_ids(log, described)
-    pairs, estimator = model.pairs.merged(log.pairs()), _next_estimator(model, template)
-    if trend is not None:
-        _warn_of_strays(log, pairs)
-        known = without_features(model_of(model.core))
-        trend = revise_trend(trend, fixed, model.pairs, pairs, known, estimator.num_threads)
-    estimator.partial_fit(
-        model_input(estimator, pairs.matrix),
-        changed_users=np.unique(log.users),
-        item_features=merged_features(model, described.items),
-    )
-    updated = replace(
-        model,
-        estimator=estimator,
-        columns=columns,
-        user_ids=log.user_ids,
-        item_ids=log.item_ids,
-        pairs=pairs,
-        trend=trend,
-        statistics=None,
-        clock=log.clock,
-        template_params=describe(template),
-        item_encoder=described.items.encoder if described.items else model.item_encoder,
-    )
-    updated = with_profiles(updated, described.users)
-    if model.terms is None:
-        return updated
-    return update_terms(model, updated, log, _given_weights(fixed, estimator))

@@ -8,8 +8,8 @@ import numpy as np
 from .._base.factors import holding, model_of
 from .._model import Features, Links, Model
 from .._proposal import Proposal
+from .._sparse import submatrix
 from .._validation.indices import Ids
-from .._validation.matrices import submatrix
 from .._validation.warn import warn
 from ..samplers import Sampler
 from ..samplers._saved import SavedProposal

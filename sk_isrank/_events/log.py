@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._validation.matrices import as_amounts, make_csr
+from .._sparse import make_csr
+from .._validation.matrices import as_amounts
 from .columns import Table, as_table, get_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
 from .lazy import collected

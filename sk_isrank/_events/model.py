@@ -19,7 +19,8 @@ from .._ranking.batch import Served
 from .._ranking.filters import NO_FILTERS, Filters
 from .._ranking.predictor import Predictor, Request
 from .._ranking.terms import Terms, Weights
-from .._validation.matrices import MatrixLike, as_matrix, count_columns, make_csr
+from .._sparse import count_columns, make_csr
+from .._validation.matrices import MatrixLike, as_matrix
 from .encoder import Encoder
 from .ids import Vocabulary
 from .log import Columns

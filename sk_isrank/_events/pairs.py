@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._ranking.timelines import Timelines
-from .._validation.matrices import entry_rows, locate, make_csr, resized, runs, submatrix
+from .._sparse import entry_rows, locate, make_csr, resized, runs, submatrix
 from .strays import Span, usual_span
 
 

@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import hide_fixed_part
 from .._evaluation.measures import measure_lists
-from .._validation.matrices import as_matrix, resized, select_entries, without
+from .._sparse import resized, select_entries, without
+from .._validation.matrices import as_matrix
 from .._validation.parameters import check
 from .._validation.warn import caller, warn
 from .columns import Table, as_table

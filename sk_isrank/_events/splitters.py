@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from sklearn.model_selection import BaseCrossValidator
 
 from .._evaluation.holdouts import ranks_in_rows
-from .._validation.matrices import entry_rows
+from .._sparse import entry_rows
 from .._validation.parameters import Range, Seed, check, make_rng
 from .._validation.warn import warn
 from .columns import Table, as_table, get_column

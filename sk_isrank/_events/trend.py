@@ -11,7 +11,7 @@ from .._evaluation.measures import mean_ndcg
 from .._links.regression import beliefs
 from .._model import Model
 from .._ranking.top_n import top_items
-from .._validation.matrices import count_columns, select_entries
+from .._sparse import count_columns, select_entries
 from .pairs import Pairs
 from .trial import WINDOW, Trial, last_window
 

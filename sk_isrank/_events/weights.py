@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from .._evaluation.holdouts import FEWEST_USERS
 from .._links.regression import Choices, fit_weights
 from .._ranking.terms import Weights
-from .._validation.matrices import entry_rows, locate, without
+from .._sparse import entry_rows, locate, without
 from .model import EventModel
 from .rows import ANYTHING, ONLY_NEW, ONLY_REPEATS, REPEAT_TERMS, SIGNED
 

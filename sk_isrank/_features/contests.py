@@ -9,7 +9,7 @@ from .._evaluation.measures import discounts
 from .._model import Links
 from .._ranking.batch import Batch, Served, rank_by_factors
 from .._ranking.bonus import by_length, merge_bonuses, pair_bonuses, pair_products
-from .._validation.matrices import locate, select_entries
+from .._sparse import locate, select_entries
 
 LENGTH = 20
 

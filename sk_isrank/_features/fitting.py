@@ -7,16 +7,17 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import thinned
 from .._kernels.layout import is_trained
-from .._links.fitting import aged, random_trial
+from .._links.fitting import aged
 from .._links.look_alikes import N_LOOK_ALIKES, find_look_alikes
+from .._links.trial import random_trial
 from .._model import Features, FeatureWeights, Links, Model
 from .._ranking.filters import Filters
 from .._ranking.predictor import Predictor, Request
+from .._sparse import grown, resized, select_entries
 from .._training.data import TrainingData
 from .._training.fold_in import fold_in_users
 from .._training.settings import Settings
 from .._validation.features import FeatureMatrix
-from .._validation.matrices import grown, resized, select_entries
 from .ridge import choose_penalty
 from .rows import learn_coefficients, with_features
 from .scales import learn_scales, rarities, unit_rows

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import FEWEST_USERS, thinned
 from .._kernels.threads import for_each_block
-from .._validation.matrices import make_csr
+from .._sparse import make_csr
 
 _PENALTIES, _TRIED_COLUMNS = np.array([1.5, 4, 10, 25], np.float32), 8
 # Ranking does best with a lighter penalty than the squared error does.

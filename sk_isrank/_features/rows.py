@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from .._kernels.layout import bias_of, vectors_of
 from .._model import Features, Links, Model
 from .._proposal import Proposal
+from .._sparse import grown, resized
 from .._training.state import bury_untrained, longest
-from .._validation.matrices import grown, resized
 from .ridge import fit_ridge
 from .scales import unit_rows
 

@@ -5,8 +5,8 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import thinned
 from .._kernels.layout import vectors_of
+from .._sparse import count_columns, entry_rows, make_csr, select_entries
 from .._validation.features import FeatureMatrix
-from .._validation.matrices import count_columns, entry_rows, make_csr, select_entries
 
 # A group counts in full if it tells this share of what the best one does.
 _AMPLE_SHARE = 0.25

@@ -15,8 +15,8 @@ from .._links.regression import beliefs
 from .._model import FeatureWeights, Links, Model
 from .._ranking.bonus import pair_products
 from .._ranking.predictor import Predictor, Request
+from .._sparse import grown, resized, select_entries
 from .._training.fold_in import fold_in_users
-from .._validation.matrices import grown, resized, select_entries
 from .contests import LENGTH, ColdScorer, Contest, as_pairs, joined
 from .rows import learn_coefficients, predicted_rows, shares_of
 

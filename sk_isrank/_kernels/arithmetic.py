@@ -6,7 +6,6 @@ import numpy as np
 
 from . import simd
 from .compiler import subroutine
-from .machine import prefetch
 from .simd import LANES
 
 BLOCK = 4 * LANES
@@ -49,15 +48,6 @@ def random_bits(key: Any, counter: Any) -> Any:
 def random_unit(key: Any, counter: Any) -> float:
     """Return a random number in [0, 1) that depends only on the arguments."""
     return float(np.int64(random_bits(key, counter) >> np.uint64(11))) * 2.0**-53
-
-
-@subroutine
-def prefetch_block(array: np.ndarray, offset: int) -> None:
-    """Start to fetch ``BLOCK`` float32 elements."""
-    prefetch(array, offset)
-    prefetch(array, offset + LANES)
-    prefetch(array, offset + 2 * LANES)
-    prefetch(array, offset + 3 * LANES)
 
 
 @subroutine

@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import gc
 import hashlib
 import signal
 import threading
@@ -52,6 +53,18 @@ def _holding_interrupts() -> Iterator[None]:
             handler(*caught[0])
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Put off garbage collection, which would take an eighth of the compiler's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _FirstCompilation(event.Listener):
     def __init__(self, announce: Callable[[], object]) -> None:
         self._pending = [announce]
@@ -86,7 +99,8 @@ def kernel(function: Function) -> Function:
         dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no writable cache folder.
         dispatcher = numba.njit(**_OPTIONS)(function)
-    dispatcher.compile = _holding_interrupts()(dispatcher.compile)  # type: ignore[method-assign]
+    guarded = _holding_interrupts()(_without_collecting()(dispatcher.compile))
+    dispatcher.compile = guarded  # type: ignore[method-assign]
     return cast(Function, dispatcher)
 
 

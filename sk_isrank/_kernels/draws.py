@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import combine_rows, contains, exp, prefetch_block, random_bits, random_unit
+from .arithmetic import combine_rows, contains, exp, random_bits, random_unit
 from .compiler import kernel, subroutine
-from .machine import prefetch
+from .machine import prefetch, prefetch_block
 from .simd import LANES
 
 N_MARKS = 2**16

@@ -10,10 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arithmetic import prefetch_block, random_bits
+from .arithmetic import random_bits
 from .compiler import kernel, subroutine
 from .group import GroupSpace, Interactions, Objective, evaluate_group
-from .machine import atomic_claim, atomic_increment, atomic_read, prefetch
+from .machine import (
+    atomic_claim,
+    atomic_increment,
+    atomic_read,
+    prefetch,
+    prefetch_block,
+)
 from .updates import Learner, Plan, apply_shard, list_updates
 
 GROUPS_PER_TASK = 16

@@ -5,19 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import (
-    BLOCK,
-    combine_rows,
-    exp,
-    load_up_to,
-    log,
-    prefetch_block,
-    random_bits,
-    random_unit,
-)
+from .arithmetic import BLOCK, combine_rows, exp, load_up_to, log, random_bits, random_unit
 from .compiler import kernel, subroutine
 from .draws import DrawSpace, DrawTables, draw_negatives
-from .machine import lowest_bit, prefetch
+from .machine import lowest_bit, prefetch, prefetch_block
 from .simd import LANES
 
 _NEVER = np.float32(-1e30)

@@ -55,18 +55,22 @@ def instruction(result: Callable[..., types.Type]) -> Callable[[Callable[[Call],
     return define
 
 
-def _define_prefetch(to_write: bool) -> Any:
+def _define_prefetch(to_write: bool, n_lines: int) -> Any:
     @instruction(lambda array, offset: types.void)
     def fetch(call: Call) -> None:
-        pointer = call.builder.bitcast(call.element(), cgutils.voidptr_t)
         purpose, every_level, data = (cgutils.int32_t(flag) for flag in (int(to_write), 3, 1))
-        call.invoke("prefetch.p0", ir.VoidType(), pointer, purpose, every_level, data)
+        first = call.element()
+        for line in range(n_lines):
+            element = call.builder.gep(first, [cgutils.intp_t(16 * line)])
+            pointer = call.builder.bitcast(element, cgutils.voidptr_t)
+            call.invoke("prefetch.p0", ir.VoidType(), pointer, purpose, every_level, data)
 
     return fetch
 
 
-# These start to fetch the cache line of an element. Any offset is safe.
-prefetch, prefetch_to_write = _define_prefetch(False), _define_prefetch(True)
+# These start to fetch an element, or a block of 64 float32 elements. Any offset is safe.
+prefetch, prefetch_block = _define_prefetch(False, 1), _define_prefetch(False, 4)
+prefetch_to_write, prefetch_block_to_write = _define_prefetch(True, 1), _define_prefetch(True, 4)
 
 
 @instruction(lambda counters, offset: types.int64)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import BLOCK, contains, load_up_to, prefetch_block, squared_norm
+from .arithmetic import BLOCK, contains, load_up_to, squared_norm
 from .compiler import WIDE_LANES, kernel, subroutine
-from .machine import lowest_bit
+from .machine import lowest_bit, prefetch_block
 from .simd import LANES
 
 _TILE = 6

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import prefetch_block, squared_norm
+from .arithmetic import squared_norm
 from .compiler import subroutine
 from .group import GroupSpace, Objective
-from .machine import prefetch_to_write
+from .machine import prefetch_block, prefetch_block_to_write, prefetch_to_write
 from .simd import LANES
 
 UPDATE = np.dtype([("item", "u4"), ("slot", "u4"), ("slope", "f4"), ("penalty", "f4")], align=True)
@@ -40,14 +40,6 @@ def _shard_of(row: Any, n_shards: int) -> Any:
     # Runs of 16 rows stay together, so that shards never share a cache line of per-row numbers.
     scattered = (np.uint64(row >> 4) * np.uint64(0x9E3779B1)) & np.uint64(0xFFFFFFFF)
     return (scattered * np.uint64(n_shards)) >> np.uint64(32)
-
-
-@subroutine
-def _prefetch_block_to_write(array: np.ndarray, offset: int) -> None:
-    prefetch_to_write(array, offset)
-    prefetch_to_write(array, offset + LANES)
-    prefetch_to_write(array, offset + 2 * LANES)
-    prefetch_to_write(array, offset + 3 * LANES)
 
 
 @subroutine
@@ -89,7 +81,7 @@ def _update_items(
     width, last = vectors.shape[1], len(updates) - 1
     for n in range(len(updates)):
         update, upcoming = updates[n], updates[np.uint64(min(n + _AHEAD, last))]
-        _prefetch_block_to_write(vectors, upcoming.item * width)
+        prefetch_block_to_write(vectors, upcoming.item * width)
         prefetch_block(plan.users, upcoming.slot * width)
         prefetch_to_write(squares, 2 * upcoming.item)
         prefetch_to_write(bias, upcoming.item)
@@ -134,7 +126,7 @@ def apply_shard(
     for n in range(count):
         upcoming = run[min(n + _AHEAD // 2, count - 1)].slot
         prefetch_block(plan.gradients, upcoming * width)
-        _prefetch_block_to_write(learner.user_vectors, groups[upcoming, 0] * width)
+        prefetch_block_to_write(learner.user_vectors, groups[upcoming, 0] * width)
         prefetch_to_write(learner.user_squares, groups[upcoming, 0])
         row, gradient = groups[run[n].slot, 0], plan.gradients[run[n].slot]
         learner.user_squares[row] += squared_norm(gradient) / np.float32(objective.factors)

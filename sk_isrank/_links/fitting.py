@@ -5,19 +5,17 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
-from sklearn.base import clone
 
-from .._evaluation.holdouts import FEWEST_USERS, HeldOut, hold_out_at_random, ranks_in_rows
-from .._model import Links, Model
+from .._evaluation.holdouts import ranks_in_rows
+from .._model import Links
+from .._sparse import count_columns, resized, select_entries
 from .._training.data import TrainingData
-from .._training.fit import run_epochs, start_training
-from .._training.fold_in import fold_in_users
 from .._training.settings import Settings
-from .._validation.matrices import count_columns, resized, select_entries
 from .neighbors import PENALTY, learn_strengths
+from .trial import learn_links, random_trial
 from .weights import DEFAULT_WEIGHT, choose_weight
 
-_EPOCHS_PER_TRIAL_EPOCH, _HELD_OUT_SHARE, _HELD_OUT_USERS = 10, 0.15, 4000
+_EPOCHS_PER_TRIAL_EPOCH = 10
 # A trial's links are kept if they missed no more than this share of the entries.
 _SLIGHT_SHARE = 0.01
 # Links are learned again when the updates since have covered this share of the entries. They then
@@ -25,42 +23,15 @@ _SLIGHT_SHARE = 0.01
 _STALE_SHARE, _SMALLEST_UPDATE = 0.1, 2000
 
 
-def _learn(data: TrainingData, settings: Settings, weight: float) -> Links:
-    spread = settings.given_threads, settings.n_partitions
-    strengths = learn_strengths(data.matrix, data.item_counts, settings.n_neighbors, *spread)
-    return Links.of(strengths, settings.n_neighbors, weight)
-
-
-def random_trial(
-    data: TrainingData, settings: Settings, shortening: int, rng: np.random.Generator
-) -> tuple[Model, HeldOut] | None:
-    """Return a short fit without some pairs, and those, unless too few users have any to spare.
-
-    The model's users are the held-out ones, and any links of its have the weight 0.
-    """
-    held_out, rest = hold_out_at_random(data.matrix, _HELD_OUT_SHARE, rng, _HELD_OUT_USERS)
-    if np.count_nonzero(np.diff(held_out.hidden.indptr)) < FEWEST_USERS:
-        return None
-    shown, threads = TrainingData.of(rest, settings.loss.use_values), settings.num_threads
-    epochs = -(-settings.iterations // shortening)
-    brief = replace(
-        settings, sampler=clone(settings.sampler), iterations=epochs, show_progress=False
-    )
-    trial = run_epochs(start_training(shown, brief, Model(), rng))
-    links = _learn(shown, settings, 0) if settings.n_neighbors else None
-    trial = replace(trial, links=links, fold_in_steps=Model.fold_in_steps)
-    return replace(trial, user_factors=fold_in_users(trial, held_out.seen, threads)), held_out
-
-
 def _weighed_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links:
     if (found := random_trial(data, settings, _EPOCHS_PER_TRIAL_EPOCH, rng)) is None:
-        return _learn(data, settings, DEFAULT_WEIGHT)
+        return learn_links(data, settings, DEFAULT_WEIGHT)
     (trial, held_out), threads = found, settings.num_threads
     assert trial.links is not None
     weight = choose_weight(trial, trial.users, held_out.seen, held_out, threads)
     if held_out.hidden.nnz <= _SLIGHT_SHARE * data.matrix.nnz:
         return replace(trial.links, weight=weight, staleness=held_out.hidden.nnz)
-    return _learn(data, settings, weight)
+    return learn_links(data, settings, weight)
 
 
 def fit_links(data: TrainingData, settings: Settings, rng: np.random.Generator) -> Links | None:
@@ -69,7 +40,7 @@ def fit_links(data: TrainingData, settings: Settings, rng: np.random.Generator) 
         return None
     if settings.neighbor_weight is None:
         return _weighed_links(data, settings, rng)
-    return _learn(data, settings, settings.neighbor_weight)
+    return learn_links(data, settings, settings.neighbor_weight)
 
 
 def _reweighted(links: Links, settings: Settings) -> Links:
@@ -94,7 +65,7 @@ def links_from_all(
 ) -> Links:
     """Return the links after some rows have changed, in a matrix that has every history."""
     links = _reweighted(links, settings)
-    return aged(links, matrix, changed) or _learn(
+    return aged(links, matrix, changed) or learn_links(
         TrainingData.of(matrix, False), settings, links.weight
     )
 

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.neighbors import fill_sparse_products
 from .._kernels.threads import for_each_block
-from .._validation.matrices import count_columns, entry_rows, make_csr, select_entries
+from .._sparse import count_columns, entry_rows, make_csr, select_entries
 from .neighbors import check_size, nearest
 
 N_LOOK_ALIKES = 50

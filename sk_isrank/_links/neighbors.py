@@ -17,7 +17,7 @@ from .._kernels.arrays import as_interactions, frozen
 from .._kernels.group import Interactions
 from .._kernels.threads import count_threads, for_each_block
 from .._kernels.workers import Workers
-from .._validation.matrices import make_csr
+from .._sparse import make_csr
 
 PENALTY = 30.0
 # The regression is stopped early, which ranks as well as solving it.

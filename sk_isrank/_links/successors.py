@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 from .._model import Links
 from .._ranking.timelines import Timelines
-from .._validation.matrices import entry_rows
+from .._sparse import entry_rows
 from .neighbors import check_size, nearest
 
 N_SUCCESSORS = 100

@@ -7,7 +7,7 @@ from .._kernels import bonus
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.threads import for_each_block
 from .._model import Links
-from .._validation.matrices import make_csr
+from .._sparse import make_csr
 from .batch import Batch, Served
 from .top_n import Ranking, as_catalogue, as_shortlists, empty_lists
 

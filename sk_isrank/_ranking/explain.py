@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from .._evaluation.holdouts import ranks_in_rows
 from .._kernels.layout import vectors_of
 from .._model import Links, Model
-from .._validation.matrices import entry_rows, make_csr
+from .._sparse import entry_rows, make_csr
 
 # Without a penalty there is no optimum, and the fold-in's few steps act as one of about this size.
 _LEAST_PENALTY = 0.02

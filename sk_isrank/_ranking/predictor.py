@@ -9,16 +9,16 @@ from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of, is_trained, join, vectors_of
 from .._model import Model, Popularity
+from .._sparse import entry_rows, locate, make_csr, select_entries
 from .._training.fold_in import fold_in_users, history_pulls
-from .._validation.matrices import entry_rows, locate, make_csr, select_entries
 from .batch import Batch, Served
 from .bonus import by_length, pair_bonuses, pair_products
 from .explain import Shares, share_root, share_scores
 from .filters import NO_FILTERS, Filters, take_rows, union
+from .ranker import Ranker
 from .terms import Terms
 from .timelines import Timelines
 from .top_n import Ranking, empty_lists, top_entries, top_items
-from .workers import Ranker
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of
 from .._model import Links
-from .._validation.matrices import entry_rows, locate, make_csr
+from .._sparse import entry_rows, locate, make_csr
 from .batch import Batch
 from .bonus import pair_bonuses, pair_products
 from .explain import scaled, share_root

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._validation.matrices import entry_rows, make_csr, select_entries
+from .._sparse import entry_rows, make_csr, select_entries
 
 # A basket that is k steps back counts (1 + k) ** -2, which is next to nothing past this many.
 _STEPS_BACK = 20

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._validation.matrices import count_columns
+from .._sparse import count_columns
 
 
 @dataclass(frozen=True, eq=False)

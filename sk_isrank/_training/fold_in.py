@@ -12,7 +12,7 @@ from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._kernels.threads import for_each_block
 from .._kernels.workspace import group_space, groups_per_call
 from .._model import Loss, Model
-from .._validation.matrices import make_csr, select_entries
+from .._sparse import make_csr, select_entries
 from .data import value_weights
 from .settings import Settings
 

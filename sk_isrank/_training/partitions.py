@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from .._kernels.layout import bias_of, join
 from .._kernels.workers import Held, Workers
 from .._model import Model
-from . import exchange, partition
+from . import exchange, tasks
 from .data import TrainingData
 from .report import EpochReport, checked_report
 from .schedule import pace_of
@@ -47,20 +47,18 @@ class PartitionedTrainer:
         self._update_proposal()
 
     def _send(self, matrix: csr_array) -> tuple[list[np.ndarray], list[Held]]:
-        members, held = partition.split_users(np.diff(matrix.indptr), len(self.seeds)), []
+        members, held = tasks.split_users(np.diff(matrix.indptr), len(self.seeds)), []
         for n, rows in enumerate(members):
             own = TrainingData.of(
                 matrix[rows], self.settings.loss.use_values, self.data.item_counts
             )
-            held.append(
-                self.workers.keep(partition.Partition(own, self.settings, self.seeds[n]), n)
-            )
+            held.append(self.workers.keep(tasks.Partition(own, self.settings, self.seeds[n]), n))
         return members, held
 
     def _update_proposal(self) -> None:
         ranges = self.result if self.epoch == self.settings.iterations else self.ranges
         call = self.partitions[0], self.users[0], ranges, self.sampler, self.epoch
-        (self.sampler,) = self.workers.beside(partition.propose, [call])
+        (self.sampler,) = self.workers.beside(tasks.propose, [call])
         (self.proposal,) = self.workers.beside(attrgetter("proposal_"), [(self.sampler,)])
 
     def run_epoch(self) -> EpochReport:
@@ -68,7 +66,7 @@ class PartitionedTrainer:
         workers, pace = self.workers, pace_of(self.settings, self.epoch)
         shared = self.ranges, self.proposal, self.epoch
         calls = ((*own, *shared) for own in zip(self.partitions, self.users, strict=True))
-        outcomes = workers.spread(partition.train, calls)
+        outcomes = workers.spread(tasks.train, calls)
         self.users, figures, *trained = (
             workers.beside(itemgetter(n), zip(outcomes)) for n in range(2 + len(self.ranges))
         )
@@ -92,7 +90,7 @@ class PartitionedTrainer:
         if len(wanted) == 0:
             return model
         places = [np.flatnonzero(np.isin(rows, wanted)) for rows in self.members]
-        found = self.workers.beside(partition.vectors_at, zip(self.users, places, strict=True))
+        found = self.workers.beside(tasks.vectors_at, zip(self.users, places, strict=True))
         factors = self.settings.factors
         vectors = np.zeros((self.data.matrix.shape[0], factors), np.float32)
         for rows, own, part in zip(self.members, places, self.workers.fetch(found), strict=True):
@@ -104,7 +102,7 @@ class PartitionedTrainer:
         members, held = self.members, self.partitions
         if matrix is not self.data.matrix:
             members, held = self._send(matrix)
-        parts = self.workers.spread(partition.fold_in, zip(held, repeat(self.workers.keep(model))))
+        parts = self.workers.spread(tasks.fold_in, zip(held, repeat(self.workers.keep(model))))
         result = np.zeros((matrix.shape[0], model.items.shape[1]), model.items.dtype)
         bias_of(result)[:] = 1
         for rows, part in zip(members, parts, strict=True):

@@ -13,7 +13,7 @@ import numpy as np
 from .._kernels.layout import vectors_of
 from .._model import Model
 from .._proposal import Proposal
-from .._validation.matrices import grown, make_csr
+from .._sparse import grown, make_csr
 from ..samplers._cluster import nearest_clusters
 from ..samplers._saved import SavedProposal
 from .data import TrainingData

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of, is_trained
 from .._model import Model
-from .._validation.matrices import count_columns, grown
+from .._sparse import count_columns, grown
 from .data import TrainingData
 from .fit import run_epochs
 from .fold_in import fold_in_users

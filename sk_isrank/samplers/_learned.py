@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 from .._kernels.arrays import multiply
 from .._proposal import Proposal
-from .._validation.matrices import entry_rows
+from .._sparse import entry_rows
 from .._validation.parameters import check_params
 from ._base import Sampler, TrainingState
 from ._cluster import cluster_means, nearest_clusters, seed_items

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sk_isrank import ISRank
 from sk_isrank._kernels import bonus, top_n
 from sk_isrank._kernels.threads import count_threads
-from sk_isrank._ranking import workers
+from sk_isrank._ranking import ranker
 
 from ..cluster import StopsMidway, local_cluster
 from ..data import assert_same_lists, assert_same_model, blocks
@@ -34,7 +34,7 @@ def model():
 
 @pytest.fixture(autouse=True)
 def many_jobs(monkeypatch):
-    monkeypatch.setattr(workers, "_USERS_PER_JOB", 100)
+    monkeypatch.setattr(ranker, "_USERS_PER_JOB", 100)
 
 
 @pytest.mark.parametrize("backend", ["loky", "threading"])
@@ -48,7 +48,7 @@ def test_chunks_are_ranked_by_workers_that_get_the_model_once(client, model, mon
     submitted, submit = [], client.submit
 
     def recording(function, *args, **kwargs):
-        submitted.append(any(isinstance(arg, workers.Served) for arg in args))
+        submitted.append(any(isinstance(arg, ranker.Served) for arg in args))
         return submit(function, *args, **kwargs)
 
     with monkeypatch.context() as patch, joblib.parallel_config(backend="dask"):

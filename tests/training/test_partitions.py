@@ -19,7 +19,7 @@ from sk_isrank import EventRecommender, ISRank
 from sk_isrank._kernels import epoch, neighbors
 from sk_isrank._links.neighbors import learn_strengths
 from sk_isrank._training.exchange import merge
-from sk_isrank._training.partition import split_users
+from sk_isrank._training.tasks import split_users
 from sk_isrank.metrics import ranking_metrics
 from sk_isrank.samplers import Proposal, Sampler
 

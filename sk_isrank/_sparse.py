@@ -1,0 +1,84 @@
+"""Operations on canonical CSR matrices that SciPy lacks, or does with more time or memory."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+
+def make_csr(
+    data: ArrayLike, indices: ArrayLike, indptr: ArrayLike, shape: tuple[int, ...]
+) -> csr_array:
+    """Return a CSR array of valid parts, with 32-bit indices where they suffice."""
+    index = np.int32 if np.asarray(indptr)[-1] < 2**31 else np.int64
+    return csr_array((data, np.asarray(indices, index), np.asarray(indptr, index)), shape=shape)
+
+
+def count_columns(matrix: csr_array) -> np.ndarray:
+    """Return the number of entries in each column."""
+    counts, step = np.zeros(matrix.shape[1], np.int64), max(2**20, matrix.shape[1])
+    # bincount copies its input to int64, which for the whole matrix would double its memory.
+    for start in range(0, matrix.nnz, step):
+        counts += np.bincount(matrix.indices[start : start + step], minlength=len(counts))
+    return counts
+
+
+def entry_rows(matrix: csr_array) -> np.ndarray:
+    """Return the row of each entry."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
+    """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
+    indptr = np.append(0, np.cumsum(keep))[matrix.indptr]
+    return make_csr(matrix.data[keep], matrix.indices[keep], indptr, matrix.shape)
+
+
+def submatrix(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> csr_array:
+    """Return the rows and the columns that two boolean masks keep."""
+    kept = select_entries(matrix, rows[entry_rows(matrix)] & columns[matrix.indices])
+    indices, indptr = (np.cumsum(columns) - 1)[kept.indices], np.append(0, kept.indptr[1:][rows])
+    return make_csr(kept.data, indices, indptr, (len(indptr) - 1, int(columns.sum())))
+
+
+def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the positions in some runs, one run after another."""
+    if len(starts) == 1:
+        return np.arange(starts[0], starts[0] + lengths[0])
+    ends = np.cumsum(lengths)
+    return np.repeat(starts + lengths - ends, lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def locate(
+    matrix: csr_array, rows: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return where cells are, or would go, among the entries, and which of them are there.
+
+    The cells may lie outside the canonical matrix. Only their rows are read.
+    """
+    distinct, local = np.unique(np.minimum(rows, matrix.shape[0]), return_inverse=True)
+    starts = matrix.indptr[distinct]
+    lengths = matrix.indptr[np.minimum(distinct + 1, matrix.shape[0])] - starts
+    keys = (
+        np.repeat(np.arange(len(distinct)) << 32, lengths) + matrix.indices[runs(starts, lengths)]
+    )
+    wanted = (local << 32) + columns
+    found = np.searchsorted(keys, wanted)
+    offsets = starts + lengths - np.cumsum(lengths)
+    return found + offsets[local], np.append(keys, -1)[found] == wanted
+
+
+def grown(array: np.ndarray, length: int) -> np.ndarray:
+    """Return a copy of an array, with rows of zeros up to a length."""
+    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+
+def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
+    """Return the same entries in a shape that is no smaller."""
+    indptr = np.pad(matrix.indptr, (0, shape[0] - matrix.shape[0]), mode="edge")
+    return make_csr(matrix.data, matrix.indices, indptr, shape)
+
+
+def without(matrix: csr_array, other: csr_array) -> csr_array:
+    """Return the entries of one canonical matrix that are not in another of the same shape."""
+    rest = matrix - matrix.multiply(other.astype(bool))
+    return select_entries(rest, rest.data > 0)
