@@ -23,7 +23,7 @@ CONTAINERS = [
 @pytest.mark.parametrize("seed", range(10))
 def test_the_checkerboard(fit, seed):
     X, everyone = checkerboard(50), np.arange(50)
-    model = fit(X, factors=3, regularization=0, iterations=100, random_state=seed)
+    model = fit(X, factors=3, regularization=0, iterations=200, random_state=seed)
     assert_array_equal(model.recommend(everyone, X, N=1)[0][:, 0], everyone)
     for similar in (model.similar_items, model.similar_users):
         ids, cosines = similar(everyone, N=10)

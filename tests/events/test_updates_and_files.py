@@ -24,8 +24,8 @@ NEW = EVENTS.drop(OLD.index).query("user >= 1060")
 def test_an_update_adds_users_items_and_histories():
     model = fit(OLD)
     before = model.estimator_.user_factors_
-    table = model.partial_fit(NEW).recommend(EVENTS["user"].unique(), N=3)
-    assert not table["fallback"].any() and share_in_block(table) > 0.98
+    table = model.partial_fit(NEW).recommend(EVENTS["user"].unique(), N=8)
+    assert not table["fallback"].any() and share_in_block(table.query("rank <= 3")) > 0.98
     assert table.merge(pd.concat([OLD, NEW])).empty and (table["item"] >= 580).any()
     assert_array_equal(model.estimator_.user_factors_[:60], before[:60])
 
