@@ -91,7 +91,9 @@ def test_the_seed_and_the_number_of_partitions_matter():
     assert len({model.item_factors_.tobytes() for model in models}) == 3
 
 
-@pytest.mark.parametrize("matrix", [np.eye(2), np.ones((1, 1)), np.diag([1, 0, 0, 2])])
+@pytest.mark.parametrize(
+    "matrix", [np.eye(2), np.ones((1, 1)), np.diag([1, 0, 0, 2]), np.zeros((4, 5))]
+)
 def test_more_partitions_than_users_or_items(matrix):
     model = make(n_partitions=9, n_neighbors=2, use_values=True, dtype=np.float64).fit(matrix)
     assert_array_equal(model.transform(matrix), model.user_factors_, strict=True)
