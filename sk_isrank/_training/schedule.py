@@ -19,6 +19,11 @@ class Pace(NamedTuple):
     n_averaged: int  # The epochs in the average of the items once it ends, or 0.
 
 
+def is_long_fit(settings: Settings) -> bool:
+    """Say whether a fit ends in an average."""
+    return settings.may_average and settings.iterations >= _LONG_FIT
+
+
 def pace_of(settings: Settings, epoch: int) -> Pace:
     """Return an epoch's pace.
 
@@ -26,7 +31,7 @@ def pace_of(settings: Settings, epoch: int) -> Pace:
     noise by averaging its last epochs, and so those before them can do with half the draws.
     """
     count, draws = settings.iterations, settings.loss.n_negatives
-    is_long = settings.may_average and count >= _LONG_FIT
+    is_long = is_long_fit(settings)
     fall = (1 - _LAST_RATE_SHARE * is_long) / count
     first, last = (settings.learning_rate * (1 - n * fall) for n in (epoch, epoch + 1))
     n_averaged = max(epoch + 1 - round(_ROUGH_SHARE * count), 0) * is_long

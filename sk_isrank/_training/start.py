@@ -11,10 +11,13 @@ from .._kernels.threads import for_each_block
 from .._model import Model
 from .data import TrainingData
 from .report import DIVERGED_FACTOR, DivergenceError, is_bounded
+from .schedule import is_long_fit
 from .settings import Settings
 from .state import Items, Users
 
-_NOISE_LENGTH, _WALK_LENGTH, _WALK_STEPS = 0.15, 0.4, 2
+_NOISE_LENGTH, _WALK_STEPS = 0.15, 2
+# A short fit needs the head start of long vectors. Short ones leave a long fit less noise.
+_WALK_LENGTH, _LONG_FIT_WALK_LENGTH = 0.7, 0.4
 _USERS_PER_CALL = 16_384
 # Adagrad's sums start above zero, so that the first steps follow the size of the gradient.
 _START_SQUARES, _START_BIAS_SQUARES = 0.05, 1.0
@@ -67,8 +70,9 @@ def _walk_vectors(
         items[:, columns] = block
 
     for_each_block(walk, width, LANES, settings.num_threads)
-    _set_lengths(users, settings.factors, _WALK_LENGTH)
-    return users, _set_lengths(items, settings.factors, _WALK_LENGTH)
+    length = _LONG_FIT_WALK_LENGTH if is_long_fit(settings) else _WALK_LENGTH
+    _set_lengths(users, settings.factors, length)
+    return users, _set_lengths(items, settings.factors, length)
 
 
 def _continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:
