@@ -1,7 +1,7 @@
 """A real Dask cluster of separate processes, on loopback."""
 
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from distributed import Client, LocalCluster, WorkerPlugin
 
@@ -26,6 +26,7 @@ class StopsMidway(WorkerPlugin):
 
     def transition(self, key, start, finish, **_):
         self.left -= finish == "executing" and str(key).startswith(self.prefix)
-        if self.left == 0 and not self.marker.exists():
-            self.marker.touch()
-            os._exit(1)
+        if self.left == 0:
+            with suppress(FileExistsError):  # Two workers may get here at the same moment.
+                self.marker.touch(exist_ok=False)
+                os._exit(1)

@@ -31,17 +31,17 @@ class Workers:
         turns = sorted((turn, address) for address in slots for turn in range(slots[address]))
         self._homes = [address for _, address in turns]
 
-    def _submit(self, place: int, function: Callable[..., Any], *arguments: Any) -> Held:
+    def _submit(self, place: int | None, function: Callable[..., Any], *arguments: Any) -> Held:
         assert self.client is not None
-        home = self._homes[place % len(self._homes)]
+        home = None if place is None else [self._homes[place % len(self._homes)]]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(
-                function, *arguments, pure=False, workers=[home], allow_other_workers=True
+                function, *arguments, pure=False, workers=home, allow_other_workers=bool(home)
             )
 
-    def keep(self, value: Any, place: int = 0) -> Held:
-        """Send a value once, to the worker of call ``place``, for any number of calls."""
+    def keep(self, value: Any, place: int | None = None) -> Held:
+        """Send a value once, to any worker or to that of call ``place``, for any number of calls."""
         # Unlike scattered data, a task's result can be made again when its worker stops.
         return value if self.client is None else self._submit(place, copy.copy, value)
 
