@@ -41,7 +41,7 @@ class Workers:
             )
 
     def keep(self, value: Any, place: int | None = None) -> Held:
-        """Send a value once, to any worker or to that of call ``place``, for any number of calls."""
+        """Send a value once, for any number of calls: to any worker, or that of call ``place``."""
         # Unlike scattered data, a task's result can be made again when its worker stops.
         return value if self.client is None else self._submit(place, copy.copy, value)
 
