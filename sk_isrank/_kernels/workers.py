@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import joblib
@@ -24,21 +25,29 @@ class Workers:
         is_local = not is_wanted or in_worker()
         self.count = 1 if is_local else joblib.effective_n_jobs(None)
         self.client = None if is_local else getattr(get_active_backend()[0], "client", None)
-        slots = {} if self.client is None else self.client.nthreads()
-        if self.client is not None and not slots:
+        self._has_pinned = False
+        if self.client is not None and self.count == 0:
             raise RuntimeError("The Dask client has no workers. Start some, or wait for them.")
-        self.n_homes = max(len(slots), 1)
+
+    @cached_property
+    def homes(self) -> list[str]:
+        """The address of each of Dask's threads, with the workers taking turns."""
+        slots = {} if self.client is None else self.client.nthreads()
         turns = sorted((turn, address) for address in slots for turn in range(slots[address]))
-        self._homes = [address for _, address in turns]
+        return [address for _, address in turns]
 
     def _submit(self, place: int | None, function: Callable[..., Any], *arguments: Any) -> Held:
+        from .unpin import Unpin, new_key  # They need Dask, which is optional.
+
         assert self.client is not None
-        home = None if place is None else [self._homes[place % len(self._homes)]]
+        home = [self.homes[place % len(self.homes)]] if place is not None and self.homes else None
+        if home and not self._has_pinned:
+            self.client.register_plugin(Unpin())
+            self._has_pinned = True
+        options = {"key": new_key(function), "workers": home, "allow_other_workers": bool(home)}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(
-                function, *arguments, pure=False, workers=home, allow_other_workers=bool(home)
-            )
+            return self.client.submit(function, *arguments, **options)
 
     def keep(self, value: Any, place: int | None = None) -> Held:
         """Send a value once, for any number of calls: to any worker, or that of call ``place``."""

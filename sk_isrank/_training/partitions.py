@@ -38,7 +38,7 @@ class PartitionedTrainer:
             keep(Users(users.vectors[rows], users.squares[rows]), n)
             for n, rows in enumerate(self.members)
         ]
-        n_ranges = min(self.workers.n_homes, len(self.members), len(data.item_counts))
+        n_ranges = min(len(set(self.workers.homes)) or 1, len(self.members), len(data.item_counts))
         self.ranges, self.counts = (
             [keep(part, n) for n, part in enumerate(np.array_split(array, n_ranges))]
             for array in (exchange.as_rows(items, settings.factors), data.item_counts)

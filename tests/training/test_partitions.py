@@ -2,7 +2,9 @@
 
 import gc
 import io
+import os
 import pickle
+import threading
 import time
 from collections import Counter
 
@@ -50,7 +52,7 @@ def cluster():
 
 @pytest.fixture
 def client(cluster):
-    cluster.wait_for_workers(2)
+    cluster.wait_for_workers(2, timeout=120)
     return cluster
 
 
@@ -164,7 +166,7 @@ def received(client):
     """Return how many results of each kind of call the workers got from each other, and bytes."""
     logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log)).values()
     sizes = [pair for log in logs for entry in log for pair in entry["keys"].items()]
-    return Counter(key.split("-")[0] for key, _ in sizes), sum(size for _, size in sizes)
+    return Counter(key.split("-")[1] for key, _ in sizes), sum(size for _, size in sizes)
 
 
 def test_only_item_rows_travel(client):
@@ -242,3 +244,16 @@ def test_a_worker_that_stops_changes_no_bit(client, tmp_path, count, call):
         model = make(**params).fit(X)
     assert (tmp_path / "stopped").exists()
     assert_same_fit(model, make(**params).fit(X))
+
+
+def test_a_fit_goes_on_with_new_workers_after_all_have_stopped_at_once(client):
+    def stop_all(epoch, *_):
+        if epoch == 1:
+            client.run(lambda: threading.Timer(0.1, os._exit, [1]).start())
+            time.sleep(0.3)
+
+    before = set(client.nthreads())
+    with joblib.parallel_config(**DASK):
+        model = make().fit(X, callback=stop_all)
+    assert before.isdisjoint(client.nthreads())
+    assert_same_fit(model, make().fit(X))
