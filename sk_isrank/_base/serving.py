@@ -13,11 +13,7 @@ from .._ranking.top_n import Ranking
 from .._training.fold_in import fold_in_items
 from .._validation.groups import Groups
 from .._validation.indices import Ids, as_indices
-from .._validation.matrices import (
-    MatrixLike,
-    as_matrix,
-    to_csr,
-)
+from .._validation.matrices import MatrixLike, as_matrix, to_csr
 from .._validation.parameters import check
 from .factors import FactorModel, check_columns
 from .filters import append_liked, read_candidates, read_filters

@@ -13,13 +13,7 @@ import numpy as np
 from .arithmetic import random_bits
 from .compiler import kernel, subroutine
 from .group import GroupSpace, Interactions, Objective, evaluate_group
-from .machine import (
-    atomic_claim,
-    atomic_increment,
-    atomic_read,
-    prefetch,
-    prefetch_block,
-)
+from .machine import atomic_claim, atomic_increment, atomic_read, prefetch, prefetch_block
 from .updates import Learner, Plan, apply_shard, list_updates
 
 GROUPS_PER_TASK = 16

@@ -12,7 +12,6 @@ from tqdm.auto import tqdm
 from .._kernels.compiler import on_compiling
 from .._model import Model
 from .data import TrainingData
-from .fold_in import fold_in_users
 from .partitions import PartitionedTrainer
 from .settings import Settings
 from .stopping import EarlyStopping
@@ -36,9 +35,8 @@ def start_training(
     data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
 ) -> Trainer | PartitionedTrainer:
     """Return the trainer that the settings ask for."""
-    return (PartitionedTrainer if settings.n_partitions > 1 else Trainer)(
-        data, settings, start, rng
-    )
+    kind = PartitionedTrainer if settings.n_partitions > 1 else Trainer
+    return kind(data, settings, start, rng)
 
 
 def run_epochs(
@@ -85,7 +83,4 @@ def fit_model(
     with on_compiling(_say_compiling) if settings.show_progress else nullcontext():
         trainer = start_training(shown, settings, start, rng)
         model = run_epochs(trainer, stopping, observer)
-    if isinstance(trainer, PartitionedTrainer):
-        return replace(model, user_factors=trainer.fold_in(model, data.matrix))
-    del trainer  # Frees its users before their successors are made.
-    return replace(model, user_factors=fold_in_users(model, data.matrix, settings.num_threads))
+    return replace(model, user_factors=trainer.finish(model, data.matrix))

@@ -97,8 +97,9 @@ class PartitionedTrainer:
             vectors[rows[own]] = part[:, :factors]
         return replace(model, user_factors=join(vectors, 1, self.settings.dtype))
 
-    def fold_in(self, model: Model, matrix: csr_array) -> np.ndarray:
-        """Return the factors of every row of a matrix."""
+    def finish(self, model: Model, matrix: csr_array) -> np.ndarray:
+        """Free the trained rows, and return the served factors of every row of a matrix."""
+        del self.users, self.ranges, self.result, self.sampler, self.proposal
         members, held = self.members, self.partitions
         if matrix is not self.data.matrix:
             members, held = self._send(matrix)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .._kernels.arrays import as_interactions, pad_rows
-from .._kernels.draws import DrawTables
 from .._kernels.threads import count_threads
 from .._model import Model
 from .._proposal import Proposal, tables_for
@@ -35,10 +34,11 @@ class Partition:
         """The settings, with the threads that this worker may use."""
         return replace(self.settings, num_threads=count_threads(self.settings.given_threads))
 
-    def tables(self, proposal: Proposal) -> DrawTables:
-        """Check a proposal, and lay it out for drawing."""
-        n_items, settings = self.data.matrix.shape[1], self.settings
-        return tables_for(proposal, n_items, settings.factors, settings.loss.temperature)
+    def __sizeof__(self) -> int:
+        # Dask weighs this before it moves a partition to an idle worker.
+        data, matrix = self.data, self.data.matrix
+        arrays = matrix.data, matrix.indices, matrix.indptr, data.weights, data.item_counts
+        return sum(array.nbytes for array in arrays)
 
 
 def split_users(lengths: np.ndarray, n_partitions: int) -> list[np.ndarray]:
@@ -56,7 +56,8 @@ def train(
     users, items = Users(pad_rows(users.vectors), users.squares.copy()), as_items(ranges)
     runner = EpochRunner(as_interactions(data.matrix, data.weights), users, items, settings)
     rng = np.random.default_rng([partition.seed, 0, epoch])
-    totals = runner.run(partition.tables(proposal), pace_of(settings, epoch), rng)
+    tables = tables_for(proposal, len(items.bias), settings.factors, settings.loss.temperature)
+    totals = runner.run(tables, pace_of(settings, epoch), rng)
     figures = totals, is_bounded(users, items), longest(users.vectors)
     edges = np.cumsum([len(rows) for rows in ranges[:-1]], dtype=np.int64)
     return users, figures, *np.split(as_rows(items, settings.factors), edges)
@@ -65,13 +66,10 @@ def train(
 def propose(
     partition: Partition, users: Users, ranges: list[np.ndarray], sampler: Sampler, epoch: int
 ) -> Sampler:
-    """Return the sampler after its next proposal, for which these users stand for all."""
+    """Return the sampler with its next proposal, unchecked. These users stand for all."""
     sampler, rng = copy.deepcopy(sampler), np.random.default_rng([partition.seed, 1, epoch])
-    rows = users, as_items(ranges)
-    proposal = ask_sampler(sampler, partition.data, partition.own_settings, rows, epoch, rng)
-    if epoch == 0 or proposal is not sampler.proposal_:
-        partition.tables(proposal)
-    sampler.proposal_ = proposal
+    rows, settings = (users, as_items(ranges)), partition.own_settings
+    sampler.proposal_ = ask_sampler(sampler, partition.data, settings, rows, epoch, rng)
     return sampler
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .._kernels.arrays import as_interactions
 from .._kernels.layout import join, vectors_of
@@ -10,6 +11,7 @@ from .._model import Model
 from .._proposal import Proposal, tables_for
 from .data import TrainingData
 from .epochs import EpochRunner
+from .fold_in import fold_in_users
 from .report import EpochReport, checked_report, is_bounded
 from .schedule import mean_with, pace_of
 from .settings import Settings
@@ -70,3 +72,8 @@ class Trainer:
         users = join(vectors[:, : settings.factors], 1, settings.dtype)
         vectors_of(users)[np.diff(self.data.matrix.indptr) == 0] = 0
         return replace(model, user_factors=users)
+
+    def finish(self, model: Model, matrix: csr_array) -> np.ndarray:
+        """Free the trained rows, and return the served factors of every row of a matrix."""
+        del self.users, self.items, self.result, self.runner, self.tables
+        return fold_in_users(model, matrix, self.settings.num_threads)

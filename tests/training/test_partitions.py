@@ -13,6 +13,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from dask.sizeof import sizeof
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
@@ -20,8 +21,9 @@ from sklearn.model_selection import GridSearchCV
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank._kernels import epoch, neighbors
 from sk_isrank._links.neighbors import learn_strengths
+from sk_isrank._training.data import TrainingData
 from sk_isrank._training.exchange import merge
-from sk_isrank._training.tasks import split_users
+from sk_isrank._training.tasks import Partition, split_users
 from sk_isrank.metrics import ranking_metrics
 from sk_isrank.samplers import Proposal, Sampler
 
@@ -61,6 +63,11 @@ def test_shares_are_alike_and_have_every_user_with_a_history():
     shares = split_users(lengths, 7)
     assert_array_equal(np.sort(np.concatenate(shares)), np.flatnonzero(lengths))
     assert np.ptp([lengths[rows].sum() for rows in shares]) <= lengths.max()
+
+
+def test_dask_knows_what_it_costs_to_move_a_partition():
+    data = TrainingData.of(sparse.csr_array(X), use_values=True)
+    assert sizeof(Partition(data, make()._settings(), 0)) > 12 * X.nnz
 
 
 def test_changes_add_up_for_a_rare_item_and_are_averaged_for_a_common_one():
@@ -206,6 +213,17 @@ def test_ctrl_c_keeps_the_old_model_and_frees_the_cluster(client, ctrl_c):
             break
         time.sleep(0.1)
     assert left == 0
+
+
+@pytest.mark.parametrize("bad_epoch", [0, 2, 4])
+@pytest.mark.parametrize("proposal", [None, Proposal(np.ones(3))])
+def test_a_bad_proposal_is_refused_in_any_epoch(bad_epoch, proposal):
+    class Lapsing(Sampler):
+        def propose(self, state):
+            return proposal if state.epoch == bad_epoch else Proposal(np.ones(120))
+
+    with pytest.raises((TypeError, ValueError), match="propos"):
+        make(sampler=Lapsing()).fit(X)
 
 
 def test_errors_on_a_worker_reach_the_caller(client):
