@@ -9,7 +9,8 @@ answers in the same kind of table. :doc:`/events` has the rules that it follows.
 # %%
 # The log
 # -------
-# One row for each event, in any order.
+# One row for each event, in any order. Three ratings are dated over a year before all the others.
+# A fit would warn of such :ref:`strays <strays>`, so we leave them out.
 
 import tempfile
 from pathlib import Path
@@ -36,6 +37,7 @@ events = pd.DataFrame(
         "when": pd.to_datetime(ratings["timestamp"], unit="s"),
     }
 )
+events = events[events["when"] >= "1996"]
 print(events.head(3))
 
 # %%
@@ -118,7 +120,7 @@ axes.set(xlabel="Lists probed, of 64", ylabel="Share of the exact top 10")
 # -------------------------------
 # Batches and searches run on whatever joblib backend is active. This cluster lives inside the
 # script; pass ``Client`` a scheduler's address to use real machines. Only one chunk of results is
-# in memory at a time.
+# in memory at a time. To spread one fit as well, see :doc:`/scale`.
 
 local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 output = Path(folder.name, "top-10")

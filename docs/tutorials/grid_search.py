@@ -11,7 +11,8 @@ pipelines take it as it is.
 # --------------------------
 # scikit-learn's splitters divide rows, so each fold is scored on users that its fit never saw.
 # ``score`` hides a fifth of each such row, serves the rest by fold-in, and returns NDCG@k on the
-# hidden part. The test split stays out of the search.
+# hidden part. The test split stays out of the search. Expect a few warnings: the grid's smallest
+# penalty is far too small, and the model says so.
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -87,7 +88,8 @@ everyone = np.arange(train.shape[0])
 pipeline = make_pipeline(Binarizer(), quick)
 grid = {"binarizer__threshold": [0, 2.5, 3.5, 4.5]}
 search = GridSearchCV(pipeline, grid, cv=[(everyone, everyone)], refit=False).fit(history, liked)
-print(pd.Series(search.cv_results_["mean_test_score"], grid["binarizer__threshold"]).round(3))
+for threshold, score in zip(*grid.values(), search.cv_results_["mean_test_score"], strict=True):
+    print(f"Ratings above {threshold}: NDCG@20 {score:.3f}")
 
 # %%
 # :doc:`/parameters` says which parameters are worth a search. Add ``n_jobs`` to run the fits side

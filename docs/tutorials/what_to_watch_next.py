@@ -57,7 +57,8 @@ print(model.recommend_for_history(visits, N=2).to_string())
 # %%
 # An event counts at once
 # -----------------------
-# After ``partial_fit``, the viewer's next list follows the new film, and ``explain`` says so.
+# After ``partial_fit``, the viewer's next list follows the new film, and ``explain`` says so. Its
+# rows add up to the score, and those that name no film hold the rest of each term.
 
 watched = {"viewer": [1], "film": ["Kill Bill: Vol. 1 (2003)"], "when": [model.last_time_]}
 first = model.partial_fit(pd.DataFrame(watched)).recommend(1, N=1)
