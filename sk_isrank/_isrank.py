@@ -19,7 +19,6 @@ from ._features.fitting import check_update, fit_features, update_features
 from ._features.rows import without_features
 from ._files.archive import File
 from ._links.fitting import fit_links, links_from_all, links_from_some
-from ._links.neighbors import check_size
 from ._model import Model
 from ._ranking.explain import largest_entries, pair_chunks, total_of
 from ._ranking.top_n import Ranking, empty_lists
@@ -32,6 +31,7 @@ from ._training.update import update_from_all, update_from_some
 from ._validation.features import FeatureMatrix, as_features
 from ._validation.indices import Ids, as_indices
 from ._validation.labels import column_labels, refuse_reordered
+from ._validation.limits import check_links
 from ._validation.matrices import MatrixLike, as_matrix, as_training_matrix
 from ._validation.parameters import Seed, check, check_params, make_rng
 from .samplers import Sampler
@@ -246,7 +246,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
         settings, rng = self._settings(show_progress), make_rng(self.random_state)
         matrix, names = as_training_matrix(X, settings.factors), column_labels(X)
-        check_size(matrix.shape[1], settings.n_neighbors)
+        check_links(matrix.shape[1], settings.n_neighbors)
         features = as_features(item_features, matrix.shape)
         data = TrainingData.of(matrix, settings.loss.use_values)
         automatic_penalty = auto_regularization(data, settings)
@@ -371,7 +371,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             raise ValueError(
                 f"The model was fitted with n_neighbors={fitted}. Call fit to change it."
             )
-        check_size(matrix.shape[1], fitted)
+        check_links(matrix.shape[1], fitted)
         return matrix, names
 
     def transform(self, X: MatrixLike) -> np.ndarray:

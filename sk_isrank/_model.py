@@ -71,6 +71,12 @@ class Links:
         """Return the same links with another weight."""
         return replace(self, weight=weight)
 
+    def grown(self, n_items: int) -> "Links":
+        """Return the same links among more items, of which the new ones have none."""
+        return replace(
+            self, indptr=np.pad(self.indptr, (0, n_items + 1 - len(self.indptr)), "edge")
+        )
+
     def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return the strengths of some links, with 0 where there is none."""
         return self.matrix[sources, targets] if len(sources) else np.empty(0, np.float32)

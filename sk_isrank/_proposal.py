@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from ._kernels.draws import DrawTables
 from ._kernels.workspace import draw_tables
-from ._validation.matrices import MAX_MAGNITUDE
+from ._validation.limits import MAX_MAGNITUDE
 
 
 class Proposal:

@@ -18,7 +18,7 @@ from .._validation.indices import Ids
 from .._validation.parameters import check
 from . import files
 from .columns import Table, as_table
-from .feature_fitting import Tables
+from .feature_tables import Tables
 from .fitting import describe, fit_events
 from .forgetting import forget
 from .lazy import collected

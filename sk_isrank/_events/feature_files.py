@@ -9,7 +9,7 @@ from .._features.profiles import Profiles
 from .._files.archive import Arrays, read_array
 from .._files.parts import read_within, require
 from .._model import Model
-from .._validation.matrices import MAX_MAGNITUDE
+from .._validation.limits import MAX_MAGNITUDE
 from .amounts import DECIMAL_MARKS, Style
 from .cells import EMBEDDING, KINDS, N_BINS, TEXT, Kind
 from .encoder import Encoder

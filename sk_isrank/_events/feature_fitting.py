@@ -1,7 +1,6 @@
 """Fit and update what the tables of item and user features add to an event model."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,71 +8,20 @@ from scipy.sparse import csr_array
 from .._base.factors import holding, model_of
 from .._evaluation.holdouts import FEWEST_USERS, thinned
 from .._features.fitting import fit_features
+from .._features.growth import grown_model
 from .._features.profiles import learn_profiles
-from .._features.rows import grown_links, grown_model
 from .._features.weights import Trial
 from .._isrank import settings_for
 from .._sparse import entry_rows, resized, select_entries, without
 from .._validation.features import FeatureMatrix
 from .._validation.parameters import make_rng
-from .._validation.warn import is_cross_validating, warn
-from .columns import Table
-from .encoder import Encoded, encode
-from .log import Columns, Log
+from .encoder import Encoded
+from .feature_tables import Described
 from .model import EventModel, as_trained
 from .rows import ONLY_NEW
 
 # The end of a log says less about the weeks after it than a random part does about the rest.
 _TRUST = 0.6
-
-
-class Tables(NamedTuple):
-    """The tables of features that a call was given."""
-
-    items: Table = None
-    users: Table = None
-
-
-class Described(NamedTuple):
-    """Those tables, once read."""
-
-    items: Encoded | None
-    users: Encoded | None
-
-
-def read_tables(tables: Tables, columns: Columns, log: Log, model: EventModel | None) -> Described:
-    """Read the tables of a fit, or of an update of ``model``."""
-    encoders = (model.item_encoder, model.user_encoder) if model else (None, None)
-    found: list[Encoded | None] = []
-    for table, ids, encoder in zip(tables, (log.item_ids, log.user_ids), encoders, strict=True):
-        if table is not None and model is not None and encoder is None:
-            raise ValueError(
-                f"The model was fitted without {ids.role}_features. Call fit to add them."
-            )
-        found.append(
-            None if table is None else encode(table, getattr(columns, ids.role), ids, encoder)
-        )
-    return Described(*found)
-
-
-def warn_if_split(tables: Tables, n_events: int) -> None:
-    """Warn if scikit-learn has taken a table's rows for those of the events."""
-    for role, table in zip(("item", "user"), tables, strict=True):
-        if hasattr(table, "columns") and len(table) == n_events and is_cross_validating():
-            warn(
-                f"{role}_features has as many rows as the events, so scikit-learn splits it with "
-                f"them. To use it whole in every fold, pass it in a list: {role}_features=[table]."
-            )
-
-
-def with_ids(log: Log, described: Described) -> Log:
-    """Return the same events, among the users and items that the tables add."""
-    items, users = described
-    return replace(
-        log,
-        item_ids=items.ids if items else log.item_ids,
-        user_ids=users.ids if users else log.user_ids,
-    )
 
 
 def _grown(model: EventModel, described: Described) -> EventModel:
@@ -84,13 +32,15 @@ def _grown(model: EventModel, described: Described) -> EventModel:
         items.ids if items else model.item_ids,
     )
     shape, terms = (len(user_ids), len(item_ids)), model.terms
+    if terms is not None and terms.successors is not None:
+        terms = replace(terms, successors=terms.successors.grown(shape[1]))
     holding(model.core, grown_model(model_of(model.core), *shape))
     return replace(
         model,
         user_ids=user_ids,
         item_ids=item_ids,
         pairs=replace(model.pairs, matrix=resized(model.pairs.matrix, shape)),
-        terms=terms and replace(terms, successors=grown_links(terms.successors, shape[1])),
+        terms=terms,
     )
 
 

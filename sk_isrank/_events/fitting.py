@@ -14,7 +14,8 @@ from .._sparse import count_columns
 from .._validation.parameters import check
 from .._validation.warn import warn
 from .columns import Table, backend_of
-from .feature_fitting import Tables, add_features, read_tables, warn_if_split
+from .feature_fitting import add_features
+from .feature_tables import Tables, read_tables, warn_if_split
 from .log import Columns, Log, read_log
 from .model import EventModel, as_trained, final_model, model_input
 from .pairs import Pairs

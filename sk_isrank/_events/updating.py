@@ -12,7 +12,8 @@ from .._isrank import ISRank
 from .._validation.warn import warn
 from ..samplers._saved import SavedProposal
 from .columns import Table
-from .feature_fitting import Tables, merged_features, read_tables, with_ids, with_profiles
+from .feature_fitting import merged_features, with_profiles
+from .feature_tables import Tables, read_tables, with_ids
 from .fitting import describe, given_weights, read_fixed, warn_of_strays
 from .log import Columns, Log, read_log
 from .model import EventModel, model_input

@@ -1,15 +1,12 @@
 """Mix the rows that features predict into a model's item factors, and take them out again."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of, vectors_of
-from .._model import Features, Links, Model
-from .._proposal import Proposal
-from .._sparse import grown, resized
+from .._model import Features, Model
 from .._training.state import bury_untrained, longest
 from .ridge import fit_ridge
 from .scales import unit_rows
@@ -72,31 +69,3 @@ def without_features(model: Model) -> Model:
     items = (model.items - _predicted(features) * shares) / np.where(shares < 1, 1 - shares, 1)
     bury_untrained(items, longest(vectors_of(model.users)), model.item_counts)
     return replace(model, item_factors=items)
-
-
-def grown_links(links: Links | None, n_items: int) -> Links | None:
-    """Return links among more items, of which the new ones have none."""
-    return links and replace(links, indptr=resized(links.matrix, (n_items,) * 2).indptr.astype(int))
-
-
-def grown_model(model: Model, n_users: int, n_items: int) -> Model:
-    """Return a fitted model with more users and items, which have no events."""
-    assert model.sampler and model.item_counts is not None and model.item_squares is not None
-    if (n_users, n_items) == (len(model.users), len(model.items)):
-        return model
-    users, items = grown(model.users, n_users), grown(model.items, n_items)
-    counts, sampler = grown(model.item_counts, n_items), copy.copy(model.sampler)
-    bias_of(users)[:] = 1
-    bury_untrained(items, longest(vectors_of(users)), counts)
-    last, more = sampler.proposal_, (0, n_items - len(model.items))
-    labels = None if last.labels is None else np.pad(last.labels, more, mode="edge")
-    sampler.proposal_ = Proposal(np.pad(last.item_weights, more, "minimum"), labels, last.centres)
-    return replace(
-        model,
-        user_factors=users,
-        item_factors=items,
-        item_counts=counts,
-        item_squares=grown(model.item_squares, n_items),
-        sampler=sampler,
-        links=grown_links(model.links, n_items),
-    )

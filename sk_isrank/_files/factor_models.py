@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator
 from .._model import Loss, Model
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import loss_of
-from .._validation.matrices import MAX_SIDE, as_factors
+from .._validation.limits import MAX_SIDE
+from .._validation.matrices import as_factors
 from .._validation.parameters import NOT_NEGATIVE, Range, check, check_params
 from ..samplers import Proposal
 from . import parameters

@@ -13,8 +13,9 @@ from .arithmetic import contains, load_up_to
 from .compiler import kernel, subroutine
 from .group import Interactions
 from .machine import prefetch
+from .shortlists import Shortlists, offer, sort_heap
 from .simd import LANES
-from .top_n import Catalogue, Shortlists, last_value, offer, sort_heap
+from .top_n import Catalogue, last_value
 
 # Clearing a link's target costs as much as clearing this many neighbouring sums.
 _SUMS_PER_LINK = 24

@@ -56,8 +56,7 @@ def aged(links: Links, matrix: csr_array, changed: np.ndarray, n_entries: int = 
     size = max(int(np.diff(matrix.indptr)[changed].sum()), _SMALLEST_UPDATE) * (len(changed) > 0)
     if links.staleness + size > _STALE_SHARE * (n_entries or matrix.nnz):
         return None
-    indptr = np.pad(links.indptr, (0, matrix.shape[1] + 1 - len(links.indptr)), mode="edge")
-    return replace(links, indptr=indptr, staleness=links.staleness + size)
+    return replace(links.grown(matrix.shape[1]), staleness=links.staleness + size)
 
 
 def links_from_all(

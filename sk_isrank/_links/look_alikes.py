@@ -13,7 +13,8 @@ from .._kernels.arrays import as_interactions, frozen
 from .._kernels.neighbors import fill_sparse_products
 from .._kernels.threads import for_each_block
 from .._sparse import count_columns, entry_rows, make_csr, select_entries
-from .neighbors import check_size, nearest
+from .._validation.limits import check_links
+from .search import nearest
 
 N_LOOK_ALIKES = 50
 # Added to the sum of an item's strengths, so that faint likenesses stay faint.
@@ -96,7 +97,7 @@ def find_look_alikes(
     rows: csr_array, counts: np.ndarray, targets: np.ndarray, num_threads: int
 ) -> csr_array:
     """Return the links into some items, which are sorted. Their features ``rows`` have length 1."""
-    check_size(n_items := rows.shape[0], N_LOOK_ALIKES)
+    check_links(n_items := rows.shape[0], N_LOOK_ALIKES)
     is_source, keys = counts > 0, rows
     sizes = count_columns(rows[is_source])
     products = (sizes * count_columns(rows[targets])).sum()

@@ -18,6 +18,8 @@ from .._kernels.group import Interactions
 from .._kernels.threads import count_threads, for_each_block
 from .._kernels.workers import Workers
 from .._sparse import make_csr
+from .._validation.limits import check_links
+from .search import nearest
 
 PENALTY = 30.0
 # The regression is stopped early, which ranks as well as solving it.
@@ -25,19 +27,9 @@ _SWEEPS = 4
 # A target's number of users, to this power, divides both its nearness and its strengths.
 _DISCOUNT = 0.15
 _LENGTH_DISCOUNT = 0.4
-_ITEMS_PER_BLOCK, _LINKS_PER_CALL = 512, 2**26
+_LINKS_PER_CALL = 2**26
 # Every shard reads every history, so more of them would add more work than they share.
 _MOST_SHARDS = 8
-MAX_LINKS = 2**31 - 1
-
-
-def check_size(n_items: int, n_neighbors: int) -> None:
-    """Refuse links that could be past the size limit."""
-    if n_items * min(n_neighbors, n_items) > MAX_LINKS:
-        raise ValueError(
-            f"n_neighbors={n_neighbors:,} for {n_items:,} items is past the limit of {MAX_LINKS:,} "
-            "links. Lower n_neighbors, or drop rare items."
-        )
 
 
 def _user_weights(matrix: csr_array) -> np.ndarray:
@@ -45,40 +37,6 @@ def _user_weights(matrix: csr_array) -> np.ndarray:
     lengths = np.diff(matrix.indptr)
     weights = np.maximum(lengths, 1) ** -_LENGTH_DISCOUNT
     return weights * (matrix.nnz / (weights * lengths).sum())
-
-
-def nearest(
-    audiences: csr_array,
-    rows: csr_array,
-    scales: np.ndarray,
-    count: int,
-    num_threads: int,
-    owners: np.ndarray | None = None,
-    first: int = 0,
-) -> csr_array:
-    """Return each row's largest positive entries of ``audiences @ rows * scales``, but its owner's.
-
-    Without ``owners``, they are the items from ``first`` on, and the values of ``rows`` count as 1.
-    """
-    n_items, scales, parts = rows.shape[1], frozen(scales, np.float32), {}
-    data = as_interactions(rows, () if owners is None else rows.data)
-    weighted = as_interactions(audiences, audiences.data)
-    own = frozen(first + np.arange(audiences.shape[0]) if owners is None else owners, np.int32)
-
-    def task(items: slice) -> None:
-        ids = np.full((items.stop - items.start, min(count, n_items)), -1, np.int32)
-        sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
-        scores = np.zeros(ids.shape, np.float32)
-        given = data, weighted, items.start, own, scales
-        neighbors.find_neighbors(*given, sums, touched, ids, scores)
-        # A score's bits ride below its id, so that one quick sort orders both.
-        keys = np.sort(ids.astype(np.int64) << 32 | scores.view(np.int32), axis=1)
-        keys, indptr = keys[keys >= 0], np.append(0, np.cumsum((ids >= 0).sum(axis=1)))
-        values, columns = keys.astype(np.int32).view(np.float32), (keys >> 32).astype(np.int32)
-        parts[items.start] = make_csr(values, columns, indptr, (len(ids), n_items))
-
-    for_each_block(task, len(own), _ITEMS_PER_BLOCK, num_threads)
-    return sparse.vstack([parts[start] for start in sorted(parts)], format="csr")
 
 
 def _ranges(work: np.ndarray, count: int) -> list[tuple[int, int]]:
@@ -160,7 +118,7 @@ def learn_strengths(
     Up to ``n_jobs`` workers each take a range of the items, and each needs every history.
     """
     n_items = matrix.shape[1]
-    check_size(n_items, n_neighbors)
+    check_links(n_items, n_neighbors)
     if np.diff(matrix.indptr).max(initial=0) < 2:
         return csr_array((n_items, n_items), dtype=np.float32)
     data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)

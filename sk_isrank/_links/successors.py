@@ -7,7 +7,8 @@ from scipy.sparse import csr_array
 from .._model import Links
 from .._ranking.timelines import Timelines
 from .._sparse import entry_rows
-from .neighbors import check_size, nearest
+from .._validation.limits import check_links
+from .search import nearest
 
 N_SUCCESSORS = 100
 _STEPS = 5
@@ -27,7 +28,7 @@ def _steps_ahead(timelines: Timelines, weights: np.ndarray) -> csr_array:
 def learn_successors(timelines: Timelines, num_threads: int) -> Links:
     """Return links from each item to those that come soon after it. Their weight is 0."""
     n_items, baskets = timelines.histories.shape[1], timelines.baskets
-    check_size(n_items, N_SUCCESSORS)
+    check_links(n_items, N_SUCCESSORS)
     if timelines.ages.max(initial=0) == 0:
         return Links.of(csr_array((n_items, n_items), dtype=np.float32), N_SUCCESSORS, 0.0)
     # Two large baskets make many pairs, each of which says little.

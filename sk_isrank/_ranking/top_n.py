@@ -9,6 +9,7 @@ from .._kernels import top_n
 from .._kernels.arrays import aligned_zeros, frozen, padded
 from .._kernels.compiler import WIDE_LANES
 from .._kernels.layout import bias_of
+from .._kernels.shortlists import Shortlists
 from .._kernels.simd import LANES
 from .._kernels.threads import for_each_block
 from .filters import Caps
@@ -61,19 +62,15 @@ def as_catalogue(
     )
 
 
-def as_shortlists(
-    lists: Ranking, excluded: csr_array | None, caps: Caps | None
-) -> top_n.Shortlists:
+def as_shortlists(lists: Ranking, excluded: csr_array | None, caps: Caps | None) -> Shortlists:
     """Return the kernels' view of lists, and of what they must not hold."""
     indptr = np.zeros(len(lists[0]) + 1) if excluded is None else excluded.indptr
     indices = () if excluded is None else excluded.indices
     groups, cap = (_NO_GROUPS, 0) if caps is None else (frozen(caps.groups, np.int32), caps.size)
-    return top_n.Shortlists(
-        *lists, frozen(indptr, np.int64), frozen(indices, np.int32), groups, cap
-    )
+    return Shortlists(*lists, frozen(indptr, np.int64), frozen(indices, np.int32), groups, cap)
 
 
-def _rank_singly(catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.Shortlists) -> None:
+def _rank_singly(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shortlists) -> None:
     space = aligned_zeros(1 + LANES, padded(queries.shape[1]), dtype=queries.dtype)
     epsilon = float(np.finfo(queries.dtype).eps)
     for n, query in enumerate(queries):
@@ -89,9 +86,7 @@ def _as_panels(queries: np.ndarray) -> np.ndarray:
     return panels
 
 
-def _rank_in_panels(
-    catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.Shortlists
-) -> None:
+def _rank_in_panels(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shortlists) -> None:
     panels, dtype = _as_panels(queries), queries.dtype
     bars = np.full(len(panels) * WIDE_LANES, np.nan, dtype)
     bars[: len(queries)] = lowest_score(dtype)
@@ -111,9 +106,7 @@ def _best_places(scores: np.ndarray, n: int) -> np.ndarray:
     return np.sort(levels << 32 | places)[:n] & 0xFFFFFFFF
 
 
-def _rank_by_sorting(
-    catalogue: top_n.Catalogue, queries: np.ndarray, lists: top_n.Shortlists
-) -> None:
+def _rank_by_sorting(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shortlists) -> None:
     """Rank one panel of queries. The catalogue's order must be that of the ids."""
     order, dtype = catalogue.order, queries.dtype
     table, tile = np.empty((len(queries), len(order)), dtype), np.empty(6 * WIDE_LANES, dtype)

@@ -7,7 +7,8 @@ from scipy import sparse
 from scipy.sparse import csr_array
 from sklearn.utils import check_array
 
-from .matrices import MAX_MAGNITUDE, MAX_SIDE, MatrixLike, to_csr
+from .limits import MAX_MAGNITUDE, MAX_SIDE
+from .matrices import MatrixLike, to_csr
 from .warn import is_cross_validating, warn
 
 

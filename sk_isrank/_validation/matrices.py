@@ -11,28 +11,10 @@ from scipy.sparse import csr_array
 from sklearn.utils import check_array
 
 from .._sparse import make_csr
+from .limits import MAX_MAGNITUDE, MAX_SIDE, check_model_size, check_sides
 from .warn import warn
 
 MatrixLike = Any  # A sparse matrix, a data frame or an array-like: SciPy has no types.
-
-MAX_SIDE = 200_000_000
-MAX_FACTOR_VALUES = 2**32
-# The product of two rows of such values still fits in float32.
-MAX_MAGNITUDE = 1e15
-# Past this many users and items, a matrix needs an interaction for every hundred of them.
-_LARGE_SIDES = 10_000_000
-_RAW_IDS_HINT = (
-    "If raw ids were used as indices, number them from 0, or pass the table of events to "
-    "sk_isrank.EventRecommender."
-)
-
-
-def _check_sides(shape: tuple[int, ...]) -> None:
-    if max(shape) > MAX_SIDE:
-        raise ValueError(
-            f"The matrix's shape {shape} is past the limit of {MAX_SIDE:,} users or items. "
-            + _RAW_IDS_HINT
-        )
 
 
 def _check_structure(X: MatrixLike, name: str) -> None:
@@ -100,7 +82,7 @@ def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_array:
 
 
 def _from_sparse(X: MatrixLike, name: str) -> csr_array:
-    _check_sides(X.shape)
+    check_sides(X.shape)
     if X.ndim == 1:
         X = X.reshape(1, -1)
     if X.ndim != 2:
@@ -148,7 +130,7 @@ def to_csr(X: MatrixLike) -> MatrixLike:
     """Convert a sparse matrix of any layout, and leave its values and anything else alone."""
     if not sparse.issparse(X) or X.format == "csr":
         return X
-    _check_sides(X.shape)
+    check_sides(X.shape)
     _check_structure(X, "The matrix")
     return X.astype(np.result_type(X.dtype, np.float32), copy=False).tocsr()
 
@@ -175,28 +157,10 @@ def as_marks(X: MatrixLike) -> MatrixLike:
 def as_training_matrix(X: MatrixLike, factors: int) -> csr_array:
     """Return the canonical matrix, unless a model of it would be past the size limits."""
     if sparse.issparse(X):
-        _check_model_size(X.shape, X.nnz, factors)  # Converting would already allocate by rows.
+        check_model_size(X.shape, X.nnz, factors)  # Converting would already allocate by rows.
     matrix = as_matrix(X, refuse_tables=True)
-    _check_model_size(matrix.shape, matrix.nnz, factors)
+    check_model_size(matrix.shape, matrix.nnz, factors)
     return matrix
-
-
-def _check_model_size(shape: tuple[int, ...], n_entries: int, factors: int) -> None:
-    _check_sides(shape)
-    if min(shape) == 0:
-        raise ValueError(f"X needs at least one user and one item; got shape {shape}.")
-    if sum(shape) > max(_LARGE_SIDES, 100 * n_entries):
-        raise ValueError(
-            f"X has only {n_entries:,} entries in the shape {shape}. Past the limit of "
-            f"{_LARGE_SIDES:,} users and items, it needs one entry for every 100 of them. "
-            + _RAW_IDS_HINT
-        )
-    if sum(shape) * (factors + 1) > MAX_FACTOR_VALUES:
-        raise ValueError(
-            f"The shape {shape} with factors={factors} is past the limit of "
-            f"{MAX_FACTOR_VALUES:,} values for (users + items) x (factors + 1). Lower factors, or "
-            "drop rare users and items."
-        )
 
 
 def as_factors(values: ArrayLike | None, name: str) -> np.ndarray | None:

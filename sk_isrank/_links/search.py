@@ -1,0 +1,46 @@
+"""The largest entries in each row of a sparse product, which is never held whole."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from .._kernels import neighbors
+from .._kernels.arrays import as_interactions, frozen
+from .._kernels.threads import for_each_block
+from .._sparse import make_csr
+
+_ITEMS_PER_BLOCK = 512
+
+
+def nearest(
+    audiences: csr_array,
+    rows: csr_array,
+    scales: np.ndarray,
+    count: int,
+    num_threads: int,
+    owners: np.ndarray | None = None,
+    first: int = 0,
+) -> csr_array:
+    """Return each row's largest positive entries of ``audiences @ rows * scales``, but its owner's.
+
+    Without ``owners``, they are the items from ``first`` on, and the values of ``rows`` count as 1.
+    """
+    n_items, scales, parts = rows.shape[1], frozen(scales, np.float32), {}
+    data = as_interactions(rows, () if owners is None else rows.data)
+    weighted = as_interactions(audiences, audiences.data)
+    own = frozen(first + np.arange(audiences.shape[0]) if owners is None else owners, np.int32)
+
+    def task(items: slice) -> None:
+        ids = np.full((items.stop - items.start, min(count, n_items)), -1, np.int32)
+        sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
+        scores = np.zeros(ids.shape, np.float32)
+        given = data, weighted, items.start, own, scales
+        neighbors.find_neighbors(*given, sums, touched, ids, scores)
+        # A score's bits ride below its id, so that one quick sort orders both.
+        keys = np.sort(ids.astype(np.int64) << 32 | scores.view(np.int32), axis=1)
+        keys, indptr = keys[keys >= 0], np.append(0, np.cumsum((ids >= 0).sum(axis=1)))
+        values, columns = keys.astype(np.int32).view(np.float32), (keys >> 32).astype(np.int32)
+        parts[items.start] = make_csr(values, columns, indptr, (len(ids), n_items))
+
+    for_each_block(task, len(own), _ITEMS_PER_BLOCK, num_threads)
+    return sparse.vstack([parts[start] for start in sorted(parts)], format="csr")
