@@ -15,6 +15,7 @@ TextForm = str | list[str] | None
 BACKENDS = ("pandas", "polars", "pyarrow")
 # What a live request passes. narwhals is slow to find that these are no columns.
 PLAIN = (str, int, np.integer, list)
+_SLICE_ROWS = 2**21
 
 
 def as_table(events: Table) -> nw.DataFrame[Any]:
@@ -102,11 +103,17 @@ def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
     if column.implementation.is_pyarrow():
         encoded = native.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_numpy(zero_copy_only=False), encoded.indices.to_numpy()
-    values = column.unique()
-    listed = values.to_list()
-    codes = column.replace_strict(listed, range(len(values)), return_dtype=nw.Int32)
+    # Unordered, and on a whole column, polars needs twice the column's memory for these two steps.
+    values = column.unique(maintain_order=True)
+    listed, step = values.to_list(), _SLICE_ROWS + 4 * len(values)
+    codes = [
+        column[start : start + step].replace_strict(
+            listed, range(len(values)), return_dtype=nw.Int32
+        )
+        for start in range(0, len(column), step)
+    ]
     distinct = values.to_numpy() if values.dtype.is_numeric() else np.array(listed, dtype=object)
-    return distinct, codes.to_numpy()
+    return distinct, np.concatenate([part.to_numpy() for part in codes])
 
 
 def refuse_blank(values: np.ndarray, codes: np.ndarray, role: str, name: Hashable) -> None:

@@ -295,3 +295,10 @@ def test_ordinary_text_ids_give_no_warning():
     events.loc[events.item < "530", "item"] += "A"
     model = fit(events).partial_fit(events[:1].assign(item="500a"))
     assert len(model.item_ids_) == 81
+
+
+def test_a_long_polars_column_is_read_in_slices(monkeypatch):
+    monkeypatch.setattr("sk_isrank._events.columns._SLICE_ROWS", 1)
+    events = shop().astype({"item": str})
+    assert len(events) > 8 * events["item"].nunique()
+    assert_same_factors(fit(pl.from_pandas(events)), fit(events))
