@@ -70,6 +70,7 @@ def samplers(bench: Bench) -> None:
         lines = panels[f"{name}, validation split"] = {}
         for sampler in SAMPLERS:
             fit = partial(fit_ours, sampler=sampler)
+            fit(train, iterations=2)  # Compiles.
             lines[sampler], model = _trace(fit, bench.some((5, 10, 20, 40)), train, validation)
             rows.append(
                 {
