@@ -8,10 +8,12 @@ import numpy as np
 from .bonus import clear, fetch_ahead, spread
 from .compiler import kernel, subroutine
 from .group import Interactions
+from .machine import prefetch, prefetch_block
 from .shortlists import is_worse, replace_entry
 
 # The search reads an even sample of a longer audience or history, which bounds an item's cost.
 MOST_USERS, MOST_ITEMS = 4096, 1024
+_USERS_AHEAD = 3
 _TINY = np.float32(-1e-30)
 
 
@@ -25,8 +27,12 @@ def _count_shared(
     touched: np.ndarray,
 ) -> int:
     count, start, stop = 0, audiences.indptr[row], audiences.indptr[row + 1]
-    stride = (stop - start - 1) // MOST_USERS + 1 or 1
+    stride = max((stop - start - 1) // MOST_USERS + 1, 1)
+    ahead, last = _USERS_AHEAD * stride, len(audiences.indices) - 1
     for entry in range(start, stop, stride):
+        # Where a history starts must arrive before the history can be asked for.
+        prefetch(data.indptr, audiences.indices[min(entry + 2 * ahead, last)])
+        prefetch_block(data.indices, data.indptr[audiences.indices[min(entry + ahead, last)]])
         user = audiences.indices[entry]
         history = data.indices[data.indptr[user] : data.indptr[user + 1]]
         step = (len(history) - 1) // MOST_ITEMS + 1
