@@ -147,7 +147,8 @@ class _RankingScorer:
     K: int
 
     def __call__(self, estimator: BaseEstimator, X: MatrixLike, y: MatrixLike = None) -> float:
-        refuse_reordered(column_labels(X), y)
+        if y is not None:  # Events have no y, and a lazy table warns when asked for its labels.
+            refuse_reordered(column_labels(X), y)
         estimator, X = unwrap(estimator, X)
         if isinstance(estimator, EventRecommender):
             model = event_model_of(estimator)

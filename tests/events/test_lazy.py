@@ -60,6 +60,7 @@ def test_features(lazy):
     )
 
 
+@pytest.mark.filterwarnings("error::polars.exceptions.PerformanceWarning")
 def test_every_other_table_may_be_lazy(lazy):
     model, test, users = fit(EVENTS, **OPTIONS), shop(seed=1).astype({"item": str}), [1000, 1001]
     groups = pd.DataFrame({"item": model.item_ids_, "shelf": range(80)}).eval("shelf = shelf % 3")
