@@ -1,4 +1,4 @@
-"""Time the same script on this checkout and on the first release, in one run."""
+"""Run the same script on this checkout and on the first release, in one run."""
 
 import json
 import subprocess
@@ -27,17 +27,23 @@ def _released_tree(bench: Bench) -> Iterator[Path]:
         yield Path(folder)
 
 
-def against_release(bench: Bench, script: str, rounds: int = 2) -> list[dict]:
-    """Return table rows for a script that fills ``seconds``, a dict of lists, in turns."""
-    results: tuple[list[dict], list[dict]] = ([], [])
+def run_on_both(bench: Bench, script: str, rounds: int) -> tuple[list, list]:
+    """Return the JSON that a script prints in each round, here and on the release, in turns."""
+    results: tuple[list, list] = ([], [])
     with _released_tree(bench) as released:
         for _ in bench.some(range(rounds)):
             for root, found in zip((_ROOT, released), results, strict=True):
                 program = (
                     f"import json, sys\nsys.path[:0] = {[str(root), str(_HERE)]!r}\n"
-                    f"SMOKE, seconds = {bench.is_smoke}, {{}}\n{script}\nprint(json.dumps(seconds))"
+                    f"SMOKE, DATA = {bench.is_smoke}, {bench.data and str(bench.data)!r}\n{script}"
                 )
                 found.append(json.loads(subprocess.check_output([sys.executable, "-c", program])))
+    return results
+
+
+def against_release(bench: Bench, script: str, rounds: int = 2) -> list[dict]:
+    """Return table rows for a script that fills ``seconds``, a dict of lists."""
+    results = run_on_both(bench, f"seconds = {{}}\n{script}\nprint(json.dumps(seconds))", rounds)
     rows = []
     for name in results[0][0]:
         seconds = [np.median([run[name] for run in found]) for found in results]

@@ -30,6 +30,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(accuracy.defaults, accuracy.densities, accuracy.tuned, accuracy.paper),
+        accuracy.released,
         *(speed.speed, speed.first_fit, curves.curves, curves.samplers, scale.scale),
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
         *(events.trend, events.tables, daily.strays, daily.updates, daily.costs),

@@ -84,7 +84,7 @@ def speed(bench: Bench) -> None:
             15,
         ),
     }
-    rows = against_release(bench, f"DATA = {bench.data and str(bench.data)!r}{_DEFAULT_FIT}", 9)
+    rows = against_release(bench, _DEFAULT_FIT, 9)
     for name, (first, second, rounds) in races.items():
         rows.append(ratio_row(name, race(first, second, 1 if bench.is_smoke else rounds)))
     bench.write("speed", rows)
