@@ -1,17 +1,23 @@
-"""What a release promised: its names and arguments, and its pickles."""
+"""What a release promised: its names and arguments, its files and its pickles."""
 
 import inspect
+import pickle
 import pkgutil
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
+from sk_isrank import EventRecommender
+
 from .data import SAMPLERS, SAVED, blocks, share_in_block
 from .events.logs import shop
+from .every_call import reloaded
+from .saved import record
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -30,9 +36,7 @@ def test_a_released_name_takes_the_same_arguments_in_the_same_places(line):
     now = inspect.signature(current).parameters
     for place, old in enumerate(released.parameters.values()):
         new = now[old.name]
-        # Without repeats=True, which no release had, this "auto" is True.
-        is_alias = (old.name, new.default) == ("filter_already_liked_items", "auto")
-        assert old.default is old.empty or old.default == (is_alias or new.default)
+        assert old.default is old.empty or old.default == new.default
         if old.kind is not old.KEYWORD_ONLY:
             assert (list(now).index(old.name), new.kind) == (place, old.kind)
     added = [new for name, new in now.items() if name not in released.parameters]
@@ -79,3 +83,41 @@ def test_released_pickles_of_the_parts_of_a_search_work():
     for splitter in parts["splitters"]:
         scores = cross_val_score(for_events, EVENTS, cv=splitter, scoring=parts["scorer"])
         assert scores[-1] > 0.3
+
+
+def assert_answers(model, expected):
+    found = record.answers(model)
+    for name, values in expected.items():
+        if values.dtype.kind == "f":
+            assert_allclose(found[name], values, rtol=1e-4, atol=1e-4, err_msg=name)
+        else:
+            assert_array_equal(found[name], values, err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore:.*unknown:UserWarning")
+@pytest.mark.parametrize(
+    "path", sorted(SAVED.glob("format-*/*.*")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
+    """``saved/record.py`` wrote these. "every-weight" is "updated", with no weight left at 0."""
+    model, expected = joblib.load(path.with_suffix(".joblib"))
+    if path.suffix == ".npz":
+        model = type(model).load(path)
+    assert_answers(model, expected)
+    assert_answers(pickle.loads(pickle.dumps(model)), expected)
+    model = record.innermost(model)
+    if not isinstance(model, EventRecommender):
+        assert_answers(reloaded(model), expected)
+        before = model.item_factors.copy()
+        getattr(model, "partial_fit", model.fit)(record.X)
+        assert np.corrcoef(before[:48].ravel(), model.item_factors[:48].ravel())[0, 1] > 0.8
+        return
+    newcomer = record.LATER[:3].assign(user=777, item=["item 11", "item 12", "item 99"])
+    if path.stem == "pipeline":  # It has never taken an update.
+        model.fit(pd.concat([record.EVENTS, newcomer]))
+    else:
+        assert_answers(reloaded(model), expected)
+        model.partial_fit(newcomer)
+    lists = model.recommend([777, 0], 5)
+    assert "item 99" in model.item_ids_ and len(lists) == 10 and not lists["fallback"].any()
+    assert_allclose(model.predict(lists), lists["score"], atol=1e-4)
