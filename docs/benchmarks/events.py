@@ -10,7 +10,6 @@ from scipy.sparse import csr_matrix
 from sklearn.model_selection import ParameterGrid
 
 from sk_isrank import EventRecommender, ISRank
-from sk_isrank._events.log import Columns, read_log
 
 ALS_GRID = {"alpha": [3, 10, 30], "regularization": [10, 30, 100], "days": [15, 45, 135]}
 
@@ -93,6 +92,9 @@ def trend(bench: Bench) -> None:
 
 def tables(bench: Bench) -> None:
     """Whether the form of the retail log changes the model, and the cost of a large table."""
+    # It is imported here because other parts import this module beside a released package.
+    from sk_isrank._events.log import Columns, read_log
+
     log = retail(bench)
     factors = fit_events(log).item_factors_
     forms = {"shuffled": log.sample(frac=1, random_state=0), "as polars": pl.from_pandas(log)}

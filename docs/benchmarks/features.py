@@ -30,7 +30,7 @@ def _made_up(n_items: int, n_words: int, prefix: str = "sku") -> pd.DataFrame:
     )
 
 
-def _load(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def load_catalogue(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return a set's log, and the catalogue of the log's items in the order of their ids."""
     if bench.data is None:
         return retail(bench), _made_up(200, 30)
@@ -41,13 +41,22 @@ def _load(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     return log, catalogue.set_index("item").reindex(ids).reset_index()
 
 
+def load_profiles(bench: Bench) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return Book-Crossing's log and its table of users."""
+    log, _ = load_catalogue(bench, "bookcrossing")
+    users = _made_up(100, 30, "customer").rename(columns={"item": "user"})
+    if bench.data is not None:
+        users = pd.read_csv(bench.data / "bookcrossing" / "users.csv.gz")
+    return log, users
+
+
 def _fit(events: pd.DataFrame, seed: int = 0, n_neighbors: int = 0, time=None, **tables):
     ranker = ISRank(n_neighbors=n_neighbors, num_threads=THREADS, random_state=seed)
     return EventRecommender(ranker, time=time).fit(events, **tables)
 
 
 @dataclass
-class _ColdSplit:
+class ColdSplit:
     """Every fifth item loses its events. The test users have both kinds."""
 
     log: pd.DataFrame
@@ -64,9 +73,9 @@ class _ColdSplit:
             self.test["user"].unique(),
         )
 
-    def validation(self) -> "_ColdSplit":
+    def validation(self) -> "ColdSplit":
         """Return the same split of the training data."""
-        return _ColdSplit(self.train, self.catalogue.drop(self.cold.index).reset_index(drop=True))
+        return ColdSplit(self.train, self.catalogue.drop(self.cold.index).reset_index(drop=True))
 
     @cached_property
     def matrices(self) -> tuple[csr_matrix, csr_matrix]:
@@ -88,7 +97,7 @@ class _ColdSplit:
         return list_metrics(lists, self.test, K=20)["ndcg"]
 
 
-def _tuned_lightfm(bench: Bench, name: str, split: _ColdSplit) -> dict:
+def _tuned_lightfm(bench: Bench, name: str, split: ColdSplit) -> dict:
     def measure(params: dict) -> float:
         return validation.peer_ndcg(content.LightFMPeer(*validation.matrices, **params).scores)
 
@@ -101,7 +110,7 @@ def cold_items(bench: Bench) -> None:
     """NDCG@20 among the items that lost all their events."""
     rows = []
     for name in bench.some(_SETS):
-        split = _ColdSplit(*_load(bench, name))
+        split = ColdSplit(*load_catalogue(bench, name))
         peers = {"cosine": split.peer_ndcg(partial(content.cosine_scores, *split.matrices))}
         if "warp" in bench.peers:
             tuned = _tuned_lightfm(bench, name, split)
@@ -120,7 +129,7 @@ def warm_items(bench: Bench) -> None:
     """NDCG@20 on a random fifth of the pairs, over that of the same model without features."""
     rows = []
     for name in bench.some(_SETS):
-        log, catalogue = _load(bench, name)
+        log, catalogue = load_catalogue(bench, name)
         pairs = log[["user", "item"]].drop_duplicates()
         train = pairs.sample(frac=0.8, random_state=0)
         test = pairs.drop(train.index)
@@ -142,7 +151,7 @@ def warm_items(bench: Bench) -> None:
 
 def launches(bench: Bench) -> None:
     """NDCG@10 on the next month's new purchases, with the month's launches in the catalogue."""
-    (log, catalogue), rows = _load(bench, "online-retail"), []
+    (log, catalogue), rows = load_catalogue(bench, "online-retail"), []
     for month in bench.some(range(4, 12)):
         cut = pd.Timestamp(2011, month, 1)
         so_far = log[log["time"] < cut + pd.DateOffset(months=1)]
@@ -169,11 +178,7 @@ def launches(bench: Bench) -> None:
 
 def profiles(bench: Bench) -> None:
     """NDCG@20 of Book-Crossing's users who lost all their events, a fifth at a time."""
-    log, _ = _load(bench, "bookcrossing")
-    users = _made_up(100, 30, "customer").rename(columns={"item": "user"})
-    if bench.data is not None:
-        users = pd.read_csv(bench.data / "bookcrossing" / "users.csv.gz")
-    scores = []
+    (log, users), scores = load_profiles(bench), []
     for fold in bench.some(range(5)):
         test = log[log["user"].isin(users["user"][fold::5])]
         models = (_fit(log.drop(test.index), user_features=table) for table in (None, users))
@@ -188,7 +193,7 @@ def feature_costs(bench: Bench) -> None:
     """A fit with features, against one without and against tuned LightFM's."""
     rows = []
     for name in bench.some(_SETS):
-        split = _ColdSplit(*_load(bench, name))
+        split = ColdSplit(*load_catalogue(bench, name))
         (ours := partial(_fit, split.train, item_features=split.catalogue))()  # Compiles.
         seconds, plain = race(ours, partial(_fit, split.train), 2 * len(bench.seeds) - 1)
         rows.append({"set": name, "seconds": f"{seconds:.1f}", "to none": f"{seconds / plain:.2f}"})

@@ -37,7 +37,7 @@ def fit_all_terms(events: pd.DataFrame, seed: int = 0) -> EventRecommender:
     return EventRecommender(ranker, time="time", sequential=True, repeats=True).fit(events)
 
 
-def _ordered(bench: Bench, name: str) -> pd.DataFrame:
+def ordered(bench: Bench, name: str) -> pd.DataFrame:
     """Return a log in each user's order, with ``back``, which is 0 in a user's last basket."""
     if bench.data is None:
         log = generate(3000, 100, 200)
@@ -71,7 +71,7 @@ def next_item(bench: Bench) -> None:
     """NDCG@10 of each user's last event, among the items that they have not had."""
     rows = []
     for name in bench.some(("beauty", "lastfm-seq", "movielens")):
-        log = _ordered(bench, name)
+        log = ordered(bench, name)
         from_end = log.groupby("user").cumcount(ascending=False)
         histories, test = log[from_end > 0], log[from_end == 0]
         train = histories if name == "movielens" else log[from_end > 1]
@@ -99,7 +99,7 @@ def _own_items(past: pd.DataFrame, days: float | None = None, ties: float = 0) -
 
 def next_basket(bench: Bench) -> None:
     """Recall@10 of the test users' last baskets in Ta-Feng, over five folds."""
-    log, recalls = _ordered(bench, "tafeng"), {}
+    log, recalls = ordered(bench, "tafeng"), {}
     log["time"] = -log["back"]
     if bench.data is None:
         folds = pd.DataFrame({"fold": ["train", "test"] * 50}, log["user"].unique())
@@ -119,14 +119,14 @@ def next_basket(bench: Bench) -> None:
     bench.write("next_basket", [{label: spread(values) for label, values in recalls.items()}])
 
 
-def _four_weeks(log: pd.DataFrame, cut: pd.Timestamp) -> tuple[pd.DataFrame, pd.DataFrame]:
+def four_weeks(log: pd.DataFrame, cut: pd.Timestamp) -> tuple[pd.DataFrame, pd.DataFrame]:
     past, future = log[log["time"] < cut], log[log["time"].between(cut, cut + _FOUR_WEEKS, "left")]
     return past, future[future["user"].isin(past["user"])]
 
 
 def _own_history(log: pd.DataFrame, cut: pd.Timestamp, ties: float) -> pd.DataFrame:
     """Return the own items, with the half-life that was best in the four weeks before."""
-    past, future = _four_weeks(log, cut - _FOUR_WEEKS)
+    past, future = four_weeks(log, cut - _FOUR_WEEKS)
     days = max(_HALF_LIVES, key=lambda d: list_metrics(_own_items(past, d, ties), future)["ndcg"])
     return _own_items(log[log["time"] < cut], days, ties)
 
@@ -140,7 +140,7 @@ def repeats(bench: Bench) -> None:
     """NDCG@10 of one model's three rows, in the four weeks after each cut."""
     log, rows = retail(bench), []
     for month in bench.some(range(4, 12)):
-        past, future = _four_weeks(log, cut := pd.Timestamp(2011, month, 1))
+        past, future = four_weeks(log, cut := pd.Timestamp(2011, month, 1))
         ours = partial(_mean_ndcg, [fit_all_terms(past, seed) for seed in bench.seeds])
         timely = _mean_ndcg([fit_events(past, seed) for seed in bench.seeds], future, past)
         own, sorted_own = (_own_history(log, cut, ties) for ties in (0, 1e-6))
@@ -165,7 +165,7 @@ def repeats(bench: Bench) -> None:
 
 def term_safety(bench: Bench) -> None:
     """NDCG@10 in the four weeks from 7 November after a daily job's troubles, over a refit's."""
-    past, future = _four_weeks(retail(bench), cut := pd.Timestamp("2011-11-07"))
+    past, future = four_weeks(retail(bench), cut := pd.Timestamp("2011-11-07"))
     is_first = past["time"] < past["time"].quantile(0.55)
     days = [day for _, day in past[~is_first].groupby(past["time"].dt.date)]
     wrong = past.sample(50, random_state=0).assign(time=cut + pd.Timedelta(days=36_500))
@@ -195,5 +195,5 @@ def term_safety(bench: Bench) -> None:
 def term_costs(bench: Bench) -> None:
     """A fit with every term, against the first release's with ``time=``."""
     with tempfile.NamedTemporaryFile() as file:
-        pd.to_pickle({"beauty": _ordered(bench, "beauty"), "the shop": retail(bench)}, file.name)
+        pd.to_pickle({"beauty": ordered(bench, "beauty"), "the shop": retail(bench)}, file.name)
         bench.write("term_costs", against_release(bench, _FITS.format(path=file.name)))

@@ -1,0 +1,189 @@
+"""Every shared set under its own protocol, with the switches that suit it.
+
+Only public names are used, so the same code measures a released commit. With ``is_validation``,
+a protocol drops its test part, and is applied again to what remains.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import datasets
+import numpy as np
+import pandas as pd
+from events import monthly_split, retail
+from features import ColdSplit, load_catalogue, load_profiles
+from harness import Bench, fit_ours, ndcg
+from peers import THREADS
+from sequences import four_weeks, ordered
+
+from sk_isrank import EventRecommender, ISRank
+from sk_isrank.metrics import list_metrics
+
+# Each is a measure's name and one value of it. Values with the same name are averaged.
+Figures = Iterator[tuple[str, float]]
+
+SWITCHES = {"time": "time", "sequential": True, "repeats": True}
+_ONLY_NEW = {"filter_already_liked_items": True}
+_CUTS = {
+    "globo": (["2017-10-05 15:00", "2017-10-11 18:00", "2017-10-13 12:00"], "8h"),
+    "movietweetings": (["2013-06-15", "2013-07-15", "2013-08-15"], "14D"),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One seed of the protocols."""
+
+    bench: Bench
+    seed: int
+    is_validation: bool = False
+
+    def fit(self, events: pd.DataFrame, n_neighbors: int = 100, tables=None, **params):
+        ranker = ISRank(n_neighbors=n_neighbors, num_threads=THREADS, random_state=self.seed)
+        return EventRecommender(ranker, **params).fit(events, **tables or {})
+
+    def read(self, name: str, file: str = "events") -> pd.DataFrame:
+        table = pd.read_csv(self.bench.data / name / f"{file}.csv.gz")
+        return table.rename(columns={"position": "time"})
+
+
+def _ndcg(model, test: pd.DataFrame, seen=None, k: int = 10, **options) -> float:
+    lists = model.recommend(test["user"].unique(), k, **options)
+    return list_metrics(lists, test, K=k, seen=seen)["ndcg"]
+
+
+def _three_lists(model, past: pd.DataFrame, future: pd.DataFrame) -> Figures:
+    yield "any item", _ndcg(model, future)
+    yield "new items", _ndcg(model, future, past, **_ONLY_NEW)
+    again = future.merge(past[["user", "item"]].drop_duplicates())
+    yield "repeats", _ndcg(model, again, only_repeats=True)
+
+
+def matrix(name: str, run: Run) -> Figures:
+    train, test = run.bench.load(name)
+    if run.is_validation:
+        train, test = datasets.validation_split(train)
+    yield "neighbours", ndcg(fit_ours(train, run.seed, n_neighbors=100), train, test)
+
+
+def next_item(name: str, run: Run) -> Figures:
+    log = ordered(run.bench, name)
+    from_end = log.groupby("user").cumcount(ascending=False) - run.is_validation
+    histories, test = log[from_end > 0], log[from_end == 0]
+    model = run.fit(histories if name == "movielens" else log[from_end > 1], **SWITCHES)
+    lists = model.recommend_for_history(histories, **_ONLY_NEW)
+    yield "next item", list_metrics(lists, test)["ndcg"]
+
+
+def next_basket(run: Run) -> Figures:
+    log = ordered(run.bench, "tafeng").eval(f"back = back - {int(run.is_validation)}")
+    log = log[log["back"] >= 0].eval("time = -back")
+    role = log["user"].map(run.read("tafeng", "folds").set_index("user").iloc[:, run.seed % 5])
+    is_held = (log["back"] == 0) & (role != "train")
+    past = log[~is_held]
+    yield from _three_lists(run.fit(past, **SWITCHES), past, log[is_held])
+
+
+def sessions(name: str, run: Run) -> Figures:
+    """Each event of a test session is predicted from those before it."""
+    train, test = run.read(name), run.read(name, "test")
+    if run.is_validation:
+        is_last = train["user"] > train["user"].quantile(0.93)
+        train, test = train[~is_last], train[is_last]
+    cases = test[test["time"] > 0].reset_index(names="case")
+    histories = cases[["case", "user", "time"]].merge(test, on="user", suffixes=("_case", ""))
+    histories = histories.query("time < time_case").assign(user=lambda rows: rows["case"])
+    lists = run.fit(train, **SWITCHES).recommend_for_history(histories, 20)
+    yield "next click", list_metrics(lists, cases.assign(user=cases["case"]), K=20)["ndcg"]
+
+
+def by_time(name: str, run: Run) -> Figures:
+    log, (cuts, horizon) = run.read(name), _CUTS[name]
+    log["time"], horizon = pd.to_datetime(log["time"]), pd.Timedelta(horizon)
+    for cut in pd.to_datetime(cuts) - 3 * horizon * run.is_validation:
+        past, future = log[log["time"] < cut], log[log["time"].between(cut, cut + horizon, "left")]
+        future = future[future["user"].isin(past["user"])]
+        yield "every switch", _ndcg(run.fit(past, **SWITCHES), future, past, **_ONLY_NEW)
+        yield "trend", _ndcg(run.fit(past, 0, time="time"), future, past)
+
+
+def purchases(run: Run) -> Figures:
+    """All kinds of event count alike, and only the user's purchases are left out of a list."""
+    train, test = run.read("taobao"), run.read("taobao", "test")
+    if run.is_validation:
+        test = train[train["kind"] == "buy"].groupby("user").sample(1, random_state=0)
+        train = train.drop(test.index)
+    options = {"filter_already_liked_items": False, "filter_items": train[train["kind"] == "buy"]}
+    yield "neighbours", _ndcg(run.fit(train), test, **options)
+
+
+def shop(run: Run) -> Figures:
+    log, catalogue = load_catalogue(run.bench, "online-retail")
+    # The cuts for tuning lie between those for reporting, and each fit sees only its own past.
+    for month in run.bench.some(range(4, 12, 2) if run.is_validation else range(5, 12, 2)):
+        past, future = four_weeks(log, pd.Timestamp(2011, month, 1))
+        yield from _three_lists(run.fit(past, **SWITCHES), past, future)
+        yield "trend", _ndcg(run.fit(past, 0, time="time"), future, past)
+        yield "trend and neighbours", _ndcg(run.fit(past, time="time"), future, past)
+        on_sale = catalogue[catalogue["item"].isin(monthly_split(log, month + 1)[0]["item"])]
+        model = run.fit(past, tables={"item_features": on_sale}, time="time")
+        yield "with launches", _ndcg(model, future, past)
+
+
+def daily_updates(run: Run) -> Figures:
+    """A fit on the first third of the events takes the rest day by day."""
+    cut = pd.Timestamp("2011-09-07" if run.is_validation else "2011-11-07")
+    past, future = four_weeks(retail(run.bench), cut)
+    is_first = past["time"] < past["time"].quantile(1 / 3)
+    model = run.fit(past[is_first], **SWITCHES)
+    for _, day in run.bench.some(past[~is_first].groupby(past["time"].dt.date)):
+        model.partial_fit(day)
+    for measure, value in _three_lists(model, past, future):
+        yield f"{measure}, after updates", value
+
+
+def features(name: str, run: Run) -> Figures:
+    log, catalogue = load_catalogue(run.bench, name)
+    split = ColdSplit(log, catalogue)
+    split = split.validation() if run.is_validation else split
+    yield "cold items", split.our_ndcg(run.fit(split.train, 0, {"item_features": split.catalogue}))
+    train = pairs = log[["user", "item"]].drop_duplicates()
+    for _ in range(1 + run.is_validation):
+        pairs, train = train, train.sample(frac=0.8, random_state=0)
+    model = run.fit(train, tables={"item_features": catalogue})
+    yield "features and neighbours", _ndcg(model, pairs.drop(train.index), k=20)
+
+
+def profiles(run: Run) -> Figures:
+    log, users = load_profiles(run.bench)
+    if run.is_validation:
+        log = log[~log["user"].isin(users["user"][::5])]
+    test = log[log["user"].isin(users["user"][int(run.is_validation) :: 5])]
+    yield "profiles", _ndcg(run.fit(log.drop(test.index), 0, {"user_features": users}), test, k=20)
+
+
+_MATRICES = (*datasets.NAMES[::-1], datasets.UNTOUCHED, "gowalla-pris")
+_CATALOGUES = ("online-retail", "beauty", "bookcrossing", "citeulike-a")
+# The first four also run on the tiny generated data of a smoke run.
+PROTOCOLS: list[tuple[str, Callable[[Run], Figures]]] = [
+    ("online-retail", shop),
+    ("online-retail", daily_updates),
+    ("bookcrossing", profiles),
+    *((name, partial(features, name)) for name in _CATALOGUES),
+    *((name, partial(next_item, name)) for name in ("beauty", "lastfm-seq", "movielens")),
+    ("tafeng", next_basket),
+    *((name, partial(sessions, name)) for name in ("diginetica", "tmall")),
+    *((name, partial(by_time, name)) for name in _CUTS),
+    ("taobao", purchases),
+    *((name, partial(matrix, name)) for name in _MATRICES),
+]
+
+
+def measure(run: Run, protocols=PROTOCOLS) -> dict[str, float]:
+    """Return each set's figures."""
+    found: dict[str, list[float]] = {}
+    for name, protocol in protocols[: 4 if run.bench.is_smoke else None]:
+        for label, value in protocol(run):
+            found.setdefault(f"{name}: {label}", []).append(value)
+    return {key: float(np.mean(values)) for key, values in found.items()}
