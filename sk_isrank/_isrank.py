@@ -11,24 +11,28 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ._base.factors import UNFITTED, Callback, check_columns
+from ._base.estimator import Callback, check_columns
 from ._base.locks import lock_of
 from ._base.serving import Recommender
 from ._evaluation.protocols import evaluate_histories
-from ._features.fitting import check_update, fit_features, update_features
-from ._features.rows import without_features
+from ._factor_model import FactorModel
 from ._files.archive import File
-from ._links.fitting import fit_links, links_from_all, links_from_some
-from ._model import Model
-from ._ranking.explain import largest_entries, pair_chunks, total_of
+from ._history.pairs import Pairs
+from ._lifecycle import add_terms, update_model
 from ._ranking.top_n import Ranking, empty_lists
+from ._scoring.explain import history_shares, pair_chunks
+from ._scoring.model import Model
+from ._scoring.predictor import Request
+from ._scoring.term import ONLY_NEW, Inputs
+from ._sparse import largest_entries, resized
+from ._terms.look_alikes import LookAlikes
+from ._terms.neighbors import Neighbors
 from ._training.data import TrainingData
 from ._training.fit import fit_model
 from ._training.health import warn_if_poor
 from ._training.settings import Settings, auto_regularization, settings_of
 from ._training.stopping import EarlyStopping
-from ._training.update import update_from_all, update_from_some
-from ._validation.features import FeatureMatrix, as_features
+from ._validation.features import as_features
 from ._validation.indices import Ids, as_indices
 from ._validation.labels import column_labels, refuse_reordered
 from ._validation.limits import check_links
@@ -140,10 +144,6 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     """
 
     _NAME_IN_FILES = "ISRank"
-    # For pickles of format 1, which lack these.
-    n_neighbors: int = 0
-    neighbor_weight: float | str = "auto"
-    n_partitions: int = 1
     # With routing on, Pipeline.score passes sample_weight=None, which a last step has to know.
     __metadata_request__score: ClassVar = {"sample_weight": None}
 
@@ -204,12 +204,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         ]
         return tags
 
-    def _settings(self, show_progress: bool | None = None) -> Settings:
-        """Check every parameter. An automatic penalty is left at zero."""
+    def _settings(self, show_progress: bool | None = None) -> tuple[Settings, dict[str, Any]]:
+        """Check every parameter, and return them too. An automatic penalty is left at zero."""
         params = check_params(self.get_params(deep=False))
-        if self.regularization == "auto":
-            params["regularization"] = 0.0
-        return settings_of(params, self.verbose if show_progress is None else show_progress, 64)
+        numbers = params | {"regularization": 0.0} if self.regularization == "auto" else params
+        shows_progress = self.verbose if show_progress is None else show_progress
+        return settings_of(numbers, shows_progress, 64), params
 
     def fit(
         self,
@@ -244,32 +244,38 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         """
         if show_progress is None and isinstance(y, bool):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
-        settings, rng = self._settings(show_progress), make_rng(self.random_state)
+        settings, params = self._settings(show_progress)
         matrix, names = as_training_matrix(X, settings.factors), column_labels(X)
-        check_links(matrix.shape[1], settings.n_neighbors)
         features = as_features(item_features, matrix.shape)
+        return self._fit(Inputs(Pairs(matrix), settings, params, features), names, callback)
+
+    def _fit(
+        self, inputs: Inputs, names: np.ndarray | None = None, callback: Callback | None = None
+    ) -> Self:
+        """Fit the factors, and every term that the inputs ask for, from a matrix or a table."""
+        settings, rng, stopping = inputs.settings, make_rng(self.random_state), None
+        matrix = resized(inputs.histories, inputs.trained_shape)
+        check_links(matrix.shape[1], inputs.params["n_neighbors"])
         data = TrainingData.of(matrix, settings.loss.use_values)
         automatic_penalty = auto_regularization(data, settings)
         if self.regularization == "auto":
             settings = settings.with_penalty(automatic_penalty)
-        stopping = None
         if self.early_stopping:
             share, patience = self.validation_fraction, self.n_iter_no_change
             stopping = EarlyStopping(matrix, share, patience, self.k, rng)
         with lock_of(self):
-            start = self._start_for(matrix.shape, settings.factors) if self.warm_start else UNFITTED
-            previous = self._model
+            previous, start = self._model, FactorModel()
+            if self.warm_start:
+                start = self._start_for(matrix.shape, settings.factors)
             try:
                 observer = self._observer(callback) if callback is not None else None
-                model = fit_model(data, settings, without_features(start), rng, stopping, observer)
-                warn_if_poor(model, data, automatic_penalty)
-                model = replace(model, feature_names=names, links=fit_links(data, settings, rng))
-                if features is not None:
-                    model = fit_features(model, features, matrix, settings, rng)
+                factors = fit_model(data, settings, start, rng, stopping, observer)
+                warn_if_poor(factors, data, automatic_penalty)
+                factors = replace(factors, feature_names=names)
+                self._model = add_terms(factors, replace(inputs, settings=settings), rng)
             except BaseException:
                 self._model = previous
                 raise
-            self._model = model
         return self
 
     def partial_fit(
@@ -302,52 +308,46 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         with lock_of(self):
             if not self.__sklearn_is_fitted__():
                 return self.fit(X, item_features=item_features)
-            settings = self._settings()
-            matrix, names = self._read_update(X, settings)
-            features, changed = as_features(item_features, matrix.shape), None
-            if changed_users is not None:
+            settings, params = self._settings()
+            matrix, names = self._read_update(X, settings.factors)
+            features = as_features(item_features, matrix.shape)
+            inputs = Inputs(Pairs(matrix), settings, params, features)
+            if changed_users is None:
+                inputs = replace(inputs, is_partial=True)
+                changed = np.flatnonzero(np.diff(matrix.indptr))
+            else:
                 changed, _ = as_indices(changed_users, matrix.shape[0], "user")
-            model = self._updated(matrix, changed, features, settings)
-            self._model = replace(model, feature_names=names)
+            model = self._updated(self._model.for_matrices, inputs, changed)
+            self._model = replace(model, factors=replace(model.factors, feature_names=names))
         return self
 
     def _updated(
-        self,
-        matrix: csr_array,
-        changed: np.ndarray | None,
-        features: FeatureMatrix | None,
-        settings: Settings,
+        self, model: Model, inputs: Inputs, changed: np.ndarray, known: Pairs | None = None
     ) -> Model:
-        check_update(self._model.features, features)
-        rng, previous = make_rng(self.random_state), without_features(self._model)
-        links, threads = previous.links, settings.num_threads
+        """Return a model after an update with this estimator's parameters, which must suit it."""
+        settings, factors, neighbors = inputs.settings, model.factors, model.find(Neighbors)
+        fitted = {"factors": factors.items.shape[1] - 1, "n_neighbors": 0}
+        fitted |= {"n_neighbors": neighbors.n_neighbors} if neighbors else {}
+        for name, value in (*fitted.items(), ("factors", factors.users.shape[1] - 1)):
+            if inputs.params[name] != value:
+                raise ValueError(
+                    f"The model was fitted with {name}={value}. Call fit to change it."
+                )
+        if inputs.item_features is not None and model.find(LookAlikes) is None:
+            raise ValueError("The model was fitted without item_features. Call fit to add them.")
+        check_links(inputs.histories.shape[1], inputs.params["n_neighbors"])
+        penalty = factors.loss.regularization
+        if not inputs.is_partial:
+            changed = np.union1d(changed, np.arange(len(factors.users), inputs.histories.shape[0]))
+            penalty = auto_regularization(TrainingData.of(inputs.histories, False), settings)
         if self.regularization == "auto":
-            penalty = previous.loss.regularization
-            if changed is not None:
-                penalty = auto_regularization(TrainingData.of(matrix, False), settings)
-            settings = settings.with_penalty(penalty)
-        if changed is None:
-            changed = np.flatnonzero(np.diff(matrix.indptr))
-            model = update_from_some(matrix, settings, previous, rng)
-            if links is not None and model.item_counts is not None:
-                links = links_from_some(links, matrix, model.item_counts, settings)
-        else:
-            changed = np.union1d(changed, np.arange(len(previous.users), matrix.shape[0]))
-            model = update_from_all(matrix, changed, settings, previous, rng)
-            if links is not None:
-                links = links_from_all(links, matrix, changed, settings)
-        model = replace(model, links=links, features=previous.features)
-        if model.features is None:
-            return model
-        return update_features(model, features, matrix, changed, threads)
+            inputs = replace(inputs, settings=settings.with_penalty(penalty))
+        return update_model(model, inputs, changed, make_rng(self.random_state), known)
 
-    def _read_update(
-        self, X: MatrixLike, settings: Settings
-    ) -> tuple[csr_array, np.ndarray | None]:
+    def _read_update(self, X: MatrixLike, factors: int) -> tuple[csr_array, np.ndarray | None]:
         """Return the matrix and the column labels of an update, which must extend the model."""
-        model, factors = self._model, settings.factors
-        matrix, names = as_training_matrix(X, factors), column_labels(X)
-        (n_items, width), known = model.items.shape, model.feature_names
+        model, matrix, names = self._factors, as_training_matrix(X, factors), column_labels(X)
+        n_items, known = len(model.items), model.feature_names
         refuse_reordered(known, X)
         if matrix.shape[1] <= n_items:
             _check_items(self, X, matrix)
@@ -363,15 +363,6 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
                 f"X has {matrix.shape[0]} rows, but the model has {len(model.users)} users. Row "
                 "u is user u, so keep every row, and leave empty those that should not change."
             )
-        if {width, model.users.shape[1]} != {factors + 1}:
-            raise ValueError(
-                f"The model was fitted with factors={width - 1}. Call fit to change it."
-            )
-        if settings.n_neighbors != (fitted := model.links.n_neighbors if model.links else 0):
-            raise ValueError(
-                f"The model was fitted with n_neighbors={fitted}. Call fit to change it."
-            )
-        check_links(matrix.shape[1], fitted)
         return matrix, names
 
     def transform(self, X: MatrixLike) -> np.ndarray:
@@ -459,7 +450,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         contributions : ndarray of the same shape
             Through the factors and the links together. Padding has 0.
         """
-        model, predictor, n = self._model, self._predictor(), check("N", N)
+        predictor, model, n = self._predictor(), self._factors, check("N", N)
         n_users, n_items = None if recalculate_user else len(model.users), len(model.items)
         users, owners, items = self._pairs(userid, itemid, n_users)
         histories = self._histories(user_items, "user_items", len(users), n_items)
@@ -471,8 +462,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         for chunk in pair_chunks(np.diff(histories.indptr)[owners]):
             rows, places = np.unique(owners[chunk], return_inverse=True)
             known = None if recalculate_user else users[rows]
-            shares, _, _ = predictor.explain(known, histories[rows], places, items[chunk])
-            totals = total_of(shares)
+            request = Request(users=known, pairs=Pairs(histories[rows]))
+            totals = history_shares(predictor, request, places, items[chunk])
             entries, pairs, ranks = largest_entries(totals, n)
             ids[chunk][pairs, ranks] = totals.indices[entries]
             amounts[chunk][pairs, ranks] = totals.data[entries]
@@ -496,7 +487,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def user_factors_(self) -> np.ndarray:
         """Array of shape (n_users, factors + 1)."""
-        return self._model.users
+        return self._factors.users
 
     @user_factors_.setter
     def user_factors_(self, values: ArrayLike) -> None:
@@ -505,7 +496,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def item_factors_(self) -> np.ndarray:
         """Array of shape (n_items, factors + 1)."""
-        return self._model.items
+        return self._factors.items
 
     @item_factors_.setter
     def item_factors_(self, values: ArrayLike) -> None:
@@ -524,8 +515,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def neighbor_weight_(self) -> float:
         """The links' weight in use."""
-        links = self._fitted.links
-        return 0.0 if links is None else links.weight
+        check_is_fitted(self)
+        return self._model.for_matrices.weights[ONLY_NEW].get("neighbours", 0.0)
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
@@ -540,24 +531,19 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def n_features_in_(self) -> int:
         """The number of items."""
-        return len(self._model.items)
+        return len(self._factors.items)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The items' column names, if the training matrix had them."""
-        names = self._model.feature_names
+        names = self._factors.feature_names
         if names is None or not isinstance(names[0], str):
             raise AttributeError("The model was not fitted on a table with named columns.")
         return names
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._model.items.shape[1])
-
-
-def settings_for(estimator: ISRank) -> Settings:
-    """Return an estimator's checked settings."""
-    return estimator._settings()
+        return int(self._factors.items.shape[1])
 
 
 def _check_items(estimator: ISRank, X: MatrixLike, matrix: csr_array) -> None:

@@ -13,6 +13,11 @@ def make_csr(
     return csr_array((data, np.asarray(indices, index), np.asarray(indptr, index)), shape=shape)
 
 
+def with_values(matrix: csr_array, values: np.ndarray) -> csr_array:
+    """Return a matrix with the same entries, and other values in them."""
+    return make_csr(values, matrix.indices, matrix.indptr, matrix.shape)
+
+
 def count_columns(matrix: csr_array) -> np.ndarray:
     """Return the number of entries in each column."""
     counts, step = np.zeros(matrix.shape[1], np.int64), max(2**20, matrix.shape[1])
@@ -73,8 +78,8 @@ def grown(array: np.ndarray, length: int) -> np.ndarray:
 
 
 def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
-    """Return the same entries in a shape that is no smaller."""
-    indptr = np.pad(matrix.indptr, (0, shape[0] - matrix.shape[0]), mode="edge")
+    """Return the same entries in another shape, which must have room for all of them."""
+    indptr = np.pad(matrix.indptr[: shape[0] + 1], (0, max(shape[0] - matrix.shape[0], 0)), "edge")
     return make_csr(matrix.data, matrix.indices, indptr, shape)
 
 
@@ -82,3 +87,18 @@ def without(matrix: csr_array, other: csr_array) -> csr_array:
     """Return the entries of one canonical matrix that are not in another of the same shape."""
     rest = matrix - matrix.multiply(other.astype(bool))
     return select_entries(rest, rest.data > 0)
+
+
+def ranks_in_rows(matrix: csr_array, keys: np.ndarray) -> np.ndarray:
+    """Return each entry's rank by ``keys`` within its row, from 0. Ties keep their order."""
+    rows = entry_rows(matrix)
+    ranks = np.empty(matrix.nnz, np.int64)
+    ranks[np.lexsort((keys, rows))] = np.arange(matrix.nnz) - matrix.indptr[rows]
+    return ranks
+
+
+def largest_entries(matrix: csr_array, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the places of each row's ``n`` largest entries, and their rows and ranks."""
+    ranks = ranks_in_rows(matrix, -matrix.data)
+    places = np.flatnonzero(ranks < n)
+    return places, entry_rows(matrix)[places], ranks[places]

@@ -13,9 +13,10 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from ._base.factors import Callback
+from ._base.estimator import Callback
 from ._base.serving import Recommender
 from ._files.archive import File
+from ._scoring.model import Model
 from ._sparse import resized
 from ._training.data import TrainingData
 from ._training.fit import fit_model
@@ -169,7 +170,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         share = (_MOST_WHOLE_EPOCHS / max(settings.iterations, _MOST_WHOLE_EPOCHS)) ** 0.5
         settings = replace(settings, epoch_share=share)
         start = self._start_for(matrix.shape, settings.factors)
-        self._model = fit_model(data, settings, start, rng, observer=self._observer(callback))
+        self._model = Model(fit_model(data, settings, start, rng, None, self._observer(callback)))
 
     def recommend_all(
         self,
@@ -197,7 +198,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         """
         message = "recommend_all is deprecated. Pass an array of user ids to recommend."
         warnings.warn(message, DeprecationWarning, stacklevel=2)
-        liked = self._read_rows(to_csr(user_items), "user_items", len(self._model.items))
+        liked = self._read_rows(to_csr(user_items), "user_items", len(self._factors.items))
         users = users_items_offset + np.arange(liked.shape[0])
         return self.recommend(
             users, liked, N, filter_already_liked_items, filter_items, recalculate_user

@@ -8,18 +8,18 @@ from implicit.recommender_base import RecommenderBase
 from sklearn.base import BaseEstimator
 
 from ._backtest.lists import read_lists
-from ._base.factors import check_columns
+from ._base.estimator import check_columns
 from ._base.wrappers import unwrap
 from ._evaluation.measures import METRICS, measure_each
 from ._evaluation.protocols import evaluate
-from ._events.answers import make_table
-from ._events.columns import Table, backend_of
 from ._events.estimator import EventRecommender, event_model_of
-from ._events.lazy import collected
-from ._events.log import Columns, read_log
 from ._events.scoring import measure_events
 from ._isrank import measure_histories
 from ._sparse import without
+from ._tables.answers import make_table
+from ._tables.columns import Table, backend_of
+from ._tables.lazy import collected
+from ._tables.log import Columns, read_log
 from ._validation.labels import column_labels, refuse_reordered
 from ._validation.matrices import MatrixLike, as_matrix
 from ._validation.parameters import check
@@ -152,7 +152,9 @@ class _RankingScorer:
         estimator, X = unwrap(estimator, X)
         if isinstance(estimator, EventRecommender):
             model = event_model_of(estimator)
-            return measure_events(model, model.columns.collect(X, "time"), self.K)[self.metric]
+            return measure_events(model, model.schema.columns.collect(X, "time"), self.K)[
+                self.metric
+            ]
         return measure_histories(estimator, X, y, self.K)[self.metric]
 
 

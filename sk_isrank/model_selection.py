@@ -12,10 +12,10 @@ from sklearn.utils.parallel import Parallel, delayed
 from ._backtest.setup import prepare, splitter
 from ._backtest.splits import Result
 from ._evaluation.holdouts import hide_at_random
-from ._events.answers import make_table
-from ._events.columns import Table, backend_of
-from ._events.log import Columns
-from ._events.splitters import LeaveLastOut, PerUserKFold, TimeSplit
+from ._tables.answers import make_table
+from ._tables.columns import Table, backend_of
+from ._tables.log import Columns
+from ._tables.splitters import LeaveLastOut, PerUserKFold, TimeSplit
 from ._validation.matrices import MatrixLike, as_matrix
 from ._validation.parameters import Seed, check, make_rng
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ._backtest.baselines import NAMES as BASELINES
-from ._base.factors import model_of
+from ._base.estimator import model_of
 from ._evaluation.divergence import exact_and_proposed, mean_divergence
-from ._events.columns import Table, as_table, get_column
 from ._isrank import ISRank, as_histories
+from ._tables.columns import Table, as_table, get_column
 from ._validation.matrices import MatrixLike
 from ._validation.parameters import check
 
@@ -98,7 +98,7 @@ def plot_proposal(
     >>> len(plot_proposal(ISRank(8).fit(X), X).lines)
     2
     """
-    pyplot, histories, fitted = _pyplot(), as_histories(model, X), model_of(model)
+    pyplot, histories, fitted = _pyplot(), as_histories(model, X), model_of(model).factors
     lengths, n_items = np.diff(histories.indptr), histories.shape[1]
     usable = np.flatnonzero((lengths > 0) & (lengths < n_items))
     if fitted.sampler is None or len(usable) == 0:

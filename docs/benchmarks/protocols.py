@@ -101,7 +101,7 @@ def sessions(name: str, run: Run) -> Figures:
 def by_time(name: str, run: Run) -> Figures:
     log, (cuts, horizon) = run.read(name), _CUTS[name]
     log["time"], horizon = pd.to_datetime(log["time"]), pd.Timedelta(horizon)
-    for cut in pd.to_datetime(cuts) - 3 * horizon * run.is_validation:
+    for cut in pd.to_datetime(cuts) - horizon.ceil("D") * int(run.is_validation):
         past, future = log[log["time"] < cut], log[log["time"].between(cut, cut + horizon, "left")]
         future = future[future["user"].isin(past["user"])]
         yield "every switch", _ndcg(run.fit(past, **SWITCHES), future, past, **_ONLY_NEW)
@@ -133,7 +133,7 @@ def shop(run: Run) -> Figures:
 
 def daily_updates(run: Run) -> Figures:
     """A fit on the first third of the events takes the rest day by day."""
-    cut = pd.Timestamp("2011-09-07" if run.is_validation else "2011-11-07")
+    cut = pd.Timestamp("2011-08-03" if run.is_validation else "2011-11-07")
     past, future = four_weeks(retail(run.bench), cut)
     is_first = past["time"] < past["time"].quantile(1 / 3)
     model = run.fit(past[is_first], **SWITCHES)

@@ -3,12 +3,10 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._events.pairs import Pairs
-from .._events.trend import recent_counts
-from .._events.trial import last_window
-from .._ranking.explain import largest_entries
+from .._history.pairs import Pairs
 from .._ranking.top_n import top_items
-from .._sparse import count_columns, make_csr, select_entries
+from .._sparse import count_columns, largest_entries, select_entries, with_values
+from .._terms.trend import recent_counts
 
 POPULAR, RECENT, OWN = NAMES = ("popular", "recently popular", "own history")
 # The user's own events count half at this share of the log's span.
@@ -23,13 +21,13 @@ def _most_counted(counts: np.ndarray, excluded: csr_array, k: int) -> np.ndarray
 
 def _decayed_events(pairs: Pairs) -> csr_array:
     """Return each pair's number of events, in which older ones count for less."""
-    if len(pairs.times) == 0:
+    if not pairs.has_times:
         return pairs.matrix
     span, matrix = pairs.span, pairs.matrix
     ages = span.last - np.where(span.holds(pairs.times), pairs.times, span.first)
     weights = np.exp2(-ages / (_OWN_HALF_LIFE * (span.last - span.first) or 1))
     totals = np.add.reduceat(weights, pairs.starts[:-1])
-    return make_csr(totals, matrix.indices, matrix.indptr, matrix.shape)
+    return with_values(matrix, totals)
 
 
 def _own_first(own: csr_array, counts: np.ndarray, k: int) -> np.ndarray:
@@ -48,9 +46,8 @@ def baseline_lists(pairs: Pairs, users: np.ndarray, k: int, repeats: bool) -> di
     own, counts = _decayed_events(pairs)[users], count_columns(pairs.matrix)
     excluded = select_entries(own, np.full(own.nnz, not repeats))
     lists = {POPULAR: _most_counted(counts, excluded, k)}
-    if len(pairs.times):
-        _, window = last_window(pairs.times[pairs.span.holds(pairs.times)])
-        counts = recent_counts(pairs, window / 2)
+    if pairs.has_times:
+        counts = recent_counts(pairs, pairs.window[1] / 2)
         lists[RECENT] = _most_counted(counts, excluded, k)
     lists[OWN] = _own_first(own, counts, k) if repeats else _most_counted(counts, own, k)
     return lists

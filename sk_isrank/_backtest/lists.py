@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._events.columns import Table, as_table, get_column, read_numbers
-from .._events.log import Columns, Log, read_log
 from .._ranking.top_n import empty_lists
+from .._tables.columns import Table, as_table, get_column, read_numbers
+from .._tables.log import Columns, Log, read_log
 
 
 def read_lists(lists: Table, columns: Columns, known: Log, k: int) -> np.ndarray:

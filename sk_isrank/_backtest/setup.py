@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
-from .._events.columns import Table, as_table, get_column, read_numbers
 from .._events.estimator import EventRecommender
-from .._events.log import Columns, read_log
-from .._events.splitters import PerUserKFold, TimeSplit
+from .._tables.columns import Table, as_table, get_column, read_numbers
+from .._tables.log import Columns, read_log
+from .._tables.splitters import PerUserKFold, TimeSplit
 from .._validation.parameters import check
 from .baselines import NAMES
 from .splits import Backtest

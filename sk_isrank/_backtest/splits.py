@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, clone
 
 from .._base.wrappers import unwrap
 from .._evaluation.measures import measure_each
-from .._events.answers import make_table
-from .._events.columns import Table, as_table, backend_of
 from .._events.estimator import EventRecommender
-from .._events.log import Columns, Log
 from .._sparse import without
+from .._tables.answers import make_table
+from .._tables.columns import Table, as_table, backend_of
+from .._tables.log import Columns, Log
 from .baselines import baseline_lists
 from .lists import read_lists
 

@@ -7,16 +7,18 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from .._ranking.predictor import Predictor, Request
+from .._history.pairs import Pairs
 from .._ranking.similarity import most_similar
 from .._ranking.top_n import Ranking
+from .._scoring.predictor import Predictor, Request
+from .._scoring.term import ANYTHING, ONLY_NEW
 from .._training.fold_in import fold_in_items
 from .._validation.groups import Groups
 from .._validation.indices import Ids, as_indices
 from .._validation.matrices import MatrixLike, as_matrix, to_csr
 from .._validation.parameters import check
-from .factors import FactorModel, check_columns
-from .filters import append_liked, read_candidates, read_filters
+from .arguments import append_liked, read_candidates, read_filters
+from .estimator import FactorEstimator, check_columns
 
 
 def _as_rows(rows: MatrixLike, name: str) -> MatrixLike:
@@ -40,11 +42,11 @@ def _finish(ids: np.ndarray, scores: np.ndarray, is_single: bool) -> Ranking:
     return ids[0, found], scores[0, found]
 
 
-class Recommender(FactorModel):
+class Recommender(FactorEstimator):
     """Recommendations and similarities from the factors."""
 
     def _predictor(self) -> Predictor:
-        return Predictor(self._model, self.num_threads)
+        return Predictor(self._model.for_matrices, self.num_threads)
 
     def _read_rows(self, rows: MatrixLike, name: str, width: int) -> csr_array:
         """Return ``user_items`` or ``item_users`` as a canonical matrix of the given width."""
@@ -59,7 +61,7 @@ class Recommender(FactorModel):
         return matrix
 
     def _histories(self, rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_array:
-        if rows is None and name == "user_items" and self._model.needs_histories:
+        if rows is None and name == "user_items" and self._model.for_matrices.needs_histories:
             raise ValueError(
                 "With n_neighbors or item_features, a score depends on the user's history. Pass it "
                 "as user_items."
@@ -121,24 +123,24 @@ class Recommender(FactorModel):
         scores : ndarray of the same shape
             Padding has the lowest finite score.
         """
-        model = self._model
-        n_items = len(model.items)
+        predictor = self._predictor()
+        model, n_items = predictor.model.factors, len(predictor.model.factors.items)
         rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
         filters = read_filters(
             items, filter_items, item_groups, max_per_group, (len(rows), n_items)
         )
         is_listed = items is not None and filters.allowed is None
         listed, histories = filters.candidates if is_listed else None, None
-        if filter_already_liked_items or recalculate_user or model.needs_histories:
+        if filter_already_liked_items or recalculate_user or predictor.model.needs_histories:
             histories = self._histories(user_items, "user_items", len(rows), n_items)
         request = Request(
+            kind=ONLY_NEW if filter_already_liked_items else ANYTHING,
             n=_width(N, is_single, n_items, listed),
             users=None if recalculate_user else rows,
-            histories=histories,
-            excluded=histories if filter_already_liked_items else None,
+            pairs=None if histories is None else Pairs(histories),
             filters=filters,
         )
-        ids, scores, _ = self._predictor().rank(request)
+        ids, scores, _ = predictor.rank(request)
         if items is not None and filter_already_liked_items and filters.caps is None:
             append_liked(ids, histories, filters)
         return _finish(ids, scores, is_single)
@@ -164,13 +166,12 @@ class Recommender(FactorModel):
         ids, scores : ndarray of shape (n, N)
             As from :meth:`recommend`.
         """
-        model, n, size = self._model, check("N", N), check("chunk_size", chunk_size)
+        model, n, size = self._factors, check("N", N), check("chunk_size", chunk_size)
         everyone = np.arange(len(model.users))
         matrix = self._histories(to_csr(X), "user_items", len(everyone), len(model.items))
 
         def request_for(chunk: slice) -> Request:
-            histories = matrix[chunk]
-            return Request(n=n, users=everyone[chunk], histories=histories, excluded=histories)
+            return Request(n=n, users=everyone[chunk], pairs=Pairs(matrix[chunk]))
 
         for chunk, lists in self._predictor().rank_in_chunks(request_for, len(everyone), size):
             yield everyone[chunk], lists.ids, lists.scores
@@ -191,20 +192,18 @@ class Recommender(FactorModel):
         -------
         ndarray of shape (n,)
         """
-        model = self._model
+        predictor, model, pairs = self._predictor(), self._factors, None
         users, owners, items = self._pairs(userids, itemids, len(model.users))
-        histories = None
-        if model.needs_histories:
-            histories = self._histories(user_items, "user_items", len(users), len(model.items))
-        request = Request(users=users, histories=histories)
-        return self._predictor().score_pairs(request, owners, items)
+        if predictor.model.needs_histories:
+            pairs = Pairs(self._histories(user_items, "user_items", len(users), len(model.items)))
+        return predictor.score_pairs(Request(users=users, pairs=pairs), owners, items)
 
     def _pairs(
         self, userids: ArrayLike, itemids: ArrayLike, n_users: int | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the users as given, and each pair's place among them and its item."""
         users, one_user = as_indices(userids, n_users, "user")
-        items, one_item = as_indices(itemids, len(self._model.items), "item")
+        items, one_item = as_indices(itemids, len(self._factors.items), "item")
         if len(users) != len(items) and not (one_user or one_item):
             raise ValueError(f"Got {len(users)} user ids and {len(items)} item ids to pair up.")
         owners, items = np.broadcast_arrays(np.arange(len(users)), items)
@@ -284,7 +283,7 @@ class Recommender(FactorModel):
         allowed: Ids | None,
         banned: Ids | None,
     ) -> Ranking:
-        factors = self._model.items if kind == "item" else self._model.users
+        factors = self._factors.items if kind == "item" else self._factors.users
         own_ids, is_single = as_indices(query_ids, None, kind)
         candidates = read_candidates(allowed, banned, len(factors), kind)
         listed = None if allowed is None else candidates
@@ -306,7 +305,7 @@ class Recommender(FactorModel):
         -------
         ndarray of shape (factors + 1,) or (n, factors + 1)
         """
-        model, (rows, is_single) = self._model, as_indices(userid, None, "user")
+        model, (rows, is_single) = self._factors, as_indices(userid, None, "user")
         histories = self._histories(user_items, "user_items", len(rows), len(model.items))
         factors = self._predictor().fold_in(histories)
         return factors[0] if is_single else factors
@@ -325,7 +324,7 @@ class Recommender(FactorModel):
         -------
         ndarray of shape (factors + 1,) or (n, factors + 1)
         """
-        model, (rows, is_single) = self._model, as_indices(itemid, None, "item")
+        model, (rows, is_single) = self._factors, as_indices(itemid, None, "item")
         if sparse.issparse(item_users) and item_users.format == "csc":
             item_users = to_csr(item_users)  # X.T[ids] is naturally CSC.
         audiences = self._histories(item_users, "item_users", len(rows), len(model.users))
@@ -339,14 +338,14 @@ class Recommender(FactorModel):
     ) -> np.ndarray:
         if recalculate_user:
             return self.recalculate_user(userid, user_items)
-        return _copy_rows(self._model.users, userid, "user")
+        return _copy_rows(self._factors.users, userid, "user")
 
     def _item_factor(
         self, itemid: ArrayLike, item_users: MatrixLike, recalculate_item: bool = False
     ) -> np.ndarray:
         if recalculate_item:
             return self.recalculate_item(itemid, item_users)
-        return _copy_rows(self._model.items, itemid, "item")
+        return _copy_rows(self._factors.items, itemid, "item")
 
 
 def _copy_rows(factors: np.ndarray, ids: ArrayLike, kind: str) -> np.ndarray:

@@ -39,11 +39,6 @@ def _implicit_metrics(ids: np.ndarray, relevant: csr_array) -> dict[str, float]:
     return dict(ranking_metrics_at_k(replay, csr_matrix(shape), test, ids.shape[1], False))
 
 
-def mean_ndcg(ids: np.ndarray, relevant: csr_array) -> float:
-    """Return the NDCG of the lists, over the rows of ``relevant`` that have an entry."""
-    return _implicit_metrics(ids, relevant)["ndcg"]
-
-
 def _hits(ids: np.ndarray, relevant: csr_array) -> np.ndarray:
     width = max(np.int64(relevant.shape[1]), ids.max(initial=0) + np.int64(1))
     chosen = entry_rows(relevant) * width + relevant.indices
@@ -51,9 +46,20 @@ def _hits(ids: np.ndarray, relevant: csr_array) -> np.ndarray:
     return (chosen[np.searchsorted(chosen[:-1], offered)] == offered) & (ids >= 0)
 
 
-def discounts(length: int) -> np.ndarray:
-    """Return what a hit adds to the DCG, at each place of a list."""
-    return 1 / np.log2(np.arange(length) + 2)
+def ndcg_of_hits(
+    lists: np.ndarray, places: np.ndarray, n_relevant: np.ndarray, k: int
+) -> np.ndarray:
+    """Return each list's NDCG at ``k``, given the list and the place from 0 of every hit."""
+    most = np.clip(n_relevant, 1, k)
+    ideals = np.cumsum(1 / np.log2(np.arange(most.max(initial=1)) + 2))[most - 1]
+    return np.bincount(lists, (places < k) / np.log2(places + 2), len(most)) / ideals
+
+
+def mean_ndcg(ids: np.ndarray, relevant: csr_array) -> float:
+    """Return the NDCG of the lists, over the rows of ``relevant`` that have an entry."""
+    sizes = np.diff(relevant.indptr)
+    each = ndcg_of_hits(*np.nonzero(_hits(ids, relevant)), sizes, ids.shape[1])
+    return float(each[sizes > 0].mean())
 
 
 def measure_each(ids: np.ndarray, relevant: csr_array, k: int) -> dict[str, np.ndarray]:
@@ -63,9 +69,8 @@ def measure_each(ids: np.ndarray, relevant: csr_array, k: int) -> dict[str, np.n
     """
     hits, sizes, places = _hits(ids, relevant), np.diff(relevant.indptr), np.arange(ids.shape[1])
     n_hits, most = hits.sum(axis=1), np.minimum(sizes, min(k, relevant.shape[1]))
-    ideals = np.cumsum(discounts(most.max()))[most - 1]
     return {
-        "ndcg": (hits * discounts(len(places))).sum(axis=1) / ideals,
+        "ndcg": ndcg_of_hits(*np.nonzero(hits), most, min(k, 2**31)),
         "map": (hits * np.cumsum(hits, axis=1) / (places + 1)).sum(axis=1) / most,
         "precision": n_hits / k,
         "recall": n_hits / sizes,

@@ -1,1 +1,1 @@
-"""Recommendations from a table of events with the user's own ids."""
+"""``EventRecommender``: the tables of ``_tables`` around the model of an ``ISRank``."""

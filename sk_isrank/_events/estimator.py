@@ -1,34 +1,33 @@
 """The estimator that learns from tables: its parameters, its life cycle and its attributes."""
 
 import datetime
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils.metadata_routing import UNUSED
 
-from .._base.factors import model_of
+from .._base import storage
+from .._base.estimator import model_of
 from .._base.locks import lock_of
-from .._files import factor_models, parameters
-from .._files.archive import File, open_archive, read_header, write_archive
+from .._files import parameters
+from .._files.archive import FORMAT_VERSION, Arrays, File, open_archive, read_header, write_archive
 from .._isrank import ISRank
 from .._kernels.layout import bias_of
+from .._migrations import upgraded_events, upgraded_model, upgraded_state
+from .._scoring.term import ONLY_NEW, ONLY_REPEATS, WARM_ITEMS
+from .._tables.columns import Table, as_table
+from .._tables.lazy import collected
+from .._tables.log import Columns
+from .._tables.times import Duration
+from .._terms.trend import Trend
 from .._validation.indices import Ids
 from .._validation.parameters import check
-from . import files
-from .columns import Table, as_table
-from .feature_tables import Tables
-from .fitting import describe, fit_events
-from .forgetting import forget
-from .lazy import collected
-from .log import Columns
-from .model import EventModel
-from .rows import ONLY_NEW, ONLY_REPEATS, Switches
+from .fitted import EventModel
+from .fitting import Call, describe, fit_events, forget, update_events
+from .pipelines import final_model
 from .scoring import measure_events
 from .serving import EventServer
-from .times import Duration
-from .updating import update_events
 
 
 def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
@@ -101,7 +100,6 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     1   cy  axe     1     False
     """
 
-    sequential = repeats = False  # For pickles of format 1, which lack these.
     # scikit-learn takes any argument but X and y for metadata.
     __metadata_request__fit: ClassVar = {"events": UNUSED}
     __metadata_request__partial_fit: ClassVar = {"events": UNUSED}
@@ -136,15 +134,27 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        renamed = {"_fitted": "_model"}  # Since format 1.
-        super().__setstate__({renamed.get(name, name): value for name, value in state.items()})
-        self._note_template()
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the model as the arrays of its file, beside its estimator, which does the same."""
+        state = dict(super().__getstate__())
+        if (fitted := state.get("_model")) is not None:
+            state["_model"] = FORMAT_VERSION, *fitted.pack(), fitted.estimator
+        return state
 
-    def _note_template(self) -> None:
-        """Give a model of format 1 the template's parameters, which it did not record."""
-        if self._model is not None and not self._model.template_params:
-            self._model = replace(self._model, template_params=describe(self._template))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded_state(type(self), state)
+        stored = state.pop("_model", None)
+        super().__setstate__(state)
+        if stored is not None:
+            self._open(*stored)
+
+    def _open(
+        self, version: int, header: dict[str, Any], arrays: Arrays, estimator: BaseEstimator
+    ) -> None:
+        header, arrays = upgraded_events(version, header, arrays, final_model(estimator))
+        # Without a record of the template's parameters, none has been set since the fit.
+        header["template_params"] = header["template_params"] or describe(self._template)
+        self._model = EventModel.unpack(header, arrays, estimator)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A key such as ``estimator__factors`` also works on the default.
@@ -168,13 +178,10 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     def _template(self) -> BaseEstimator:
         return ISRank() if self.estimator is None else self.estimator
 
-    @property
-    def _columns(self) -> Columns:
-        return Columns(self.user, self.item, self.value, self.time)
-
-    @property
-    def _switches(self) -> Switches:
-        return Switches(check("sequential", self.sequential), check("repeats", self.repeats))
+    def _call(self, events: Table, item_features: Table, user_features: Table) -> Call:
+        columns = Columns(self.user, self.item, self.value, self.time)
+        tables = columns.collect(events), collected(item_features), collected(user_features)
+        return Call(*tables, self._template, columns, self.get_params(deep=False))
 
     def fit(
         self,
@@ -203,11 +210,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         -------
         self
         """
-        settings = self.half_life, self.trend_strength, self._switches
         with lock_of(self):
-            tables = Tables(collected(item_features), collected(user_features))
-            events = self._columns.collect(events)
-            self._model = fit_events(self._template, events, self._columns, *settings, tables)
+            self._model = fit_events(self._call(events, item_features, user_features))
         return self
 
     def partial_fit(
@@ -234,18 +238,14 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         self
         """
         _require_bare(self.estimator, "partial_fit")
-        settings = self.half_life, self.trend_strength, self._switches
         with lock_of(self):
             if self._model is None:
                 return self.fit(events, item_features=item_features, user_features=user_features)
             _require_bare(self._model.estimator, "partial_fit")
             if events is None and item_features is None and user_features is None:
                 raise TypeError("partial_fit needs a table of events or of features.")
-            tables = Tables(collected(item_features), collected(user_features))
-            events = self._columns.collect(events)
-            self._model = update_events(
-                self._model, self._template, events, self._columns, *settings, tables
-            )
+            call = self._call(events, item_features, user_features)
+            self._model = update_events(self._model, call)
         return self
 
     def forget(self, users: Ids | None = None, items: Ids | None = None) -> Self:
@@ -289,9 +289,9 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         float
         """
         model = self._fitted
-        events = model.columns.collect(events, "time")
+        events = model.schema.columns.collect(events, "time")
         # No list is longer than the catalogue, and the test's items add at most one for each row.
-        k = min(check("k", model.core.k), len(model.item_ids) + len(as_table(events)))
+        k = min(check("k", model.core.k), len(model.schema.item_ids) + len(as_table(events)))
         return measure_events(model, events, k)["ndcg"]
 
     def save(self, file: File) -> None:
@@ -308,9 +308,11 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         arrays: dict[str, np.ndarray] = {}
         if self._model is not None:
             _require_bare(self._model.estimator, "save")
-            header["model"], arrays = files.pack(self._model)
+            inner, inner_arrays = storage.pack(self._model.core, self._model.model)
+            tables, arrays = self._model.pack()
+            header["model"], arrays = {"estimator": inner, **tables}, inner_arrays | arrays
         if self.estimator is not None:
-            factor_models.check_savable(self.estimator, self._model and self._model.core.sampler_)
+            storage.check_savable(self.estimator, self._model and self._model.core.sampler_)
             header["template"] = parameters.encode(self.estimator)
         write_archive(file, header, arrays)
 
@@ -328,14 +330,16 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         EventRecommender
         """
         with open_archive(fileobj_or_path) as arrays:
-            header = read_header(arrays, "EventRecommender")
-            loaded, proposal = cls(**parameters.decode(header["params"])), None
-            if header["model"] is not None:
-                loaded._model = files.unpack(header["model"], arrays)
-                proposal = getattr(loaded._model.core.sampler_, "proposal_", None)
+            version, header = read_header(arrays, "EventRecommender")
+            loaded, core = cls(**parameters.decode(header["params"])), ISRank()
+            if (stored := header["model"]) is not None:
+                inner = upgraded_model(version, stored["estimator"], arrays)
+                core = ISRank._of(*storage.unpack(*inner))
             if header["template"] is not None:
+                proposal = getattr(model_of(core).factors.sampler, "proposal_", None)
                 loaded.estimator = ISRank(**parameters.decode(header["template"], proposal))
-            loaded._note_template()
+            if stored is not None:
+                loaded._open(version, stored, arrays, core)
             return loaded
 
     @property
@@ -346,18 +350,21 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     @property
     def user_ids_(self) -> np.ndarray:
         """The users' ids."""
-        return self._fitted.user_ids.ids
+        return self._fitted.schema.user_ids.ids
 
     @property
     def item_ids_(self) -> np.ndarray:
         """The items' ids."""
-        return self._fitted.item_ids.ids
+        return self._fitted.schema.item_ids.ids
 
     @property
     def item_factors_(self) -> np.ndarray:
         """The served item factors."""
-        model = self._fitted
-        items, shifts = model.core.item_factors_, model.shifts(model.default_row).total
+        model = self._fitted.model
+        items, kind = model.factors.items, model.default_kind
+        # The offset of new items makes up for links, which the factors lack.
+        names = tuple(n for n in model.weights[kind] if model.rules[n].judged_on == WARM_ITEMS)
+        shifts = model.score(kind, names).shifts
         if shifts is not None:
             items = items.copy()
             bias_of(items)[:] += shifts
@@ -366,8 +373,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     @property
     def half_life_(self) -> datetime.timedelta | float | None:
         """The half-life in use."""
-        model = self._fitted
-        return model.clock.written_duration(model.trend.half_life) if model.trend else None
+        trend = (fitted := self._fitted).pairs.has_times and fitted.model.find(Trend)
+        return fitted.schema.clock.written_duration(trend.half_life) if trend else None
 
     @property
     def trend_strength_(self) -> float:
@@ -377,20 +384,21 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     @property
     def weights_(self) -> dict[str, float]:
         """The weight of each term."""
-        model = self._fitted
-        weights = dict(model.weights(model.default_row))
-        for row in (ONLY_NEW, ONLY_REPEATS) if model.switches.repeats else ():
-            weights |= {f"{row}.{name}": weight for name, weight in model.weights(row).items()}
-        if (features := model_of(model.core).features) is not None:
-            _, cold, level, _ = features.weights
-            weights |= {"cold.look-alikes": cold, "cold.level": level}
+        model = self._fitted.model
+        weights = dict(model.weights[model.default_kind])
+        for kind in (ONLY_NEW, ONLY_REPEATS) if ONLY_REPEATS in model.weights else ():
+            weights |= {
+                f"{kind}.{name}": weight
+                for name, weight in model.weights[kind].items()
+                if model.rules[name].judged_on == WARM_ITEMS
+            }
         return weights
 
     @property
     def last_time_(self) -> datetime.date | float | None:
         """The time of the latest event that is no stray."""
-        model = self._fitted
-        return model.clock.written(model.pairs.span.last) if model.trend else None
+        pairs = (fitted := self._fitted).pairs
+        return fitted.schema.clock.written(pairs.span.last) if pairs.has_times else None
 
 
 def event_model_of(estimator: EventRecommender) -> EventModel:

@@ -1,58 +1,40 @@
-"""Fit an event model."""
+"""Turn tables into the inputs of a fit or of an update, and forget users and items."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, clone
 
-from .._base.factors import holding, model_of
-from .._evaluation.holdouts import FEWEST_USERS
-from .._isrank import ISRank
-from .._links.weights import DEFAULT_WEIGHT, choose_weight
-from .._sparse import count_columns
+from .._history.pairs import Pairs
+from .._lifecycle import select_model
+from .._scoring.term import Inputs
+from .._tables.columns import Table, backend_of
+from .._tables.log import Columns, Log, read_log
+from .._tables.schema import Schema, warn_if_split
+from .._tables.times import Clock, read_duration
+from .._terms.look_alikes import LookAlikes
+from .._terms.order import Order
+from .._terms.repeats import Repeats
+from .._validation.indices import Ids
+from .._validation.matrices import as_training_matrix
 from .._validation.parameters import check
 from .._validation.warn import warn
-from .columns import Table, backend_of
-from .feature_fitting import add_features
-from .feature_tables import Tables, read_tables, warn_if_split
-from .log import Columns, Log, read_log
-from .model import EventModel, as_trained, final_model, model_input
-from .pairs import Pairs
-from .rows import Switches
-from .term_fitting import fit_terms
-from .terms import LearnedTerms
-from .times import Duration, read_duration
-from .trend import Fixed, Trend, bias_shifts, choose_trend, recent_counts
-from .trial import Trial
-
-# The automatic settings do not need a polished model.
-_TRIAL_EPOCHS = 12
+from ..samplers._saved import SavedProposal
+from .fitted import EventModel
+from .pipelines import as_trained, final_model, fit_steps
 
 
-def _fit(estimator: BaseEstimator, pairs: Pairs) -> BaseEstimator:
-    core = final_model(estimator.fit(model_input(estimator, pairs.matrix)))
-    if (len(core.user_factors_), len(core.item_factors_)) != pairs.matrix.shape:
-        raise ValueError("The pipeline's steps must keep one row a user and one column an item.")
-    return estimator
+class Call(NamedTuple):
+    """The tables of a fit or of an update, and the ``EventRecommender``'s parameters."""
 
-
-def read_fixed(half_life: Duration, strength: float | str, log: Log) -> Fixed:
-    """Return the trend's settings that are not automatic."""
-    if log.times is None and (half_life, strength) != ("auto", "auto"):
-        raise ValueError("half_life and trend_strength need time= to name a column.")
-    return Fixed(
-        None if half_life == "auto" else read_duration("half_life", half_life, log.clock.is_dated),
-        None if strength == "auto" else check("trend_strength", strength),
-    )
-
-
-def given_weights(fixed: Fixed, core: ISRank) -> dict[str, float]:
-    """Return the weights that the parameters fix."""
-    given = {} if fixed.strength is None else {"trend": fixed.strength}
-    if core.n_neighbors and core.neighbor_weight != "auto":
-        given["neighbours"] = float(core.neighbor_weight)
-    return given
+    events: Table
+    item_features: Table
+    user_features: Table
+    template: BaseEstimator
+    columns: Columns
+    params: dict[str, Any]
 
 
 def describe(template: BaseEstimator) -> dict[str, str]:
@@ -61,9 +43,35 @@ def describe(template: BaseEstimator) -> dict[str, str]:
     return {name: repr(value).partition(" at 0x")[0] for name, value in params.items()}
 
 
-def warn_of_strays(log: Log, pairs: Pairs) -> None:
-    """Count the log's events that lie far outside the pairs' span."""
-    assert log.times is not None
+def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
+    """Return the parameters of the terms, with any half-life in the unit of the times."""
+    params = {name: check(name, call.params[name]) for name in ("sequential", "repeats")}
+    if call.columns.time is None and any(params.values()):
+        raise ValueError(
+            "sequential and repeats need time= to name a column: of dates, or of each event's "
+            "position among its user's."
+        )
+    half_life, strength = call.params["half_life"], call.params["trend_strength"]
+    if call.columns.time is None and (half_life, strength) != ("auto", "auto"):
+        raise ValueError("half_life and trend_strength need time= to name a column.")
+    if half_life != "auto":
+        params["half_life"] = read_duration("half_life", half_life, clock.is_dated)
+    if strength != "auto":
+        params["trend_strength"] = check("trend_strength", strength)
+    return params
+
+
+def _inputs(estimator: BaseEstimator, pairs: Pairs, params: dict[str, Any], **rest: Any) -> Inputs:
+    settings, own = final_model(estimator)._settings()
+    inputs = Inputs(pairs, settings, own | params, prepare=partial(as_trained, estimator), **rest)
+    as_training_matrix(inputs.histories, settings.factors)  # It refuses one that is past a limit.
+    return inputs
+
+
+def _with_horizon(log: Log, pairs: Pairs, previous: float) -> Pairs:
+    """Warn of the log's outlying times, and return the pairs with the latest time to believe."""
+    if log.times is None:
+        return pairs
     if count := np.count_nonzero(~pairs.span.holds(log.times)):
         first, last = (log.clock.written(time) for time in pairs.span[:2])
         warn(
@@ -71,101 +79,117 @@ def warn_of_strays(log: Log, pairs: Pairs) -> None:
             f"{last}. They count for taste, but not as recent. If the log has only paused, that "
             "ends when more events follow."
         )
+    # Late events alone may end a pause. They are believed until an update with usual times comes.
+    is_late = log.times.min(initial=np.inf) > pairs.span.last
+    return pairs.believing(float(log.times.max(initial=previous)) if is_late else pairs.span.last)
 
 
-def _weigh_links(core: ISRank, trial: Trial, trend: Trend) -> None:
-    """Give the links the weight that best predicts the trial's later events, beside the trend."""
-    (before, held_out, *_), model = trial.split, model_of(core)
-    if model.links is None or len(held_out.users) < FEWEST_USERS:
-        return
-    recent = recent_counts(before, trend.half_life)
-    shifts = bias_shifts(count_columns(before.matrix), recent, trend.strength)
-    queries, histories = (
-        trial.model.users[held_out.users],
-        as_trained(trial.estimator, held_out.seen),
-    )
-    weight = choose_weight(trial.model, queries, histories, held_out, core.num_threads, shifts)
-    holding(core, replace(model, links=replace(model.links, weight=weight)))
-
-
-def _trial_model(
-    model: EventModel, trial: Trial, terms: LearnedTerms | None
-) -> tuple[EventModel, csr_array] | None:
-    """Return the trial with the model's weights, and its targets, unless they are too few."""
-    if np.count_nonzero(np.diff(trial.split.targets.indptr)) < FEWEST_USERS:
-        return None
-    links = trial.model.links and trial.model.links.with_weight(model.core.neighbor_weight_)
-    holding(final_model(trial.estimator), replace(trial.model, links=links))
-    brief = replace(model, estimator=trial.estimator, pairs=trial.split.before, terms=terms)
-    return brief, trial.split.targets
-
-
-def fit_events(
-    template: BaseEstimator,
-    events: Table,
-    columns: Columns,
-    half_life: Duration,
-    strength: float | str,
-    switches: Switches,
-    tables: Tables,
-) -> EventModel:
-    """Fit a clone of ``template``. With times, choose the settings that are "auto"."""
-    if any(switches) and columns.time is None:
-        raise ValueError(
-            "sequential and repeats need time= to name a column: of dates, or of each event's "
-            "position among its user's."
-        )
-    log, backend = read_log(events, columns), backend_of(events)
+def fit_events(call: Call) -> EventModel:
+    """Fit a clone of the template."""
+    log = read_log(call.events, call.columns)
+    params = _checked_params(call, log.clock)
     if len(log.users) == 0:
         raise ValueError(
             "The table has no events to fit on: "
-            + ("every value is 0." if len(events) else "it has columns, but no rows.")
+            + ("every value is 0." if len(call.events) else "it has columns, but no rows.")
         )
-    final_model(template)  # Its message is clearer than the one that clone would give.
-    estimator = clone(template)
-    core = final_model(estimator)
-    core.use_values = core.use_values or columns.value is not None
-    fixed = read_fixed(half_life, strength, log)
-    warn_if_split(tables, len(events))
-    described = read_tables(tables, columns, log, None)
-
-    # A random part would leave half of each basket in training, which flatters the links.
-    is_weighed_later = log.times is not None and core.n_neighbors and core.neighbor_weight == "auto"
-    tries_links = is_weighed_later or any(switches) or described.items is not None
-
-    def fit_trial(earlier: Pairs) -> BaseEstimator:
-        trial = clone(estimator)
-        final_model(trial).set_params(
-            iterations=min(core.iterations, _TRIAL_EPOCHS),
-            n_neighbors=core.n_neighbors if tries_links else 0,
-            neighbor_weight=DEFAULT_WEIGHT,
-            early_stopping=False,
-            verbose=False,
-        )
-        return _fit(trial, earlier)
-
+    uses_values = final_model(call.template).use_values or call.columns.value is not None
+    core = final_model(estimator := clone(call.template)).set_params(use_values=uses_values)
+    warn_if_split("item_features", call.item_features, len(call.events))
+    warn_if_split("user_features", call.user_features, len(call.events))
+    schema = Schema(call.columns, log.user_ids, log.item_ids, log.clock, backend_of(call.events))
+    schema, items, users = schema.with_features(call.item_features, call.user_features)
     log.user_ids.warn_of_mistakes()
     log.item_ids.warn_of_mistakes()
-    pairs, trend = log.pairs(), None
-    if log.times is not None:
-        warn_of_strays(log, pairs)
-    if is_weighed_later:
-        core.neighbor_weight = DEFAULT_WEIGHT
-    _fit(estimator, pairs)
-    if log.times is not None:
-        trial = Trial(log, pairs.span, switches, fit_trial)
-        trend = choose_trend(trial, fixed, core.num_threads)
-        if is_weighed_later and not any(switches):
-            _weigh_links(core, trial, trend)
-    if is_weighed_later:
-        core.neighbor_weight = "auto"
-    ids = log.user_ids, log.item_ids
-    model = EventModel(
-        estimator, columns, *ids, pairs, trend, log.clock, backend, describe(template)
+    fit_steps(estimator, (logged := log.pairs()).matrix)
+    pairs = logged.with_shape((len(schema.user_ids), len(schema.item_ids)))
+    pairs = _with_horizon(log, pairs, -np.inf)
+    features = {
+        "item_features": items and items.features,
+        "user_features": users and users.features,
+    }
+    core._fit(_inputs(estimator, pairs, params, logged_shape=logged.matrix.shape, **features))
+    return EventModel(estimator, schema, pairs, describe(call.template))
+
+
+def _read_update(fitted: EventModel, call: Call) -> Log:
+    """Return the events that the model does not have yet. Refuse what only a fit can change."""
+    schema, columns, model = fitted.schema, call.columns, fitted.model
+    for role in ("value", "time"):
+        if (getattr(columns, role) is None) != ((name := getattr(schema.columns, role)) is None):
+            raise ValueError(
+                f"The model was fitted with {role}={name!r}. Call fit to add or drop that column."
+            )
+    switches = {"sequential": bool(model.find(Order)), "repeats": bool(model.find(Repeats))}
+    if any(check(name, call.params[name]) != is_on for name, is_on in switches.items()):
+        raise ValueError(
+            "The model was fitted with sequential={sequential} and repeats={repeats}. Call fit to "
+            "change that.".format(**switches)
+        )
+    for role in ("item", "user"):
+        if getattr(call, f"{role}_features") is not None and not getattr(schema, f"{role}_encoder"):
+            raise ValueError(f"The model was fitted without {role}_features. Call fit to add them.")
+    log = None if call.events is None else schema.read(call.events, columns)
+    if log is None or len(log.users) == 0:
+        nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
+        return Log(schema.user_ids, schema.item_ids, nobody, nobody, None, no_times, schema.clock)
+    if log.times is None:
+        return log
+    if log.clock.is_dated != schema.clock.is_dated:
+        new, known = (("numbers", "dates")[clock.is_dated] for clock in (log.clock, schema.clock))
+        raise ValueError(f"The new times are {new}, and the known ones {known}.")
+    is_stored = fitted.pairs.holds(log.users, log.items, log.times)
+    if count := np.count_nonzero(is_stored):
+        warn(
+            f"Skipped {count:,} event(s) that the model already has, with the same user, item and "
+            "time. last_time_ says where its events end."
+        )
+    return log.select(~is_stored)
+
+
+def _next_params(fitted: EventModel, template: BaseEstimator) -> dict[str, Any]:
+    """Return the fitted estimator's parameters, and those that were set on the template since."""
+    params, given = fitted.core.get_params(deep=False), template.get_params(deep=False)
+    for name, text in describe(template).items():
+        # A loaded template's proposal is the model's own, as it was before any item was forgotten.
+        is_loaded = isinstance(given[name], SavedProposal)
+        if fitted.template_params.get(name, text) != text and not is_loaded:
+            params[name] = clone(given[name], safe=False)
+    return params | {"use_values": params["use_values"] or fitted.schema.columns.value is not None}
+
+
+def update_events(fitted: EventModel, call: Call) -> EventModel:
+    """Return a model that also knows the new events, if any, and the new rows of features."""
+    log, known = _read_update(fitted, call), fitted.schema
+    if len(log.users) == 0 and call.item_features is None and call.user_features is None:
+        return fitted
+    ids = {"user_ids": log.user_ids, "item_ids": log.item_ids}
+    schema = replace(known, columns=call.columns, clock=log.clock, **ids)
+    schema, items, users = schema.with_features(call.item_features, call.user_features)
+    params, described = _checked_params(call, log.clock), fitted.model.find(LookAlikes)
+    log.user_ids.warn_of_mistakes(len(known.user_ids))
+    log.item_ids.warn_of_mistakes(len(known.item_ids))
+    added = log.pairs().with_shape((len(schema.user_ids), len(schema.item_ids)))
+    pairs = _with_horizon(log, fitted.pairs.merged(added), fitted.pairs.horizon)
+    core = type(fitted.core)(**_next_params(fitted, call.template))
+    item_features = items and described and items.over(described.matrix)
+    inputs = _inputs(
+        core, pairs, params, item_features=item_features, user_features=users and users.features
     )
-    earlier_terms, later = None, None
-    if any(switches):
-        model, earlier_terms = fit_terms(model, trial, given_weights(fixed, core))
-    if described.items is not None and log.times is not None:
-        later = _trial_model(model, trial, earlier_terms)
-    return add_features(model, described, later) if any(described) else model
+    model = core._updated(fitted.model, inputs, np.unique(log.users), fitted.pairs)
+    return EventModel(
+        core._of(core.get_params(deep=False), model), schema, pairs, describe(call.template)
+    )
+
+
+def forget(fitted: EventModel, user_ids: Ids | None, item_ids: Ids | None) -> EventModel:
+    """Return a model without some users and items, in which every other score is as it was."""
+    kept_users, users = fitted.schema.user_ids.without(user_ids)
+    kept_items, items = fitted.schema.item_ids.without(item_ids)
+    if (pairs := fitted.pairs.keeping(users, items)).matrix.nnz == 0:
+        raise ValueError("That would forget every event. Delete the model instead.")
+    model, params = select_model(fitted.model, users, items), fitted.core.get_params(deep=False)
+    if isinstance(params["sampler"], SavedProposal) and model.factors.sampler is not None:
+        params["sampler"] = SavedProposal(model.factors.sampler.proposal_)
+    schema = replace(fitted.schema, user_ids=kept_users, item_ids=kept_items)
+    return replace(fitted, estimator=fitted.core._of(params, model), schema=schema, pairs=pairs)

@@ -8,45 +8,46 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import hide_fixed_part
 from .._evaluation.measures import measure_lists
+from .._history.pairs import Pairs, user_spans
+from .._scoring.predictor import Request
+from .._scoring.term import ANYTHING, ONLY_NEW
 from .._sparse import resized, select_entries, without
+from .._tables.columns import Table, as_table
+from .._tables.log import Log
+from .._tables.visitors import known_pairs
 from .._validation.matrices import as_matrix
 from .._validation.parameters import check
 from .._validation.warn import caller, warn
-from .columns import Table, as_table
-from .log import Log, read_log
-from .model import EventModel
-from .pairs import Pairs
-from .rows import ANYTHING, ONLY_NEW
-from .trial import user_spans
-from .visitors import known_pairs
+from .fitted import EventModel
 
 
-def _split_strangers(model: EventModel, log: Log, test: csr_array) -> tuple[Pairs, csr_array]:
+def _split_strangers(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pairs, csr_array]:
     """Return what the unknown users show, and what they hide: with times, their last basket."""
-    n_users, n_items = model.pairs.matrix.shape
+    n_users, n_items = fitted.pairs.matrix.shape
     strangers = test[n_users:]
     if log.times is not None:
-        is_last = log.times == user_spans(log)[1][log.users]
+        is_last = log.times == user_spans(log.users, log.times, test.shape[0])[1][log.users]
         earlier, hidden = log.select(~is_last), log.select(is_last).pairs().matrix[n_users:]
-        if not model.switches.repeats:
+        if fitted.model.default_kind == ONLY_NEW:
             hidden = without(hidden, earlier.pairs().matrix[n_users:])
-        return known_pairs(model, earlier).take(np.arange(n_users, test.shape[0]), True), hidden
-    shown, _ = hide_fixed_part(strangers)
+        shown = known_pairs(fitted.schema, earlier)
+        return shown.take(np.arange(n_users, test.shape[0]), True), hidden
+    kept, _ = hide_fixed_part(strangers)
     # A stranger's only event cannot be split. It is the target, and popular items the answer.
-    shown = select_entries(shown, np.repeat(np.diff(strangers.indptr) > 1, np.diff(shown.indptr)))
-    known = shown[:, :n_items]
-    return Pairs.from_latest(known, np.zeros(known.nnz)), without(strangers, shown)
+    kept = select_entries(kept, np.repeat(np.diff(strangers.indptr) > 1, np.diff(kept.indptr)))
+    known = kept[:, :n_items]
+    return Pairs(known, np.zeros(known.nnz), np.ones(known.nnz, np.int32)), without(strangers, kept)
 
 
-def measure_events(model: EventModel, events: Table, k: int) -> dict[str, float]:
+def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float]:
     """Return every metric at ``k``, over the users who have something left to find."""
-    is_ordered = model.terms is not None and model.columns.time in as_table(events).columns
-    columns = model.columns if is_ordered else replace(model.columns, time=None)
-    log = read_log(events, columns, model.user_ids, model.item_ids, model.clock.day_first)
+    columns, predictor = fitted.schema.columns, fitted.predictor()
+    is_ordered = predictor.model.needs_order and columns.time in as_table(events).columns
+    log = fitted.schema.read(events, columns if is_ordered else replace(columns, time=None))
     if len(log.users) == 0:
         raise ValueError("The test set is empty, so there is nothing to score.")
     # Unknown users and items come after the known ones. Such items stay in the targets, as misses.
-    test, (n_users, n_items) = log.pairs().matrix, model.pairs.matrix.shape
+    test, (n_users, n_items) = log.pairs().matrix, fitted.pairs.matrix.shape
     if (share := np.mean(test.indices >= n_items)) > 0.5:
         warn(
             f"{share:.0%} of the test pairs have an item that the fit never saw, and count as "
@@ -54,27 +55,26 @@ def measure_events(model: EventModel, events: Table, k: int) -> dict[str, float]
         )
 
     users = np.flatnonzero(np.diff(test.indptr)[:n_users])
-    seen, row, k = model.pairs_of(users), model.default_row, check("k", k)
-    wanted, (shown, hidden) = test[users], _split_strangers(model, log, test)
-    if row == ONLY_NEW:
-        wanted = without(wanted, resized(seen.matrix, wanted.shape))
+    request = fitted.request(users, kind := predictor.model.default_kind, check("k", k))
+    wanted, (shown, hidden) = test[users], _split_strangers(fitted, log, test)
+    seen = fitted.pairs.matrix[users]
+    if kind == ONLY_NEW:
+        wanted = without(wanted, resized(seen, wanted.shape))
     targets = as_matrix(sparse.vstack([wanted, hidden]))
     if (
         targets.nnz == 0
-        and test.nnz == model.pairs.matrix.nnz
+        and test.nnz == fitted.pairs.matrix.nnz
         and caller()[0].startswith("sklearn.")
     ):
         # A search wants the training score, which is how well the lists recall the histories.
-        request = model.request(seen, ANYTHING, n=k, users=users)
-        return measure_lists(model.predictor(ANYTHING).rank(request).ids, seen.matrix, n_items)
+        return measure_lists(predictor.rank(replace(request, kind=ANYTHING)).ids, seen, n_items)
     if targets.nnz == 0:
         raise ValueError(
             "Every test pair is also in the training data, so there is nothing to score. Split the "
             "events with PerUserKFold, TimeSplit or LeaveLastOut."
         )
-    requests = [model.request(seen, row, n=k, users=users)]
+    ids = predictor.rank(request).ids
     if hidden.shape[0]:
-        requests.append(model.request(shown, row, n=k))
-    ids = np.vstack([model.predictor(row).rank(request).ids for request in requests])
+        ids = np.vstack([ids, predictor.rank(Request(kind=kind, n=request.n, pairs=shown)).ids])
     scored = np.flatnonzero(np.diff(targets.indptr))
     return measure_lists(ids[scored], targets[scored], n_items)

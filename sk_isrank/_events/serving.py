@@ -6,18 +6,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
-from .._ranking.predictor import Lists, Request
 from .._ranking.similarity import most_similar
+from .._scoring.explain import explain_pairs
+from .._scoring.predictor import Lists, Request
+from .._tables.answers import make_table
+from .._tables.columns import Table, as_table, backend_of, get_column, text_form
+from .._tables.filters import read_candidates, read_filters
+from .._tables.ids import Vocabulary, as_ids, factorize
+from .._tables.schema import Schema
+from .._tables.visitors import read_visitor, read_visitors
 from .._validation.groups import Groups
 from .._validation.indices import Ids
 from .._validation.parameters import check
-from .answers import make_table
-from .columns import Table, TextForm, as_table, backend_of, get_column, text_form
-from .explaining import TERMS, explain_pairs
-from .filters import read_candidates, read_filters
-from .ids import Vocabulary, as_ids, factorize
-from .model import EventModel
-from .visitors import read_visitor, read_visitors
+from .fitted import EventModel
 
 NamedColumns = list[tuple[Hashable, np.ndarray]]
 
@@ -31,46 +32,42 @@ def _list_columns(
     return lists, [(name, listed), ("rank", places + 1), ("score", scores[lists, places])]
 
 
-def _recommended_columns(model: EventModel, lists: Lists) -> tuple[np.ndarray, NamedColumns]:
-    owners, columns = _list_columns(model.item_ids, model.columns.item, lists.ids, lists.scores)
+def _recommended_columns(schema: Schema, lists: Lists) -> tuple[np.ndarray, NamedColumns]:
+    owners, columns = _list_columns(schema.item_ids, schema.columns.item, lists.ids, lists.scores)
     return owners, [*columns, ("fallback", lists.fallback[owners])]
 
 
-def _forms(model: EventModel) -> dict[Hashable, TextForm]:
-    forms = dict.fromkeys([model.columns.item, "similar_item", "because"], model.item_ids.form)
-    return forms | dict.fromkeys([model.columns.user, "similar_user"], model.user_ids.form)
-
-
 def _read_pairs(
-    model: EventModel, pairs: Table
+    schema: Schema, pairs: Table
 ) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
     """Return a table's factorised user column, and its rows' users and items; -1 if unknown."""
     table = as_table(pairs)
-    user_ids, users = factorize(get_column(table, "user", model.columns.user), "user")
-    item_ids, items = factorize(get_column(table, "item", model.columns.item), "item")
-    positions = model.user_ids.find(user_ids)[users], model.item_ids.find(item_ids)[items]
+    user_ids, users = factorize(get_column(table, "user", schema.columns.user), "user")
+    item_ids, items = factorize(get_column(table, "item", schema.columns.item), "item")
+    positions = schema.user_ids.find(user_ids)[users], schema.item_ids.find(item_ids)[items]
     return (user_ids, users), *positions
 
 
-def _length(model: EventModel, N: int) -> int:
-    return min(check("N", N), len(model.item_ids))
+def _length(schema: Schema, N: int) -> int:
+    return min(check("N", N), len(schema.item_ids))
 
 
 def _similar(
-    model: EventModel, role: str, queried: Ids, N: int, allowed: Ids | None, banned: Ids | None
+    fitted: EventModel, role: str, queried: Ids, N: int, allowed: Ids | None, banned: Ids | None
 ) -> Table:
-    core, name = model.core, getattr(model.columns, role)
+    core, schema = fitted.core, fitted.schema
+    name = getattr(schema.columns, role)
     known, factors = (
-        (model.item_ids, core.item_factors_)
+        (schema.item_ids, core.item_factors_)
         if role == "item"
-        else (model.user_ids, core.user_factors_)
+        else (schema.user_ids, core.user_factors_)
     )
     positions, candidates = known.positions_of(queried), read_candidates(known, allowed, banned)
     n = min(check("N", N), len(known))
     found = most_similar(factors, positions, factors[positions], n, candidates, core.num_threads)
     lists, columns = _list_columns(known, f"similar_{role}", *found)
-    backend = backend_of(queried, model.backend)
-    return make_table([(name, known.ids[positions[lists]]), *columns], backend, _forms(model))
+    backend = backend_of(queried, schema.backend)
+    return make_table([(name, known.ids[positions[lists]]), *columns], backend, schema.forms)
 
 
 class EventServer:
@@ -169,22 +166,22 @@ class EventServer:
         ------
         table
         """
-        model, size = self._fitted, check("chunk_size", chunk_size)
-        ids, backend = as_ids(users, "user"), backend_of(users, model.backend)
-        rows, ids = model.user_ids.find(ids), model.user_ids.like_ours(ids)
-        n = _length(model, N)
-        filters = read_filters(model, ids, items, filter_items, item_groups, max_per_group)
-        row, forms = model.switches.row(filter_already_liked_items, only_repeats), _forms(model)
+        fitted, size = self._fitted, check("chunk_size", chunk_size)
+        schema = fitted.schema
+        ids, backend = as_ids(users, "user"), backend_of(users, schema.backend)
+        rows, ids = schema.user_ids.find(ids), schema.user_ids.like_ours(ids)
+        n = _length(schema, N)
+        filters = read_filters(schema, ids, items, filter_items, item_groups, max_per_group)
+        kind, forms = fitted.kind_of_list(filter_already_liked_items, only_repeats), schema.forms
         if backend_of(users, ""):
-            forms[model.columns.user] = text_form(users)
+            forms[schema.columns.user] = text_form(users)
 
         def request_for(chunk: slice) -> Request:
-            pairs = model.pairs_of(rows[chunk])
-            return model.request(pairs, row, n=n, users=rows[chunk], filters=filters.part(chunk))
+            return fitted.request(rows[chunk], kind, n, filters.part(chunk))
 
-        for chunk, lists in model.predictor(row).rank_in_chunks(request_for, len(rows), size):
-            owners, columns = _recommended_columns(model, lists)
-            yield make_table([(model.columns.user, ids[chunk][owners]), *columns], backend, forms)
+        for chunk, lists in fitted.predictor().rank_in_chunks(request_for, len(rows), size):
+            owners, columns = _recommended_columns(schema, lists)
+            yield make_table([(schema.columns.user, ids[chunk][owners]), *columns], backend, forms)
 
     def recommend_for_history(
         self,
@@ -221,23 +218,24 @@ class EventServer:
             The item column, ``rank``, ``score`` and ``fallback``; for a table, after the user
             column.
         """
-        model, visitors = self._fitted, None
-        row, forms = model.switches.row(filter_already_liked_items, only_repeats), _forms(model)
-        items = model.columns.collect(items, "value", "time")
+        fitted, visitors = self._fitted, None
+        schema, in_order = fitted.schema, fitted.model.needs_order
+        kind, forms = fitted.kind_of_list(filter_already_liked_items, only_repeats), schema.forms
+        items = schema.columns.collect(items, "value", "time")
         if not hasattr(items, "columns"):
-            pairs = read_visitor(model, items, values)
+            pairs = read_visitor(schema, items, values, in_order)
         elif values is None:
-            visitors, pairs = read_visitors(model, items)
+            visitors, pairs = read_visitors(schema, items, in_order)
         else:
             raise ValueError("A table's values go in its value column, and not in values=.")
         ids = None if visitors is None else visitors.ids
-        filters = read_filters(model, ids, candidates, filter_items, item_groups, max_per_group)
-        request = model.request(pairs, row, n=_length(model, N), filters=filters)
-        owners, columns = _recommended_columns(model, model.predictor(row).rank(request))
+        filters = read_filters(schema, ids, candidates, filter_items, item_groups, max_per_group)
+        request = Request(kind=kind, pairs=pairs, n=_length(schema, N), filters=filters)
+        owners, columns = _recommended_columns(schema, fitted.predictor().rank(request))
         if visitors is not None:
-            columns.insert(0, (model.columns.user, visitors.ids[owners]))
-            forms[model.columns.user] = visitors.form
-        return make_table(columns, backend_of(items, model.backend), forms)
+            columns.insert(0, (schema.columns.user, visitors.ids[owners]))
+            forms[schema.columns.user] = visitors.form
+        return make_table(columns, backend_of(items, schema.backend), forms)
 
     def similar_items(
         self,
@@ -312,10 +310,15 @@ class EventServer:
         ndarray of shape (n_rows,)
             NaN for an unknown item.
         """
-        model = self._fitted
-        _, users, items = _read_pairs(model, model.columns.ids.collect(pairs))
-        row = model.switches.row(filter_already_liked_items, only_repeats)
-        return model.score_pairs(users, items, row)
+        schema = (fitted := self._fitted).schema
+        _, users, items = _read_pairs(schema, schema.columns.ids.collect(pairs))
+        kind = fitted.kind_of_list(filter_already_liked_items, only_repeats)
+        if not fitted.model.needs_histories:
+            request, owners = Request(kind=kind, users=users), np.arange(len(users))
+        else:
+            distinct, owners = np.unique(users, return_inverse=True)
+            request = fitted.request(distinct, kind)
+        return fitted.predictor().score_pairs(request, owners, items)
 
     def explain(
         self,
@@ -345,20 +348,22 @@ class EventServer:
             they hold the rest of those terms, and the item's ``"popularity"`` and ``"trend"``. A
             pair's contributions add up to its score.
         """
-        model = self._fitted
-        pairs = model.columns.ids.collect(pairs)
-        (user_ids, codes), users, items = _read_pairs(model, pairs)
+        schema = (fitted := self._fitted).schema
+        pairs = schema.columns.ids.collect(pairs)
+        (user_ids, codes), users, items = _read_pairs(schema, pairs)
         known = np.flatnonzero(items >= 0)
-        keys = codes[known].astype(np.int64) * len(model.item_ids) + items[known]
+        keys = codes[known].astype(np.int64) * len(schema.item_ids) + items[known]
         first = known[np.sort(np.unique(keys, return_index=True)[1])]
-        row = model.switches.row(filter_already_liked_items, only_repeats)
-        reasons = explain_pairs(model, users[first], items[first], row, check("N", N))
-        rows, item_ids = first[reasons.pairs], model.item_ids.ids
+        kind = fitted.kind_of_list(filter_already_liked_items, only_repeats)
+        distinct, owners = np.unique(users[first], return_inverse=True)
+        request = fitted.request(distinct, kind)
+        reasons = explain_pairs(fitted.predictor(), request, owners, items[first], check("N", N))
+        rows, item_ids = first[reasons.pairs], schema.item_ids.ids
         columns: NamedColumns = [
-            (model.columns.user, model.user_ids.like_ours(user_ids)[codes[rows]]),
-            (model.columns.item, item_ids[items[rows]]),
-            ("term", TERMS[reasons.terms]),
+            (schema.columns.user, schema.user_ids.like_ours(user_ids)[codes[rows]]),
+            (schema.columns.item, item_ids[items[rows]]),
+            ("term", reasons.terms),
             ("because", np.ma.array(item_ids[reasons.because], mask=reasons.because < 0)),
             ("contribution", reasons.contributions),
         ]
-        return make_table(columns, backend_of(pairs, model.backend), _forms(model))
+        return make_table(columns, backend_of(pairs, schema.backend), schema.forms)

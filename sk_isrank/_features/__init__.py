@@ -1,1 +1,1 @@
-"""What features add to a model: vectors for new items, look-alikes, and their weights."""
+"""Matrices of features: their scales, a regression on them, and their nearest rows."""

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "sk_isrank_format"
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -48,21 +47,6 @@ def to_json_array(value: Any) -> np.ndarray:
 def from_json_array(array: np.ndarray) -> Any:
     """Undo :func:`to_json_array`."""
     return json.loads(array.tobytes())
-
-
-def read_array(arrays: Arrays, name: str, dtype: DTypeLike, *shape: int) -> np.ndarray:
-    """Return finite numbers in a type of their own kind. -1 in the shape stands for any length."""
-    array = arrays[name]
-    fits = array.ndim == len(shape) and all(
-        wanted in (-1, length) for wanted, length in zip(shape, array.shape, strict=True)
-    )
-    if fits and array.dtype.kind in "iuf":
-        with np.errstate(over="ignore"):
-            converted = array.astype(dtype, order="C", casting="same_kind", copy=False)
-        is_kept = converted.dtype.kind == "f" or np.array_equal(converted, array)
-        if is_kept and np.isfinite(converted).all():
-            return converted
-    raise ValueError(f"{name} has the wrong shape, type or values")
 
 
 def _with_suffix(path: str | os.PathLike[str]) -> Path:
@@ -114,8 +98,8 @@ def open_archive(file: File) -> Iterator[Arrays]:
         ) from error
 
 
-def read_header(arrays: Arrays, kind: str) -> dict[str, Any]:
-    """Return the header of a file that holds a model of the named class."""
+def read_header(arrays: Arrays, kind: str) -> tuple[int, dict[str, Any]]:
+    """Return the version and the header of a file that holds a model of the named class."""
     if VERSION_KEY not in arrays:
         raise FileRefused(f"The file is not a model file that {kind} can open: it has no version.")
     version = int(arrays[VERSION_KEY])
@@ -127,4 +111,4 @@ def read_header(arrays: Arrays, kind: str) -> dict[str, Any]:
     header = from_json_array(arrays["header"])
     if header["class"] != kind:
         raise FileRefused(f"The file holds a {header['class']!r}. Open it with that class's load.")
-    return dict(header)
+    return version, dict(header)

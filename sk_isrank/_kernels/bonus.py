@@ -23,13 +23,14 @@ _ROWS_AHEAD, _ITEMS_AHEAD = 2, 6
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
-class Term(NamedTuple):
-    """A bonus: the weight times a history's sum of strengths, or times the root of that sum."""
+class Bonus(NamedTuple):
+    """The weight times a history's sum of strengths, or times the root of that sum."""
 
     links: Interactions
     histories: Interactions  # A row for each list. Its weights, if any, multiply the strengths.
     weight: float
     is_rooted: bool
+    scales: np.ndarray  # float32, for each target or empty. They multiply the weight.
 
 
 @subroutine
@@ -132,15 +133,18 @@ def fill_pair_products(
 
 
 @subroutine
-def _add_term(term: Term, row: int, sums: np.ndarray, parts: np.ndarray) -> None:
-    history, shares = _row(term.histories, row)
-    weight = 1.0 if term.is_rooted else term.weight
-    spread(term.links, history, weight, shares, parts if term.is_rooted else sums)
-    if term.is_rooted:
-        for item in history:
-            for target in _row(term.links, item)[0]:
-                part, parts[np.uint32(target)] = parts[np.uint32(target)], 0
-                sums[np.uint32(target)] += np.float32(term.weight) * np.sqrt(part)
+def _add_bonus(bonus: Bonus, row: int, sums: np.ndarray, parts: np.ndarray) -> None:
+    history, shares = _row(bonus.histories, row)
+    is_plain = not bonus.is_rooted and len(bonus.scales) == 0
+    weight = bonus.weight if is_plain else 1.0
+    spread(bonus.links, history, weight, shares, sums if is_plain else parts)
+    for item in history[: 0 if is_plain else len(history)]:
+        for target in _row(bonus.links, item)[0]:
+            part, parts[np.uint32(target)] = parts[np.uint32(target)], 0
+            amount = np.float32(bonus.weight) * (np.sqrt(part) if bonus.is_rooted else part)
+            if len(bonus.scales):
+                amount *= bonus.scales[np.uint32(target)]
+            sums[np.uint32(target)] += amount
 
 
 @subroutine
@@ -161,7 +165,7 @@ def _ceiling(plain: Shortlists, row: int) -> Any:
 def merge_bonuses(
     catalogue: Catalogue,
     queries: np.ndarray,
-    terms: tuple[Term, Term, Term],
+    bonuses: tuple[Bonus, ...],
     direct: Interactions,
     plain: Shortlists,
     space: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
@@ -180,8 +184,8 @@ def merge_bonuses(
     sums, parts, hopefuls, hopes = space
     for row, query in enumerate(queries):
         ceiling, bar = _ceiling(plain, row), lists.scores[row, 0]
-        for term in terms:
-            _add_term(term, row, sums, parts)
+        for each in bonuses:
+            _add_bonus(each, row, sums, parts)
         items, amounts = _row(direct, row)
         for place, item in enumerate(items):
             if is_whole or contains(catalogue.order, item):
@@ -193,9 +197,9 @@ def merge_bonuses(
                 bar = offer(lists, row, item, plain.scores[row, place] + sums[item])
                 sums[item] = 0
         count = 0
-        for term in terms:
-            for source in _row(term.histories, row)[0]:
-                for item in _row(term.links, source)[0]:
+        for each in bonuses:
+            for source in _row(each.histories, row)[0]:
+                for item in _row(each.links, source)[0]:
                     bonus, sums[np.uint32(item)] = sums[np.uint32(item)], 0
                     hopefuls[np.uint64(count)], hopes[np.uint64(count)] = item, bonus
                     count += (bonus > 0) & (ceiling + bonus >= bar)

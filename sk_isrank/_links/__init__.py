@@ -1,1 +1,1 @@
-"""Links between items: learning them, keeping them up to date, and choosing their weight."""
+"""Sparse links between items, and the search and the regression that learn them."""

@@ -1,187 +1,140 @@
-"""Weigh the terms of a score, by how well they pick held-out items among likely ones.
+"""Learn links: each item's nearest items, and how well it predicts each of them.
 
-Taste always has the weight 1. A softmax regression proposes the others, and since likelihood is not
-NDCG, they are followed only as far as the held-out NDCG agrees.
+The strengths into an item are a non-negative ridge regression of its users on those of the items
+that link to it. So two near copies in a history share the credit, where a similarity would count
+it twice. ``docs/method.rst`` has the formulas.
 """
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
-from scipy.special import softmax
+from scipy import sparse
+from scipy.sparse import csr_array
 
-from .._evaluation.measures import discounts
-from .._ranking.terms import Weights
+from .._kernels import neighbors
+from .._kernels.arrays import as_interactions, frozen
+from .._kernels.group import Interactions
+from .._kernels.threads import count_threads, for_each_block
+from .._kernels.workers import Workers
+from .._sparse import make_csr
+from .._validation.limits import check_links
+from .search import nearest
 
-# The relative standard error of a difference in NDCG, for a single user.
-_NOISE = 0.7
-_LENGTH, _STEPS = 20, (0.0, 0.25, 0.5, 0.75, 1.0)
-# A trial's targets lie nearer to the histories than a list's will, which flatters every term. So a
-# whole step has to gain this many standard errors more than none.
-_DOUBT = 4.0
-# A term is kept if its weight is this many standard errors from 0.
-_SIGNIFICANT = 2.0
-# The regression's own weight of taste, which divides the others, is near 2 on real data.
-_LEAST_SHARPNESS = 0.25
-_RIDGE, _MOST_ROUNDS, _TOLERANCE = 0.05, 30, 0.01
-
-
-def beliefs(scores: np.ndarray, n_users: int) -> np.ndarray:
-    """Return how likely each NDCG is to be the best. An average by these is steadier than it."""
-    return np.asarray(softmax(scores / (_NOISE * scores.max() / np.sqrt(n_users) or 1.0)))
-
-
-@dataclass(frozen=True, eq=False)
-class Choices:
-    """Candidates of held-out users, user after user. Each user chose one or more of theirs."""
-
-    owners: np.ndarray  # (candidates,) from 0, without gaps
-    is_chosen: np.ndarray  # (candidates,)
-    values: Mapping[str, np.ndarray]  # (candidates,) for each term
-    n_targets: np.ndarray  # (users,) with those that are not candidates
-    n_measured: int  # The users with a target, even if it is no candidate.
-
-    @classmethod
-    def among(
-        cls,
-        owners: np.ndarray,
-        is_chosen: np.ndarray,
-        values: Mapping[str, np.ndarray],
-        n_targets: np.ndarray,
-        is_offered: np.ndarray,
-    ) -> "Choices":
-        """Return the offered candidates, of the users who chose one of them."""
-        has_chosen = np.bincount(owners, is_chosen & is_offered, len(n_targets)) > 0
-        kept = np.flatnonzero(is_offered & has_chosen[owners])
-        return cls(
-            (np.cumsum(has_chosen) - 1)[owners[kept]],
-            is_chosen[kept],
-            {name: column[kept].astype(np.float64) for name, column in values.items()},
-            n_targets[has_chosen],
-            int(np.count_nonzero(n_targets)),
-        )
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        """Each user's first candidate."""
-        return np.flatnonzero(np.diff(self.owners, prepend=-1))
-
-    def scores(self, weights: Weights) -> np.ndarray:
-        """Return the candidates' scores."""
-        return np.asarray(sum(weights[name] * self.values[name] for name in weights))
-
-    def ndcg(self, weights: Weights) -> float:
-        """Return the mean NDCG of the candidates in the order of their scores."""
-        scores, users = self.scores(weights), self.owners[self.is_chosen]
-        # One key for the user and the score sorts ten times as fast as two.
-        keys = self.owners * (np.ptp(scores) + 1) - scores
-        places = np.searchsorted(np.sort(keys), keys[self.is_chosen], "right") - 1
-        places -= self.starts[users]
-        gains = np.append(discounts(_LENGTH), 0)[np.minimum(places, _LENGTH)]
-        ideals = np.cumsum(discounts(_LENGTH))[np.minimum(self.n_targets, _LENGTH) - 1]
-        return float(np.sum(gains / ideals[users])) / self.n_measured
+PENALTY = 30.0
+# The regression is stopped early, which ranks as well as solving it.
+_SWEEPS = 4
+# A target's number of users, to this power, divides both its nearness and its strengths.
+_DISCOUNT = 0.15
+_LENGTH_DISCOUNT = 0.4
+_LINKS_PER_CALL = 2**26
+# Every shard reads every history, so more of them would add more work than they share.
+_MOST_SHARDS = 8
 
 
-class _Softmax:
-    """The regression of users' choices on columns of values. Every user counts the same."""
-
-    def __init__(self, choices: Choices, columns: list[np.ndarray]) -> None:
-        self.owners, self.starts = choices.owners, choices.starts
-        self.columns = np.array(columns)
-        # Only differences among a user's candidates matter.
-        self.columns -= self.columns[:, self.starts[self.owners]]
-        self.ridges = _RIDGE * self.columns.var(axis=1) + 1e-9
-        self.targets = choices.is_chosen / np.bincount(self.owners, choices.is_chosen)[self.owners]
-        self.chosen_means = self._means(self.targets)
-
-    def _means(self, chances: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(self.columns * chances, self.starts, axis=1)
-
-    def _evaluate(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return the loss, and each candidate's chance."""
-        logits = np.einsum("t,tc->c", weights, self.columns)
-        logits -= np.maximum.reduceat(logits, self.starts)[self.owners]
-        logits -= np.log(np.add.reduceat(np.exp(logits), self.starts))[self.owners]
-        return (self.ridges * weights**2).sum() / 2 - (self.targets * logits).sum(), np.exp(logits)
-
-    def solve(
-        self, weights: np.ndarray, free: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Move the free weights by Newton's method. Also return the Hessian and the gradients."""
-        loss, chances = self._evaluate(weights)
-        for _ in range(_MOST_ROUNDS):
-            means = self._means(chances)
-            hessian = np.empty((len(weights),) * 2)
-            for n, column in enumerate(self.columns):
-                products = np.einsum("c,tc->t", column * chances, self.columns[n:])
-                hessian[n, n:] = hessian[n:, n] = products
-            hessian += np.diag(self.ridges) - np.einsum("su,tu->st", means, means)
-            gradients = means - self.chosen_means
-            gradient, step = gradients.sum(axis=1) + self.ridges * weights, np.zeros(len(weights))
-            step[free] = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
-            if (step * gradient).sum() < _TOLERANCE:
-                break
-            while (moved := self._evaluate(weights - step))[0] > loss:
-                step /= 2
-            weights, (loss, chances) = weights - step, moved
-        return weights, hessian, gradients
+def _user_weights(matrix: csr_array) -> np.ndarray:
+    """Return weights with a mean of 1 over the entries. Two items of a long history say less."""
+    lengths = np.diff(matrix.indptr)
+    weights = np.maximum(lengths, 1) ** -_LENGTH_DISCOUNT
+    return weights * (matrix.nnz / (weights * lengths).sum())
 
 
-def _drop_weak(
-    weights: np.ndarray, hessian: np.ndarray, gradients: np.ndarray, is_signed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Set the least certain weight after the first to 0, let the others make up for it, and go on.
+def _ranges(work: np.ndarray, count: int) -> list[tuple[int, int]]:
+    """Return at most ``count`` ranges of the items, none empty, with about the same work."""
+    totals = np.cumsum(work)
+    cuts = np.searchsorted(totals, np.linspace(0, totals[-1], count + 1)[1:-1])
+    return list(pairwise(np.unique([0, *cuts, len(work)]).tolist()))
 
-    Return the weights and which are left. The errors allow for one user's choices being alike.
+
+def _columns(matrix: csr_array, start: int, stop: int) -> csr_array:
+    return matrix if stop - start == matrix.shape[1] else matrix[:, start:stop]
+
+
+def _pattern(
+    data: Interactions, scales: np.ndarray, count: int, items: tuple[int, int], num_threads: int
+) -> csr_array:
+    """Return a matrix with an entry from each item of a range to each of its neighbours."""
+    entries, shape = np.repeat(data.weights, np.diff(data.indptr)), (len(data.weights), len(scales))
+    matrix = make_csr(entries, data.indices, data.indptr, shape)
+    audiences = _columns(matrix, *items).T.tocsr()
+    found = nearest(audiences, matrix, scales, count, num_threads, first=items[0])
+    return make_csr(np.ones(found.nnz, bool), found.indices, found.indptr, found.shape)
+
+
+class _Shard:
+    """The links into a range of items. Their regressions need no other link."""
+
+    def __init__(self, pattern: csr_array, start: int) -> None:
+        self.start, self.links = start, pattern
+        self.links.data = np.empty(0, np.float32)  # Without strengths, the sums are shared users.
+        self.values = np.zeros(pattern.shape[1], np.float32)
+        self.sums = self.shared = np.zeros(len(self.links.indices), np.float32)
+
+    def add_sums(self, data: Interactions, start: int, stop: int) -> None:
+        links = as_interactions(self.links, self.links.data)
+        neighbors.add_link_sums(data, start, stop, links, self.start, self.values, self.sums)
+
+    def step(self, totals: np.ndarray) -> None:
+        """Use up the sums in a multiplicative update, which keeps every strength positive."""
+        if self.sums is self.shared:
+            self.links.data = self.shared / np.repeat(totals + PENALTY, np.diff(self.links.indptr))
+            self.sums = np.empty_like(self.shared)
+        else:
+            self.sums += np.float32(PENALTY) * self.links.data
+            self.links.data /= np.maximum(self.sums, np.float32(1e-30), out=self.sums)
+            self.links.data *= self.shared
+        self.sums.fill(0)
+
+
+def _regress(
+    pattern: csr_array, first: int, data: Interactions, totals: np.ndarray, num_threads: int
+) -> csr_array:
+    """Return the strengths into the items from ``first`` on, which are the pattern's columns.
+
+    Each sum runs over the users in order, so shards change no bit.
     """
-    is_left, spread = np.ones(len(weights), bool), np.einsum("su,tu->st", gradients, gradients)
-    while len(left := np.flatnonzero(is_left)) > 1:
-        inverse = np.linalg.inv(hessian[np.ix_(left, left)])
-        variances = np.einsum("st,tu,us->s", inverse, spread[np.ix_(left, left)], inverse)
-        sizes = np.where(is_signed, np.abs(weights), weights)[left]
-        certainties = sizes / np.sqrt(np.maximum(variances, 1e-12))
-        if certainties[weakest := 1 + certainties[1:].argmin()] >= _SIGNIFICANT:
-            break
-        weights[left] -= weights[left[weakest]] * inverse[weakest] / inverse[weakest, weakest]
-        is_left[left[weakest]] = False
-    return weights * is_left, is_left
+    data = Interactions(*(frozen(array, array.dtype) for array in data))
+    ranges = _ranges(pattern.T @ totals, min(count_threads(num_threads), _MOST_SHARDS))
+    shards = [_Shard(pattern[:, start:stop], first + start) for start, stop in ranges]
+    step = max(_LINKS_PER_CALL // int(np.diff(pattern.indptr).max(initial=1)), 1)
+    cuts = np.searchsorted(data.indptr, np.arange(0, len(data.indices), step))
+    cuts = np.unique([*cuts, len(data.weights)]).tolist()
+
+    def add_sums(start: int, stop: int, which: slice) -> None:
+        shards[which.start].add_sums(data, start, stop)
+
+    for _ in range(1 + _SWEEPS):
+        for start, stop in pairwise(cuts):
+            for_each_block(partial(add_sums, start, stop), len(shards), 1, num_threads)
+        for_each_block(lambda which: shards[which.start].step(totals), len(shards), 1, num_threads)
+    return sparse.hstack([shard.links for shard in shards], format="csr")
 
 
-def _likeliest(
-    choices: Choices, fixed: Weights, names: list[str], signed: Collection[str]
-) -> dict[str, float]:
-    regression = _Softmax(choices, [choices.scores(fixed), *(choices.values[n] for n in names)])
-    is_signed = np.array([True, *(name in signed for name in names)])
-    everything = np.ones(len(is_signed), bool)
-    weights, free = _drop_weak(*regression.solve(everything * 0.0, everything), is_signed)
-    free[0], weights[0] = weights[0] > _LEAST_SHARPNESS, max(weights[0], _LEAST_SHARPNESS)
-    weights = regression.solve(weights, free)[0]
-    weights = np.where(is_signed, weights, np.maximum(weights, 0))
-    relative = weights[1:] / max(weights[0], _LEAST_SHARPNESS)
-    return dict(zip(names, relative.tolist(), strict=True))
+def learn_strengths(
+    matrix: csr_array, item_counts: np.ndarray, n_neighbors: int, num_threads: int, n_jobs: int = 1
+) -> csr_array:
+    """Return the links of a canonical matrix, with at most ``n_neighbors`` out of each item.
 
-
-def fit_weights(
-    choices: Choices,
-    fixed: Weights,
-    start: Weights,
-    trusted: Collection[str],
-    signed: Collection[str],
-) -> dict[str, float]:
-    """Return weights for the terms of ``start``, which stay there if nothing does better.
-
-    The ``trusted`` terms get the regression's own weights, and ``fixed`` has all the others. Only a
-    term in ``signed`` may get a negative weight.
+    Up to ``n_jobs`` workers each take a range of the items, and each needs every history.
     """
-    likeliest = _likeliest(choices, fixed, [*start, *trusted], signed)
-    start = {**start, **{name: likeliest[name] for name in trusted}}
-
-    def after(step: float) -> dict[str, float]:
-        return {name: (1 - step) * start[name] + step * likeliest[name] for name in start}
-
-    scores = np.array([choices.ndcg({**fixed, **after(step)}) for step in _STEPS])
-    if scores.argmax() == 0:
-        return dict(start)
-    chances = beliefs(scores, choices.n_measured) * np.exp(-_DOUBT * np.array(_STEPS))
-    return after(float(np.average(_STEPS, weights=chances)))
+    n_items = matrix.shape[1]
+    check_links(n_items, n_neighbors)
+    if np.diff(matrix.indptr).max(initial=0) < 2:
+        return csr_array((n_items, n_items), dtype=np.float32)
+    data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)
+    ones = make_csr(np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr, matrix.shape)
+    totals, workers = ones.T @ data.weights, Workers(n_jobs > 1)
+    del ones
+    n_jobs, histories = min(n_jobs, workers.count), workers.keep(data)
+    ranges, scales = _ranges(np.minimum(totals, neighbors.MOST_USERS), n_jobs), counts**-_DISCOUNT
+    searches = ((histories, scales, n_neighbors, items, num_threads) for items in ranges)
+    pattern = sparse.vstack(workers.fetch(workers.spread(_pattern, searches)), format="csr")
+    regressions = (
+        (_columns(pattern, start, stop), start, histories, totals, num_threads)
+        for start, stop in _ranges(pattern.T @ totals, n_jobs)
+    )
+    links = sparse.hstack(workers.fetch(workers.spread(_regress, regressions)), format="csr")
+    typical = np.exp(np.average(np.log(counts), weights=item_counts))
+    links.data *= ((counts / typical) ** -_DISCOUNT).astype(np.float32)[links.indices]
+    links.eliminate_zeros()
+    return links

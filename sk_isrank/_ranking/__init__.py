@@ -1,1 +1,1 @@
-"""From a model and a request to ranked lists."""
+"""Exact top-N lists, from vectors, links and filters. It knows no term."""

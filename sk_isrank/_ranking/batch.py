@@ -1,13 +1,24 @@
 """The two sides of a ranking: the items that are served, and a batch of queries."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._model import Links, Model
+from .._links.links import Links
 from .filters import Caps, take_rows, union
 from .top_n import Ranking, empty_lists, top_items
+
+
+class WeightedLinks(NamedTuple):
+    """Links, and how the sum of their strengths from a history becomes a bonus."""
+
+    links: Links
+    weight: float  # Never negative, or the lists would not be exact.
+    scales: np.ndarray | None = None  # (items,) They multiply the weight, for each target.
+    is_rooted: bool = False  # Whether the square root of the sum is taken.
+    uses_values: bool = False  # Whether the history's values multiply the strengths.
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,18 +26,8 @@ class Served:
     """The items' side of a score, which each worker gets once."""
 
     factors: np.ndarray
-    shifts: np.ndarray | None
-    links: Links | None
-    successors: Links | None = None
-    look_alikes: Links | None = None
-
-    @classmethod
-    def of(cls, model: Model) -> "Served":
-        """Return a model's own terms."""
-        if (features := model.features) is None:
-            return cls(model.items, None, model.links)
-        look_alikes = features.bonus(features.weights.warm_look_alikes)
-        return cls(model.items, features.shifts, model.links, None, look_alikes)
+    shifts: np.ndarray | None = None  # (items,) added to the biases
+    links: tuple[WeightedLinks, ...] = ()
 
 
 # Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.
@@ -38,10 +39,9 @@ class Batch:
     queries: np.ndarray
     rows: np.ndarray
     n: int
-    candidates: np.ndarray | None
-    excluded: csr_array | None
-    histories: csr_array | None
-    recency: csr_array | None = None  # The weights of the items whose successors get a bonus.
+    candidates: np.ndarray | None = None
+    excluded: csr_array | None = None
+    histories: tuple[csr_array, ...] = ()  # One for each of the served links.
     direct: csr_array | None = None  # Items with a bonus of any sign.
     only_direct: bool = False
     caps: Caps | None = None
@@ -52,8 +52,7 @@ class Batch:
             self,
             rows=self.rows[which],
             excluded=take_rows(self.excluded, which),
-            histories=take_rows(self.histories, which),
-            recency=take_rows(self.recency, which),
+            histories=tuple(histories[which] for histories in self.histories),
             direct=take_rows(self.direct, which),
         )
 

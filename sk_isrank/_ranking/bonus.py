@@ -6,12 +6,12 @@ from scipy.sparse import csr_array
 from .._kernels import bonus
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.threads import for_each_block
-from .._model import Links
-from .._sparse import make_csr
-from .batch import Batch, Served
+from .batch import Batch, Served, WeightedLinks
 from .top_n import Ranking, as_catalogue, as_shortlists, empty_lists
 
 _ROWS_PER_BLOCK, _PAIRS_PER_BLOCK = 256, 2**16
+# The kernel is compiled for each number of bonuses, so fewer than this are padded with empty ones.
+_USUAL_BONUSES = 3
 _NO_ENTRIES = frozen((), np.int32), frozen((), np.float32)
 
 
@@ -25,32 +25,17 @@ def _weighted(matrix: csr_array | None, n_rows: int) -> bonus.Interactions:
     return bonus.Interactions(frozen(np.zeros(n_rows + 1), np.int64), *_NO_ENTRIES)
 
 
-def by_length(histories: csr_array) -> csr_array:
-    """Return the histories with each item's share in the look-alikes: less in a longer one."""
-    lengths = np.diff(histories.indptr)
-    shares = np.repeat(np.maximum(lengths, 1) ** -0.5, lengths).astype(np.float32)
-    return make_csr(shares, histories.indices, histories.indptr, histories.shape)
-
-
-def _terms(served: Served, batch: Batch) -> list[bonus.Term]:
-    """Return the terms that have a weight."""
-    terms = []
-    if (links := served.links) is not None and links.weight > 0:
-        terms.append((links, as_interactions(batch.histories), False))
-    if (links := served.successors) is not None and links.weight > 0:
-        terms.append((links, _weighted(batch.recency, len(batch.rows)), True))
-    if (links := served.look_alikes) is not None:
-        terms.append((links, _weighted(by_length(batch.histories), len(batch.rows)), True))
-    return [
-        bonus.Term(links.for_kernels(), histories, float(links.weight), is_rooted)
-        for links, histories, is_rooted in terms
-    ]
+def _as_bonus(weighted: WeightedLinks, histories: csr_array) -> bonus.Bonus:
+    links, weight, scales, is_rooted, uses_values = weighted
+    sources = as_interactions(histories, histories.data if uses_values else ())
+    scales = _NO_ENTRIES[1] if scales is None else frozen(scales, np.float32)
+    return bonus.Bonus(links.for_kernels(), sources, float(weight), is_rooted, scales)
 
 
 def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int) -> Ranking:
     """Return the exact lists with every bonus, given those by the factors alone."""
-    terms, vectors, count = _terms(served, batch), served.factors, len(batch.rows)
-    if (not terms and batch.direct is None) or plain[0].size == 0:
+    vectors, count = served.factors, len(batch.rows)
+    if (not served.links and batch.direct is None) or plain[0].size == 0:
         return plain
     dtype, catalogue = vectors.dtype, as_catalogue(vectors, batch.candidates, None, served.shifts)
     before, (ids, scores) = (
@@ -58,17 +43,17 @@ def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int
         empty_lists(count, batch.n, dtype),
     )
     after, direct = before._replace(ids=ids, scores=scores), _weighted(batch.direct, count)
-    # One compiled kernel takes every model, so an absent term is an empty one.
-    nothing = _weighted(None, count)
-    terms += [bonus.Term(nothing, nothing, 0.0, False)] * (3 - len(terms))
+    bonuses, nothing = list(map(_as_bonus, served.links, batch.histories)), _weighted(None, count)
+    empty = bonus.Bonus(nothing, nothing, 0.0, False, _NO_ENTRIES[1])
+    bonuses += [empty] * (_USUAL_BONUSES - len(bonuses))
 
     def task(rows: slice) -> None:
         block = np.ascontiguousarray(batch.queries[batch.rows[rows]], dtype)
-        ours = tuple(term._replace(histories=_block_of(term.histories, rows)) for term in terms)
+        ours = tuple(each._replace(histories=_block_of(each.histories, rows)) for each in bonuses)
         size = len(vectors) + 1
         sums, parts = np.zeros(size, np.float32), np.zeros(size, np.float32)
         space = sums, parts, np.empty(size, np.int32), np.empty(size, np.float32)
-        given = catalogue, block, (ours[0], ours[1], ours[2]), _block_of(direct, rows)
+        given = catalogue, block, ours, _block_of(direct, rows)
         bonus.merge_bonuses(*given, before.of(rows), space, after.of(rows))
 
     for_each_block(task, count, _ROWS_PER_BLOCK, num_threads)
@@ -95,29 +80,27 @@ def pair_products(
 
 
 def pair_bonuses(
-    links: Links,
+    weighted: WeightedLinks,
     histories: csr_array,
     owners: np.ndarray,
     items: np.ndarray,
     num_threads: int,
-    use_values: bool = False,
 ) -> np.ndarray:
-    """Return the unweighted bonus that each of the histories ``owners`` gives to its item."""
+    """Return the bonus that each of the histories ``owners`` gives to its item."""
     order = np.argsort(owners, kind="stable")
     indptr = np.searchsorted(owners[order], np.arange(histories.shape[0] + 1))
     wanted = bonus.Interactions(
-        frozen(indptr, np.int64), frozen(items[order], np.int32), frozen((), np.float32)
+        frozen(indptr, np.int64), frozen(items[order], np.int32), _NO_ENTRIES[1]
     )
-    strengths = links.for_kernels()
-    owned = as_interactions(histories, histories.data if use_values else ())
+    links, sources, weight, is_rooted, scales = _as_bonus(weighted, histories)
     found = np.empty(len(items), np.float32)
 
     def task(rows: slice) -> None:
         sums = np.zeros(histories.shape[1], np.float32)
         bonus.fill_pair_bonuses(
-            strengths, _block_of(owned, rows), _block_of(wanted, rows), sums, found
+            links, _block_of(sources, rows), _block_of(wanted, rows), sums, found
         )
 
     for_each_block(task, histories.shape[0], _ROWS_PER_BLOCK, num_threads)
-    found[order] = found.copy()
-    return found
+    found[order] = np.sqrt(found) if is_rooted else found.copy()
+    return found * (weight * scales[items] if len(scales) else weight)

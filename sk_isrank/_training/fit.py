@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 from tqdm.auto import tqdm
 
+from .._factor_model import FactorModel
 from .._kernels.compiler import on_compiling
-from .._model import Model
 from .data import TrainingData
 from .partitions import PartitionedTrainer
 from .settings import Settings
@@ -18,7 +18,7 @@ from .stopping import EarlyStopping
 from .trainer import Trainer
 
 # Gets the model after an epoch, and the arguments of implicit's callback.
-Observer = Callable[[Model, int, float, int, int], None]
+Observer = Callable[[FactorModel, int, float, int, int], None]
 
 HISTORY_KEYS = ("loss", "validation_score", "effective_sample_size")
 
@@ -32,7 +32,7 @@ def _say_compiling() -> None:
 
 
 def start_training(
-    data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
+    data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
 ) -> Trainer | PartitionedTrainer:
     """Return the trainer that the settings ask for."""
     kind = PartitionedTrainer if settings.n_partitions > 1 else Trainer
@@ -43,7 +43,7 @@ def run_epochs(
     trainer: Trainer | PartitionedTrainer,
     stopping: EarlyStopping | None = None,
     observer: Observer | None = None,
-) -> Model:
+) -> FactorModel:
     """Return the model after the last epoch, or after the best one, without its users."""
     settings, rows, nobody = trainer.settings, [], np.empty(0, np.intp)
     wanted = stopping.users if stopping else nobody
@@ -52,7 +52,7 @@ def run_epochs(
         for epoch in range(settings.iterations):
             began = time.perf_counter()
             report = trainer.run_epoch()
-            model = trainer.snapshot(wanted) if stopping or observer else Model()
+            model = trainer.snapshot(wanted) if stopping or observer else FactorModel()
             score = stopping.score(model, settings.num_threads) if stopping else np.nan
             rows.append((report.loss, score, report.effective_sample_size))
             bar.set_postfix(loss=f"{report.loss:.4f}", refresh=False)
@@ -69,11 +69,11 @@ def run_epochs(
 def fit_model(
     data: TrainingData,
     settings: Settings,
-    start: Model,
+    start: FactorModel,
     rng: np.random.Generator,
     stopping: EarlyStopping | None = None,
     observer: Observer | None = None,
-) -> Model:
+) -> FactorModel:
     """Train. Every user's vector is then the fold-in of their history."""
     shown = data
     if stopping:

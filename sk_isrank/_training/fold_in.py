@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._factor_model import FactorModel, Loss
 from .._kernels.arrays import aligned_zeros, as_interactions, pad_rows, padded
 from .._kernels.fold_in import MOST_POSITIVES, fill_pulls, fold_in_rows
 from .._kernels.group import Objective
 from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._kernels.threads import for_each_block
 from .._kernels.workspace import group_space, groups_per_call
-from .._model import Loss, Model
 from .._sparse import make_csr, select_entries
 from .data import value_weights
 from .settings import Settings
@@ -27,7 +27,7 @@ def count_steps(settings: Settings) -> int:
     return min(int(steps), MOST_STEPS)
 
 
-def _objective(model: Model, loss: Loss, shifts: np.ndarray | None) -> Objective:
+def _objective(model: FactorModel, loss: Loss, shifts: np.ndarray | None) -> Objective:
     # Writable, as in training, so that both share one compiled kernel. Nothing is written.
     vectors = np.require(model.items, np.float32, ["C", "W"])
     bias = bias_of(model.items) if shifts is None else bias_of(model.items) + shifts
@@ -35,7 +35,7 @@ def _objective(model: Model, loss: Loss, shifts: np.ndarray | None) -> Objective
 
 
 def fold_in_users(
-    model: Model, histories: csr_array, num_threads: int, shifts: np.ndarray | None = None
+    model: FactorModel, histories: csr_array, num_threads: int, shifts: np.ndarray | None = None
 ) -> np.ndarray:
     """Return user factors, with ``shifts`` added to the biases. An empty history is untrained."""
     items, loss = model.items, model.loss
@@ -60,7 +60,7 @@ def fold_in_users(
 
 
 def history_pulls(
-    model: Model,
+    model: FactorModel,
     users: np.ndarray,
     histories: csr_array,
     num_threads: int,
@@ -84,14 +84,16 @@ def history_pulls(
     return make_csr(means, histories.indices, histories.indptr, histories.shape)
 
 
-def fold_in_items(model: Model, audiences: csr_array, num_threads: int) -> np.ndarray:
+def fold_in_items(model: FactorModel, audiences: csr_array, num_threads: int) -> np.ndarray:
     """Return a row of item factors for each set of users.
 
     The exact gradient would need every user's history. Instead the roles are swapped: the item
     ranks its users above the others, by the same loss. That says nothing about the bias, which
     is the typical one of items with as many users.
     """
-    result = fold_in_users(Model(item_factors=model.users, loss=model.loss), audiences, num_threads)
+    result = fold_in_users(
+        FactorModel(item_factors=model.users, loss=model.loss), audiences, num_threads
+    )
     sizes, bias, counts = np.diff(audiences.indptr), bias_of(model.items), model.item_counts
     if counts is None or not counts.any():
         bias_of(result)[:] = np.median(bias)

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._factor_model import FactorModel
 from .._kernels.layout import vectors_of
-from .._model import Model
 from .._validation.warn import warn
 from .data import TrainingData
 
@@ -14,7 +14,7 @@ _LOW_TEMPERATURE = 0.1
 _SAMPLE = 256
 
 
-def _personal_spread(model: Model, data: TrainingData) -> float:
+def _personal_spread(model: FactorModel, data: TrainingData) -> float:
     """Return the standard deviation of the part of a score that differs between users."""
     entries = np.linspace(0, data.matrix.nnz - 1, _SAMPLE).astype(np.int64)
     users = vectors_of(model.users[np.searchsorted(data.matrix.indptr, entries, "right") - 1])
@@ -22,7 +22,7 @@ def _personal_spread(model: Model, data: TrainingData) -> float:
     return float(np.einsum("ik,jk", users - users.mean(axis=0), items).std(axis=1).mean())
 
 
-def warn_if_poor(model: Model, data: TrainingData, automatic_penalty: float) -> None:
+def warn_if_poor(model: FactorModel, data: TrainingData, automatic_penalty: float) -> None:
     """Warn of a symptom, if a parameter is far enough from its default to be the cause."""
     if data.matrix.nnz == 0:
         return

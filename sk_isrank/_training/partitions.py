@@ -7,9 +7,9 @@ from operator import attrgetter, itemgetter
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._factor_model import FactorModel
 from .._kernels.layout import bias_of, join
 from .._kernels.workers import Held, Workers
-from .._model import Model
 from . import exchange, tasks
 from .data import TrainingData
 from .report import EpochReport, checked_report
@@ -27,7 +27,7 @@ class PartitionedTrainer:
     """
 
     def __init__(
-        self, data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
+        self, data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
     ) -> None:
         self.data, self.settings, self.workers = data, settings, Workers()
         self.epoch, self.longest_user, keep = 0, 0.0, self.workers.keep
@@ -82,7 +82,7 @@ class PartitionedTrainer:
         self._update_proposal()
         return report
 
-    def snapshot(self, wanted: np.ndarray) -> Model:
+    def snapshot(self, wanted: np.ndarray) -> FactorModel:
         """Return a copy of the model as it stands, in which only the wanted users have a vector."""
         sampler, *ranges = self.workers.fetch([self.sampler, *self.result])
         items = exchange.as_items(ranges)
@@ -97,7 +97,7 @@ class PartitionedTrainer:
             vectors[rows[own]] = part[:, :factors]
         return replace(model, user_factors=join(vectors, 1, self.settings.dtype))
 
-    def finish(self, model: Model, matrix: csr_array) -> np.ndarray:
+    def finish(self, model: FactorModel, matrix: csr_array) -> np.ndarray:
         """Free the trained rows, and return the served factors of every row of a matrix."""
         del self.users, self.ranges, self.result, self.sampler, self.proposal
         members, held = self.members, self.partitions

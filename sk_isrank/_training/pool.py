@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._factor_model import FactorModel
 from .._kernels.layout import vectors_of
-from .._model import Model
 from .._proposal import Proposal
 from .._sparse import grown, make_csr
 from ..samplers._cluster import nearest_clusters
@@ -36,12 +36,12 @@ class Pool(NamedTuple):
     proposal: Proposal
 
 
-def choose_pool(data: TrainingData, start: Model, rng: np.random.Generator) -> Pool | None:
+def choose_pool(data: TrainingData, start: FactorModel, rng: np.random.Generator) -> Pool | None:
     """Return a pool for the update, or None if it would save little."""
     size = max(_NEGATIVES_PER_INTERACTION * data.matrix.nnz, _FEWEST_NEGATIVES)
     n_items = data.matrix.shape[1]
     # Features may bring many items without users, on which the draws would be wasted.
-    is_hollow = start.features is not None and np.mean(data.item_counts == 0) > _MOST_UNUSED
+    is_hollow = start.predicted_shares is not None and np.mean(data.item_counts == 0) > _MOST_UNUSED
     is_worthwhile = is_hollow or n_items >= _WORTHWHILE * size
     if not is_worthwhile or start.sampler is None or start.item_squares is None:
         return None
@@ -61,8 +61,8 @@ def choose_pool(data: TrainingData, start: Model, rng: np.random.Generator) -> P
 
 
 def train_on_pool(
-    pool: Pool, data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
-) -> Model:
+    pool: Pool, data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
+) -> FactorModel:
     """Return the whole model, in which only the pool's items have moved."""
     assert start.sampler is not None and start.item_squares is not None
     (items, chances, proposal), matrix = pool, data.matrix

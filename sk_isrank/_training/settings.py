@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._factor_model import Loss
 from .._kernels.threads import count_threads
-from .._model import Loss
 from ..samplers._base import Sampler
 from ..samplers._names import make_sampler
 from .data import TrainingData
@@ -30,8 +30,6 @@ class Settings:
     n_partitions: int = 1
     epoch_share: float = 1.0  # The part of the interactions that an epoch visits.
     may_average: bool = False  # False if any epoch may be the last.
-    n_neighbors: int = 0
-    neighbor_weight: float | None = None  # None stands for "auto".
 
     def with_penalty(self, regularization: float) -> "Settings":
         """Return these settings with another penalty."""
@@ -47,7 +45,6 @@ def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: i
     """Return the settings that an estimator's checked parameters define."""
     # Adagrad moves each entry by about the rate, so a longer vector would overshoot.
     slowing = min(1.0, usual_factors / params["factors"]) ** 0.5
-    weight = params.get("neighbor_weight", "auto")
     return Settings(
         factors=params["factors"],
         sampler=make_sampler(params["sampler"]),
@@ -61,8 +58,6 @@ def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: i
         given_threads=params["num_threads"],
         n_partitions=params.get("n_partitions", 1),
         may_average=not params.get("early_stopping", True),  # The drop-in class keeps any epoch.
-        n_neighbors=params.get("n_neighbors", 0),
-        neighbor_weight=None if weight == "auto" else weight,
     )
 
 

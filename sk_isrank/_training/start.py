@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from .._factor_model import FactorModel
 from .._kernels.arrays import aligned_zeros, as_interactions, padded
 from .._kernels.group import Interactions
 from .._kernels.layout import bias_of, is_trained, vectors_of
 from .._kernels.products import walk_step
 from .._kernels.simd import LANES
 from .._kernels.threads import for_each_block
-from .._model import Model
 from .data import TrainingData
 from .report import DIVERGED_FACTOR, DivergenceError, is_bounded
 from .schedule import is_long_fit
@@ -86,7 +86,7 @@ def _continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarr
 
 
 def starting_rows(
-    data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
+    data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
 ) -> tuple[Users, Items]:
     """Return new rows, or copies of those that ``start`` has for the first users and items."""
     matrix, counts = data.matrix, data.item_counts

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from .._factor_model import FactorModel
 from .._kernels.arrays import read_only
 from .._kernels.layout import bias_of, join, vectors_of
-from .._model import Model
 from .._proposal import Proposal
 from ..samplers._base import Sampler, TrainingState
 from .data import TrainingData
@@ -72,11 +72,11 @@ def bury_untrained(items: np.ndarray, longest_user: float, item_counts: np.ndarr
 
 def as_model(
     items: Items, longest_user: float, sampler: Sampler, data: TrainingData, settings: Settings
-) -> Model:
+) -> FactorModel:
     """Return a model with copies of the items, and without users."""
     factors = join(items.vectors[:, : settings.factors], items.bias, settings.dtype)
     bury_untrained(factors, longest_user, data.item_counts)
-    return Model(
+    return FactorModel(
         item_factors=factors,
         item_counts=data.item_counts,
         item_squares=items.squares.copy(),

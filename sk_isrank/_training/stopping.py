@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import hold_out_at_random
 from .._evaluation.measures import mean_ndcg
-from .._model import Model
+from .._factor_model import FactorModel
 from .._ranking.top_n import top_items
 
 # More users would cost time, and data to train on, for the same decision.
@@ -18,17 +18,18 @@ class EarlyStopping:
     def __init__(
         self, matrix: csr_array, share: float, patience: int, k: int, rng: np.random.Generator
     ) -> None:
-        held_out, self.training_matrix = hold_out_at_random(matrix, share, rng, _HELD_OUT_USERS)
-        self.users, self.seen, self.hidden = held_out
+        self.training_matrix, hidden = hold_out_at_random(matrix, share, rng, _HELD_OUT_USERS)
+        self.users = np.flatnonzero(np.diff(hidden.indptr))
+        self.seen, self.hidden = self.training_matrix[self.users], hidden[self.users]
         if self.hidden.nnz == 0:
             raise ValueError(
                 "early_stopping found no interaction to hold out. Raise validation_fraction, or "
                 "turn early_stopping off."
             )
         self.patience, self.k = patience, k
-        self.best_model, self.best_score, self.epochs_since_best = Model(), -np.inf, 0
+        self.best_model, self.best_score, self.epochs_since_best = FactorModel(), -np.inf, 0
 
-    def score(self, model: Model, num_threads: int) -> float:
+    def score(self, model: FactorModel, num_threads: int) -> float:
         """Return an epoch's NDCG on the held-out interactions."""
         ids, _ = top_items(
             model.users[self.users],

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._factor_model import FactorModel
 from .._kernels.arrays import as_interactions, pad_rows
 from .._kernels.threads import count_threads
-from .._model import Model
 from .._proposal import Proposal, tables_for
 from ..samplers._base import Sampler
 from .data import TrainingData
@@ -78,6 +78,6 @@ def vectors_at(users: Users, places: np.ndarray) -> np.ndarray:
     return users.vectors[places]
 
 
-def fold_in(partition: Partition, model: Model) -> np.ndarray:
+def fold_in(partition: Partition, model: FactorModel) -> np.ndarray:
     """Return the users' served factors."""
     return fold_in_users(model, partition.data.matrix, partition.own_settings.num_threads)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._factor_model import FactorModel
 from .._kernels.arrays import as_interactions
 from .._kernels.layout import join, vectors_of
-from .._model import Model
 from .._proposal import Proposal, tables_for
 from .data import TrainingData
 from .epochs import EpochRunner
@@ -26,7 +26,7 @@ class Trainer:
     """
 
     def __init__(
-        self, data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator
+        self, data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
     ) -> None:
         self.data, self.settings, self.rng, self.epoch, self.passes = data, settings, rng, 0, 0
         self.users, self.items = starting_rows(data, settings, start, rng)
@@ -63,7 +63,7 @@ class Trainer:
             self._update_proposal()
         return report
 
-    def snapshot(self, wanted: np.ndarray) -> Model:
+    def snapshot(self, wanted: np.ndarray) -> FactorModel:
         """Return a copy of the model as it stands, with the users if any are wanted."""
         settings, vectors = self.settings, self.users.vectors
         model = as_model(self.result, longest(vectors), settings.sampler, self.data, settings)
@@ -73,7 +73,7 @@ class Trainer:
         vectors_of(users)[np.diff(self.data.matrix.indptr) == 0] = 0
         return replace(model, user_factors=users)
 
-    def finish(self, model: Model, matrix: csr_array) -> np.ndarray:
+    def finish(self, model: FactorModel, matrix: csr_array) -> np.ndarray:
         """Free the trained rows, and return the served factors of every row of a matrix."""
         del self.users, self.items, self.result, self.runner, self.tables
         return fold_in_users(model, matrix, self.settings.num_threads)

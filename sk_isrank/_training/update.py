@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._factor_model import FactorModel
 from .._kernels.layout import bias_of, is_trained
-from .._model import Model
 from .._sparse import count_columns, grown
 from .data import TrainingData
 from .fit import run_epochs
@@ -28,13 +28,15 @@ _AMPLE_NEWS, _LEAST_RATE_SHARE = 0.004, 0.1
 _SMOOTHING_USERS = 10
 
 
-def _grown_users(previous: Model, length: int, dtype: np.dtype) -> np.ndarray:
+def _grown_users(previous: FactorModel, length: int, dtype: np.dtype) -> np.ndarray:
     users = grown(previous.users, length).astype(dtype, copy=False)
     bias_of(users)[:] = 1
     return users
 
 
-def _train(data: TrainingData, settings: Settings, start: Model, rng: np.random.Generator) -> Model:
+def _train(
+    data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
+) -> FactorModel:
     epochs = -(-settings.iterations // _EPOCHS_PER_UPDATE_EPOCH) if data.matrix.nnz else 0
     settings = replace(settings, iterations=epochs)
     if (pool := choose_pool(data, start, rng)) is None:
@@ -60,9 +62,9 @@ def update_from_all(
     matrix: csr_array,
     changed: np.ndarray,
     settings: Settings,
-    previous: Model,
+    previous: FactorModel,
     rng: np.random.Generator,
-) -> Model:
+) -> FactorModel:
     """Train briefly on the changed users of a matrix that holds everyone's history.
 
     Random other users are rehearsed beside them. They stand for all who are absent, so that many
@@ -83,8 +85,8 @@ def update_from_all(
 
 
 def update_from_some(
-    matrix: csr_array, settings: Settings, previous: Model, rng: np.random.Generator
-) -> Model:
+    matrix: csr_array, settings: Settings, previous: FactorModel, rng: np.random.Generator
+) -> FactorModel:
     """Train briefly on the non-empty rows of a matrix that lacks the other users' histories.
 
     Nothing in the update speaks for those users, so a known item keeps only the part of its move

@@ -1,0 +1,92 @@
+"""All that a fitted ``EventRecommender`` knows, in one object that an update replaces."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._base.estimator import model_of
+from .._files.archive import Arrays
+from .._files.arrays import require
+from .._history.pairs import Pairs
+from .._isrank import ISRank
+from .._ranking.filters import NO_FILTERS, Filters
+from .._scoring.model import Model
+from .._scoring.predictor import Predictor, Request
+from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS
+from .._tables.schema import Schema
+from .._tables.storage import pack_tables, read_pairs, read_schema
+from .._terms.look_alikes import LookAlikes
+from .._validation.parameters import check
+from .pipelines import as_trained, final_model
+
+
+@dataclass(frozen=True, eq=False)
+class EventModel:
+    """An estimator, whose model has every term, with the ids and the histories that it serves."""
+
+    estimator: BaseEstimator
+    schema: Schema
+    pairs: Pairs
+    template_params: dict[str, str]  # As they last stood, to tell which ones have been set since.
+
+    @property
+    def core(self) -> ISRank:
+        """The fitted ``ISRank``."""
+        return final_model(self.estimator)
+
+    @property
+    def model(self) -> Model:
+        """Its present model."""
+        return model_of(self.core)
+
+    def predictor(self) -> Predictor:
+        """Return a predictor that takes histories through any pipeline."""
+        return Predictor(self.model, self.core.num_threads, partial(as_trained, self.estimator))
+
+    def kind_of_list(self, filter_already_liked_items: bool | str, only_repeats: bool) -> str:
+        """Return the kind of list that a call's arguments ask for."""
+        is_automatic = isinstance(filter_already_liked_items, str)
+        if is_automatic and filter_already_liked_items != "auto":
+            raise ValueError(
+                'filter_already_liked_items must be True, False or "auto"; got '
+                f"{filter_already_liked_items!r}."
+            )
+        has_repeats = ONLY_REPEATS in self.model.weights
+        is_filtered = not has_repeats if is_automatic else bool(filter_already_liked_items)
+        if not check("only_repeats", only_repeats):
+            return ONLY_NEW if is_filtered else ANYTHING
+        if not has_repeats:
+            raise ValueError("only_repeats=True needs a model that was fitted with repeats=True.")
+        if is_filtered:
+            raise ValueError("only_repeats=True and filter_already_liked_items=True leave no item.")
+        return ONLY_REPEATS
+
+    def request(
+        self, users: np.ndarray, kind: str, n: int = 0, filters: Filters = NO_FILTERS
+    ) -> Request:
+        """Ask for some users' lists, from their stored histories. That of user -1 is empty."""
+        pairs = self.pairs.take(users, self.model.needs_order)
+        return Request(kind=kind, n=n, users=users, pairs=pairs, filters=filters)
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return the header and the arrays of all but the estimator."""
+        header, arrays = pack_tables(self.schema, self.pairs)
+        return header | {"template_params": self.template_params}, arrays
+
+    @classmethod
+    def unpack(
+        cls, header: dict[str, Any], arrays: Arrays, estimator: BaseEstimator
+    ) -> "EventModel":
+        """Undo :meth:`pack`. Every part is checked against the estimator's model."""
+        model = model_of(final_model(estimator))
+        users, items, described = model.factors.users, model.factors.items, model.find(LookAlikes)
+        require(users.shape[1] == items.shape[1] > 1, "factors")
+        schema = read_schema(header, arrays, (len(users), len(items)))
+        pairs = read_pairs(header, arrays, (len(users), len(items)))
+        require(pairs.has_times or not model.needs_order, "terms")
+        if (encoder := schema.item_encoder) is not None:
+            require(described and np.array_equal(encoder.groups, described.groups), "encoder")
+        return cls(estimator, schema, pairs, dict(header["template_params"]))

@@ -1,0 +1,1 @@
+"""Users' histories: pairs of a user and an item, their times, and the baskets in order."""

@@ -1,0 +1,225 @@
+"""Bring the files and pickles of earlier formats up to the present one. No other module knows them.
+
+Formats 1 and 2 pickled private classes by name. Their modules are stood in for here, so importing
+the package is enough to open such a pickle. It is turned into the header and the arrays that a file
+of format 2 had, and then upgraded like one.
+"""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ._factor_model import Loss
+from ._files.archive import Arrays
+from ._files.arrays import Reader, flatten
+from ._history.pairs import Pairs
+from ._scoring.model import Model, default_weights, read_weights
+from ._scoring.term import ANYTHING, FALLBACK, ONLY_NEW, Term
+from ._sparse import count_columns
+from ._tables import amounts, cells, encoder, ids, log, splitters, times
+from ._tables.schema import Schema
+from ._tables.storage import pack_tables, read_pairs
+from ._terms import TERMS
+from ._terms.order import lateness_of
+from ._terms.repeats import return_rates_of
+from ._terms.trend import recent_counts
+
+Header = dict[str, Any]
+
+
+class _Old:
+    """An object of a class that is gone. It has the attributes that were pickled, and None."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+
+class _FeatureWeights(NamedTuple):
+    warm_look_alikes: float
+    cold_look_alikes: float
+    level: float
+    patience: float
+
+
+_OLD_NAMES: dict[str, Mapping[str, Any]] = {
+    "_events.amounts": vars(amounts),
+    "_events.cells": vars(cells),
+    "_events.encoder": vars(encoder),
+    "_events.ids": vars(ids),
+    "_events.log": {"Columns": log.Columns, "Histories": _Old},
+    "_events.model": {"EventModel": _Old},
+    "_events.pairs": {"Pairs": _Old},
+    "_events.splitters": vars(splitters),
+    "_events.terms": {"LearnedTerms": _Old},
+    "_events.times": vars(times),
+    "_events.trend": {"Trend": _Old},
+    "_features.profiles": {"Profiles": _Old},
+    "_model": dict.fromkeys(["Features", "Links", "Model"], _Old)
+    | {"FeatureWeights": _FeatureWeights, "Loss": Loss},
+}
+for _name, _classes in _OLD_NAMES.items():
+    _module = ModuleType(f"{__package__}.{_name}")
+    sys.modules[_module.__name__] = _module
+    vars(_module).update({name: kind for name, kind in _classes.items() if name[0].isupper()})
+
+
+def _split(value: Any, name: str) -> tuple[Any, dict[str, np.ndarray]]:
+    """Return a pickled object's header and arrays, as format 2 laid them out."""
+    fields = {} if value is None else vars(value)
+    arrays = {n: field for n, field in fields.items() if isinstance(field, np.ndarray)}
+    return {n: fields[n] for n in fields.keys() - arrays} or None, flatten(arrays, name)
+
+
+def _model_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
+    header, arrays = _split(old, "")
+    header["links"], links = _split(old.links, "links")
+    header["loss"], names = vars(old.loss), arrays.pop("feature_names", None)
+    header["feature_names"] = None if names is None else names.tolist()
+    arrays |= links | flatten(old.history, "history")
+    if (features := old.features) is not None:
+        numbers, look_alikes = _split(features.look_alikes, "look_alikes")
+        header["features"] = {"look_alikes": numbers, "weights": features.weights._asdict()}
+        arrays |= (
+            look_alikes | _split(features, "features")[1] | flatten(features.matrix, "features")
+        )
+    return header, arrays
+
+
+def _events_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
+    clock, known = (
+        old.clock or times.Clock("naive" if old.is_dated else "number"),
+        old.pairs or old.histories,
+    )
+    vocabularies, encoders = (old.user_ids, old.item_ids), (old.item_encoder, old.user_encoder)
+    schema = Schema(old.columns, *vocabularies, clock, old.backend, *encoders)
+    header, arrays = pack_tables(schema, Pairs(csr_array(known.matrix)))
+    header |= {"trend": old.trend and vars(old.trend), "template_params": old.template_params or {}}
+    arrays |= _split(known, "events")[1] | _split(old.profiles, "profiles")[1]
+    if old.terms is not None:
+        numbers, successors = _split(old.terms.successors, "successors")
+        header["terms"], arrays = vars(old.terms) | {"successors": numbers}, arrays | successors
+    return header, arrays | flatten(old.statistics, "statistics")
+
+
+def upgraded_state(kind: type, state: dict[str, Any]) -> dict[str, Any]:
+    """Return an estimator's pickled state with any newer parameters, and its model as arrays."""
+    parameters = inspect.signature(kind).parameters.values()
+    state = {p.name: p.default for p in parameters if p.default is not p.empty} | state
+    if "_fitted" in state:
+        state["_model"] = state.pop("_fitted")
+    if isinstance(old := state.get("_model"), _Old) and old.estimator is None:
+        state["_model"] = 2, *_model_of_format_2(old), old.sampler
+    elif isinstance(old, _Old):
+        state["_model"] = 2, *_events_of_format_2(old), old.estimator
+    return state
+
+
+def _links(arrays: Arrays, name: str, numbers: Header) -> dict[str, Any]:
+    parts = {"data": "strengths", "indices": "indices", "indptr": "indptr"}
+    matrix = {new: arrays[f"{name}.{old}"] for new, old in parts.items()}
+    return {"matrix": matrix, "staleness": numbers["staleness"]}
+
+
+def _under(arrays: Arrays, name: str) -> dict[str, np.ndarray]:
+    return {
+        key.removeprefix(f"{name}."): arrays[key] for key in arrays if key.startswith(f"{name}.")
+    }
+
+
+def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Return a matrix estimator's header and arrays in the present format."""
+    if version > 2:
+        return header, arrays
+    terms: dict[str, Any] = {}
+    weights, arrays = {}, dict(arrays)
+    if (numbers := header.get("links")) is not None:
+        links, weights["neighbours"] = _links(arrays, "links", numbers), numbers["weight"]
+        terms["neighbors"] = {"links": links, "n_neighbors": numbers["n_neighbors"]}
+    if (entry := header.get("features")) is not None:
+        features, (warm, cold, level, patience) = (
+            _under(arrays, "features"),
+            _FeatureWeights(**entry["weights"]),
+        )
+        weights |= {"look-alikes": warm, "cold.look-alikes": cold, "cold.level": level}
+        arrays["predicted_shares"] = features["shares"]
+        terms["look_alikes"] = features | {
+            "matrix": features,
+            "links": _links(arrays, "look_alikes", entry["look_alikes"]),
+            "patiences": np.maximum(patience, 6.0 * (features["is_launched"] != 0)),
+        }
+    header = header | {"terms": list(terms), "weights": {ONLY_NEW: weights}}
+    return header, arrays | flatten(terms, "")
+
+
+def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> dict[str, Any]:
+    """Return the terms' arrays. Format 2 stored those that follow from the pairs only after forget."""
+    kept, terms = _under(arrays, "statistics"), {}
+    counts = kept.get("counts", count_columns(pairs.matrix))
+    if header["trend"] is not None:
+        half_life = header["trend"]["half_life"]
+        recent = kept["popularity"] if kept else recent_counts(pairs, half_life)
+        terms["trend"] = {"half_life": half_life, "counts": counts, "recent": recent}
+    elif not np.array_equal(counts, model.factors.item_counts):
+        # The popular list counted the pairs that a pipeline had dropped.
+        terms["trend"] = {"half_life": 1.0, "counts": counts, "recent": counts}
+    if (learned := header.get("terms")) is not None:
+        terms["counts"] = {"counts": counts}
+        if (numbers := learned["successors"]) is not None:
+            lateness = kept["lateness"] if kept else lateness_of(pairs)
+            terms["order"] = {
+                "successors": _links(arrays, "successors", numbers),
+                "lateness": lateness,
+            }
+        if ANYTHING in learned["weights"]:
+            rates = kept["return_rates"] if kept else return_rates_of(pairs)
+            terms["repeats"] = {"return_rates": rates, "counts": counts}
+    if "user" in header["encoders"]:
+        terms["profiles"] = _under(arrays, "profiles")
+    return terms
+
+
+def upgraded_events(
+    version: int, header: Header, arrays: Arrays, core: Any
+) -> tuple[Header, Arrays]:
+    """Return the header and the arrays of an event model's tables in the present format.
+
+    Format 2 kept some terms beside the fitted ``ISRank``. They go into its model.
+    """
+    if version > 2:
+        return header, arrays
+    clock, learned = {"kind": "naive" if header.get("is_dated") else "number"}, header.get("terms")
+    lacking = {"clock": clock, "forms": dict.fromkeys(["user", "item"]), "encoders": {}}
+    header = (
+        lacking | {"template_params": {}} | header | {"horizon": learned and learned["horizon"]}
+    )
+    if (latest := arrays.get("events.latest")) is not None:
+        arrays = {
+            **arrays,
+            "events.times": latest,
+            "events.n_times": np.ones(len(latest), np.int32),
+        }
+    model = core._model
+    pairs = read_pairs(header, arrays, (len(model.factors.users), len(model.factors.items)))
+    stored = _table_terms(header, arrays, pairs, model)
+    reader, kinds = Reader(flatten(stored, "")), {kind.name: kind for kind in TERMS}
+    added = [kinds[name].unpack(reader.within(name), model.factors) for name in stored]
+    terms: tuple[Term, ...] = tuple(
+        sorted([*model.terms, *added], key=lambda t: TERMS.index(type(t)))
+    )
+    shared = {
+        "trend": header["trend"]["strength"] if header["trend"] else 0.0,
+        **model.weights[ONLY_NEW],
+    }
+    weights = {FALLBACK: {"profile": 1.0}}  # The coefficients had their weight in them.
+    for kind in default_weights(terms).keys() - {FALLBACK}:
+        weights[kind] = shared | (learned["weights"][kind] if learned else {})
+        weights[kind] |= {} if kind == ONLY_NEW else {"look-alikes": 0.0}
+    core._model = replace(model, terms=terms, weights=read_weights(weights, terms))
+    return header, arrays

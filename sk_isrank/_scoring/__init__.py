@@ -1,0 +1,1 @@
+"""A score as a weighted sum of terms: what a term is, and how lists and reasons follow."""

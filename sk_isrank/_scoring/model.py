@@ -1,0 +1,128 @@
+"""All that a fit produces, in one object, so that an estimator changes models in one step."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from .._factor_model import FactorModel
+from .._files.arrays import LARGEST
+from .._validation.parameters import Range, check
+from .parts import Bias, Part
+from .score import TASTE, Score, Weights
+from .term import ANYTHING, FALLBACK, ONLY_NEW, PERSONAL, Rule, Term
+
+# A user without a vector gets the popular items. The bias alone would serve them badly, since
+# training leaves much of an item's popularity in its vector.
+POPULARITY = "popularity"
+_BASE_RULES = {TASTE: Rule(1.0, TASTE), POPULARITY: Rule(1.0, POPULARITY, lists=(FALLBACK,))}
+
+WeightTable = Mapping[str, Weights]  # For each kind of list, the weight of each part.
+SomeTerm = TypeVar("SomeTerm", bound=Term)
+
+
+def log_shares(counts: np.ndarray) -> Bias:
+    """Return the part ``POPULARITY``. A term may replace it with that of counts of its own."""
+    return Bias(np.log((counts + 0.5) / (counts + 0.5).sum()))
+
+
+def rules_of(terms: Iterable[Term | type[Term]]) -> dict[str, Rule]:
+    """Return the rules of all the terms' parts."""
+    return {name: rule for term in terms for name, rule in term.rules.items()}
+
+
+def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[str, float]]:
+    """Return a table of default weights. One personal list serves all, unless a part differs."""
+    rules = _BASE_RULES | rules_of(terms)
+    differs = any((ONLY_NEW in rule.lists) != (ANYTHING in rule.lists) for rule in rules.values())
+    return {
+        kind: {name: rule.default for name, rule in rules.items() if kind in rule.lists}
+        for kind in (*(PERSONAL if differs else [ONLY_NEW]), FALLBACK)
+    }
+
+
+def read_weights(stored: WeightTable, terms: tuple[Term, ...]) -> WeightTable:
+    """Return a stored table, which must have a fitting weight for each part of the terms."""
+    table = default_weights(terms)
+    for name, rule in rules_of(terms).items():
+        limits = Range(float, -int(LARGEST) * rule.is_signed, int(LARGEST))
+        for kind in table.keys() & rule.lists:
+            table[kind][name] = check(name, stored[kind][name], limits)
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The factors, the other terms of the score, and one table of weights."""
+
+    factors: FactorModel = field(default_factory=FactorModel)
+    terms: tuple[Term, ...] = ()
+    weights: WeightTable = field(default_factory=default_weights)
+
+    def find(self, kind: type[SomeTerm]) -> SomeTerm | None:
+        """Return the term of a class, if the model has one."""
+        return next((term for term in self.terms if type(term) is kind), None)
+
+    @cached_property
+    def rules(self) -> dict[str, Rule]:
+        """The rule of each part."""
+        return _BASE_RULES | rules_of(self.terms)
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        """The parts by name. Factors that came without counts have no popular items."""
+        counts = self.factors.item_counts
+        parts: dict[str, Part] = {} if counts is None else {POPULARITY: log_shares(counts)}
+        for term in self.terms:
+            parts |= term.parts(self.factors)
+        return parts
+
+    @cached_property
+    def needs_histories(self) -> bool:
+        """Whether a score depends on more than the user's vector."""
+        return not all(isinstance(part, Bias) for part in self.parts.values())
+
+    @cached_property
+    def needs_order(self) -> bool:
+        """Whether a score depends on the order of the user's events."""
+        return any(term.needs_order for term in self.terms)
+
+    @property
+    def default_kind(self) -> str:
+        """The kind of list that a call gets, unless it asks for another."""
+        return ANYTHING if ANYTHING in self.weights else ONLY_NEW
+
+    def weights_for(self, kind: str) -> Weights:
+        """Return the weights of a kind of list."""
+        return self.weights[kind if kind in self.weights else ONLY_NEW]
+
+    def score(self, kind: str, names: tuple[str, ...] | None = None) -> Score:
+        """Return the score of a kind of list, or the sum of only some of its parts."""
+        if (kind, names) not in self._scores:
+            weights = self.weights_for(kind)
+            chosen = weights if names is None else {name: weights[name] for name in names}
+            self._scores[kind, names] = Score(self.parts, chosen)
+        return self._scores[kind, names]
+
+    @cached_property
+    def _scores(self) -> dict[tuple[str, tuple[str, ...] | None], Score]:
+        return {}
+
+    def current_shifts(self, kind: str) -> np.ndarray | None:
+        """Return what the parts that describe the present add to the items' biases."""
+        names = tuple(name for name in self.weights_for(kind) if self.rules[name].is_current)
+        return self.score(kind, names).shifts
+
+    @cached_property
+    def for_matrices(self) -> "Model":
+        """The model without the terms that only an ``EventRecommender`` can serve."""
+        if len(terms := tuple(t for t in self.terms if not t.needs_table)) == len(self.terms):
+            return self
+        weights, rules = default_weights(terms), self.rules
+        for name in weights[ONLY_NEW]:
+            # A weight that is also a parameter is reported, and so served, as in the default list.
+            kind = self.default_kind if rules[name].parameter else ONLY_NEW
+            weights[ONLY_NEW][name] = self.weights[kind][name]
+        return Model(self.factors, terms, weights)

@@ -1,0 +1,107 @@
+"""The four forms that a part of a score can take, and the users for whom it is computed.
+
+Each form has an exact way to rank, so a term that is made of them needs no ranking code.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._factor_model import FactorModel
+from .._history.pairs import Pairs
+from .._history.timelines import Timelines
+from .._links.links import Links
+
+# From stored histories to those that the factors were trained on, such as through a pipeline.
+Prepare = Callable[[csr_array], csr_array]
+
+
+def unchanged(histories: csr_array) -> csr_array:
+    """Prepare histories that need no preparation."""
+    return histories
+
+
+@dataclass(frozen=True, eq=False)
+class Users:
+    """A batch of users or visitors, one for each list."""
+
+    factors: FactorModel
+    num_threads: int
+    vectors: np.ndarray  # User factors: the model's own, or the visitors' by fold-in.
+    rows: np.ndarray  # Each user's row of the vectors, or -1 for an unknown user.
+    pairs: Pairs | None = None  # Their histories, if the score needs any.
+    prepare: Prepare = unchanged
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Each user's position in the model, or -1 for a visitor."""
+        is_known = self.vectors is self.factors.user_factors
+        return self.rows if is_known else np.full(len(self.rows), -1)
+
+    @property
+    def owned(self) -> csr_array:
+        """The items that each user has had."""
+        assert self.pairs is not None
+        return self.pairs.matrix
+
+    @cached_property
+    def histories(self) -> csr_array:
+        """The same, as training saw them."""
+        return self.prepare(self.owned)
+
+    @cached_property
+    def timelines(self) -> Timelines:
+        """The same, as baskets in order. Only a term that ``needs_order`` may ask for them."""
+        assert self.pairs is not None
+        return Timelines.of(self.pairs)
+
+    def once(self, compute: Callable[["Users"], csr_array]) -> csr_array:
+        """Return a function of these users that several parts need, and compute it only once."""
+        if compute not in self._computed:
+            self._computed[compute] = compute(self)
+        return self._computed[compute]
+
+    @cached_property
+    def _computed(self) -> dict[object, csr_array]:
+        return {}
+
+    def take(self, places: np.ndarray) -> "Users":
+        """Return some of the users."""
+        pairs = self.pairs and self.pairs.take(places, self.pairs.has_times)
+        return replace(self, rows=self.rows[places], pairs=pairs)
+
+
+class Bias(NamedTuple):
+    """A value for each item, which is the same for every user."""
+
+    values: np.ndarray
+
+
+class Query(NamedTuple):
+    """A vector for each user, whose product with an item's vector is the value."""
+
+    vectors: Callable[[Users], np.ndarray]  # Laid out as user factors, with 0 in the last column.
+    # If the vector is a weighted sum of history items' vectors, their weights, to explain it by.
+    shares: Callable[[Users], csr_array] | None = None
+
+
+class Linked(NamedTuple):
+    """The sum of the links into an item from the user's history. Its weight cannot be negative."""
+
+    links: Links
+    shares: Callable[[Users], csr_array] | None = None  # By default each history item counts once.
+    is_rooted: bool = False  # Whether the value is the square root of the sum.
+    scales: np.ndarray | None = None  # (items,) They multiply the value.
+
+
+class Own(NamedTuple):
+    """A value for each entry of ``Users.owned``, and 0 for every other item."""
+
+    values: Callable[[Users], np.ndarray]
+
+
+Part = Bias | Query | Linked | Own

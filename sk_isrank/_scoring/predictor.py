@@ -1,0 +1,161 @@
+"""The one serving path: every estimator turns its arguments into a request to a predictor."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._history.pairs import Pairs
+from .._kernels.layout import is_trained, vectors_of
+from .._ranking.filters import NO_FILTERS, Filters, take_rows, union
+from .._ranking.ranker import Ranker
+from .._ranking.top_n import Ranking, empty_lists, top_entries, top_items
+from .._sparse import entry_rows, locate, select_entries, with_values
+from .._training.fold_in import fold_in_users
+from .model import POPULARITY, Model
+from .parts import Prepare, Users, unchanged
+from .score import Candidates
+from .term import FALLBACK, ONLY_NEW, ONLY_REPEATS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The lists that are wanted. The pairs and the filters have a row for each list."""
+
+    kind: str = ONLY_NEW
+    n: int = 0  # The lists' length. Scoring single pairs needs none.
+    users: np.ndarray | None = None  # Positions in the model, or -1. None asks for fold-in.
+    pairs: Pairs | None = None  # The histories, if the model or the kind of list needs them.
+    filters: Filters = NO_FILTERS
+
+
+class Lists(NamedTuple):
+    """The answer to a request."""
+
+    ids: np.ndarray  # (lists, n) best first, and padded with -1
+    scores: np.ndarray  # (lists, n)
+    fallback: np.ndarray  # (lists,) whether the list is of popular items
+
+
+class Predictor:
+    """Scores and ranks with a model. It lives for one call, so it never holds old factors."""
+
+    def __init__(self, model: Model, num_threads: int, prepare: Prepare = unchanged) -> None:
+        self.model, self.num_threads, self.prepare = model, num_threads, prepare
+        self._rankers: dict[str, Ranker] = {}
+
+    def fold_in(self, histories: csr_array, kind: str = ONLY_NEW) -> np.ndarray:
+        """Return user factors for histories."""
+        shifts = self.model.current_shifts(kind)
+        return fold_in_users(self.model.factors, histories, self.num_threads, shifts)
+
+    def users_of(self, request: Request) -> tuple[Users, np.ndarray]:
+        """Return a request's users, and which of them have no vector and get the fallback."""
+        factors, rows = self.model.factors, request.users
+        if rows is None:
+            assert request.pairs is not None
+            vectors = self.fold_in(histories := self.prepare(request.pairs.matrix), request.kind)
+            rows = np.arange(len(vectors))
+        elif (vectors := factors.users).shape[1] != (width := factors.items.shape[1]):
+            raise ValueError(
+                f"user_factors has {vectors.shape[1]} columns, but item_factors has {width}."
+            )
+        users = Users(factors, self.num_threads, vectors, rows, request.pairs, self.prepare)
+        if request.users is None:
+            vars(users)["histories"] = histories  # A pipeline would take long to make them again.
+        if POPULARITY not in self.model.parts:
+            return users, np.zeros(len(rows), bool)
+        return users, (rows < 0) | ~is_trained(vectors, rows)
+
+    def rank(self, request: Request) -> Lists:
+        """Return the best items for each user or history."""
+        (users, lacks_vector), filters, n = self.users_of(request), request.filters, request.n
+        excluded = union(users.owned if request.kind == ONLY_NEW else None, filters.banned)
+        # A list that cannot fill would never raise its bar, and would look at every item.
+        longest = n if filters.caps is None else filters.caps.longest(n, filters.candidates)
+        is_popular, n_fallbacks = lacks_vector.copy(), np.count_nonzero(lacks_vector)
+        if n_fallbacks and (fallback := self.model.score(FALLBACK)).queries:
+            vectors, _ = fallback.vectors(users.take(np.flatnonzero(lacks_vector)))
+            is_popular[lacks_vector] = ~vectors_of(vectors).any(axis=1)
+        if filters.allowed is not None:
+            return Lists(*self._rank_allowed(request, users, lacks_vector, excluded), is_popular)
+        if longest == n and n_fallbacks == 0:
+            return Lists(*self._rank(request.kind, users, n, filters, excluded), is_popular)
+        ids, scores = empty_lists(len(users.rows), n, self.model.factors.items.dtype)
+        groups = {request.kind: ~lacks_vector}
+        if request.kind != ONLY_REPEATS:
+            groups[FALLBACK] = lacks_vector
+        for kind, is_in in groups.items():
+            if len(places := np.flatnonzero(is_in)) == 0:
+                continue
+            some, left_out = users, excluded
+            if len(places) < len(is_in):
+                some, left_out = users.take(places), take_rows(excluded, places)
+            found = self._rank(kind, some, longest, filters, left_out)
+            ids[places, :longest], scores[places, :longest] = found
+        return Lists(ids, scores, is_popular)
+
+    def _rank(
+        self, kind: str, users: Users, n: int, filters: Filters, excluded: csr_array | None
+    ) -> Ranking:
+        score, items = self.model.score(kind), self.model.factors.items
+        batch, candidates = score.batch(users, n, kind == ONLY_REPEATS), filters.candidates
+        if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
+            if kind not in self._rankers:
+                self._rankers[kind] = Ranker(score.served(items), self.num_threads)
+            batch = replace(batch, candidates=candidates, excluded=excluded, caps=filters.caps)
+            return self._rankers[kind].rank(batch)
+        # Everyone has the same scores, so only the first few items can be in any list.
+        biases, order = score.ranked_biases(items.dtype)
+        if candidates is None and filters.caps is None:
+            most_excluded = 0 if excluded is None else int(np.diff(excluded.indptr).max(initial=0))
+            candidates = np.sort(order[: n + most_excluded])
+        return top_items(
+            np.ones((len(users.rows), 1)),
+            biases[:, None],
+            n,
+            candidates=candidates,
+            excluded=excluded,
+            caps=filters.caps,
+            num_threads=self.num_threads,
+        )
+
+    def _rank_allowed(
+        self, request: Request, users: Users, lacks_vector: np.ndarray, excluded: csr_array | None
+    ) -> Ranking:
+        """Score each list's own candidates, and no other item."""
+        allowed, filters = request.filters.allowed, request.filters
+        assert allowed is not None
+        if filters.candidates is not None:
+            allowed = select_entries(allowed, np.isin(allowed.indices, filters.candidates))
+        if request.kind == ONLY_REPEATS:
+            _, is_own = locate(users.owned, entry_rows(allowed), allowed.indices)
+            allowed = select_entries(allowed, is_own)
+        candidates = Candidates(users, entry_rows(allowed), allowed.indices)
+        scored = with_values(allowed, self._score(request.kind, candidates, lacks_vector))
+        return top_entries(scored, request.n, excluded, filters.caps, self.num_threads)
+
+    def rank_in_chunks(
+        self, request_for: Callable[[slice], Request], n_lists: int, chunk_size: int
+    ) -> Iterator[tuple[slice, Lists]]:
+        """Yield each chunk and its lists. There is always one chunk, if only an empty one."""
+        for start in range(0, max(n_lists, 1), chunk_size):
+            chunk = slice(start, min(start + chunk_size, n_lists))
+            yield chunk, self.rank(request_for(chunk))
+
+    def score_pairs(self, request: Request, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the scores that a request's lists ``owners`` would give to items; NaN for -1."""
+        users, lacks_vector = self.users_of(request)
+        candidates = Candidates(users, owners, np.maximum(items, 0))
+        scores = self._score(request.kind, candidates, lacks_vector)
+        scores[items < 0] = np.nan
+        return scores
+
+    def _score(self, kind: str, candidates: Candidates, lacks_vector: np.ndarray) -> np.ndarray:
+        scores = self.model.score(kind).of(candidates)
+        if lacks_vector.any():
+            places = np.flatnonzero(lacks_vector[candidates.owners])
+            scores[places] = self.model.score(FALLBACK).of(candidates.take(places))
+        return scores

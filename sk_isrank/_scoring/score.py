@@ -1,0 +1,130 @@
+"""The score: taste plus a weighted sum of parts, for whole lists and for single pairs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._kernels.layout import bias_of
+from .._ranking.batch import Batch, Served, WeightedLinks
+from .._ranking.bonus import pair_bonuses, pair_products
+from .._sparse import locate, with_values
+from .parts import Bias, Linked, Own, Part, Query, Users
+
+# The product of a user's factors with an item's, which includes the item's bias.
+TASTE = "taste"
+Weights = Mapping[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Items to score, each for one of a batch of users."""
+
+    users: Users
+    owners: np.ndarray  # Places in the batch.
+    items: np.ndarray
+
+    @cached_property
+    def own(self) -> tuple[np.ndarray, np.ndarray]:
+        """The candidates that their user has had, and their entries in ``users.owned``."""
+        entries, is_own = locate(self.users.owned, self.owners, self.items)
+        return np.flatnonzero(is_own), entries[is_own]
+
+    def take(self, places: np.ndarray) -> "Candidates":
+        """Return some of the candidates, with only the users who have one."""
+        distinct, owners = np.unique(self.owners[places], return_inverse=True)
+        return Candidates(self.users.take(distinct), owners, self.items[places])
+
+
+def _merged(weighted: list[tuple[float, Linked]]) -> WeightedLinks:
+    """Return parts that differ only in their scales as one, whose links are then read once."""
+    (weight, first), scales = weighted[0], None
+    if len(weighted) > 1 or first.scales is not None:
+        ones = np.ones(first.links.matrix.shape[0], np.float32)
+        each = (w * (ones if part.scales is None else part.scales) for w, part in weighted)
+        weight, scales = 1.0, np.asarray(sum(each), np.float32)
+    return WeightedLinks(first.links, weight, scales, first.is_rooted, first.shares is not None)
+
+
+class Score:
+    """Weighted parts, added up by their form. It holds nothing that is derived from the factors."""
+
+    def __init__(self, parts: Mapping[str, Part], weights: Weights) -> None:
+        self.has_taste = TASTE in weights
+        used = [(w, parts[name]) for name, w in weights.items() if w and name != TASTE]
+        biases = [weight * part.values for weight, part in used if isinstance(part, Bias)]
+        self.shifts = np.asarray(sum(biases), np.float64) if biases else None
+        self.queries = [(weight, part) for weight, part in used if isinstance(part, Query)]
+        self.own = [(weight, part) for weight, part in used if isinstance(part, Own)]
+        alike: dict[tuple, list[tuple[float, Linked]]] = {}
+        for weight, part in used:
+            if isinstance(part, Linked):
+                alike.setdefault(part[:3], []).append((weight, part))
+        self.links = tuple(map(_merged, alike.values()))
+        self._shares = [shares for _, shares, _ in alike]
+        self._ranked: tuple[np.ndarray, np.ndarray] | None = None
+
+    def ranked_biases(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """Return the shifts in the model's dtype, and the items in their order, highest first."""
+        if self._ranked is None:
+            biases = np.asarray(self.shifts, dtype)
+            self._ranked = biases, np.argsort(-biases, kind="stable")
+        return self._ranked
+
+    def sources(self, users: Users) -> tuple[csr_array, ...]:
+        """Return the histories from which each of the links starts."""
+        return tuple(users.once(shares) if shares else users.histories for shares in self._shares)
+
+    def vectors(self, users: Users) -> tuple[np.ndarray, np.ndarray]:
+        """Return vectors to multiply the item factors by, and each user's row of them."""
+        if self.has_taste and not self.queries:
+            return users.vectors, users.rows
+        shape, dtype = (len(users.rows), users.vectors.shape[1]), users.factors.items.dtype
+        vectors = users.vectors[users.rows] if self.has_taste else np.zeros(shape, dtype)
+        for weight, part in self.queries:
+            vectors += weight * part.vectors(users)
+        return vectors, np.arange(len(vectors))
+
+    def own_values(self, users: Users) -> np.ndarray:
+        """Return what is added to each item that its user has had."""
+        values = (weight * part.values(users) for weight, part in self.own)
+        return sum(values, np.zeros(users.owned.nnz)).astype(np.float32)
+
+    def served(self, items: np.ndarray) -> Served:
+        """Return the items' side of a ranking, for some item factors."""
+        if self.has_taste:
+            return Served(items, self.shifts, self.links)
+        # The kernels add the shifts to the bias, which is a part of taste.
+        shifts = -bias_of(items) if self.shifts is None else self.shifts - bias_of(items)
+        return Served(items, shifts, self.links)
+
+    def batch(self, users: Users, n: int, only_own: bool = False) -> Batch:
+        """Return the users' side of a ranking."""
+        batch = Batch(*self.vectors(users), n, histories=self.sources(users))
+        if not self.has_taste:
+            bias_of(batch.queries)[:] = 1
+        if self.own or only_own:
+            direct = with_values(users.owned, self.own_values(users))
+            return replace(batch, direct=direct, only_direct=only_own)
+        return batch
+
+    def of(self, candidates: Candidates) -> np.ndarray:
+        """Return the score of each candidate."""
+        users, owners, items = candidates.users, candidates.owners, candidates.items
+        factors, threads = users.factors.items, users.num_threads
+        if self.has_taste or self.queries:
+            vectors, rows = self.vectors(users)
+            rows, shifts = np.maximum(rows, 0)[owners], self.shifts if self.has_taste else None
+            scores = pair_products(vectors, rows, factors, items, threads, shifts)
+        else:
+            scores = np.zeros(len(items), factors.dtype)
+        if self.shifts is not None and not self.has_taste:
+            scores += self.shifts[items]
+        for links, sources in zip(self.links, self.sources(users), strict=True):
+            scores += pair_bonuses(links, sources, owners, items, threads)
+        if self.own:
+            places, entries = candidates.own
+            scores[places] += self.own_values(users)[entries]
+        return scores

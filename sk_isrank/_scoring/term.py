@@ -1,0 +1,144 @@
+"""The interface of a term of the score. ``docs/architecture.rst`` says how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._factor_model import FactorModel
+from .._files.arrays import Reader, flatten
+from .._history.pairs import Pairs
+from .._sparse import count_columns
+from .._training.settings import Settings
+from .._validation.features import FeatureMatrix
+from .parts import Part, Prepare, unchanged
+
+# The kinds of list, each with weights of its own. The last serves the users who have no vector.
+ANYTHING, ONLY_NEW, ONLY_REPEATS, FALLBACK = "anything", "only_new", "only_repeats", "fallback"
+PERSONAL = (ONLY_NEW, ANYTHING, ONLY_REPEATS)
+# The items among which a weight is judged: those with events, those without, or both together.
+WARM_ITEMS, COLD_ITEMS, ALL_ITEMS = "warm", "cold", "all"
+
+
+class Rule(NamedTuple):
+    """How the weight of one part is chosen, and how it is used."""
+
+    default: float  # For a log that is too small to choose on.
+    shown_as: str  # The ``term`` of its rows in an explanation.
+    # The weights to try, from the simplest. Without any, a regression proposes one.
+    grid: tuple[float, ...] = ()
+    # The standard errors of NDCG that the end of the grid must gain to be as likely as its start.
+    doubt: float = 0.0
+    is_trusted: bool = False  # Whether the regression's proposal is taken whole.
+    is_signed: bool = False  # Whether it may be negative.
+    lists: tuple[str, ...] = PERSONAL
+    judged_on: str = WARM_ITEMS
+    # Whether it is a bias that describes the present. A visitor's history is recent and already
+    # reflects it, so fold-in allows for it. Only the latest events judge it, also in updates.
+    is_current: bool = False
+    parameter: str | None = None  # The estimator's parameter that fixes it, unless that is "auto".
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """What a fit or an update learns from."""
+
+    pairs: Pairs
+    settings: Settings
+    params: Mapping[str, Any] = field(default_factory=dict)  # The estimators', once checked.
+    item_features: FeatureMatrix | None = None
+    user_features: FeatureMatrix | None = None
+    prepare: Prepare = unchanged
+    # The numbers of users and items in the events, if tables of features add others after them.
+    logged_shape: tuple[int, int] | None = None
+    is_partial: bool = False  # Whether an update lacks the histories that have not changed.
+
+    @cached_property
+    def histories(self) -> csr_array:
+        """The pairs as the factors are trained on them."""
+        return self.prepare(self.pairs.matrix)
+
+    @property
+    def trained_shape(self) -> tuple[int, int]:
+        """The numbers of users and items that the factors are trained on."""
+        return self.logged_shape or self.pairs.matrix.shape
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Each item's number of users among the pairs."""
+        return count_columns(self.pairs.matrix)
+
+    def given(self, parameter: str | None) -> float | None:
+        """Return a parameter's number, or None if it is "auto" or there is no such parameter."""
+        value = self.params.get(parameter or "", "auto")
+        return None if value == "auto" else float(value)
+
+
+class Term(ABC):
+    """One source of evidence in the score: a frozen dataclass of numbers, arrays and links."""
+
+    name: ClassVar[str]  # In model files.
+    rules: ClassVar[Mapping[str, Rule]]  # By the name of each part, which is its key in weights_.
+    needs_table: ClassVar[bool] = True  # If so, an ISRank does not serve it by itself.
+    needs_order: ClassVar[bool] = False  # Whether its parts read ``Users.timelines``.
+
+    @classmethod
+    @abstractmethod
+    def is_wanted(cls, inputs: Inputs) -> bool:
+        """Say whether the parameters and the data of a fit ask for this term."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        """Learn the term, beside factors that were trained on the same inputs."""
+
+    @abstractmethod
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
+        """Return the parts by name, without their weights. They must not copy from the factors."""
+
+    @abstractmethod
+    def select(self, users: np.ndarray, items: np.ndarray) -> Self:
+        """Return the term for the users and items that two masks keep, with the same values."""
+
+    @classmethod
+    @abstractmethod
+    def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
+        """Undo :meth:`pack`."""
+
+    def pack(self) -> dict[str, np.ndarray]:
+        """Return the term as arrays, under its name."""
+        return flatten(self, self.name)
+
+    def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
+        """Return the term after some users' histories have changed, and perhaps with new items."""
+        return self.fit(inputs, factors)
+
+    # Few terms need any of the methods below.
+
+    @classmethod
+    def fit_with_trial(
+        cls, inputs: Inputs, factors: FactorModel, earlier: Inputs, trial: FactorModel
+    ) -> tuple[Self, Self]:
+        """Return the term of the fit, and that of its trial. Override it to share their work."""
+        return cls.fit(inputs, factors), cls.fit(earlier, trial)
+
+    def mix_into(self, factors: FactorModel) -> FactorModel:
+        """Return trained factors as they are to be served."""
+        return factors
+
+    def take_out_of(self, factors: FactorModel) -> FactorModel:
+        """Undo :meth:`mix_into`, so that training can go on."""
+        return factors
+
+    @classmethod
+    def settings_to_try(cls, inputs: Inputs) -> Sequence[float]:
+        """Return the values of a positive setting that is searched together with the weight."""
+        return ()
+
+    def with_setting(self, value: float, inputs: Inputs, share: float = 1.0) -> Self:
+        """Return the term with its setting moved some share of the way to a value."""
+        return self

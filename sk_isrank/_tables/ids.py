@@ -1,0 +1,221 @@
+"""Map the user's own ids, which are text, whole numbers or UUIDs, to positions in a matrix."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+from uuid import UUID
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .._validation.indices import Ids
+from .._validation.warn import warn
+from .columns import PLAIN, Column, TextForm, distinct_values, refuse_blank
+
+
+def _whole(number: Decimal) -> int | float:
+    is_whole = number.is_finite() and number == number.to_integral_value()
+    return int(number) if is_whole else float(number)
+
+
+def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarray:
+    """Return ids as an array of objects, or of numbers of the given dtype if it has one."""
+    kinds = set(map(type, ids))
+    if all(issubclass(kind, str) for kind in kinds):
+        return np.array(list(map(str, ids)), dtype=object)
+    if all(issubclass(kind, UUID) for kind in kinds):
+        return np.array(ids, dtype=object)
+    if Decimal in kinds:
+        return _typed([_whole(id_) if type(id_) is Decimal else id_ for id_ in ids], role)
+    if not all(issubclass(kind, Real) and kind is not bool for kind in kinds):
+        examples = list({type(value): value for value in ids}.values())
+        raise TypeError(
+            f"{role} ids must be all text, all whole numbers or all UUIDs; got {examples}. "
+            "Convert them to one of these types."
+        )
+    numbers = np.array(ids, dtype=dtype if dtype is not None and dtype.kind in "iuf" else None)
+    if numbers.dtype.kind == "f" and kinds == {int} and min(ids) >= 0:
+        return np.array(ids, np.uint64)  # NumPy makes floats of a mix of small and huge integers.
+    if numbers.dtype.kind == "f":
+        exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        if (wrong := (numbers != np.floor(numbers)) | (np.abs(numbers) > exact)).any():
+            raise ValueError(
+                f"{role} ids must be whole numbers that their type holds exactly; got "
+                f"{numbers[wrong][0]}. Read the column as integers or as text."
+            )
+    elif numbers.dtype == object:
+        raise ValueError(f"{role} ids must fit in 64 bits. Convert them to text.")
+    return numbers
+
+
+def as_ids(ids: Any, role: str) -> np.ndarray:
+    """Return one id, or any collection of them, as an array."""
+    is_plain = isinstance(ids, PLAIN)
+    column = None if is_plain else nw.from_native(ids, series_only=True, pass_through=True)
+    if isinstance(column, nw.Series):
+        ids = column.to_list()
+    elif isinstance(ids, np.ndarray):
+        ids = ids.tolist()
+    elif hasattr(ids, "columns"):
+        raise TypeError(
+            f"Pass a column or a list of {role} ids, not a whole table. Where a table of pairs is "
+            "allowed, it needs the user and item columns."
+        )
+    elif hasattr(ids, "to_pylist"):
+        ids = ids.to_pylist()
+    is_single = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
+    return _typed([ids] if is_single else list(ids), role)
+
+
+def factorize(column: Column, role: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's distinct ids in sorted order, and each row's position among them.
+
+    Text is sorted by length first, which puts "9" before "10", so that numbers and their spellings
+    give the same positions and the same model.
+    """
+    distinct, codes = distinct_values(column)
+    ids = _typed(distinct.tolist(), role, distinct.dtype)
+    if ids.dtype == object:
+        texts = list(map(str, ids))
+        refuse_blank(ids, codes, role, column.name)
+        order = np.array(sorted(range(len(ids)), key=texts.__getitem__), dtype=np.intp)
+        order = order[np.argsort(np.fromiter(map(len, texts), int)[order], kind="stable")]
+    else:
+        order = np.argsort(ids)
+    return ids[order], np.argsort(order).astype(np.int32)[codes]
+
+
+def _kind(ids: np.ndarray) -> str:
+    if ids.dtype != object:
+        return "numbers"
+    return "text" if isinstance(ids[0], str) else "UUIDs"
+
+
+def _exactly_as(ids: np.ndarray, dtype: np.dtype | type) -> np.ndarray | None:
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = ids.astype(dtype, copy=False)
+    return converted if converted is ids or converted.tolist() == ids.tolist() else None
+
+
+def _tidy(text: str) -> str:
+    """Return an id without what exports add, and a reader cannot see or would pass over."""
+    words = unicodedata.normalize("NFKC", text).strip("\0\ufeff\u200b").split()
+    return " ".join(words).removesuffix(".0")
+
+
+def _untidy_among(ids: np.ndarray) -> dict[str, str]:
+    return {tidy: text for text in ids if isinstance(text, str) and (tidy := _tidy(text)) != text}
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """The ids of the users or of the items, in the order of the matrix."""
+
+    role: str
+    ids: np.ndarray
+    form: TextForm = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {value: position for position, value in enumerate(self.ids.tolist())}
+
+    @cached_property
+    def _untidy(self) -> dict[str, str]:
+        return _untidy_among(self.ids)
+
+    def without(self, forgotten: Ids | None) -> tuple["Vocabulary", np.ndarray]:
+        """Return the ids that stay, and their mask."""
+        ids = as_ids(() if forgotten is None else forgotten, self.role)
+        positions, is_kept = self.find(ids), np.ones(len(self), bool)
+        is_kept[positions[positions >= 0]] = False
+        if count := len(set(ids[positions < 0].tolist())):
+            # The ids are not named, since a warning goes to a log that nobody erases.
+            warn(f"{count:,} of the {self.role}s to forget are not in the model, and are skipped.")
+        form, gone = self.form, set(ids.tolist())
+        if isinstance(form, list):
+            form = [category for category in form if category not in gone]
+        return Vocabulary(self.role, self.ids[is_kept], form), is_kept
+
+    def find(self, ids: np.ndarray) -> np.ndarray:
+        """Return each id's position, or -1 for an unknown one."""
+        if len(ids) and len(self) and _kind(ids) != _kind(self.ids):
+            # One such cell may be all that turned a column of numbers into text.
+            example = min(ids.tolist(), key=lambda id_: str(id_).isdigit())
+            raise TypeError(
+                f"The {self.role} id {example!r} has the wrong type: the model's {self.role} ids "
+                f"are {_kind(self.ids)}, such as {self.ids[:1].tolist()[0]!r}."
+            )
+        positions = self._positions
+        return np.fromiter((positions.get(value, -1) for value in ids.tolist()), np.int32, len(ids))
+
+    def positions_of(self, ids: Any) -> np.ndarray:
+        """Return the positions of the known ones among one id, or any collection of them."""
+        positions = self.find(as_ids(ids, self.role))
+        return positions[positions >= 0]
+
+    def extended(self, ids: np.ndarray, form: TextForm) -> tuple["Vocabulary", np.ndarray]:
+        """Append the unknown ones of some distinct ids; return that and all their positions."""
+        if len(self) == 0:
+            return Vocabulary(self.role, ids, form), np.arange(len(ids), dtype=np.int32)
+        positions = self.find(ids)
+        added = ids[positions < 0]
+        if len(added) == 0:
+            return self, positions
+        positions[positions < 0] = places = len(self) + np.arange(len(added))
+        if isinstance(form, list) and isinstance(self.form, list):  # An enum with new categories.
+            longer = Vocabulary(self.role, self._joined(added), form)
+        else:
+            longer = replace(self, ids=self._joined(added))
+        # Copying the indexes is far quicker than making them again.
+        new_positions = dict(zip(added.tolist(), places.tolist(), strict=True))
+        vars(longer)["_positions"] = self._positions | new_positions
+        if "_untidy" in vars(self):
+            vars(longer)["_untidy"] = _untidy_among(added) | self._untidy
+        return longer, positions
+
+    def _joined(self, added: np.ndarray) -> np.ndarray:
+        for dtype in (self.ids.dtype, np.int64, np.uint64):
+            old, new = _exactly_as(self.ids, dtype), _exactly_as(added, dtype)
+            if old is not None and new is not None:
+                return np.append(old, new)
+        raise ValueError(
+            f"No type of 64 bits holds both the known {self.role} ids and the new ones. Fit again "
+            "with ids as text."
+        )
+
+    def like_ours(self, ids: np.ndarray) -> np.ndarray:
+        """Return ids in the vocabulary's own dtype, unless that would change one of them."""
+        converted = _exactly_as(ids, self.ids.dtype)
+        return ids if converted is None else converted
+
+    def warn_of_mistakes(self, n_checked: int = 0) -> None:
+        """Warn if text ids, after those that were checked, look like slips of an export."""
+        if len(self) == n_checked or _kind(self.ids) != "text":
+            return
+        added, twins = self.ids[n_checked:].tolist(), []
+        for text in added if self._untidy else ():
+            tidy = _tidy(text)
+            twin = (
+                tidy if text != tidy and tidy in self._positions else self._untidy.get(tidy, text)
+            )
+            if twin != text:
+                twins.append(" and ".join(map(ascii, sorted([twin, text]))))
+        if twins := list(dict.fromkeys(twins)):
+            warn(
+                f"{len(twins):,} pair(s) of {self.role} ids look alike, and are kept apart, such "
+                f"as {', '.join(twins[:3])}. If they are the same, clean the column."
+            )
+        words = [text for text in added if not _tidy(text).removeprefix("-").isdigit()]
+        is_rare = 0 < len(words) <= min(3 + len(self) // 1000, len(self) // 5)
+        if is_rare and all(map(str.isdigit, self.ids[:n_checked])):
+            warn(
+                f"The {self.role} ids are numbers in text, except for {words[:3]}. If that stands "
+                f"for a missing id, drop its rows: they count as one {self.role}'s."
+            )

@@ -1,0 +1,117 @@
+"""A table of events as arrays of positions, and the pairs that it adds up to."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._history.pairs import Pairs
+from .._sparse import make_csr
+from .._validation.matrices import as_amounts
+from .columns import Table, as_table, get_column, read_numbers, text_form
+from .ids import Vocabulary, factorize
+from .lazy import collected
+from .times import Clock, read_times
+
+NO_USERS, NO_ITEMS = Vocabulary("user", np.empty(0)), Vocabulary("item", np.empty(0))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names of a table's columns."""
+
+    user: Hashable
+    item: Hashable
+    value: Hashable = None
+    time: Hashable = None
+
+    def collect(self, table: Table, *optional: str) -> Table:
+        """Return these columns of a lazy table, which may lack the ``optional`` roles."""
+        named = {role: name for role, name in vars(self).items() if name is not None}
+        others = [named.pop(role) for role in optional if role in named]
+        return collected(table, named, *others)
+
+    @property
+    def ids(self) -> "Columns":
+        """The user and item columns alone."""
+        return Columns(self.user, self.item)
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Events, with ids replaced by their positions in the vocabularies."""
+
+    user_ids: Vocabulary
+    item_ids: Vocabulary
+    users: np.ndarray
+    items: np.ndarray
+    values: np.ndarray | None
+    times: np.ndarray | None
+    clock: Clock
+
+    def select(self, rows: np.ndarray) -> "Log":
+        """Return some of the events, with the same vocabularies."""
+        arrays = {name: getattr(self, name) for name in ("users", "items", "values", "times")}
+        return replace(self, **{n: array[rows] for n, array in arrays.items() if array is not None})
+
+    def sort_pairs(self) -> tuple[np.ndarray, np.ndarray, csr_array]:
+        """Return the events' order by pair, where each pair starts in it, and the pairs' matrix."""
+        shape = (len(self.user_ids), len(self.item_ids))
+        keys = self.users.astype(np.int64)
+        keys *= shape[1]
+        keys += self.items
+        # A sum of fractions depends on its order, which the order of the rows must not decide.
+        is_exact = self.values is None or not (self.values % 1).any()
+        order = np.argsort(keys) if is_exact else np.lexsort((self.values, keys))  # type: ignore[arg-type]
+        keys.sort()
+        is_first = np.ones(len(keys), bool)
+        np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+        del keys  # The peak of memory is here.
+        starts = np.flatnonzero(is_first)
+        row_starts = np.append(0, np.cumsum(np.bincount(self.users, minlength=shape[0])))
+        indices, indptr = self.items[order][is_first], np.searchsorted(starts, row_starts)
+        return order, starts, make_csr(np.ones(len(starts), np.float32), indices, indptr, shape)
+
+    def pairs(self) -> Pairs:
+        """Return each pair's total and times."""
+        order, starts, matrix = self.sort_pairs()
+        counts = np.empty(len(starts), np.int32)
+        np.subtract(starts[1:], starts[:-1], out=counts[:-1], casting="unsafe")
+        counts[-1:] = len(order) - starts[-1:]
+        if self.values is None:
+            matrix.data[:] = counts
+        else:
+            matrix.data = np.add.reduceat(self.values[order], starts, dtype=np.float64)
+        if self.times is None:
+            return Pairs(matrix)
+        return Pairs(matrix, self.times[order], counts)
+
+
+def read_log(
+    events: Table,
+    columns: Columns,
+    user_ids: Vocabulary = NO_USERS,
+    item_ids: Vocabulary = NO_ITEMS,
+    day_first: bool | None = None,
+) -> Log:
+    """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event."""
+    table, rows, values, times, clock = as_table(events), None, None, None, Clock()
+    if columns.user == columns.item:
+        raise ValueError(f"user and item must name different columns; both are {columns.user!r}.")
+    if columns.value is not None:
+        values = read_numbers(get_column(table, "value", columns.value), "value")
+        if not as_amounts(values, f"the value column {columns.value!r}").all():
+            rows = np.flatnonzero(values)
+            values = values[rows]
+    if columns.time is not None:
+        times, clock = read_times(get_column(table, "time", columns.time, rows), day_first)
+
+    def positions(name: Hashable, known: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
+        ids, codes = factorize(get_column(table, known.role, name, rows), known.role)
+        vocabulary, places = known.extended(ids, text_form(table.get_column(name)))  # type: ignore[arg-type]
+        return vocabulary, places[codes]
+
+    user_ids, users = positions(columns.user, user_ids)
+    item_ids, items = positions(columns.item, item_ids)
+    return Log(user_ids, item_ids, users, items, values, times, clock)

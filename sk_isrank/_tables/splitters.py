@@ -1,0 +1,214 @@
+"""Cross-validation over the rows of a table of events."""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.model_selection import BaseCrossValidator
+
+from .._history.span import usual_span
+from .._sparse import entry_rows, ranks_in_rows
+from .._validation.parameters import Range, Seed, check, make_rng
+from .._validation.warn import warn
+from .columns import Table, as_table, get_column
+from .dates import read_dates
+from .log import Columns, read_log
+from .times import Clock, Duration, read_duration, read_times
+
+Splits = Iterator[tuple[np.ndarray, np.ndarray]]
+
+_NO_ROWS = "The table has no events to split: it has columns, but no rows."
+
+
+def _rows(is_train: np.ndarray, is_test: np.ndarray, advice: str) -> tuple[np.ndarray, np.ndarray]:
+    if not (is_train.any() and is_test.any()):
+        raise ValueError(
+            f"A split has no {'test' if is_train.any() else 'training'} rows. {advice}"
+        )
+    return np.flatnonzero(is_train), np.flatnonzero(is_test)
+
+
+def _sort_pairs(X: Table, user: str, item: str) -> tuple[np.ndarray, np.ndarray, csr_array]:
+    log = read_log(X, Columns(user, item))
+    if len(log.users) == 0:
+        raise ValueError(_NO_ROWS)
+    return log.sort_pairs()
+
+
+def _for_events(per_pair: np.ndarray, order: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Give each event its pair's value."""
+    per_event = np.empty(len(order), per_pair.dtype)
+    per_event[order] = np.repeat(per_pair, np.diff(starts, append=len(order)))
+    return per_event
+
+
+class PerUserKFold(BaseCrossValidator):
+    """Deal each user's distinct items into folds at random. Repeats of a pair stay together.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+        The number of folds.
+    user, item : str, default="user" and "item"
+        The id columns.
+    random_state : int, RandomState, Generator or None, default=0
+        An int gives the same folds for the same events, in any order.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank.model_selection import PerUserKFold
+    >>> events = pd.DataFrame({"user": [1, 1, 2, 2], "item": ["a", "b", "a", "c"]})
+    >>> [events.user[test].tolist() for _, test in PerUserKFold(2).split(events)]
+    [[1, 2], [1, 2]]
+    """
+
+    def __init__(
+        self, n_splits: int = 5, *, user: str = "user", item: str = "item", random_state: Seed = 0
+    ) -> None:
+        self.n_splits = n_splits
+        self.user = user
+        self.item = item
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
+        """Return the number of splits."""
+        return check("n_splits", self.n_splits, Range(int, 2))
+
+    def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
+        """Yield the positions of the training rows and of the test rows of the table ``X``."""
+        n_splits, rng = self.get_n_splits(), make_rng(self.random_state)
+        order, starts, pairs = _sort_pairs(X, self.user, self.item)
+        # Each user's deal goes on where the last one's stopped, which keeps the folds level.
+        places = pairs.indptr[entry_rows(pairs)] + ranks_in_rows(pairs, rng.random(pairs.nnz))
+        folds = _for_events(places % n_splits, order, starts)
+        for fold in range(n_splits):
+            yield _rows(folds != fold, folds == fold, "Lower n_splits.")
+
+
+class LeaveLastOut(BaseCrossValidator):
+    """One split, which tests on the last items that each user discovered.
+
+    Repeats of a pair stay together, and every user keeps at least one item for training. Other
+    users' later events stay in training, so :class:`TimeSplit` is the stricter test.
+
+    Parameters
+    ----------
+    n_items : int, default=1
+        How many items to hold out for each user.
+    user, item, time : str, default="user", "item" and "time"
+        The columns.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank.model_selection import LeaveLastOut
+    >>> events = pd.DataFrame({"user": [1, 1, 1], "item": ["a", "b", "a"], "time": [1, 2, 3]})
+    >>> list(LeaveLastOut().split(events))
+    [(array([0, 2]), array([1]))]
+    """
+
+    def __init__(
+        self, n_items: int = 1, *, user: str = "user", item: str = "item", time: str = "time"
+    ) -> None:
+        self.n_items = n_items
+        self.user = user
+        self.item = item
+        self.time = time
+
+    def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
+        """Return 1."""
+        return 1
+
+    def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
+        """Yield the positions of the training rows and of the test rows of the table ``X``."""
+        count = check("n_items", self.n_items)
+        times, _ = read_times(get_column(as_table(X), "time", self.time))
+        order, starts, pairs = _sort_pairs(X, self.user, self.item)
+        # Items of one basket share a time. Breaking the tie by id would test only the last ids.
+        ties = np.random.default_rng(0).random(pairs.nnz)
+        newest_first = np.argsort(np.lexsort((ties, -np.minimum.reduceat(times[order], starts))))
+        most = np.minimum(count, np.diff(pairs.indptr) - 1)[entry_rows(pairs)]
+        is_test = _for_events(ranks_in_rows(pairs, newest_first) < most, order, starts)
+        yield _rows(~is_test, is_test, "No user has two items.")
+
+
+class TimeSplit(BaseCrossValidator):
+    """Train on all events before a cut, and test on those up to the next cut.
+
+    Parameters
+    ----------
+    n_splits : int, default=3
+        The number of cuts.
+    time : str, default="time"
+        The column of times.
+    test_size : timedelta, str or float, optional
+        The duration of each test window, such as ``"30 days"``, counted back from the last event
+        that is no stray. By default the windows and the first training part have equally many
+        events.
+    cuts : sequence of times, optional
+        The cuts themselves, in place of ``n_splits`` and ``test_size``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank.model_selection import TimeSplit
+    >>> events = pd.DataFrame({"time": ["2011-03-05", "2011-01-20", "2011-02-11"]})
+    >>> list(TimeSplit(cuts=["2011-02-01", "2011-03-01"]).split(events))
+    [(array([1]), array([2])), (array([1, 2]), array([0]))]
+    """
+
+    def __init__(
+        self,
+        n_splits: int = 3,
+        *,
+        time: str = "time",
+        test_size: Duration | None = None,
+        cuts: Any = None,
+    ) -> None:
+        self.n_splits = n_splits
+        self.time = time
+        self.test_size = test_size
+        self.cuts = cuts
+
+    def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
+        """Return the number of splits."""
+        if self.cuts is None:
+            return check("n_splits", self.n_splits)
+        if np.ndim(self.cuts) != 1 or len(self.cuts) == 0 or self.test_size is not None:
+            raise ValueError("cuts must be a list of one or more times, without test_size.")
+        return len(self.cuts)
+
+    def _cut_times(self, times: np.ndarray, clock: Clock) -> np.ndarray:
+        n_splits, is_dated = self.get_n_splits(), clock.is_dated
+        if self.cuts is not None:
+            if any(isinstance(cut, Real) == is_dated for cut in self.cuts):
+                raise ValueError(
+                    f"cuts must be {'dates' if is_dated else 'numbers'}, like the times."
+                )
+            if not is_dated:
+                return np.sort(self.cuts)
+            texts = [str(cut).strip() for cut in self.cuts]
+            return np.sort(read_dates(texts, clock.day_first).seconds)
+        if self.test_size is not None:
+            size = read_duration("test_size", self.test_size, is_dated)
+            span = usual_span(times)
+            if count := np.count_nonzero(times > span.last):
+                warn(
+                    f"{count:,} event(s) have a stray time, long after {clock.written(span.last)}. "
+                    "The windows are counted back from there."
+                )
+            return np.nextafter(span.last - size * np.arange(n_splits, 0, -1), np.inf)
+        return np.sort(times)[np.arange(1, n_splits + 1) * len(times) // (n_splits + 1)]
+
+    def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
+        """Yield the positions of the training rows and of the test rows of the table ``X``."""
+        times, clock = read_times(get_column(as_table(X), "time", self.time))
+        if len(times) == 0:
+            raise ValueError(_NO_ROWS)
+        cuts = self._cut_times(times, clock)
+        for cut, end in zip(cuts, [*cuts[1:], np.inf], strict=True):
+            is_test = (times >= cut) & (times < end)
+            yield _rows(times < cut, is_test, "Use fewer cuts, within the log's time span.")

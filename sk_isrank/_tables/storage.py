@@ -1,0 +1,111 @@
+"""A schema and its pairs as a header and arrays."""
+
+from collections.abc import Hashable
+from dataclasses import asdict, astuple
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from .._files.archive import Arrays, from_json_array, to_json_array
+from .._files.arrays import Reader, flatten, require
+from .._history.pairs import Pairs
+from .._validation.limits import MAX_MAGNITUDE
+from .amounts import DECIMAL_MARKS, Style
+from .cells import EMBEDDING, N_BINS, TEXT, Kind
+from .cells import KINDS as COLUMN_KINDS
+from .columns import BACKENDS, TextForm
+from .encoder import Encoder
+from .ids import Vocabulary
+from .log import Columns
+from .schema import Schema
+from .times import KINDS, Clock
+
+
+def pack_tables(schema: Schema, pairs: Pairs) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the header and the arrays."""
+    encoders, arrays = {}, flatten(pairs.matrix, "events")
+    if pairs.has_times:
+        arrays |= {"events.times": pairs.times, "events.n_times": pairs.n_times}
+    for role, encoder in (("item", schema.item_encoder), ("user", schema.user_encoder)):
+        if encoder is not None:
+            kinds = encoder.kinds
+            encoders[role] = {n: [k.name, k.day_first, *k.style] for n, k in kinds.items()}
+            numbers = dict(enumerate(kind.numbers for kind in kinds.values()))
+            arrays |= flatten({"keys": encoder.keys, **numbers}, f"{role}_encoder")
+    header = {
+        "columns": asdict(schema.columns),
+        "clock": asdict(schema.clock),
+        "backend": schema.backend,
+        "forms": {"user": schema.user_ids.form, "item": schema.item_ids.form},
+        "encoders": encoders,
+        "horizon": pairs.horizon if pairs.horizon < np.inf else None,
+    }
+    for vocabulary in (schema.user_ids, schema.item_ids):
+        name, ids = f"{vocabulary.role}_ids", vocabulary.ids
+        if ids.dtype != object:
+            arrays[name] = ids
+        else:  # NumPy's own text arrays pad every id to the longest, and drop trailing NULs.
+            kind = "uuid" if isinstance(ids[0], UUID) else "text"
+            arrays[f"{name}.{kind}"] = to_json_array(list(map(str, ids)))
+    return header, arrays
+
+
+def _is_texts(values: object) -> bool:
+    return isinstance(values, list) and all(isinstance(value, str) for value in values)
+
+
+def _read_ids(arrays: Arrays, role: str, count: int, form: TextForm) -> Vocabulary:
+    name = f"{role}_ids"
+    if name in arrays:
+        ids = Reader(arrays).array(name, arrays[name].dtype.newbyteorder("="), count)
+        require(ids.dtype.itemsize <= 8 and ids.dtype != np.float16 and not (ids % 1).any(), name)
+    else:
+        is_text = f"{name}.text" in arrays
+        texts = from_json_array(arrays[f"{name}.{'text' if is_text else 'uuid'}"])
+        require(_is_texts(texts), name)
+        ids = np.array(texts if is_text else list(map(UUID, texts)), dtype=object)
+    require(len(ids) == len(set(ids.tolist())) == count, name)
+    is_enum = _is_texts(form) and len(set(form or ())) == len(form or ())
+    require(is_enum or form in (None, "categorical", "large_string"), name)
+    return Vocabulary(role, ids, form)
+
+
+def _read_encoder(entry: dict[str, Any], stored: Reader) -> Encoder:
+    kinds, keys = {}, stored.array("keys", np.int64, -1)
+    for place, (column, (name, day_first, *written)) in enumerate(entry.items()):
+        require(name in COLUMN_KINDS and day_first in (None, True, False), "kind of a column")
+        style = Style(*written)
+        require(style.decimal in DECIMAL_MARKS and isinstance(style.unit, str), "style of a column")
+        length = {TEXT: 0, EMBEDDING: -1}.get(name, N_BINS - 1)
+        kinds[column] = Kind(name, stored.array(str(place), float, length), day_first, style)
+    require(len(np.unique(keys)) == len(keys), "features' keys")
+    return Encoder(kinds, keys)
+
+
+def read_pairs(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Pairs:
+    """Return the stored pairs."""
+    stored, dtype = Reader(arrays), np.float32 if arrays["events.data"].dtype == "f4" else float
+    matrix = stored.matrix("events", dtype, *shape, low=0, high=MAX_MAGNITUDE)
+    require(matrix.nnz, "histories")
+    if header["columns"]["time"] is None:
+        return Pairs(matrix)
+    n_times = stored.array("events.n_times", np.int32, matrix.nnz, low=1)
+    horizon = np.inf if header["horizon"] is None else float(header["horizon"])
+    require(horizon > -np.inf, "horizon")
+    return Pairs(matrix, stored.array("events.times", float, n_times.sum()), n_times, horizon)
+
+
+def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Schema:
+    """Return the stored schema of some numbers of users and items."""
+    columns, clock = Columns(**header["columns"]), Clock(**header["clock"])
+    require(all(isinstance(name, Hashable) for name in astuple(columns)), "columns")
+    require(clock.kind in KINDS and clock.day_first in (None, True, False), "clock")
+    require(header["backend"] in BACKENDS, "kind of table")
+    users = _read_ids(arrays, "user", shape[0], header["forms"]["user"])
+    items = _read_ids(arrays, "item", shape[1], header["forms"]["item"])
+    encoders = {
+        f"{role}_encoder": _read_encoder(entry, Reader(arrays, f"{role}_encoder."))
+        for role, entry in header["encoders"].items()
+    }
+    return Schema(columns, users, items, clock, header["backend"], **encoders)

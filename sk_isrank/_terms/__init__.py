@@ -1,0 +1,13 @@
+"""The terms of the score beside taste, one in each file."""
+
+from .._scoring.term import Term
+from .counts import Counts
+from .look_alikes import LookAlikes
+from .neighbors import Neighbors
+from .order import Order
+from .profiles import Profiles
+from .repeats import Repeats
+from .trend import Trend
+
+# Weights are searched, and shown, in this order.
+TERMS: list[type[Term]] = [Trend, Neighbors, LookAlikes, Counts, Order, Repeats, Profiles]

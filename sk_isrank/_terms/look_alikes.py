@@ -1,0 +1,189 @@
+"""Look-alikes: what items' features add, above all for an item that has no events yet.
+
+Features predict a row of factors for each item, and link it from the items that are most like it.
+The predicted row has a share in the served one, which falls from 1 as the item gains users.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._factor_model import FactorModel
+from .._features.ridge import choose_penalty, fit_ridge
+from .._features.scales import learn_scales, rarities, unit_rows
+from .._features.search import find_look_alikes
+from .._files.arrays import Reader, require
+from .._kernels.layout import bias_of, vectors_of
+from .._links.links import Links
+from .._scoring.model import POPULARITY
+from .._scoring.parts import Bias, Linked, Part, Users
+from .._scoring.term import ALL_ITEMS, COLD_ITEMS, Inputs, Rule, Term
+from .._sparse import grown, resized, select_entries, with_values
+from .._training.state import bury_untrained, longest
+from .._validation.features import FeatureMatrix
+from .._validation.limits import MAX_MAGNITUDE
+
+# The predicted vector already has some of the popularity, but less of it under a heavy penalty. So
+# the bias has this share, times the penalty's cube root.
+_BIAS_SHARE = 0.5
+# The number of users at which features have a quarter share in an item. It is higher for one that
+# has been served without events, whose few users show that it is new, and not that it is unpopular.
+_PATIENCE, _LAUNCHED_PATIENCE = 0.0, 6.0
+# All is learned again when this share of the items get new features at once.
+_MANY_CHANGED = 0.1
+_WARM_WEIGHTS, _COLD_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 1.7, 2.8), (0.0, 0.5, 1.0, 2.0, 3.5, 6.0)
+_HEAVIEST = 1e6
+
+
+def _learn_coefficients(rows: csr_array, factors: FactorModel, num_threads: int) -> np.ndarray:
+    penalty = choose_penalty(rows, factors.items, factors.counts, num_threads)
+    coefficients = fit_ridge(rows, factors.items, factors.counts, penalty, num_threads)
+    if len(used := np.flatnonzero(factors.counts)[:100_000]):
+        vectors = vectors_of(coefficients[1:])
+        vectors *= np.linalg.norm(rows[used] @ vectors, axis=1).mean()
+    bias_of(coefficients[1:])[:] *= _BIAS_SHARE * np.cbrt(penalty)
+    return coefficients
+
+
+def _by_length(users: Users) -> csr_array:
+    """Return each history item's share in the links, which is less in a longer history."""
+    lengths = np.diff(users.histories.indptr)
+    shares = np.repeat(np.maximum(lengths, 1) ** -0.5, lengths)
+    return with_values(users.histories, shares.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class LookAlikes(Term):
+    """The items' features, and what has been learned from them."""
+
+    matrix: csr_array  # (items, features) as given
+    groups: np.ndarray  # (features,) the table's column, or the matrix, that each came from
+    group_weights: np.ndarray  # (groups,)
+    scales: np.ndarray  # (features,) 0 for one that the coefficients have not learned from
+    coefficients: np.ndarray  # (1 + scaled features, factors + 1) the mean row comes first
+    links: Links  # The strengths into an item add up to less than 1.
+    patiences: np.ndarray  # (items,)
+
+    name: ClassVar = "look_alikes"
+    # A trial is weaker than the final model, and gains more from help, so two of these are doubted.
+    rules: ClassVar = {
+        "look-alikes": Rule(0.0, "look-alikes", _WARM_WEIGHTS, doubt=4.0),
+        "cold.look-alikes": Rule(2.0, "look-alikes", _COLD_WEIGHTS, judged_on=COLD_ITEMS),
+        "cold.level": Rule(-0.5, POPULARITY, doubt=2.0, is_signed=True, judged_on=ALL_ITEMS),
+    }
+    needs_table: ClassVar = False
+
+    @classmethod
+    def is_wanted(cls, inputs: Inputs) -> bool:
+        return inputs.item_features is not None
+
+    @classmethod
+    def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        given, counts, threads = inputs.item_features, factors.counts, inputs.settings.num_threads
+        assert given is not None
+        scales, group_weights = learn_scales(given, factors.items, counts)
+        rows = unit_rows(given.matrix, scales)
+        links = Links(find_look_alikes(rows, counts, np.flatnonzero(np.diff(rows.indptr)), threads))
+        coefficients = _learn_coefficients(rows, factors, threads)
+        term = cls(*given, group_weights, scales, coefficients, links, np.empty(0))
+        return term._launching(np.full(len(counts), _PATIENCE), counts)
+
+    def _launching(self, patiences: np.ndarray, counts: np.ndarray) -> Self:
+        is_launched = (np.diff(self.matrix.indptr) > 0) & (counts == 0)
+        patiences = np.maximum(grown(patiences, len(counts)), _LAUNCHED_PATIENCE * is_launched)
+        return replace(self, patiences=patiences.astype(np.float32))
+
+    @classmethod
+    def fit_with_trial(
+        cls, inputs: Inputs, factors: FactorModel, earlier: Inputs, trial: FactorModel
+    ) -> tuple[Self, Self]:
+        """The links tell nothing of an item's own events, so the trial can share them."""
+        term = cls.fit(inputs, factors)
+        rows, threads = unit_rows(term.matrix, term.scales), inputs.settings.num_threads
+        tried = replace(term, coefficients=_learn_coefficients(rows, trial, threads))
+        return term, tried._launching(term.patiences, trial.counts)
+
+    def _extended_by(self, given: FeatureMatrix | None, n_items: int) -> FeatureMatrix:
+        if given is None:
+            return FeatureMatrix(resized(self.matrix, (n_items, len(self.groups))), self.groups)
+        is_extended = np.array_equal(given.groups[: len(self.groups)], self.groups)
+        if not is_extended or given.groups.max(initial=0) >= len(self.group_weights):
+            raise ValueError(
+                f"item_features must start with the {len(self.groups)} features of the fit, in the "
+                "same order and in the same matrices. New ones go last."
+            )
+        return given
+
+    def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
+        """Find look-alikes for the items whose features have changed, or learn everything again."""
+        counts, given = factors.counts, self._extended_by(inputs.item_features, len(factors.items))
+        differences = given.matrix != resized(self.matrix, given.matrix.shape)
+        described = np.flatnonzero(np.diff(differences.indptr))
+        links = self.links.aged(inputs.histories, changed, int(counts.sum()))
+        if links is None or len(described) > _MANY_CHANGED * len(counts):
+            term = self.fit(replace(inputs, item_features=given), factors)
+            return term._launching(self.patiences, counts)
+        scales = grown(self.scales, len(given.groups))
+        if len(described):
+            # A word that one item had may now tie it to a new one.
+            fresh = rarities(given) * self.group_weights[given.groups]
+            rows, old = unit_rows(given.matrix, np.where(scales > 0, scales, fresh)), links.matrix
+            kept = select_entries(old, np.isin(old.indices, described, invert=True))
+            found = find_look_alikes(rows, counts, described, inputs.settings.num_threads)
+            links = replace(links, matrix=kept + found)
+        term = replace(self, matrix=given.matrix, groups=given.groups, scales=scales, links=links)
+        return term._launching(self.patiences, counts)
+
+    def _predicted(self) -> np.ndarray:
+        """Return factors. The root of a vector's length is taken, which ranks better than all."""
+        factors = unit_rows(self.matrix, self.scales) @ self.coefficients[1:]
+        vectors = vectors_of(factors)
+        vectors /= (np.einsum("ij,ij->i", vectors, vectors) ** 0.25 + 1e-12)[:, None]
+        return np.asarray(factors + self.coefficients[0])
+
+    def mix_into(self, factors: FactorModel) -> FactorModel:
+        counts, has_row = factors.counts, np.diff(self.matrix.indptr) > 0
+        shares = np.where(counts > 0, self.patiences / np.maximum(self.patiences + counts, 1), 1)
+        shares = (shares**2 * has_row).astype(np.float32)
+        items = factors.items * (1 - shares[:, None]) + self._predicted() * shares[:, None]
+        return replace(factors, item_factors=items, predicted_shares=shares)
+
+    def take_out_of(self, factors: FactorModel) -> FactorModel:
+        assert factors.predicted_shares is not None
+        shares = factors.predicted_shares[:, None]
+        items = (factors.items - self._predicted() * shares) / np.where(shares < 1, 1 - shares, 1)
+        bury_untrained(items, longest(vectors_of(factors.users)), factors.counts)
+        return replace(factors, item_factors=items)
+
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
+        shares = factors.predicted_shares
+        assert shares is not None
+        return {
+            "look-alikes": Linked(self.links, _by_length, is_rooted=True, scales=1 - shares),
+            "cold.look-alikes": Linked(self.links, _by_length, is_rooted=True, scales=shares),
+            "cold.level": Bias(shares.astype(np.float64)),
+        }
+
+    def select(self, users: np.ndarray, items: np.ndarray) -> Self:
+        links, patiences = self.links.select(items), self.patiences[items]
+        return replace(self, matrix=self.matrix[items], links=links, patiences=patiences)
+
+    @classmethod
+    def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
+        require(factors.predicted_shares is not None, "features")
+        (n_items, width), largest = factors.items.shape, MAX_MAGNITUDE
+        group_weights = stored.array("group_weights", np.float32, -1, low=0, high=1)
+        groups = stored.array("groups", np.int32, -1, low=0, high=len(group_weights) - 1)
+        scales = stored.array("scales", np.float32, len(groups), low=0, high=_HEAVIEST)
+        shape = 1 + int(np.count_nonzero(scales)), width
+        return cls(
+            stored.matrix("matrix", np.float32, n_items, len(groups), low=-largest, high=largest),
+            groups,
+            group_weights,
+            scales,
+            stored.array("coefficients", np.float32, *shape, low=-_HEAVIEST, high=_HEAVIEST),
+            Links.read(stored.within("links"), n_items),
+            stored.array("patiences", np.float32, n_items, low=0, high=_HEAVIEST),
+        )

@@ -1,0 +1,126 @@
+"""Order: what is like a user's latest items, and what tends to follow them."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from .._factor_model import FactorModel
+from .._files.arrays import Reader
+from .._history.pairs import Pairs
+from .._history.timelines import Timelines
+from .._kernels.layout import bias_of
+from .._links.links import Links
+from .._links.search import nearest
+from .._scoring.parts import Bias, Linked, Part, Query, Users
+from .._scoring.term import Inputs, Rule, Term
+from .._sparse import entry_rows, select_entries, with_values
+from .._validation.limits import check_links
+
+# An item keeps this many successors, from up to this many baskets ahead.
+_N_SUCCESSORS, _STEPS_AHEAD = 100, 5
+# Added to an item's count, so that one chance meeting of two rare items is not a strong link.
+_SHRINKAGE = 5.0
+# A basket that is k steps back counts (1 + k) ** -2, which is next to nothing past this many.
+_STEPS_BACK = 20
+
+
+def _steps_ahead(timelines: Timelines, weights: np.ndarray) -> csr_array:
+    """Return a matrix from each basket to its user's next few, which count less and less."""
+    ages = np.zeros(len(weights), np.int64)
+    ages[timelines.baskets] = timelines.ages
+    distances = range(1, min(_STEPS_AHEAD, ages.max()) + 1)
+    diagonals = [(weights[:-step] * (ages[step:] >= step)) / step for step in distances]
+    return sparse.diags_array(diagonals, offsets=[-step for step in distances]).tocsr()
+
+
+def learn_successors(timelines: Timelines, num_threads: int) -> Links:
+    """Return links from each item to those that come soon after it."""
+    n_items, baskets = timelines.histories.shape[1], timelines.baskets
+    check_links(n_items, _N_SUCCESSORS)
+    if timelines.ages.max(initial=0) == 0:
+        return Links(csr_array((n_items, n_items), dtype=np.float32))
+    # Two large baskets make many pairs, each of which says little.
+    weights = np.bincount(baskets).astype(np.float32) ** -0.5
+    items = timelines.histories.indices[timelines.entries]
+    contents = csr_array((weights[baskets], (baskets, items)), (len(weights), n_items))
+    followers = (contents.T.tocsr() @ _steps_ahead(timelines, weights)).sorted_indices()
+    scales = (contents.sum(axis=0) + _SHRINKAGE) ** -0.5
+    links = nearest(followers, contents, scales, _N_SUCCESSORS, num_threads)
+    links.data *= scales[entry_rows(links)]
+    return Links(links)
+
+
+def lateness_of(pairs: Pairs) -> np.ndarray:
+    """Return how late each item comes in its users' histories, from -1/2 to 1/2.
+
+    Where times are only positions, this is what tells a new item from an old one.
+    """
+    times, lengths = np.maximum(pairs.latest, pairs.span.first), np.diff(pairs.matrix.indptr)
+    starts, lengths = pairs.matrix.indptr[:-1][lengths > 0], lengths[lengths > 0]
+    firsts, lasts = (
+        np.repeat(end.reduceat(times, starts), lengths) for end in (np.minimum, np.maximum)
+    )
+    places = (times - firsts / 2 - lasts / 2) / np.where(lasts > firsts, lasts - firsts, 1)
+    return pairs.item_means(places, 0.0)
+
+
+def _recency(users: Users) -> csr_array:
+    """Return weights for each user's latest items, which add up to 1."""
+    timelines, rows = users.timelines, entry_rows(users.owned)
+    weights = (timelines.ages < _STEPS_BACK) / (1.0 + timelines.ages) ** 2
+    weights = timelines.totals(weights / np.bincount(timelines.baskets)[timelines.baskets])
+    shares = (weights / np.bincount(rows, weights)[rows]).astype(np.float32)
+    return select_entries(with_values(users.owned, shares), shares > 0)
+
+
+def _latest_vectors(users: Users) -> np.ndarray:
+    vectors = users.once(_recency) @ users.factors.items
+    bias_of(vectors)[:] = 0
+    return np.asarray(vectors)
+
+
+@dataclass(frozen=True, eq=False)
+class Order(Term):
+    """The parts that ``sequential=True`` adds."""
+
+    successors: Links
+    lateness: np.ndarray
+
+    name: ClassVar = "order"
+    rules: ClassVar = {
+        "latest": Rule(0.5, "latest"),
+        "successors": Rule(4.0, "successors"),
+        "lateness": Rule(0.0, "trend"),
+    }
+    needs_order: ClassVar = True
+
+    @classmethod
+    def is_wanted(cls, inputs: Inputs) -> bool:
+        return bool(inputs.params.get("sequential"))
+
+    @classmethod
+    def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        successors = learn_successors(Timelines.of(inputs.pairs), inputs.settings.num_threads)
+        return cls(successors, lateness_of(inputs.pairs))
+
+    def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
+        links = self.successors.aged(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
+        return type(self)(links, lateness_of(inputs.pairs)) if links else self.fit(inputs, factors)
+
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
+        return {
+            "latest": Query(_latest_vectors, _recency),
+            "successors": Linked(self.successors, _recency, is_rooted=True),
+            "lateness": Bias(self.lateness),
+        }
+
+    def select(self, users: np.ndarray, items: np.ndarray) -> Self:
+        return type(self)(self.successors.select(items), self.lateness[items])
+
+    @classmethod
+    def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
+        lateness = stored.array("lateness", float, len(factors.items), low=-1, high=1)
+        return cls(Links.read(stored.within("successors"), len(lateness)), lateness)

@@ -1,0 +1,81 @@
+"""Profiles: tilt the popular list towards what users with a like profile take."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from .._factor_model import FactorModel
+from .._features.ridge import choose_penalty, fit_ridge
+from .._features.scales import learn_scales, unit_rows
+from .._files.arrays import LARGEST, Reader, require
+from .._kernels.layout import bias_of
+from .._scoring.parts import Part, Query, Users
+from .._scoring.term import FALLBACK, Inputs, Rule, Term
+
+_RULE = Rule(2.0, "profile", (0.0, 1.0, 2.0, 3.0, 5.0), doubt=1.0, lists=(FALLBACK,))
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles(Term):
+    """A predicted vector for each user who has a profile and no events. No profile is kept."""
+
+    scales: np.ndarray  # (features,)
+    coefficients: np.ndarray  # (scaled features, factors + 1) with 0 in the last column
+    users: np.ndarray  # sorted
+    leanings: np.ndarray  # (users, factors + 1)
+
+    name: ClassVar = "profiles"
+    rules: ClassVar = {"profile": _RULE}
+
+    @classmethod
+    def is_wanted(cls, inputs: Inputs) -> bool:
+        return inputs.user_features is not None
+
+    @classmethod
+    def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        assert inputs.user_features is not None
+        counts, threads = np.diff(inputs.pairs.matrix.indptr), inputs.settings.num_threads
+        scales, _ = learn_scales(inputs.user_features, factors.users, counts)
+        rows, nobody = unit_rows(inputs.user_features.matrix, scales), np.empty(0, np.int64)
+        penalty = choose_penalty(rows, factors.users, counts, threads)
+        coefficients = fit_ridge(rows, factors.users, counts, penalty, threads)[1:]
+        bias_of(coefficients)[:] = 0
+        return cls(scales, coefficients, nobody, coefficients[:0]).update(inputs, factors, nobody)
+
+    def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
+        """Take the profiles that are given, and drop those of the users who now have events."""
+        is_new = np.diff(inputs.pairs.matrix.indptr) == 0
+        users, leanings = self.users, self.leanings
+        if inputs.user_features is not None:
+            matrix = inputs.user_features.matrix
+            listed = np.flatnonzero(is_new & (np.diff(matrix.indptr) > 0))
+            given = unit_rows(matrix[listed, : len(self.scales)], self.scales) @ self.coefficients
+            users, firsts = np.unique(np.append(listed, users), return_index=True)
+            leanings = np.vstack([given, leanings])[firsts]
+        return replace(self, users=users[is_new[users]], leanings=leanings[is_new[users]])
+
+    def _vectors(self, users: Users) -> np.ndarray:
+        vectors = np.zeros((len(users.rows), self.leanings.shape[1]), np.float32)
+        places = np.searchsorted(self.users, users.ids)
+        has_one = np.append(self.users, -2)[places] == users.ids
+        vectors[has_one] = self.leanings[places[has_one]]
+        return vectors
+
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
+        return {"profile": Query(self._vectors)}
+
+    def select(self, users: np.ndarray, items: np.ndarray) -> Self:
+        is_kept, positions = users[self.users], np.cumsum(users) - 1
+        return replace(self, users=positions[self.users[is_kept]], leanings=self.leanings[is_kept])
+
+    @classmethod
+    def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
+        (n_users, width), users = factors.users.shape, stored.array("users", np.int64, -1)
+        require((np.diff(users, prepend=-1, append=n_users) > 0).all(), "profiles' users")
+        scales = stored.array("scales", np.float32, -1, low=0, high=LARGEST)
+        coefficients, leanings = (
+            stored.array(name, np.float32, length, width, low=-LARGEST, high=LARGEST)
+            for name, length in (("coefficients", (scales > 0).sum()), ("leanings", len(users)))
+        )
+        return cls(scales, coefficients, users, leanings)

@@ -1,0 +1,89 @@
+"""Repeats: how likely a user is to take one of their own items again."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from .._factor_model import FactorModel
+from .._files.arrays import LARGEST, Reader
+from .._history.pairs import Pairs
+from .._ranking.bonus import pair_products
+from .._scoring.parts import Own, Part, Users
+from .._scoring.term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term
+from .._sparse import entry_rows
+
+# In the recency, each basket counts this much of the one after it.
+_DECAY = 0.85
+
+
+def _rule(default: float, *lists: str) -> Rule:
+    # These weights are not shrunk: they are large and negative for items that nobody buys twice,
+    # and halving them would put those items back in the lists.
+    return Rule(default, "repeats", is_trusted=True, is_signed=True, lists=(ANYTHING, *lists))
+
+
+def return_rates_of(pairs: Pairs) -> np.ndarray:
+    """Return the smoothed share of each item's users who came back for it."""
+    starts = pairs.starts[:-1]
+    came_back = np.maximum.reduceat(pairs.times, starts) > np.minimum.reduceat(pairs.times, starts)
+    return pairs.item_means(came_back, (came_back.sum() + 1) / (len(came_back) + 1))
+
+
+def _tastes(users: Users) -> np.ndarray:
+    rows, items = np.maximum(users.rows, 0)[entry_rows(users.owned)], users.owned.indices
+    return pair_products(users.vectors, rows, users.factors.items, items, users.num_threads)
+
+
+def _log_by_user(users: Users, counts: np.ndarray) -> np.ndarray:
+    return np.repeat(np.log1p(counts), np.diff(users.owned.indptr))
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats(Term):
+    """The parts that ``repeats=True`` adds to the scores of a user's own items."""
+
+    return_rates: np.ndarray
+    counts: np.ndarray
+
+    name: ClassVar = "repeats"
+    # The first three rank a user's own items. The others weigh those against new items.
+    rules: ClassVar = {
+        "repeat_recency": _rule(0.3, ONLY_REPEATS),
+        "repeat_frequency": _rule(0.4, ONLY_REPEATS),
+        "repeat_rate": _rule(0.15, ONLY_REPEATS),
+        "repeat": _rule(0.7),
+        "repeat_taste": _rule(0.0),
+        "repeat_count": _rule(0.0),
+        "repeat_baskets": _rule(0.0),
+        "repeat_items": _rule(0.0),
+    }
+    needs_order: ClassVar = True
+
+    @classmethod
+    def is_wanted(cls, inputs: Inputs) -> bool:
+        return bool(inputs.params.get("repeats"))
+
+    @classmethod
+    def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        return cls(return_rates_of(inputs.pairs), inputs.counts)
+
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
+        return {
+            "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(_DECAY**u.timelines.ages))),
+            "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
+            "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
+            "repeat": Own(lambda u: np.ones(u.owned.nnz)),
+            "repeat_taste": Own(_tastes),
+            "repeat_count": Own(lambda u: np.log1p(self.counts[u.owned.indices])),
+            "repeat_baskets": Own(lambda u: _log_by_user(u, u.timelines.n_baskets)),
+            "repeat_items": Own(lambda u: _log_by_user(u, np.diff(u.owned.indptr))),
+        }
+
+    def select(self, users: np.ndarray, items: np.ndarray) -> Self:
+        return type(self)(self.return_rates[items], self.counts[items])
+
+    @classmethod
+    def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
+        rates = stored.array("return_rates", float, len(factors.items), low=1 / LARGEST, high=1)
+        return cls(rates, stored.array("counts", float, len(rates), low=0, high=LARGEST))

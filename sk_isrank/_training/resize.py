@@ -1,0 +1,51 @@
+"""Add users and items without events to trained factors, or remove some."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from .._factor_model import FactorModel
+from .._kernels.layout import bias_of, vectors_of
+from .._proposal import Proposal
+from .._sparse import grown
+from ..samplers._saved import SavedProposal
+from .state import bury_untrained, longest
+
+
+def grown_model(model: FactorModel, n_users: int, n_items: int) -> FactorModel:
+    """Return the factors with more users and items, which only a table of features has."""
+    assert model.sampler and model.item_counts is not None and model.item_squares is not None
+    if (n_users, n_items) == (len(model.users), len(model.items)):
+        return model
+    users, items = grown(model.users, n_users), grown(model.items, n_items)
+    counts, sampler = grown(model.item_counts, n_items), copy.copy(model.sampler)
+    bias_of(users)[:] = 1
+    bury_untrained(items, longest(vectors_of(users)), counts)
+    last, more = sampler.proposal_, (0, n_items - len(model.items))
+    labels = None if last.labels is None else np.pad(last.labels, more, mode="edge")
+    sampler.proposal_ = Proposal(np.pad(last.item_weights, more, "minimum"), labels, last.centres)
+    return replace(
+        model,
+        user_factors=users,
+        item_factors=items,
+        item_counts=counts,
+        item_squares=grown(model.item_squares, n_items),
+        sampler=sampler,
+    )
+
+
+def selected_model(model: FactorModel, users: np.ndarray, items: np.ndarray) -> FactorModel:
+    """Return the factors of the users and the items that two boolean masks keep."""
+    model = replace(model, user_factors=model.users[users])
+    if items.all():
+        return model
+    if (sampler := copy.copy(model.sampler)) is not None:
+        last = sampler.proposal_
+        labels = None if last.labels is None else last.labels[items]
+        sampler.proposal_ = Proposal(last.item_weights[items], labels, last.centres)
+        if isinstance(sampler, SavedProposal):
+            sampler.proposal = sampler.proposal_
+    names = ("item_factors", "item_counts", "item_squares", "predicted_shares")
+    kept = {name: rows[items] for name in names if (rows := getattr(model, name)) is not None}
+    return replace(model, sampler=sampler, **kept)

@@ -1,0 +1,1 @@
+"""Choose every weight: one hold-out, one trial fit, and one search."""

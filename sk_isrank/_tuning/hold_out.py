@@ -1,0 +1,115 @@
+"""The one hold-out: the part of a log that stands for the future while weights are chosen."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._evaluation.holdouts import hold_out_at_random, thinned
+from .._history.pairs import Pairs, user_spans
+from .._scoring.term import Inputs
+from .._sparse import count_columns, entry_rows, locate, select_entries
+
+# Without times, this share of some users' pairs is held out.
+_RANDOM_SHARE, _RANDOM_USERS = 0.15, 4000
+# More users would cost time and change little, unless they have only a target or two each.
+_AMPLE_USERS, _MOST_TARGETS = 3000, 8000
+# If the end of the log has fewer next items than this, other users' last baskets join them.
+_AMPLE_TARGETS = 2000
+# Items that really were new say best how new ones fare. If they have fewer users than this, a
+# share of the other items is hidden whole.
+_LAUNCH_USERS, _HIDDEN_ITEMS = 100, 0.15
+# This share of the users who have a profile is hidden whole, to stand for newcomers.
+_HIDDEN_USERS = 0.15
+
+
+class HoldOut(NamedTuple):
+    """What a trial may see, and what it should then find for some users."""
+
+    earlier: Pairs
+    users: np.ndarray
+    targets: csr_array  # (users, items) with the items that a user takes again
+    is_timely: np.ndarray  # (users,) whether their targets come after all the earlier events
+
+
+def _are_positions(users: np.ndarray, times: np.ndarray, cut: float) -> bool:
+    """Say whether the times number each user's events, so that only the busiest reach the cut.
+
+    Most users then share their first time, and their second.
+    """
+    for _ in range(2):
+        firsts, lasts = user_spans(users, times, users.max(initial=0) + 1)
+        has_any = np.isfinite(firsts)
+        if not has_any.any() or np.median(firsts[has_any]) > firsts.min():
+            return False
+        if np.median(lasts[has_any]) >= cut:
+            return False
+        users, times, cut = users[times > firsts.min()], times[times > firsts.min()], np.inf
+    return True
+
+
+def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, csr_array, np.ndarray]:
+    """Cut a log, without its outliers, before its last part, or before some users' last baskets."""
+    (cut, _), n_users = pairs.window, pairs.matrix.shape[0]
+    pairs = pairs.select_events(pairs.span.holds(pairs.times))
+    users, times = np.repeat(entry_rows(pairs.matrix), pairs.n_times), pairs.times
+    (firsts, lasts), are_positions = (
+        user_spans(users, times, n_users),
+        _are_positions(users, times, cut),
+    )
+    is_later = times >= (np.inf if are_positions else cut)
+    is_target = is_later & (firsts < cut)[users]
+    if only_next:
+        is_target &= times == user_spans(users[is_later], times[is_later], n_users)[0][users]
+    is_added = np.zeros(n_users, bool)
+    if are_positions or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
+        is_eligible = (firsts < lasts) & (are_positions | (lasts < cut))
+        is_added[thinned(np.flatnonzero(is_eligible), _MOST_TARGETS)] = True
+    is_last = is_added[users] & (times == lasts[users])
+    earlier, later = (pairs.select_events(m) for m in (~is_later & ~is_last, is_target | is_last))
+    return earlier, later.matrix, are_positions | ~is_added
+
+
+def _without(pairs: Pairs, is_hidden: np.ndarray) -> Pairs:
+    return pairs.select_events(
+        np.repeat(~is_hidden, pairs.n_times) if pairs.has_times else ~is_hidden
+    )
+
+
+def sampled(earlier: Pairs, targets: csr_array, is_timely: np.ndarray, repeats: bool) -> HoldOut:
+    """Return the hold-out of enough users, given every user's targets."""
+    if not repeats:
+        _, is_own = locate(earlier.matrix, entry_rows(targets), targets.indices)
+        targets = select_entries(targets, ~is_own)
+    users = np.flatnonzero(np.diff(targets.indptr))
+    users = thinned(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
+    return HoldOut(earlier, users, targets[users], is_timely[users])
+
+
+def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Generator) -> HoldOut:
+    """Hold out the end of the log, last baskets if times are positions, or else random pairs.
+
+    With ``only_next``, a user's targets are one basket. With ``repeats``, they may be own items.
+    """
+    pairs, (n_users, n_items) = inputs.pairs, inputs.pairs.matrix.shape
+    if pairs.has_times:
+        earlier, targets, is_timely = _by_time(pairs, only_next)
+    else:
+        rest, targets = hold_out_at_random(pairs.matrix, _RANDOM_SHARE, rng, _RANDOM_USERS)
+        earlier, is_timely = Pairs(rest), np.ones(n_users, bool)
+    if inputs.item_features is not None:
+        has_row = np.diff(inputs.item_features.matrix.indptr) > 0
+        launches = targets[:, has_row & (count_columns(earlier.matrix) == 0)]
+        if np.count_nonzero(np.diff(launches.indptr)) < _LAUNCH_USERS or not pairs.has_times:
+            is_hidden = has_row & (rng.random(n_items) < _HIDDEN_ITEMS)
+            earlier = _without(earlier, is_hidden[earlier.matrix.indices])
+    if inputs.user_features is not None:
+        has_row = np.diff(inputs.user_features.matrix.indptr) > 0
+        is_hidden = np.zeros(n_users, bool)
+        is_hidden[
+            thinned(np.flatnonzero(has_row & (rng.random(n_users) < _HIDDEN_USERS)), 1500)
+        ] = 1
+        is_moved = is_hidden[entry_rows(earlier.matrix)]
+        targets = targets + select_entries(earlier.matrix, is_moved)
+        earlier = _without(earlier, is_moved)
+    return sampled(earlier, targets, is_timely, repeats)
