@@ -321,9 +321,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             self._model = replace(model, factors=replace(model.factors, feature_names=names))
         return self
 
-    def _updated(
-        self, model: Model, inputs: Inputs, changed: np.ndarray, known: Pairs | None = None
-    ) -> Model:
+    def _updated(self, model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
         """Return a model after an update with this estimator's parameters, which must suit it."""
         settings, factors, neighbors = inputs.settings, model.factors, model.find(Neighbors)
         fitted = {"factors": factors.items.shape[1] - 1, "n_neighbors": 0}
@@ -342,7 +340,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             penalty = auto_regularization(TrainingData.of(inputs.histories, False), settings)
         if self.regularization == "auto":
             inputs = replace(inputs, settings=settings.with_penalty(penalty))
-        return update_model(model, inputs, changed, make_rng(self.random_state), known)
+        return update_model(model, inputs, changed, make_rng(self.random_state))
 
     def _read_update(self, X: MatrixLike, factors: int) -> tuple[csr_array, np.ndarray | None]:
         """Return the matrix and the column labels of an update, which must extend the model."""

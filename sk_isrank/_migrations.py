@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 from ._factor_model import Loss
 from ._files.archive import Arrays
 from ._files.arrays import Reader, flatten
+from ._history.forecast import recent_shares
 from ._history.pairs import Pairs
 from ._scoring.model import Model, default_weights, read_weights
 from ._scoring.term import ANYTHING, FALLBACK, ONLY_NEW, Term
@@ -28,7 +29,6 @@ from ._tables.storage import pack_tables, read_pairs
 from ._terms import TERMS
 from ._terms.order import lateness_of
 from ._terms.repeats import return_rates_of
-from ._terms.trend import recent_counts
 
 Header = dict[str, Any]
 
@@ -159,18 +159,17 @@ def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header
 
 
 def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> dict[str, Any]:
-    """Return the terms' arrays. Format 2 stored those that follow from the pairs only after forget."""
+    """Return the terms' arrays. Until a forget, format 2 derived most of them from the pairs."""
     kept, terms = _under(arrays, "statistics"), {}
     counts = kept.get("counts", count_columns(pairs.matrix))
     if header["trend"] is not None:
         half_life = header["trend"]["half_life"]
-        recent = kept["popularity"] if kept else recent_counts(pairs, half_life)
-        terms["trend"] = {"half_life": half_life, "counts": counts, "recent": recent}
-    elif not np.array_equal(counts, model.factors.item_counts):
+        recent = kept["popularity"] if kept else recent_shares(pairs, half_life) * pairs.matrix.nnz
+        terms["trend"] = {"half_life": half_life, "counts": counts, "expected": recent}
+    elif not np.array_equal(counts, model.factors.counts):
         # The popular list counted the pairs that a pipeline had dropped.
-        terms["trend"] = {"half_life": 1.0, "counts": counts, "recent": counts}
+        terms["trend"] = {"half_life": 1.0, "counts": counts, "expected": counts}
     if (learned := header.get("terms")) is not None:
-        terms["counts"] = {"counts": counts}
         if (numbers := learned["successors"]) is not None:
             lateness = kept["lateness"] if kept else lateness_of(pairs)
             terms["order"] = {
@@ -215,6 +214,7 @@ def upgraded_events(
     )
     shared = {
         "trend": header["trend"]["strength"] if header["trend"] else 0.0,
+        "count": 0.0,
         **model.weights[ONLY_NEW],
     }
     weights = {FALLBACK: {"profile": 1.0}}  # The coefficients had their weight in them.

@@ -33,7 +33,7 @@ _READING = """
 import polars as pl
 from events import generate
 from harness import timed
-from sk_isrank._events.log import Columns, Log, read_log
+from sk_isrank._tables.log import Columns, Log, read_log
 to_pairs = Log.pairs if hasattr(Log, "pairs") else Log.histories  # Its name in the release.
 table = generate(*((5000, 300, 200) if SMOKE else (20_000_000, 500_000, 100_000)))
 text = pl.from_pandas(table["time"]).dt.to_string("%Y-%m-%d %H:%M:%S").to_pandas()

@@ -93,7 +93,7 @@ def trend(bench: Bench) -> None:
 def tables(bench: Bench) -> None:
     """Whether the form of the retail log changes the model, and the cost of a large table."""
     # It is imported here because other parts import this module beside a released package.
-    from sk_isrank._events.log import Columns, read_log
+    from sk_isrank._tables.log import Columns, read_log
 
     log = retail(bench)
     factors = fit_events(log).item_factors_

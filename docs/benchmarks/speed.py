@@ -11,7 +11,7 @@ from release import against_release
 from scipy.sparse import csr_matrix
 
 from sk_isrank import ISRank
-from sk_isrank._model import Model
+from sk_isrank._factor_model import FactorModel
 from sk_isrank._training.data import TrainingData
 from sk_isrank._training.schedule import pace_of
 from sk_isrank._training.trainer import Trainer
@@ -45,8 +45,10 @@ seconds["default fit"] = timed(fit_ours, train)[1]
 
 def _epoch_with_shards(train: csr_matrix, n_shards: int) -> Callable:
     """Return a call that divides an epoch's updates as for so many threads, and runs on one."""
-    settings = ISRank(iterations=15, num_threads=n_shards)._settings().with_penalty(0.06)
-    trainer = Trainer(TrainingData.of(train, False), settings, Model(), np.random.default_rng(0))
+    settings = ISRank(iterations=15, num_threads=n_shards)._settings()[0].with_penalty(0.06)
+    trainer = Trainer(
+        TrainingData.of(train, False), settings, FactorModel(), np.random.default_rng(0)
+    )
     trainer.runner.n_threads = 1
     return partial(trainer.runner.run, trainer.tables, pace_of(settings, 7), trainer.rng)
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._history.forecast import recent_shares
 from .._history.pairs import Pairs
 from .._ranking.top_n import top_items
 from .._sparse import count_columns, largest_entries, select_entries, with_values
-from .._terms.trend import recent_counts
 
 POPULAR, RECENT, OWN = NAMES = ("popular", "recently popular", "own history")
 # The user's own events count half at this share of the log's span.
@@ -47,7 +47,7 @@ def baseline_lists(pairs: Pairs, users: np.ndarray, k: int, repeats: bool) -> di
     excluded = select_entries(own, np.full(own.nnz, not repeats))
     lists = {POPULAR: _most_counted(counts, excluded, k)}
     if pairs.has_times:
-        counts = recent_counts(pairs, pairs.window[1] / 2)
+        counts = recent_shares(pairs, pairs.window[1] / 2)
         lists[RECENT] = _most_counted(counts, excluded, k)
     lists[OWN] = _own_first(own, counts, k) if repeats else _most_counted(counts, own, k)
     return lists

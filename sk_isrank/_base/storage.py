@@ -72,8 +72,7 @@ def pack(estimator: BaseEstimator, model: Model) -> Packed:
     header, arrays = pack_model(model)
     header["params"] = parameters.encode(estimator)
     header["sampler"] = parameters.encode_value("sampler", sampler)
-    names = () if sampler is None else ("item_weights", "labels", "centres")
-    return header, arrays | flatten({n: getattr(sampler.proposal_, n) for n in names}, "proposal")
+    return header, arrays | flatten(sampler and vars(sampler.proposal_), "proposal")
 
 
 def _read_loss(params: dict[str, Any]) -> Loss:

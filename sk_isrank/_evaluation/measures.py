@@ -46,11 +46,9 @@ def _hits(ids: np.ndarray, relevant: csr_array) -> np.ndarray:
     return (chosen[np.searchsorted(chosen[:-1], offered)] == offered) & (ids >= 0)
 
 
-def ndcg_of_hits(
-    lists: np.ndarray, places: np.ndarray, n_relevant: np.ndarray, k: int
-) -> np.ndarray:
-    """Return each list's NDCG at ``k``, given the list and the place from 0 of every hit."""
-    most = np.clip(n_relevant, 1, k)
+def ndcg_of_hits(hits: tuple[np.ndarray, ...], n_relevant: np.ndarray, k: int) -> np.ndarray:
+    """Return each list's NDCG at ``k``, given the hits' lists and their places from 0."""
+    (lists, places), most = hits, np.clip(n_relevant, 1, k)
     ideals = np.cumsum(1 / np.log2(np.arange(most.max(initial=1)) + 2))[most - 1]
     return np.bincount(lists, (places < k) / np.log2(places + 2), len(most)) / ideals
 
@@ -58,7 +56,7 @@ def ndcg_of_hits(
 def mean_ndcg(ids: np.ndarray, relevant: csr_array) -> float:
     """Return the NDCG of the lists, over the rows of ``relevant`` that have an entry."""
     sizes = np.diff(relevant.indptr)
-    each = ndcg_of_hits(*np.nonzero(_hits(ids, relevant)), sizes, ids.shape[1])
+    each = ndcg_of_hits(np.nonzero(_hits(ids, relevant)), sizes, ids.shape[1])
     return float(each[sizes > 0].mean())
 
 
@@ -70,7 +68,7 @@ def measure_each(ids: np.ndarray, relevant: csr_array, k: int) -> dict[str, np.n
     hits, sizes, places = _hits(ids, relevant), np.diff(relevant.indptr), np.arange(ids.shape[1])
     n_hits, most = hits.sum(axis=1), np.minimum(sizes, min(k, relevant.shape[1]))
     return {
-        "ndcg": ndcg_of_hits(*np.nonzero(hits), most, min(k, 2**31)),
+        "ndcg": ndcg_of_hits(np.nonzero(hits), most, min(k, 2**31)),
         "map": (hits * np.cumsum(hits, axis=1) / (places + 1)).sum(axis=1) / most,
         "precision": n_hits / k,
         "recall": n_hits / sizes,

@@ -163,8 +163,8 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     log, known = _read_update(fitted, call), fitted.schema
     if len(log.users) == 0 and call.item_features is None and call.user_features is None:
         return fitted
-    ids = {"user_ids": log.user_ids, "item_ids": log.item_ids}
-    schema = replace(known, columns=call.columns, clock=log.clock, **ids)
+    schema = replace(known, user_ids=log.user_ids, item_ids=log.item_ids)
+    schema = replace(schema, columns=call.columns, clock=log.clock)
     schema, items, users = schema.with_features(call.item_features, call.user_features)
     params, described = _checked_params(call, log.clock), fitted.model.find(LookAlikes)
     log.user_ids.warn_of_mistakes(len(known.user_ids))
@@ -176,7 +176,7 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     inputs = _inputs(
         core, pairs, params, item_features=item_features, user_features=users and users.features
     )
-    model = core._updated(fitted.model, inputs, np.unique(log.users), fitted.pairs)
+    model = core._updated(fitted.model, inputs, np.unique(log.users))
     return EventModel(
         core._of(core.get_params(deep=False), model), schema, pairs, describe(call.template)
     )

@@ -151,7 +151,8 @@ def explain_pairs(
     predictor: Predictor, request: Request, owners: np.ndarray, items: np.ndarray, n: int
 ) -> Reasons:
     """Return each pair's ``n`` largest shares of history items, and then the rest of each term."""
-    (users, lacks_vector), found = predictor.users_of(request), []
+    users, lacks_vector = predictor.users_of(request)
+    found: list[Reasons] = []
     candidates = Candidates(users, owners, items)
     for kind, is_in in ((request.kind, ~lacks_vector), (FALLBACK, lacks_vector)):
         places = np.flatnonzero(is_in[owners])

@@ -1,7 +1,7 @@
 """The interface of a term of the score. ``docs/architecture.rst`` says how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -38,7 +38,7 @@ class Rule(NamedTuple):
     lists: tuple[str, ...] = PERSONAL
     judged_on: str = WARM_ITEMS
     # Whether it is a bias that describes the present. A visitor's history is recent and already
-    # reflects it, so fold-in allows for it. Only the latest events judge it, also in updates.
+    # reflects it, so fold-in allows for it. Only the latest events judge it.
     is_current: bool = False
     parameter: str | None = None  # The estimator's parameter that fixes it, unless that is "auto".
 
@@ -133,12 +133,3 @@ class Term(ABC):
     def take_out_of(self, factors: FactorModel) -> FactorModel:
         """Undo :meth:`mix_into`, so that training can go on."""
         return factors
-
-    @classmethod
-    def settings_to_try(cls, inputs: Inputs) -> Sequence[float]:
-        """Return the values of a positive setting that is searched together with the weight."""
-        return ()
-
-    def with_setting(self, value: float, inputs: Inputs, share: float = 1.0) -> Self:
-        """Return the term with its setting moved some share of the way to a value."""
-        return self

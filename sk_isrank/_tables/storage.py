@@ -31,7 +31,7 @@ def pack_tables(schema: Schema, pairs: Pairs) -> tuple[dict[str, Any], dict[str,
         if encoder is not None:
             kinds = encoder.kinds
             encoders[role] = {n: [k.name, k.day_first, *k.style] for n, k in kinds.items()}
-            numbers = dict(enumerate(kind.numbers for kind in kinds.values()))
+            numbers = {str(n): kind.numbers for n, kind in enumerate(kinds.values())}
             arrays |= flatten({"keys": encoder.keys, **numbers}, f"{role}_encoder")
     header = {
         "columns": asdict(schema.columns),

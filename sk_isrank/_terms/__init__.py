@@ -1,7 +1,6 @@
 """The terms of the score beside taste, one in each file."""
 
 from .._scoring.term import Term
-from .counts import Counts
 from .look_alikes import LookAlikes
 from .neighbors import Neighbors
 from .order import Order
@@ -10,4 +9,4 @@ from .repeats import Repeats
 from .trend import Trend
 
 # Weights are searched, and shown, in this order.
-TERMS: list[type[Term]] = [Trend, Neighbors, LookAlikes, Counts, Order, Repeats, Profiles]
+TERMS: list[type[Term]] = [Trend, Neighbors, LookAlikes, Order, Repeats, Profiles]

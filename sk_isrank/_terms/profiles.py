@@ -13,7 +13,8 @@ from .._kernels.layout import bias_of
 from .._scoring.parts import Part, Query, Users
 from .._scoring.term import FALLBACK, Inputs, Rule, Term
 
-_RULE = Rule(2.0, "profile", (0.0, 1.0, 2.0, 3.0, 5.0), doubt=1.0, lists=(FALLBACK,))
+# A predicted vector is short, since a regression shrinks it. If profiles tell nothing, it is near 0.
+_RULE = Rule(2.0, "profile", lists=(FALLBACK,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,13 @@ class Profiles(Term):
         coefficients = fit_ridge(rows, factors.users, counts, penalty, threads)[1:]
         bias_of(coefficients)[:] = 0
         return cls(scales, coefficients, nobody, coefficients[:0]).update(inputs, factors, nobody)
+
+    @classmethod
+    def fit_with_trial(
+        cls, inputs: Inputs, factors: FactorModel, earlier: Inputs, trial: FactorModel
+    ) -> tuple[Self, Self]:
+        """A trial serves no user by a profile."""
+        return (term := cls.fit(inputs, factors)), term
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Take the profiles that are given, and drop those of the users who now have events."""

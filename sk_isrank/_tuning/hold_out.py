@@ -19,8 +19,6 @@ _AMPLE_TARGETS = 2000
 # Items that really were new say best how new ones fare. If they have fewer users than this, a
 # share of the other items is hidden whole.
 _LAUNCH_USERS, _HIDDEN_ITEMS = 100, 0.15
-# This share of the users who have a profile is hidden whole, to stand for newcomers.
-_HIDDEN_USERS = 0.15
 
 
 class HoldOut(NamedTuple):
@@ -103,13 +101,4 @@ def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Gene
         if np.count_nonzero(np.diff(launches.indptr)) < _LAUNCH_USERS or not pairs.has_times:
             is_hidden = has_row & (rng.random(n_items) < _HIDDEN_ITEMS)
             earlier = _without(earlier, is_hidden[earlier.matrix.indices])
-    if inputs.user_features is not None:
-        has_row = np.diff(inputs.user_features.matrix.indptr) > 0
-        is_hidden = np.zeros(n_users, bool)
-        is_hidden[
-            thinned(np.flatnonzero(has_row & (rng.random(n_users) < _HIDDEN_USERS)), 1500)
-        ] = 1
-        is_moved = is_hidden[entry_rows(earlier.matrix)]
-        targets = targets + select_entries(earlier.matrix, is_moved)
-        earlier = _without(earlier, is_moved)
     return sampled(earlier, targets, is_timely, repeats)

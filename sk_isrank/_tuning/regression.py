@@ -79,7 +79,7 @@ def _drop_weak(
 def likeliest_weights(
     choices: Choices, fixed: np.ndarray, columns: list[np.ndarray], signed: list[bool]
 ) -> np.ndarray:
-    """Return weights for some columns, beside ``fixed`` scores. Only signed ones may be negative."""
+    """Return the columns' weights, beside ``fixed`` scores. Only signed ones may be negative."""
     regression, is_signed = _Softmax(choices, [fixed, *columns]), np.array([True, *signed])
     everything = np.ones(len(is_signed), bool)
     weights, free = _drop_weak(*regression.solve(everything * 0.0, everything), is_signed)

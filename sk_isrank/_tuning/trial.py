@@ -83,12 +83,10 @@ class Choices:
     def ndcg(self, scores: np.ndarray) -> float:
         """Return the mean NDCG of the candidates in the order of their scores. A tie is lost."""
         # One key for the user and the score sorts ten times as fast as two.
-        keys, users = (
-            self.owners * (float(np.ptp(scores)) + 1) - scores,
-            self.owners[self.is_chosen],
-        )
+        keys = self.owners * (float(np.ptp(scores)) + 1) - scores
+        users = self.owners[self.is_chosen]
         places = np.searchsorted(np.sort(keys), keys[self.is_chosen], "right") - 1
-        each = ndcg_of_hits(users, places - self.starts[users], self.n_targets, LENGTH)
+        each = ndcg_of_hits((users, places - self.starts[users]), self.n_targets, LENGTH)
         return float(each.sum()) / self.n_measured
 
 
@@ -98,7 +96,7 @@ class Offer:
     def __init__(
         self, model: Model, earlier: Inputs, held: HoldOut, lists: Iterable[np.ndarray]
     ) -> None:
-        """``lists`` hold new items for the held-out users. Own ones are added, if any list has any."""
+        """``lists`` hold new items for the held-out users. With repeats, their own are added."""
         pairs, ids = earlier.pairs.take(held.users, model.needs_order), np.hstack(list(lists))
         offered = csr_array(
             (np.ones((ids >= 0).sum(), bool), (np.nonzero(ids >= 0)[0], ids[ids >= 0])),
@@ -117,11 +115,6 @@ class Offer:
         self.is_timely, self.model = held.is_timely[self.owners], model
         _, self.is_repeat = locate(pairs.matrix, entry_rows(held.targets), held.targets.indices)
         self._values: dict[str, np.ndarray] = {}
-
-    def change_model(self, model: Model, names: Iterable[str]) -> None:
-        """Take a model in which the named parts have other values."""
-        self.model = model
-        self._values = {name: self._values[name] for name in self._values.keys() - names}
 
     def values(self, name: str, choices: Choices) -> np.ndarray:
         """Return the value of one part, or of taste, for some of the candidates."""

@@ -5,16 +5,16 @@ at the mean of those points by their chances of being the best. One part's line 
 parts without a grid share a line, which leads to where a regression finds the events likeliest.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS
-from .._scoring.model import POPULARITY, Model, WeightTable, rules_of
+from .._scoring.model import Model, WeightTable, rules_of
 from .._scoring.score import TASTE, Weights
-from .._scoring.term import ALL_ITEMS, FALLBACK, ONLY_NEW, PERSONAL, WARM_ITEMS, Inputs, Rule, Term
+from .._scoring.term import ALL_ITEMS, FALLBACK, ONLY_NEW, WARM_ITEMS, Inputs, Rule, Term
 from .hold_out import HoldOut
 from .offsets import offsets_to_try
 from .regression import likeliest_weights
@@ -30,144 +30,104 @@ _DOUBT = 4.0
 # The length of the lists, by the default weights, that give most of the candidates.
 _CANDIDATES = 100
 
-Chosen = dict[type[Term], float]  # Each term's setting.
+_SKIP_GRID = False
+_ALWAYS = True
 
 
 def _walk(
-    choices: Choices, base: np.ndarray, lines: list[np.ndarray], grid: Sequence[float], doubt: float
-) -> tuple[float, float]:
-    """Return the best of some lines, as a place among them, and the best weight along it."""
-    ndcgs = np.array([[choices.ndcg(base + w * line) for w in map(float, grid)] for line in lines])
+    choices: Choices, base: np.ndarray, line: np.ndarray, grid: Sequence[float], doubt: float
+) -> float:
+    """Return how much of a line to add to some scores."""
+    ndcgs = np.array([choices.ndcg(base + float(weight) * line) for weight in grid])
     error = _NOISE * ndcgs.max() / np.sqrt(choices.n_measured) or 1.0
-    chances = softmax(ndcgs / error - doubt * np.linspace(0, 1, len(grid)))
-    steps = np.arange(len(grid))
-    step = chances.sum(axis=0) @ steps if chances.max() > chances[:, 0].max() else 0
-    return float(chances.sum(axis=1) @ np.arange(len(lines))), float(np.interp(step, steps, grid))
+    chances, steps = softmax(ndcgs / error - doubt * np.linspace(0, 1, len(grid))), range(len(grid))
+    return float(np.interp(chances @ steps if chances.argmax() else 0, steps, grid))
 
 
-class Search:
-    """Chooses the weights and the settings of a trial's model. ``inputs`` are the whole fit's."""
+def _offer(trial: Model, earlier: Inputs, held: HoldOut) -> Offer:
+    """Return the best candidates by the default weights, by none, and by the ends of each grid."""
 
-    def __init__(self, trial: Model, earlier: Inputs, held: HoldOut, inputs: Inputs) -> None:
-        self.model, self.earlier, self.held, self.inputs = trial, earlier, held, inputs
-        self.settings: Chosen = {}
+    def best(weights: Weights, n: int, judged_on: str) -> np.ndarray:
+        model = replace(trial, weights={**trial.weights, ONLY_NEW: weights})
+        return best_new_items(model, earlier, held.users, n, judged_on).ids
 
-    def _with_setting(self, term: Term, value: float) -> Model:
-        others = self.model.terms
-        terms = (t.with_setting(value, self.earlier) if t.name == term.name else t for t in others)
-        return replace(self.model, terms=tuple(terms))
-
-    def _lists(self, kind: str, terms: Sequence[Term], users: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield lists by the present weights, and by both ends of each grid."""
-
-        def best(model: Model, weights: Weights, n: int, judged_on: str) -> np.ndarray:
-            model = replace(model, weights={**model.weights, kind: weights})
-            return best_new_items(model, self.earlier, users, n, judged_on).ids
-
-        plain = {POPULARITY if kind == FALLBACK else TASTE: 1.0}
-        yield best(self.model, self.model.weights[kind], _CANDIDATES, WARM_ITEMS)
-        yield best(self.model, plain, LENGTH, WARM_ITEMS)
-        for term in terms:
-            settings = term.settings_to_try(self.inputs)
-            model = self._with_setting(term, settings[0]) if settings else self.model
-            for name, rule in term.rules.items():
-                if rule.grid and kind in rule.lists:
-                    yield best(model, plain | {name: rule.grid[-1]}, LENGTH, rule.judged_on)
-                    if rule.judged_on != WARM_ITEMS:
-                        yield best(model, plain | {name: rule.grid[1]}, LENGTH, rule.judged_on)
-
-    def offer(self, kind: str, terms: Sequence[Term]) -> Offer:
-        """Return candidates for the users who get a personal list, or else for the others."""
-        earlier, users, targets, is_timely = self.held
-        is_in = (np.diff(earlier.matrix.indptr)[users] == 0) == (kind == FALLBACK)
-        held = HoldOut(earlier, users[is_in], targets[is_in], is_timely[is_in])
-        return Offer(self.model, self.earlier, held, self._lists(kind, terms, held.users))
-
-    def along_grid(
-        self, offer: Offer, kind: str, weights: Weights, term: Term, name: str, fewest: int
-    ) -> float:
-        """Return the best weight of one part beside the others', and note its term's setting."""
-        rule, others = term.rules[name], {**weights, name: 0.0}
-        choices, grid = offer.choices(kind, rule.judged_on), rule.grid
-        if (given := self.inputs.given(rule.parameter)) is not None:
-            grid = (given,)
-        elif rule.judged_on == ALL_ITEMS:
-            model = replace(offer.model, weights={**offer.model.weights, kind: others})
-            grid = offsets_to_try(model, self.earlier)
-        if choices.n_measured < fewest or len(choices.places) == 0 or not grid:
-            return self.model.weights[kind][name]
-        lines, settings = [], term.settings_to_try(self.inputs)
-        for value in settings:
-            offer.change_model(self._with_setting(term, value), term.rules)
-            lines.append(offer.values(name, choices))
-        lines = lines or [offer.values(name, choices)]
-        place, weight = _walk(choices, offer.scores(others, choices), lines, grid, rule.doubt)
-        if settings:
-            value = float(np.exp(np.interp(place, range(len(settings)), np.log(settings))))
-            self.model, self.settings[type(term)] = self._with_setting(term, value), value
-            offer.change_model(self.model, term.rules)
-        return weight
-
-    def _towards_likeliest(self, offer: Offer, kind: str, start: Weights) -> Weights:
-        """Return the weights of the parts that are judged among the items with events."""
-        rules = {name: rule for name, rule in rules_of(self.model.terms).items() if name in start}
-        rules = {name: rule for name, rule in rules.items() if rule.judged_on == WARM_ITEMS}
-        free = [name for name in rules if self.inputs.given(rules[name].parameter) is None]
-        if len((choices := offer.choices(kind, WARM_ITEMS)).n_targets) < FEWEST_USERS:
-            return {n: self.model.weights[kind][n] for n in free if not rules[n].is_current}
-        fixed = offer.scores({n: weight for n, weight in start.items() if n not in free}, choices)
-        columns, signed = (
-            [offer.values(n, choices) for n in free],
-            [rules[n].is_signed for n in free],
-        )
-        ends = likeliest_weights(choices, fixed, columns, signed)
-        starts = np.where([rules[n].is_trusted for n in free], ends, [start[n] for n in free])
-        base, line = (
-            offer.scores(dict(zip(free, each.tolist(), strict=True)), choices)
-            for each in (starts, ends - starts)
-        )
-        _, step = _walk(choices, fixed + base, [line], _STEPS, _DOUBT)
-        return dict(zip(free, (starts + step * (ends - starts)).tolist(), strict=True))
-
-    def choose(self) -> WeightTable:
-        """Return the weights of every kind of list."""
-        terms, rules = self.model.terms, rules_of(self.model.terms)
-        is_free = {name: self.inputs.given(rule.parameter) is None for name, rule in rules.items()}
-        table = {
-            kind: {name: 0.0 if is_free.get(name) else weight for name, weight in weights.items()}
-            for kind, weights in self.model.weights.items()
-        }
-        offers: dict[str, Offer] = {}
-        is_regressed = any(not r.grid and r.judged_on == WARM_ITEMS for r in rules.values())
-
-        def search(is_first: bool) -> None:
-            for term in terms:
-                for name, rule in term.rules.items():
-                    if (
-                        not (rule.grid or rule.judged_on == ALL_ITEMS)
-                        or _is_first(rule, is_regressed) != is_first
-                    ):
-                        continue
-                    kind = FALLBACK if FALLBACK in rule.lists else ONLY_NEW
-                    offers[kind] = offers.get(kind) or self.offer(kind, terms)
-                    weight = self.along_grid(
-                        offers[kind], kind, table[kind], term, name, FEWEST_USERS
-                    )
-                    for each in table.keys() & rule.lists:
-                        table[each][name] = weight
-
-        search(True)
-        for kind in PERSONAL if is_regressed else ():
-            if kind in table:
-                offers[ONLY_NEW] = offers.get(ONLY_NEW) or self.offer(ONLY_NEW, terms)
-                table[kind] |= self._towards_likeliest(offers[ONLY_NEW], kind, table[kind])
-        search(False)
-        return table
+    plain, usual = {TASTE: 1.0}, trial.weights[ONLY_NEW]
+    lists = [best(usual, _CANDIDATES, WARM_ITEMS), best(plain, LENGTH, WARM_ITEMS)]
+    for name, rule in trial.rules.items():
+        ends = rule.grid[-1:] if rule.judged_on == WARM_ITEMS else rule.grid[1:2] + rule.grid[-1:]
+        lists += [best(plain | {name: end}, LENGTH, rule.judged_on) for end in ends]
+    return Offer(trial, earlier, held, lists)
 
 
-def _is_first(rule: Rule, is_regressed: bool) -> bool | None:
-    return rule.is_current or (
-        None
-        if is_regressed and rule.judged_on == WARM_ITEMS and FALLBACK not in rule.lists
-        else False
+def _along_grid(offer: Offer, earlier: Inputs, weights: Weights, name: str) -> float:
+    """Return the best weight of one part, beside the others'."""
+    rule, others = offer.model.rules[name], {**weights, name: 0.0}
+    choices, grid = offer.choices(ONLY_NEW, rule.judged_on), rule.grid
+    if rule.judged_on == ALL_ITEMS:
+        model = replace(offer.model, weights={**offer.model.weights, ONLY_NEW: others})
+        grid = offsets_to_try(model, earlier)
+    if choices.n_measured < FEWEST_USERS or len(choices.places) == 0 or not grid:
+        return rule.default
+    base, line = offer.scores(others, choices), offer.values(name, choices)
+    return _walk(choices, base, line, grid, rule.doubt)
+
+
+def _towards_likeliest(offer: Offer, kind: str, start: Weights, free: list[str]) -> Weights:
+    """Return the weights of some parts, which move together."""
+    rules, choices = [offer.model.rules[name] for name in free], offer.choices(kind, WARM_ITEMS)
+    if len(choices.n_targets) < FEWEST_USERS:
+        return {name: rule.default for name, rule in zip(free, rules, strict=True) if not rule.grid}
+
+    def scores(weights: np.ndarray) -> np.ndarray:
+        return offer.scores(dict(zip(free, weights.tolist(), strict=True)), choices)
+
+    fixed = offer.scores({name: start[name] for name in start if name not in free}, choices)
+    columns = [offer.values(name, choices) for name in free]
+    ends = likeliest_weights(choices, fixed, columns, [rule.is_signed for rule in rules])
+    starts = np.where([rule.is_trusted for rule in rules], ends, [start[name] for name in free])
+    step = _walk(choices, fixed + scores(starts), scores(ends - starts), _STEPS, _DOUBT)
+    return dict(zip(free, (starts + step * (ends - starts)).tolist(), strict=True))
+
+
+def free_rules(terms: Iterable[Term | type[Term]], inputs: Inputs) -> dict[str, Rule]:
+    """Return the rules of the weights to choose. Held-out users say nothing about strangers."""
+    return {
+        name: rule
+        for name, rule in rules_of(terms).items()
+        if inputs.given(rule.parameter) is None and FALLBACK not in rule.lists
+    }
+
+
+def choose_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
+    """Return the weights of every kind of list, given a trial's model with the default ones."""
+    free = free_rules(trial.terms, earlier)
+    table = {
+        kind: {name: weight * (name not in free) for name, weight in weights.items()}
+        for kind, weights in trial.weights.items()
+    }
+    offer = _offer(trial, earlier, held)
+
+    def search_grids(names: list[str]) -> None:
+        for name in names:
+            weight = _along_grid(offer, earlier, table[ONLY_NEW], name)
+            for each in table.keys() & free[name].lists:
+                table[each][name] = weight
+
+    warm = [name for name, rule in free.items() if rule.judged_on == WARM_ITEMS]
+    if not _ALWAYS and not trial.needs_order:
+        warm = [n for n in warm if n != "count"]
+    search_grids(
+        [
+            name
+            for name in warm
+            if free[name].grid
+            and not (_SKIP_GRID and trial.needs_order and not free[name].is_current)
+        ]
     )
+    for kind in table:
+        names = [name for name in warm if kind in free[name].lists]
+        if not all(free[name].grid for name in names):
+            table[kind] |= _towards_likeliest(offer, kind, table[kind], names)
+    # Items without events come last, since their offset depends on every other weight.
+    search_grids([name for name in free if name not in warm and name != "count"])
+    return table

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._base.factors import model_of
-from sk_isrank._events.log import Columns, read_log
-from sk_isrank._events.strays import usual_span
+from sk_isrank._base.estimator import model_of
+from sk_isrank._history.span import usual_span
+from sk_isrank._tables.log import Columns, read_log
 from sk_isrank.model_selection import TimeSplit
 
 from ..files.test_files import saved
@@ -127,7 +127,7 @@ def test_a_new_item_earns_its_place_through_small_updates():
     model, at_once = fit(events), fit(pd.concat([events, sales[:80]]))
     for start in range(0, 80, 4):
         model.partial_fit(sales[start : start + 4])
-    assert model_of(model.estimator_).item_counts[-1] == 80
+    assert model_of(model.estimator_).factors.counts[-1] == 80
     assert (model.recommend(sales.user[80:], N=1).item == 9).mean() > 0.9
     assert_allclose(model.predict(sales).mean(), at_once.predict(sales).mean(), rtol=0.3)
 

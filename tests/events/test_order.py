@@ -11,13 +11,13 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from sk_isrank._events.log import Columns, read_log
+from sk_isrank._events.rows import Switches
+from sk_isrank._events.trial import Trial
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 
 from sk_isrank import EventRecommender
-from sk_isrank._events.log import Columns, read_log
-from sk_isrank._events.rows import Switches
-from sk_isrank._events.trial import Trial
 from sk_isrank.metrics import list_metrics
 
 from ..data import SAVED

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._model import Links
-from sk_isrank._ranking.batch import Batch, Served, rank_by_factors
+from sk_isrank._links.links import Links
+from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses
 from sk_isrank._ranking.filters import Caps
 from sk_isrank._ranking.top_n import top_entries
@@ -31,9 +31,11 @@ def test_capped_lists_equal_their_twin(seed, n_users, n, n_groups, cap, weight, 
     strengths = rng.integers(1, 4, shape) * (rng.random(shape) < 0.1)
     owned, banned = rng.random((2, n_users, N_ITEMS)) < 0.04
     allowed, groups = rng.random(N_ITEMS) < 0.8, rng.integers(lowest_group, n_groups, N_ITEMS)
-    served = Served(items, None, Links.of(csr_array(strengths, dtype="f"), N_ITEMS, weight))
+    served = Served(items, None, (WeightedLinks(Links(csr_array(strengths, dtype="f")), weight),))
     filters = np.flatnonzero(allowed), csr_array(banned)
-    batch = Batch(users, np.arange(n_users), n, *filters, csr_array(owned), caps=Caps(groups, cap))
+    batch = Batch(
+        users, np.arange(n_users), n, *filters, (csr_array(owned),), caps=Caps(groups, cap)
+    )
     ids, scores = merge_bonuses(rank_by_factors(served, batch, 2), served, batch, 2)
 
     exact = twins.scores_with_links(users, items, owned, strengths, weight)

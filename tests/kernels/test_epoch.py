@@ -48,7 +48,7 @@ def test_an_epoch_equals_its_twin(factors, use_values, n_negatives):
     toy.item_squares = np.full((150, 2), 0.5, np.float32)
     users = Users(pad_rows(toy.users), toy.user_squares.copy())
     items = Items(pad_rows(toy.vectors), toy.bias.copy(), toy.item_squares.copy())
-    settings = replace(ISRank(factors, group_size=GROUP_SIZE)._settings(), loss=toy.loss)
+    settings = replace(ISRank(factors, group_size=GROUP_SIZE)._settings()[0], loss=toy.loss)
     runner = EpochRunner(toy.data, users, items, settings)
     groups, rng = runner.groups.copy(), np.random.default_rng(0)
 

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from sk_isrank._kernels.neighbors import MOST_ITEMS, MOST_USERS
-from sk_isrank._links import neighbors
-from sk_isrank._model import Links
-from sk_isrank._ranking.batch import Batch, Served, rank_by_factors
+from sk_isrank._links import regression
+from sk_isrank._links.links import Links
+from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses
 
 from . import twins
@@ -16,12 +16,12 @@ from . import twins
 
 def learn(owned, n_neighbors, num_threads=1):
     matrix = csr_array(owned, dtype=np.float32)
-    return neighbors.learn_strengths(matrix, owned.sum(axis=0), n_neighbors, num_threads).toarray()
+    return regression.learn_strengths(matrix, owned.sum(axis=0), n_neighbors, num_threads).toarray()
 
 
 @pytest.mark.parametrize(("n_items", "n_neighbors"), [(60, 5), (60, 100), (900, 2)])
 def test_links_equal_their_twin(n_items, n_neighbors, monkeypatch):
-    monkeypatch.setattr(neighbors, "_LINKS_PER_CALL", 500)
+    monkeypatch.setattr(regression, "_LINKS_PER_CALL", 500)
     owned = np.random.default_rng(0).random((80, n_items)) < np.geomspace(0.3, 1e-3, n_items) / 3
     owned[7] = False
     found = learn(owned, n_neighbors)
@@ -32,7 +32,7 @@ def test_links_equal_their_twin(n_items, n_neighbors, monkeypatch):
     )
     assert_allclose(chosen, best, rtol=1e-5)
     assert (found > 0).sum() == (best > 0).sum()
-    expected = twins.link_strengths(owned, found > 0, neighbors.PENALTY, neighbors._SWEEPS, 0.15)
+    expected = twins.link_strengths(owned, found > 0, regression.PENALTY, regression._SWEEPS, 0.15)
     assert_allclose(found, expected, rtol=1e-4)
     for num_threads in (2, 7):
         assert_array_equal(learn(owned, n_neighbors, num_threads), found)
@@ -45,7 +45,7 @@ def test_a_bot_and_an_item_that_everyone_has_are_sampled_and_then_counted_in_ful
     found = learn(owned, 2)
     assert [set(np.flatnonzero(row)) for row in found[1:4]] == [{0, 4}, {0, 5}, {0, 6}]
     expected = twins.link_strengths(
-        owned * 1.0, found > 0, neighbors.PENALTY, neighbors._SWEEPS, 0.15
+        owned * 1.0, found > 0, regression.PENALTY, regression._SWEEPS, 0.15
     )
     assert_allclose(found, expected, rtol=1e-3)
 
@@ -66,9 +66,9 @@ def test_lists_with_links_equal_their_twin(seed, n_users, n, weight, density, al
     strengths = rng.integers(1, 4, (n_items, n_items)) * (rng.random((n_items, n_items)) < density)
     owned, banned = rng.random((2, n_users, n_items)) < 0.04
     allowed, shifts = rng.random(n_items) < allowed_share, rng.integers(0, 3, n_items) * 1.0
-    links = Links.of(csr_array(strengths, dtype=np.float32), n_items, weight)
-    served = Served(items, shifts, links)
-    batch = Batch(users, rows, n, np.flatnonzero(allowed), csr_array(banned), csr_array(owned))
+    links = WeightedLinks(Links(csr_array(strengths, dtype=np.float32)), weight)
+    served = Served(items, shifts, (links,))
+    batch = Batch(users, rows, n, np.flatnonzero(allowed), csr_array(banned), (csr_array(owned),))
     ids, scores = merge_bonuses(rank_by_factors(served, batch, 2), served, batch, 2)
 
     exact = twins.scores_with_links(users, items, owned, strengths, weight) + users[:, -1:] * shifts
@@ -76,4 +76,4 @@ def test_lists_with_links_equal_their_twin(seed, n_users, n, weight, density, al
     assert_array_equal(scores[ids >= 0], np.take_along_axis(exact, ids, axis=1)[ids >= 0])
     owners, wanted = rng.integers(0, n_users, 400), rng.integers(0, n_items, 400)
     bonuses = pair_bonuses(links, csr_array(owned), owners, wanted, 2)
-    assert_array_equal(bonuses, (owned @ strengths)[owners, wanted])
+    assert_array_equal(bonuses, weight * (owned @ strengths)[owners, wanted])

@@ -7,10 +7,9 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
-from sk_isrank._features import ridge
-from sk_isrank._links import look_alikes
-from sk_isrank._model import Links
-from sk_isrank._ranking.batch import Batch, Served, rank_by_factors
+from sk_isrank._features import ridge, search
+from sk_isrank._links.links import Links
+from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses
 
 from . import twins
@@ -19,7 +18,7 @@ from . import twins
 def find(rows, counts, targets=None, num_threads=1):
     targets = np.arange(len(rows)) if targets is None else targets
     matrix = csr_array(rows, dtype=np.float32)
-    return look_alikes.find_look_alikes(matrix, counts, targets, num_threads).toarray()
+    return search.find_look_alikes(matrix, counts, targets, num_threads).toarray()
 
 
 @given(
@@ -49,7 +48,7 @@ def test_the_approximate_search_finds_most_of_the_same_strength(kind, monkeypatc
         "a word each": np.c_[rng.random((1500, 2)), 3 * np.eye(30)[rng.choice(30, 1500)]],
     }[kind]
     exact = twins.look_alikes(rows := normalize(rows), counts, 50)
-    monkeypatch.setattr(look_alikes, "MOST_PRODUCTS", 0)
+    monkeypatch.setattr(search, "MOST_PRODUCTS", 0)
     found = find(rows, counts)
     cosines = rows @ rows.T
     assert (found * cosines).sum() > 0.95 * (exact * cosines).sum()
@@ -62,13 +61,17 @@ def test_lists_with_look_alikes_equal_their_twin(seed, n_users, n):
     rng = np.random.default_rng(seed)
     users, items = (rng.normal(size=(count, 5)) for count in (n_users, 220))
     strengths = 9 * rng.random((2, 220, 220)) * (rng.random((2, 220, 220)) < 0.1)
-    links, alike = (Links.of(csr_array(each, dtype=np.float32), 220, 0.5) for each in strengths)
-    owned, served = rng.random((n_users, 220)) < 0.03, Served(items, None, links, None, alike)
-    batch = Batch(users, np.arange(n_users), n, None, *[csr_array(owned)] * 2)
+    links, alike = (Links(csr_array(each, dtype=np.float32)) for each in strengths)
+    owned, scales = rng.random((n_users, 220)) < 0.03, rng.random(220)
+    served = Served(
+        items, None, (WeightedLinks(links, 0.5), WeightedLinks(alike, 0.5, scales, True, True))
+    )
+    histories = csr_array(owned), csr_array(normalize(owned * 1.0))
+    batch = Batch(users, np.arange(n_users), n, None, csr_array(owned), histories)
     ids, scores = merge_bonuses(rank_by_factors(served, batch, 2), served, batch, 2)
 
     exact = twins.scores_with_links(users, items, owned, strengths[0], 0.5)
-    exact += 0.5 * np.sqrt(normalize(owned * 1.0) @ strengths[1])
+    exact += 0.5 * scales * np.sqrt(normalize(owned * 1.0) @ strengths[1])
     best = np.take_along_axis(exact, twins.top_n(exact, ~owned, n), axis=1)
     assert_allclose(scores[ids >= 0], best[ids >= 0], atol=1e-4)
     assert_allclose(scores[ids >= 0], np.take_along_axis(exact, ids, axis=1)[ids >= 0], atol=1e-4)

@@ -4,11 +4,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._links.successors import learn_successors
-from sk_isrank._model import Links
-from sk_isrank._ranking.batch import Batch, Served, rank_by_factors
+from sk_isrank._history.pairs import Pairs
+from sk_isrank._history.timelines import Timelines
+from sk_isrank._links.links import Links
+from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses, pair_products
-from sk_isrank._ranking.timelines import Timelines
+from sk_isrank._scoring.parts import Users
+from sk_isrank._terms.order import _recency, learn_successors
 
 from . import twins
 
@@ -25,16 +27,19 @@ def test_timelines_and_successors_equal_their_twins(users):
     )
     rows, items, times = np.array(events, int).reshape(-1, 3).T
     matrix = csr_array((np.ones(len(rows), int), (rows, items)), (len(users), 9))
-    timelines = Timelines.of(matrix, matrix.data, 7.0 * times)
+    pairs = Pairs(matrix, 7.0 * times, matrix.data)
+    timelines, recency = Timelines.of(pairs), _recency(Users(None, 1, None, None, pairs))
     users = [list(map(set, baskets)) for baskets in users]
     assert timelines.n_baskets.tolist() == list(map(len, users))
-    assert_allclose(timelines.recency.toarray(), [twins.recency(b, 9) for b in users], rtol=1e-5)
+    assert_allclose(recency.toarray(), [twins.recency(b, 9) for b in users], rtol=1e-5)
     ages = [
         [age for age, basket in enumerate(users[user][::-1]) if item in basket]
         for user, item in zip(*matrix.nonzero(), strict=True)
     ]
-    assert timelines.frequencies.tolist() == list(map(len, ages))
-    assert_allclose(timelines.recent_frequencies, [np.sum(0.85 ** np.array(a)) for a in ages])
+    assert timelines.totals().tolist() == list(map(len, ages))
+    assert_allclose(
+        timelines.totals(0.85**timelines.ages), [np.sum(0.85 ** np.array(a)) for a in ages]
+    )
     found = learn_successors(timelines, 2).matrix.toarray()
     assert_allclose(found, twins.successors(users, 9), rtol=1e-5)
 
@@ -61,12 +66,12 @@ def test_lists_with_every_bonus_equal_their_twin(
         csr_array(owned * 1.0),
     )
     direct.data = rng.integers(-20, 20, direct.nnz) * 1.0
-    links, successors = (
-        Links.of(csr_array(values, dtype=np.float32), n_items, factor)
-        for values, factor in ((strengths, weight), (roots**2, 0.5))
+    links = WeightedLinks(Links(csr_array(strengths, dtype="f")), weight)
+    successors = WeightedLinks(Links(csr_array(roots**2, dtype="f")), 0.5, None, True, True)
+    served, candidates = Served(items, None, (links, successors)), np.flatnonzero(allowed)
+    batch = Batch(
+        users, rows, n, candidates, None, (csr_array(owned), recency), direct, only_direct
     )
-    served, candidates = Served(items, None, links, successors), np.flatnonzero(allowed)
-    batch = Batch(users, rows, n, candidates, None, csr_array(owned), recency, direct, only_direct)
     ids, scores = merge_bonuses(rank_by_factors(served, batch, 2), served, batch, 2)
 
     exact = twins.scores_with_links(users, items, owned, strengths, weight)
@@ -74,5 +79,5 @@ def test_lists_with_every_bonus_equal_their_twin(
     assert_array_equal(ids, twins.top_n(exact, allowed & (owned | (not only_direct)), n))
     assert_array_equal(scores[ids >= 0], np.take_along_axis(exact, ids, axis=1)[ids >= 0])
     pairs = rng.integers(0, n_users, 400), rng.integers(0, n_items, 400)
-    assert_array_equal(pair_bonuses(links, recency, *pairs, 2, True), (recency @ strengths)[pairs])
+    assert_array_equal(pair_bonuses(successors, recency, *pairs, 2), (recency @ roots)[pairs] / 4)
     assert_array_equal(pair_products(users, pairs[0], items, pairs[1], 2), (users @ items.T)[pairs])

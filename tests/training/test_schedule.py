@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
-from sk_isrank._model import Model
+from sk_isrank._factor_model import FactorModel
 from sk_isrank._proposal import tables_for
 from sk_isrank._training import windows
 from sk_isrank._training.data import TrainingData
@@ -36,9 +36,9 @@ def test_a_long_fit_has_every_draw_in_the_epochs_that_it_averages(draws, rough):
 
 
 def test_a_long_fit_ends_with_the_mean_of_its_last_epochs():
-    settings, seen = ISRank(16, iterations=20)._settings().with_penalty(0.05), []
+    settings, seen = ISRank(16, iterations=20)._settings()[0].with_penalty(0.05), []
     data = TrainingData.of(csr_array(blocks()), False)
-    trainer = Trainer(data, settings, Model(), np.random.default_rng(0))
+    trainer = Trainer(data, settings, FactorModel(), np.random.default_rng(0))
     for _ in range(20):
         trainer.run_epoch()
         seen.append(np.column_stack([trainer.items.vectors, trainer.items.bias]))

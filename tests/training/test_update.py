@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix, hstack
 
 from sk_isrank import ISRank
-from sk_isrank._base.factors import model_of
+from sk_isrank._base.estimator import model_of
 from sk_isrank._training import pool, update
 from sk_isrank.metrics import ranking_metrics
 
@@ -114,7 +114,7 @@ def test_an_update_from_every_history_changes_only_the_named_users():
     model.partial_fit(X, changed_users=range(150, 200))
     assert_array_equal(model.user_factors_[:150], before[:150])
     assert_array_equal(model.user_factors_[150:], model.transform(X[150:]))
-    assert_array_equal(model_of(model).item_counts, X.getnnz(axis=0))
+    assert_array_equal(model_of(model).factors.counts, X.getnnz(axis=0))
     assert share_in_block(model.recommend(range(260), X, N=5)[0]) > 0.98
 
 

@@ -1,0 +1,178 @@
+"""What every term must do, alone, beside any other, and with all the others."""
+
+import copy
+import pickle
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
+
+from sk_isrank import EventRecommender
+from sk_isrank._terms import TERMS
+
+from ..events.logs import CATALOGUE, PROFILES, groceries, small, walks
+from ..files.test_files import saved
+from .toy import Sequels
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+EVERY_TERM = (*TERMS, Sequels)
+CASES = [*combinations(EVERY_TERM, 1), *combinations(EVERY_TERM, 2), EVERY_TERM]
+EVENTS = groceries(90, 7)
+PAST, LATER = EVENTS.query("time < 6"), EVENTS.query("time >= 6")
+# Users with events, one with only a profile, and one with nothing.
+USERS = [0, 1, 2, 50, 89, 205, 999]
+
+
+@contextmanager
+def only(kinds):
+    released, TERMS[:] = TERMS[:], kinds
+    try:
+        yield
+    finally:
+        TERMS[:] = released
+
+
+def fit(num_threads=1):
+    """Fit with whatever the terms in use need."""
+    names = {kind.name for kind in TERMS}
+    ranker = small(iterations=4, n_neighbors=10 * ("neighbors" in names), num_threads=num_threads)
+    switches = {"sequential": "order" in names, "repeats": "repeats" in names}
+    model = EventRecommender(ranker, time="time", **switches).fit(
+        PAST,
+        item_features=CATALOGUE if "look_alikes" in names else None,
+        user_features=PROFILES if "profiles" in names else None,
+    )
+    assert [type(term) for term in model.estimator_._model.terms] == TERMS
+    return model
+
+
+def reweighted(model, change):
+    inner, model = model.estimator_._model, copy.deepcopy(model)
+    table = {
+        kind: {name: change(name, weight) for name, weight in weights.items()}
+        for kind, weights in inner.weights.items()
+    }
+    model.estimator_._model = replace(inner, weights=table)
+    return model
+
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda kinds: "+".join(k.name for k in kinds))
+def fitted(request):
+    with only(request.param):
+        yield fit()
+
+
+@pytest.fixture(scope="module")
+def weighted(fitted):
+    """A part with a weight of 0 would pass every test."""
+    return reweighted(fitted, lambda _, weight: weight or 0.3)
+
+
+@pytest.fixture
+def model(weighted):
+    return copy.copy(weighted)
+
+
+def kinds_of_list(model):
+    yield {"filter_already_liked_items": True}
+    yield {"filter_already_liked_items": False}
+    if model.repeats:
+        yield {"only_repeats": True}
+
+
+def all_pairs(model, users=USERS):
+    return pd.merge(pd.Series(users, name="user"), pd.Series(model.item_ids_, name="item"), "cross")
+
+
+def assert_agreement(model, events, users=USERS):
+    """A list has the best scores that ``predict`` gives, and each is the sum of its reasons."""
+    pairs = all_pairs(model, users)
+    is_own = pairs.set_index(["user", "item"]).index.isin(events.set_index(["user", "item"]).index)
+    for options in kinds_of_list(model):
+        scored = pairs.assign(score=model.predict(pairs, **options))
+        if options.get("only_repeats") or options["filter_already_liked_items"]:
+            scored = scored[is_own == ("only_repeats" in options)]
+        best = scored.sort_values(["user", "score"], ascending=[True, False]).groupby("user")
+        lists = model.recommend(users, 8, **options)
+        assert_allclose(lists["score"], best.head(8)["score"], atol=1e-4)
+        assert_allclose(lists["score"], model.predict(lists, **options), atol=1e-4)
+        # An item without a vector has a score that only puts it last.
+        scored = scored[scored["score"] > -100]
+        reasons = model.explain(scored, 2, **options).groupby(["user", "item"], sort=False)
+        assert_allclose(reasons["contribution"].sum(), scored["score"], atol=1e-4)
+
+
+def assert_same_answers(actual, expected):
+    assert actual.weights_ == expected.weights_
+    for options in kinds_of_list(expected):
+        for call, given in (("recommend", USERS), ("recommend_for_history", [3, 104, 3, 108])):
+            tables = (getattr(each, call)(given, 20, **options) for each in (actual, expected))
+            assert_frame_equal(*tables, check_exact=True)
+
+
+def test_every_part_reaches_the_score(model):
+    pairs, options = all_pairs(model), {"filter_already_liked_items": False}
+    for name in (name for kind in TERMS for name in kind.rules):
+        without = reweighted(model, lambda each, weight, name=name: weight * (each != name))
+        assert (without.predict(pairs, **options) != model.predict(pairs, **options)).any(), name
+
+
+def test_lists_scores_and_reasons_agree(model):
+    assert_agreement(model, PAST)
+
+
+def test_a_file_and_a_pickle_change_nothing_now_or_after_an_update(model):
+    others = [EventRecommender.load(saved(model)), pickle.loads(pickle.dumps(model))]
+    for other in others:
+        assert_same_answers(other, model)
+    model.partial_fit(LATER)
+    for other in others:
+        assert_same_answers(other.partial_fit(LATER), model)
+
+
+@pytest.mark.parametrize("size", [3, len(LATER)])
+def test_an_update_takes_new_users_and_items(model, size):
+    newcomer = pd.DataFrame({"user": 300, "item": [3, 104, 777], "time": 6.0})
+    before = model.predict(newcomer[:2])
+    model.partial_fit(update := pd.concat([LATER[:size], newcomer]))
+    assert np.isfinite(after := model.predict(newcomer)).all() and (after[:2] != before).all()
+    assert_agreement(model, pd.concat([PAST, update]), [0, 205, 300])
+    assert_same_answers(EventRecommender.load(saved(model)), model)
+
+
+def test_forgetting_moves_no_other_score(model):
+    items = np.setdiff1d(model.item_ids_, PAST.query("user in @USERS")["item"])[::9]
+    pairs = all_pairs(model).query("item not in @items")
+    before = [model.predict(pairs, **options) for options in kinds_of_list(model)]
+    model.forget([7, 30], items)
+    assert not np.isin(items, model.item_ids_).any() and 7 not in model.user_ids_
+    for options, expected in zip(kinds_of_list(model), before, strict=True):
+        has_vector = ~pairs["user"].isin([205, 999])
+        assert_array_equal(model.predict(pairs, **options)[has_vector], expected[has_vector])
+    assert_same_answers(EventRecommender.load(saved(model)), model)
+    remaining = PAST.query("item not in @items")
+    assert_agreement(model.partial_fit(LATER[:9]), pd.concat([remaining, LATER[:9]]), [0, 205])
+
+
+def test_threads_change_no_bit(fitted):
+    threaded = fit(num_threads=3)
+    assert_same_answers(threaded, fitted)
+    assert_same_answers(threaded.partial_fit(LATER), copy.copy(fitted).partial_fit(LATER))
+
+
+def test_a_new_term_needs_its_own_file_and_one_line():
+    events = walks(600).groupby("user").tail(3)
+    ends = events.groupby("user")["item"].last().loc[lambda items: items < 59]
+    with only([*TERMS, Sequels]):
+        model = EventRecommender(small(factors=1), time="time").fit(events)
+        model = EventRecommender.load(saved(model))
+    lists = model.recommend(ends.index, N=1)
+    assert model.weights_["sequels"] > 1 and (lists["item"] == ends.to_numpy() + 1).mean() > 0.95
+    reasons = model.explain(lists, N=1).dropna()
+    assert (reasons["term"] == "sequels").mean() > 0.95

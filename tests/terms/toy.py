@@ -1,0 +1,36 @@
+"""A whole term in one file: each item links to the next one in the catalogue."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sk_isrank._links.links import Links
+from sk_isrank._scoring.parts import Linked
+from sk_isrank._scoring.term import Rule, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Sequels(Term):
+    links: Links
+
+    name = "sequels"
+    rules = {"sequels": Rule(default=1.0, shown_as="sequels")}  # noqa: RUF012
+
+    @classmethod
+    def is_wanted(cls, inputs):
+        return True
+
+    @classmethod
+    def fit(cls, inputs, factors):
+        return cls(Links(sparse.eye_array(len(factors.items), k=1, dtype=np.float32).tocsr()))
+
+    def parts(self, factors):
+        return {"sequels": Linked(self.links)}
+
+    def select(self, users, items):
+        return type(self)(self.links.select(items))
+
+    @classmethod
+    def unpack(cls, stored, factors):
+        return cls(Links.read(stored.within("links"), len(factors.items)))
