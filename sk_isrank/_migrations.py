@@ -10,17 +10,18 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ._factor_model import Loss
+from ._factor_model import FactorModel, Loss
 from ._files.archive import Arrays
 from ._files.arrays import Reader, flatten
 from ._history.forecast import recent_shares
 from ._history.pairs import Pairs
 from ._scoring.model import Model, default_weights, read_weights
+from ._scoring.parts import Own, Part, Users
 from ._scoring.term import ANYTHING, FALLBACK, ONLY_NEW, Term
 from ._sparse import count_columns
 from ._tables import amounts, cells, encoder, ids, log, splitters, times
@@ -28,7 +29,7 @@ from ._tables.schema import Schema
 from ._tables.storage import pack_tables, read_pairs
 from ._terms import TERMS
 from ._terms.order import lateness_of
-from ._terms.repeats import return_rates_of
+from ._terms.repeats import Repeats, return_rates_of
 
 Header = dict[str, Any]
 
@@ -39,6 +40,33 @@ class _Old:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+
+
+def _log_by_user(users: Users, counts: np.ndarray) -> np.ndarray:
+    return np.repeat(np.log1p(counts), np.diff(users.owned.indptr))
+
+
+class _Repeats(Repeats):
+    """The repeats of format 2. They had three more parts, which gained too little to keep."""
+
+    name: ClassVar = "repeats_2"
+    rules: ClassVar = Repeats.rules | {
+        "repeat_frequency": Repeats.rules["repeat_rate"],
+        **dict.fromkeys(["repeat_baskets", "repeat_items"], Repeats.rules["repeat"]),
+    }
+
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
+        return super().parts(factors) | {
+            "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(0.85**u.timelines.ages))),
+            "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
+            "repeat_baskets": Own(lambda u: _log_by_user(u, u.timelines.n_baskets)),
+            "repeat_items": Own(lambda u: _log_by_user(u, np.diff(u.owned.indptr))),
+        }
+
+
+def term_named(name: str) -> type[Term]:
+    """Return the class of a stored term, which no fit may make any longer."""
+    return {kind.name: kind for kind in (*TERMS, _Repeats)}[name]
 
 
 class _FeatureWeights(NamedTuple):
@@ -178,7 +206,7 @@ def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> 
             }
         if ANYTHING in learned["weights"]:
             rates = kept["return_rates"] if kept else return_rates_of(pairs)
-            terms["repeats"] = {"return_rates": rates, "counts": counts}
+            terms[_Repeats.name] = {"return_rates": rates, "counts": counts}
     if "user" in header["encoders"]:
         terms["profiles"] = _under(arrays, "profiles")
     return terms
@@ -207,17 +235,15 @@ def upgraded_events(
     model = core._model
     pairs = read_pairs(header, arrays, (len(model.factors.users), len(model.factors.items)))
     stored = _table_terms(header, arrays, pairs, model)
-    reader, kinds = Reader(flatten(stored, "")), {kind.name: kind for kind in TERMS}
-    added = [kinds[name].unpack(reader.within(name), model.factors) for name in stored]
-    terms: tuple[Term, ...] = tuple(
-        sorted([*model.terms, *added], key=lambda t: TERMS.index(type(t)))
-    )
+    reader = Reader(flatten(stored, ""))
+    added = [term_named(name).unpack(reader.within(name), model.factors) for name in stored]
+    terms = (*model.terms, *added)
     shared = {
         "trend": header["trend"]["strength"] if header["trend"] else 0.0,
         "count": 0.0,
         **model.weights[ONLY_NEW],
     }
-    weights = {FALLBACK: {"profile": 1.0}}  # The coefficients had their weight in them.
+    weights: dict[str, Any] = {FALLBACK: {"profile": 1.0}}  # The coefficients held the weight.
     for kind in default_weights(terms).keys() - {FALLBACK}:
         weights[kind] = shared | (learned["weights"][kind] if learned else {})
         weights[kind] |= {} if kind == ONLY_NEW else {"look-alikes": 0.0}

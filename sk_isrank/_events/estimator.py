@@ -15,7 +15,7 @@ from .._files.archive import FORMAT_VERSION, Arrays, File, open_archive, read_he
 from .._isrank import ISRank
 from .._kernels.layout import bias_of
 from .._migrations import upgraded_events, upgraded_model, upgraded_state
-from .._scoring.term import ONLY_NEW, ONLY_REPEATS, WARM_ITEMS
+from .._scoring.term import ONLY_NEW, ONLY_REPEATS
 from .._tables.columns import Table, as_table
 from .._tables.lazy import collected
 from .._tables.log import Columns
@@ -363,7 +363,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         model = self._fitted.model
         items, kind = model.factors.items, model.default_kind
         # The offset of new items makes up for links, which the factors lack.
-        names = tuple(n for n in model.weights[kind] if model.rules[n].judged_on == WARM_ITEMS)
+        names = tuple(n for n in model.weights[kind] if not model.rules[n].is_cold)
         shifts = model.score(kind, names).shifts
         if shifts is not None:
             items = items.copy()
@@ -387,11 +387,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         model = self._fitted.model
         weights = dict(model.weights[model.default_kind])
         for kind in (ONLY_NEW, ONLY_REPEATS) if ONLY_REPEATS in model.weights else ():
-            weights |= {
-                f"{kind}.{name}": weight
-                for name, weight in model.weights[kind].items()
-                if model.rules[name].judged_on == WARM_ITEMS
-            }
+            weights |= {f"{kind}.{name}": weight for name, weight in model.weights[kind].items()}
         return weights
 
     @property

@@ -17,7 +17,7 @@ from .term import ANYTHING, FALLBACK, ONLY_NEW, PERSONAL, Rule, Term
 # A user without a vector gets the popular items. The bias alone would serve them badly, since
 # training leaves much of an item's popularity in its vector.
 POPULARITY = "popularity"
-_BASE_RULES = {TASTE: Rule(1.0, TASTE), POPULARITY: Rule(1.0, POPULARITY, lists=(FALLBACK,))}
+_BASE_RULES = {TASTE: Rule(1, 0, TASTE), POPULARITY: Rule(1, 0, POPULARITY, lists=(FALLBACK,))}
 
 WeightTable = Mapping[str, Weights]  # For each kind of list, the weight of each part.
 SomeTerm = TypeVar("SomeTerm", bound=Term)
@@ -38,7 +38,7 @@ def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[s
     rules = _BASE_RULES | rules_of(terms)
     differs = any((ONLY_NEW in rule.lists) != (ANYTHING in rule.lists) for rule in rules.values())
     return {
-        kind: {name: rule.default for name, rule in rules.items() if kind in rule.lists}
+        kind: {name: float(rule.default) for name, rule in rules.items() if kind in rule.lists}
         for kind in (*(PERSONAL if differs else [ONLY_NEW]), FALLBACK)
     }
 
@@ -63,7 +63,7 @@ class Model:
 
     def find(self, kind: type[SomeTerm]) -> SomeTerm | None:
         """Return the term of a class, if the model has one."""
-        return next((term for term in self.terms if type(term) is kind), None)
+        return next((term for term in self.terms if isinstance(term, kind)), None)
 
     @cached_property
     def rules(self) -> dict[str, Rule]:

@@ -20,25 +20,20 @@ from .parts import Part, Prepare, unchanged
 # The kinds of list, each with weights of its own. The last serves the users who have no vector.
 ANYTHING, ONLY_NEW, ONLY_REPEATS, FALLBACK = "anything", "only_new", "only_repeats", "fallback"
 PERSONAL = (ONLY_NEW, ANYTHING, ONLY_REPEATS)
-# The items among which a weight is judged: those with events, those without, or both together.
-WARM_ITEMS, COLD_ITEMS, ALL_ITEMS = "warm", "cold", "all"
 
 
 class Rule(NamedTuple):
     """How the weight of one part is chosen, and how it is used."""
 
-    default: float  # For a log that is too small to choose on.
+    default: float  # What it usually is, and stays in a log that is too small to choose on.
+    spread: float  # How far from that it may well be: a standard deviation.
     shown_as: str  # The ``term`` of its rows in an explanation.
-    # The weights to try, from the simplest. Without any, a regression proposes one.
-    grid: tuple[float, ...] = ()
-    # The standard errors of NDCG that the end of the grid must gain to be as likely as its start.
-    doubt: float = 0.0
-    is_trusted: bool = False  # Whether the regression's proposal is taken whole.
+    grid: tuple[float, ...] = ()  # Weights to try by NDCG, for links in a log without times.
+    is_cold: bool = False  # Whether it serves only items without events, and is judged on those.
     is_signed: bool = False  # Whether it may be negative.
     lists: tuple[str, ...] = PERSONAL
-    judged_on: str = WARM_ITEMS
     # Whether it is a bias that describes the present. A visitor's history is recent and already
-    # reflects it, so fold-in allows for it. Only the latest events judge it.
+    # reflects it, so fold-in allows for it.
     is_current: bool = False
     parameter: str | None = None  # The estimator's parameter that fixes it, unless that is "auto".
 

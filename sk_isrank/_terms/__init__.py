@@ -8,5 +8,5 @@ from .profiles import Profiles
 from .repeats import Repeats
 from .trend import Trend
 
-# Weights are searched, and shown, in this order.
-TERMS: list[type[Term]] = [Trend, Neighbors, LookAlikes, Order, Repeats, Profiles]
+# An explanation lists them in this order.
+TERMS: list[type[Term]] = [Neighbors, LookAlikes, Trend, Order, Repeats, Profiles]

@@ -19,7 +19,7 @@ from .._kernels.layout import bias_of, vectors_of
 from .._links.links import Links
 from .._scoring.model import POPULARITY
 from .._scoring.parts import Bias, Linked, Part, Users
-from .._scoring.term import ALL_ITEMS, COLD_ITEMS, Inputs, Rule, Term
+from .._scoring.term import Inputs, Rule, Term
 from .._sparse import grown, resized, select_entries, with_values
 from .._training.state import bury_untrained, longest
 from .._validation.features import FeatureMatrix
@@ -28,9 +28,9 @@ from .._validation.limits import MAX_MAGNITUDE
 # The predicted vector already has some of the popularity, but less of it under a heavy penalty. So
 # the bias has this share, times the penalty's cube root.
 _BIAS_SHARE = 0.5
-# The number of users at which features have a quarter share in an item. It is higher for one that
-# has been served without events, whose few users show that it is new, and not that it is unpopular.
-_PATIENCE, _LAUNCHED_PATIENCE = 0.0, 6.0
+# An item that was served without events keeps a quarter share of its features at this many users.
+# Its few users show that it is new, and not that it is unpopular.
+_PATIENCE = 6.0
 # All is learned again when this share of the items get new features at once.
 _MANY_CHANGED = 0.1
 _WARM_WEIGHTS, _COLD_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 1.7, 2.8), (0.0, 0.5, 1.0, 2.0, 3.5, 6.0)
@@ -67,11 +67,10 @@ class LookAlikes(Term):
     patiences: np.ndarray  # (items,)
 
     name: ClassVar = "look_alikes"
-    # A trial is weaker than the final model, and gains more from help, so two of these are doubted.
     rules: ClassVar = {
-        "look-alikes": Rule(0.0, "look-alikes", _WARM_WEIGHTS, doubt=4.0),
-        "cold.look-alikes": Rule(2.0, "look-alikes", _COLD_WEIGHTS, judged_on=COLD_ITEMS),
-        "cold.level": Rule(-0.5, POPULARITY, doubt=2.0, is_signed=True, judged_on=ALL_ITEMS),
+        "look-alikes": Rule(0.0, 0.5, "look-alikes", _WARM_WEIGHTS),
+        "cold.look-alikes": Rule(2.5, 1.5, "look-alikes", _COLD_WEIGHTS, is_cold=True),
+        "cold.level": Rule(-0.5, 1.0, POPULARITY, is_cold=True, is_signed=True),
     }
     needs_table: ClassVar = False
 
@@ -88,11 +87,11 @@ class LookAlikes(Term):
         links = Links(find_look_alikes(rows, counts, np.flatnonzero(np.diff(rows.indptr)), threads))
         coefficients = _learn_coefficients(rows, factors, threads)
         term = cls(*given, group_weights, scales, coefficients, links, np.empty(0))
-        return term._launching(np.full(len(counts), _PATIENCE), counts)
+        return term._launching(np.zeros(len(counts)), counts)
 
     def _launching(self, patiences: np.ndarray, counts: np.ndarray) -> Self:
         is_launched = (np.diff(self.matrix.indptr) > 0) & (counts == 0)
-        patiences = np.maximum(grown(patiences, len(counts)), _LAUNCHED_PATIENCE * is_launched)
+        patiences = np.maximum(grown(patiences, len(counts)), _PATIENCE * is_launched)
         return replace(self, patiences=patiences.astype(np.float32))
 
     @classmethod

@@ -16,9 +16,8 @@ from .._scoring.term import Inputs, Rule, Term
 from .._sparse import count_columns, ranks_in_rows, resized, select_entries
 
 _WEIGHTS = (0.0, 0.5, 1.0, 1.7, 2.8, 4.5, 7.0, 11.0, 18.0)
-# The default helped on every set that was tried. Held-out items lie closer to a history than
-# later ones will, which flatters the links, and so a high weight is doubted.
-_RULE = Rule(1.5, "neighbours", _WEIGHTS, doubt=4.0, parameter="neighbor_weight")
+# The default helped on every set that was tried.
+_RULE = Rule(1.5, 1.5, "neighbours", _WEIGHTS, parameter="neighbor_weight")
 # A trial's links also serve the model if they missed no more than this share of the pairs.
 _SLIGHT_SHARE = 0.01
 

@@ -91,9 +91,9 @@ class Order(Term):
 
     name: ClassVar = "order"
     rules: ClassVar = {
-        "latest": Rule(0.5, "latest"),
-        "successors": Rule(4.0, "successors"),
-        "lateness": Rule(0.0, "trend"),
+        "latest": Rule(0.3, 0.3, "latest"),
+        "successors": Rule(3.0, 2.0, "successors"),
+        "lateness": Rule(0.3, 0.6, "trend"),
     }
     needs_order: ClassVar = True
 

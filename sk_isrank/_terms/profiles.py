@@ -13,8 +13,8 @@ from .._kernels.layout import bias_of
 from .._scoring.parts import Part, Query, Users
 from .._scoring.term import FALLBACK, Inputs, Rule, Term
 
-# A predicted vector is short, since a regression shrinks it. If profiles tell nothing, it is near 0.
-_RULE = Rule(2.0, "profile", lists=(FALLBACK,))
+# The regression shrinks a vector, so its weight is above 1. A useless profile gives nearly 0.
+_RULE = Rule(3.0, 0, "profile", lists=(FALLBACK,))
 
 
 @dataclass(frozen=True, eq=False)

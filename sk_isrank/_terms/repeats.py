@@ -13,14 +13,13 @@ from .._scoring.parts import Own, Part, Users
 from .._scoring.term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term
 from .._sparse import entry_rows
 
-# In the recency, each basket counts this much of the one after it.
-_DECAY = 0.85
+# Each basket counts this much of the one after it. That serves for how often and how lately.
+_DECAY = 0.93
 
 
 def _rule(default: float, *lists: str) -> Rule:
-    # These weights are not shrunk: they are large and negative for items that nobody buys twice,
-    # and halving them would put those items back in the lists.
-    return Rule(default, "repeats", is_trusted=True, is_signed=True, lists=(ANYTHING, *lists))
+    # The spread is wide: where nobody takes an item twice, these are large and negative.
+    return Rule(default, 3.0, "repeats", is_signed=True, lists=(ANYTHING, *lists))
 
 
 def return_rates_of(pairs: Pairs) -> np.ndarray:
@@ -35,10 +34,6 @@ def _tastes(users: Users) -> np.ndarray:
     return pair_products(users.vectors, rows, users.factors.items, items, users.num_threads)
 
 
-def _log_by_user(users: Users, counts: np.ndarray) -> np.ndarray:
-    return np.repeat(np.log1p(counts), np.diff(users.owned.indptr))
-
-
 @dataclass(frozen=True, eq=False)
 class Repeats(Term):
     """The parts that ``repeats=True`` adds to the scores of a user's own items."""
@@ -47,16 +42,13 @@ class Repeats(Term):
     counts: np.ndarray
 
     name: ClassVar = "repeats"
-    # The first three rank a user's own items. The others weigh those against new items.
+    # The first two rank a user's own items. The others weigh those against new items.
     rules: ClassVar = {
-        "repeat_recency": _rule(0.3, ONLY_REPEATS),
-        "repeat_frequency": _rule(0.4, ONLY_REPEATS),
+        "repeat_recency": _rule(0.7, ONLY_REPEATS),
         "repeat_rate": _rule(0.15, ONLY_REPEATS),
         "repeat": _rule(0.7),
         "repeat_taste": _rule(0.0),
         "repeat_count": _rule(0.0),
-        "repeat_baskets": _rule(0.0),
-        "repeat_items": _rule(0.0),
     }
     needs_order: ClassVar = True
 
@@ -71,13 +63,10 @@ class Repeats(Term):
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {
             "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(_DECAY**u.timelines.ages))),
-            "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
             "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
             "repeat": Own(lambda u: np.ones(u.owned.nnz)),
             "repeat_taste": Own(_tastes),
             "repeat_count": Own(lambda u: np.log1p(self.counts[u.owned.indices])),
-            "repeat_baskets": Own(lambda u: _log_by_user(u, u.timelines.n_baskets)),
-            "repeat_items": Own(lambda u: _log_by_user(u, np.diff(u.owned.indptr))),
         }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:

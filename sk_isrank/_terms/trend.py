@@ -14,7 +14,6 @@ from .._scoring.term import Inputs, Rule, Term
 
 # Counts this small say little, so they are added to both sides of the ratio.
 _SMOOTHING = 5.0
-_STRENGTHS = (0.0, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0, 1.4, 2.0, 3.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +26,8 @@ class Trend(Term):
 
     name: ClassVar = "trend"
     rules: ClassVar = {
-        "trend": Rule(0.4, "trend", _STRENGTHS, is_current=True, parameter="trend_strength"),
-        "count": Rule(0.0, POPULARITY, is_signed=True),
+        "trend": Rule(0.5, 0.2, "trend", is_current=True, parameter="trend_strength"),
+        "count": Rule(0.05, 0.05, POPULARITY, is_signed=True),
     }
 
     @classmethod

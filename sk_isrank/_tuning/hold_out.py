@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from .._evaluation.holdouts import hold_out_at_random, thinned
 from .._history.pairs import Pairs, user_spans
 from .._scoring.term import Inputs
-from .._sparse import count_columns, entry_rows, locate, select_entries
+from .._sparse import count_columns, entry_rows, without
 
 # Without times, this share of some users' pairs is held out.
 _RANDOM_SHARE, _RANDOM_USERS = 0.15, 4000
@@ -51,21 +51,18 @@ def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, csr_array, np.ndarra
     (cut, _), n_users = pairs.window, pairs.matrix.shape[0]
     pairs = pairs.select_events(pairs.span.holds(pairs.times))
     users, times = np.repeat(entry_rows(pairs.matrix), pairs.n_times), pairs.times
-    (firsts, lasts), are_positions = (
-        user_spans(users, times, n_users),
-        _are_positions(users, times, cut),
-    )
-    is_later = times >= (np.inf if are_positions else cut)
+    firsts, lasts = user_spans(users, times, n_users)
+    cut = np.inf if _are_positions(users, times, cut) else cut
+    is_later = times >= cut
     is_target = is_later & (firsts < cut)[users]
     if only_next:
         is_target &= times == user_spans(users[is_later], times[is_later], n_users)[0][users]
     is_added = np.zeros(n_users, bool)
-    if are_positions or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
-        is_eligible = (firsts < lasts) & (are_positions | (lasts < cut))
-        is_added[thinned(np.flatnonzero(is_eligible), _MOST_TARGETS)] = True
+    if cut == np.inf or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
+        is_added[thinned(np.flatnonzero((firsts < lasts) & (lasts < cut)), _MOST_TARGETS)] = True
     is_last = is_added[users] & (times == lasts[users])
     earlier, later = (pairs.select_events(m) for m in (~is_later & ~is_last, is_target | is_last))
-    return earlier, later.matrix, are_positions | ~is_added
+    return earlier, later.matrix, (cut == np.inf) | ~is_added
 
 
 def _without(pairs: Pairs, is_hidden: np.ndarray) -> Pairs:
@@ -74,31 +71,25 @@ def _without(pairs: Pairs, is_hidden: np.ndarray) -> Pairs:
     )
 
 
-def sampled(earlier: Pairs, targets: csr_array, is_timely: np.ndarray, repeats: bool) -> HoldOut:
-    """Return the hold-out of enough users, given every user's targets."""
-    if not repeats:
-        _, is_own = locate(earlier.matrix, entry_rows(targets), targets.indices)
-        targets = select_entries(targets, ~is_own)
-    users = np.flatnonzero(np.diff(targets.indptr))
-    users = thinned(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
-    return HoldOut(earlier, users, targets[users], is_timely[users])
-
-
 def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Generator) -> HoldOut:
     """Hold out the end of the log, last baskets if times are positions, or else random pairs.
 
     With ``only_next``, a user's targets are one basket. With ``repeats``, they may be own items.
     """
-    pairs, (n_users, n_items) = inputs.pairs, inputs.pairs.matrix.shape
+    pairs, n_items = inputs.pairs, inputs.pairs.matrix.shape[1]
     if pairs.has_times:
         earlier, targets, is_timely = _by_time(pairs, only_next)
     else:
         rest, targets = hold_out_at_random(pairs.matrix, _RANDOM_SHARE, rng, _RANDOM_USERS)
-        earlier, is_timely = Pairs(rest), np.ones(n_users, bool)
+        earlier, is_timely = Pairs(rest), np.ones(rest.shape[0], bool)
     if inputs.item_features is not None:
         has_row = np.diff(inputs.item_features.matrix.indptr) > 0
         launches = targets[:, has_row & (count_columns(earlier.matrix) == 0)]
         if np.count_nonzero(np.diff(launches.indptr)) < _LAUNCH_USERS or not pairs.has_times:
             is_hidden = has_row & (rng.random(n_items) < _HIDDEN_ITEMS)
             earlier = _without(earlier, is_hidden[earlier.matrix.indices])
-    return sampled(earlier, targets, is_timely, repeats)
+    if not repeats:
+        targets = without(targets, earlier.matrix)
+    users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(earlier.matrix.indptr) > 0))
+    users = thinned(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
+    return HoldOut(earlier, users, targets[users], is_timely[users])

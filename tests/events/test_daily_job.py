@@ -116,7 +116,7 @@ def test_merged_pairs_equal_those_of_the_whole_log(old, new):
     for part in ("data", "indices", "indptr"):
         assert_array_equal(getattr(merged.matrix, part), getattr(expected.matrix, part))
     assert_array_equal(merged.n_times, expected.n_times)
-    assert_array_equal(merged.latest(), expected.latest())
+    assert_array_equal(merged.latest, expected.latest)
     is_stored = first.pairs().holds(second.users, second.items, second.times)
     assert is_stored.tolist() == [row[:3] in {known[:3] for known in old} for row in new]
 
@@ -130,13 +130,6 @@ def test_a_new_item_earns_its_place_through_small_updates():
     assert model_of(model.estimator_).factors.counts[-1] == 80
     assert (model.recommend(sales.user[80:], N=1).item == 9).mean() > 0.9
     assert_allclose(model.predict(sales).mean(), at_once.predict(sales).mean(), rtol=0.3)
-
-
-def test_a_few_users_revise_the_trend_a_little():
-    model = fit(PAST, time="time")
-    before, old_items = model.trend_strength_, {"item": 40, "time": 90.1}
-    model.partial_fit(pd.DataFrame({"user": PAST.user.unique()[:10], **old_items}))
-    assert 0.95 * before < model.trend_strength_ < before
 
 
 def test_updates_from_several_threads_are_all_kept():

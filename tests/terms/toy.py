@@ -15,7 +15,7 @@ class Sequels(Term):
     links: Links
 
     name = "sequels"
-    rules = {"sequels": Rule(default=1.0, shown_as="sequels")}  # noqa: RUF012
+    rules = {"sequels": Rule(default=1.0, spread=2.0, shown_as="sequels")}  # noqa: RUF012
 
     @classmethod
     def is_wanted(cls, inputs):

@@ -10,7 +10,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from sk_isrank import ISRank
-from sk_isrank._links import fitting, weights
+from sk_isrank._links import links
+from sk_isrank._terms import neighbors
 from sk_isrank.metrics import ranking_metrics
 
 from ..data import SAVED, assert_same_lists, assert_same_model, couples, from_lists
@@ -29,7 +30,7 @@ def finds_partners(model, halves=HALVES):
 
 
 def strengths(model):
-    return model._model.links.matrix.toarray()
+    return model._model.terms[0].links.matrix.toarray()
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def test_links_learn_what_the_factors_cannot_and_leave_them_alone(model):
     plain = make(n_neighbors=0).fit(X)
     assert finds_partners(plain) < 0.3 < 0.95 < finds_partners(model)
     assert model.score(X) > 2 * plain.score(X)
-    assert plain.neighbor_weight_ == 0 < weights.DEFAULT_WEIGHT < model.neighbor_weight_
+    assert plain.neighbor_weight_ == 0 < 1.5 < model.neighbor_weight_
     assert_same_model(model, plain)
     unweighted = make(neighbor_weight=0).fit(X)
     assert_same_lists(unweighted.recommend(EVERYONE, X), plain.recommend(EVERYONE, X))
@@ -49,9 +50,9 @@ def test_links_learn_what_the_factors_cannot_and_leave_them_alone(model):
 
 def test_links_are_learned_once_if_the_trial_hid_next_to_nothing(model, monkeypatch):
     assert_array_equal(strengths(model), strengths(make(neighbor_weight=1).fit(X)))
-    monkeypatch.setattr(fitting, "_SLIGHT_SHARE", 0.2)
+    monkeypatch.setattr(neighbors, "_SLIGHT_SHARE", 0.2)
     once = make().fit(X)
-    assert once._model.links.staleness == pytest.approx(0.15 * X.nnz, rel=0.1)
+    assert once._model.terms[0].links.staleness == pytest.approx(0.15 * X.nnz, rel=0.1)
     assert (strengths(once) != strengths(model)).any()
     assert once.neighbor_weight_ == model.neighbor_weight_
     assert finds_partners(once) > 0.9
@@ -63,30 +64,6 @@ def test_links_help_on_real_ratings(movielens):
     assert (
         ranking_metrics(linked, train, test)["ndcg"] > ranking_metrics(plain, train, test)["ndcg"]
     )
-
-
-@pytest.mark.parametrize(
-    ("scores", "weight"),
-    [
-        ([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2], 0),
-        ([0] * 9, 0),
-        ([0.5, 0.96, 1, 1, 1, 1, 1, 1, 1], 0.8125),
-        ([0.99, 1, 0.9, 0.9, 0.9, 0.9, 0.9, 0.9, 0.9], 0.45),
-    ],
-)
-def test_the_weight_is_the_lowest_that_is_near_the_best(scores, weight):
-    assert weights.lowest_good_weight(np.array(scores, float)) == pytest.approx(weight)
-
-
-def test_the_trial_has_not_seen_what_it_is_scored_on(monkeypatch):
-    def choose(trial, queries, histories, held_out, *_):
-        assert trial.item_counts.sum() == X.nnz - held_out.hidden.nnz < X.nnz
-        linked = (trial.links.matrix.toarray() > 0) & ((histories.T @ histories).toarray() == 0)
-        assert not linked.any()
-        return 3.25
-
-    monkeypatch.setattr(fitting, "choose_weight", choose)
-    assert make().fit(X).neighbor_weight_ == 3.25
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -168,7 +145,7 @@ def test_an_update_with_every_user_gives_the_links_of_a_fit(model):
 
 
 def test_small_updates_add_up_until_the_links_are_learned_again(monkeypatch):
-    monkeypatch.setattr(fitting, "_SMALLEST_UPDATE", 200)
+    monkeypatch.setattr(links, "_SMALLEST_UPDATE", 200)
     model, is_linked = make().fit(X), []
     for _ in range(3):
         model = ISRank.load(saved(model.partial_fit(GROWN, changed_users=[400])))

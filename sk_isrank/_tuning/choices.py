@@ -1,0 +1,91 @@
+"""What held-out users chose among a trial's candidates, and how well some weights foresee it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._evaluation.measures import ndcg_of_hits
+from .._scoring.model import Model
+from .._scoring.predictor import Predictor, Request
+from .._scoring.score import Candidates, Score, Weights
+from .._scoring.term import ANYTHING, ONLY_NEW, Inputs
+from .._sparse import entry_rows, locate
+from .hold_out import HoldOut
+from .new_items import best_unseen, is_cold
+
+# Each held-out user chooses among this many unseen items with events, and as many without.
+_CANDIDATES = 50
+# NDCG is measured on lists of this length, which is steadier than that of ten.
+_LENGTH = 20
+
+
+def _generous(trial: Model) -> Model:
+    """Return a model with high weights, so that each part's favourites are among the candidates."""
+    weights = {
+        name: weight + 2 * trial.rules[name].spread * (not trial.rules[name].is_signed)
+        for name, weight in trial.weights[ONLY_NEW].items()
+    }
+    return replace(trial, weights={**trial.weights, ONLY_NEW: weights})
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """Candidates, user after user. Each user chose one or more, or would say nothing of weights."""
+
+    owners: np.ndarray
+    is_chosen: np.ndarray
+    is_own: np.ndarray
+    is_cold: np.ndarray
+    values: dict[str, np.ndarray]  # Of taste, and of each part.
+
+    @classmethod
+    def of(cls, trial: Model, earlier: Inputs, held: HoldOut) -> "Choices":
+        """Offer each user the best unseen items, and with repeats their own."""
+        pairs, cold = earlier.pairs.take(held.users, trial.needs_order), is_cold(trial)
+        predictor = Predictor(_generous(trial), earlier.settings.num_threads, earlier.prepare)
+        request = Request(users=held.users, pairs=pairs)
+        masks = [mask for mask in (trial.factors.counts > 0, cold) if mask.any()]
+        ids = np.hstack([best_unseen(predictor, request, _CANDIDATES, mask).ids for mask in masks])
+        places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
+        offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
+        if ANYTHING in trial.weights:
+            offered = offered + pairs.matrix.astype(bool)
+        owners, items = entry_rows(offered), offered.indices
+        _, is_chosen = locate(held.targets, owners, items)
+        kept = np.flatnonzero(np.bincount(owners, is_chosen)[owners])
+        candidates = Candidates(predictor.users_of(request)[0], owners, items).take(kept)
+        is_own, values = np.zeros(len(kept), bool), {}
+        is_own[candidates.own[0]] = True
+        for name in trial.weights[trial.default_kind]:
+            values[name] = Score(trial.parts, {name: 1.0}).of(candidates).astype(np.float32)
+            if trial.rules[name].is_current:
+                values[name] *= held.is_timely[owners[kept]]
+        return cls(candidates.owners, is_chosen[kept], is_own, cold[candidates.items], values)
+
+    def among(self, is_offered: np.ndarray | np.bool_) -> "Choices":
+        """Return the choices among some of the candidates."""
+        has_chosen = np.bincount(self.owners, self.is_chosen & is_offered) > 0
+        kept = np.flatnonzero(is_offered & has_chosen[self.owners])
+        owners = (np.cumsum(has_chosen) - 1)[self.owners[kept]]
+        masks = self.is_chosen[kept], self.is_own[kept], self.is_cold[kept]
+        return Choices(owners, *masks, {name: each[kept] for name, each in self.values.items()})
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each user's first candidate."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+    def scores(self, weights: Weights) -> np.ndarray:
+        """Return the weighted sum of some parts' values."""
+        return np.asarray(sum(weight * self.values[name] for name, weight in weights.items()))
+
+    def ndcg(self, scores: np.ndarray) -> float:
+        """Return the mean NDCG of the candidates in the order of their scores. A tie is lost."""
+        # One key for the user and the score sorts ten times as fast as two.
+        keys = self.owners * (float(np.ptp(scores)) + 1) - scores
+        users = self.owners[self.is_chosen]
+        places = np.searchsorted(np.sort(keys), keys[self.is_chosen], "right") - 1
+        hits = users, places - self.starts[users]
+        return float(ndcg_of_hits(hits, np.bincount(users), _LENGTH).mean())

@@ -1,0 +1,50 @@
+"""Keep items that have no events from crowding out those that have."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._evaluation.holdouts import thinned
+from .._kernels.layout import is_trained
+from .._ranking.filters import Filters
+from .._scoring.model import Model
+from .._scoring.parts import Bias
+from .._scoring.predictor import Lists, Predictor, Request
+from .._scoring.term import Inputs
+
+# A typical list of this length holds at most this many new items, as judged on this many users.
+_LENGTH, _MOST_NEW, _CHECKED_USERS = 10, 2, 300
+
+
+def is_cold(model: Model) -> np.ndarray:
+    """Say which items are served by their features alone."""
+    shares = model.factors.predicted_shares
+    return np.zeros(len(model.factors.items), bool) if shares is None else shares == 1
+
+
+def best_unseen(predictor: Predictor, request: Request, n: int, is_offered: np.ndarray) -> Lists:
+    """Return a request's lists, of some length and from some of the items."""
+    return predictor.rank(replace(request, n=n, filters=Filters(np.flatnonzero(is_offered))))
+
+
+def held_back(model: Model, inputs: Inputs) -> Model:
+    """Lower the offset of new items, if need be, so that they are a small part of a typical list.
+
+    A trial cannot foresee, for one, how many items an update will bring.
+    """
+    if np.count_nonzero(cold := is_cold(model)) <= _MOST_NEW:
+        return model
+    users = thinned(np.flatnonzero(is_trained(model.factors.users)), _CHECKED_USERS)
+    request = Request(users=users, pairs=inputs.pairs.take(users, model.needs_order))
+    predictor = Predictor(model, inputs.settings.num_threads, inputs.prepare)
+    new = best_unseen(predictor, request, _MOST_NEW + 1, cold)
+    old = best_unseen(predictor, request, _LENGTH - _MOST_NEW, model.factors.counts > 0)
+    is_full = (new.ids[:, -1] >= 0) & (old.ids[:, -1] >= 0)
+    leads = new.scores[is_full, -1] - old.scores[is_full, -1]
+    lead = max(float(np.median(leads)), 0.0) if len(leads) else 0.0
+    offsets = {n for n, r in model.rules.items() if r.is_cold and isinstance(model.parts[n], Bias)}
+    weights = {
+        kind: {name: w - lead * (name in offsets) for name, w in weights.items()}
+        for kind, weights in model.weights.items()
+    }
+    return replace(model, weights=weights)

@@ -1,0 +1,53 @@
+"""One hold-out and one trial serve every term."""
+
+import numpy as np
+import pytest
+
+from sk_isrank import EventRecommender, ISRank, _lifecycle
+
+from ..data import couples
+from ..events.logs import fashions, fit, fit_everything, small, walks
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The arguments of every choice of weights: the trial's model, its inputs and the hold-out."""
+    found, choose = [], _lifecycle.choose_weights
+    monkeypatch.setattr(_lifecycle, "choose_weights", lambda *a: found.append(a) or choose(*a))
+    return found
+
+
+def test_a_fit_with_every_term_has_one_trial_and_changes_no_parameter(calls, monkeypatch):
+    trials, run = [], _lifecycle.fit_trial
+    monkeypatch.setattr(_lifecycle, "fit_trial", lambda *given: trials.append(0) or run(*given))
+    model = fit_everything()
+    assert len(calls) == len(trials) == 1
+    assert model.estimator_.get_params() == model.estimator.get_params()
+
+
+def test_given_weights_need_no_trial(calls):
+    ISRank(4, iterations=2, n_neighbors=5, neighbor_weight=1).fit(couples())
+    assert calls == []
+
+
+def test_the_trial_has_not_seen_what_it_is_scored_on(calls):
+    ISRank(4, iterations=2, n_neighbors=10, random_state=0).fit(X := couples())
+    ((trial, earlier, held),) = calls
+    seen = earlier.histories
+    assert trial.factors.counts.sum() == seen.nnz == X.nnz - held.targets.nnz < X.nnz
+    assert seen[held.users].multiply(held.targets).nnz == 0
+    assert not trial.terms[0].links.matrix.toarray()[(seen.T @ seen).toarray() == 0].any()
+
+
+def test_dates_hold_out_the_end_of_the_log(calls):
+    fit(events := fashions(), time="time")
+    ((_, earlier, held),) = calls
+    assert earlier.pairs.times.max() == pytest.approx(events["time"].quantile(0.88), abs=0.1)
+    assert held.is_timely.all() and np.median(held.targets.indices) > 85
+
+
+def test_positions_hold_out_every_users_last_basket(calls):
+    EventRecommender(small(), time="time", sequential=True).fit(events := walks())
+    ((_, _, held),), last = calls, events.groupby("user")["item"].last()
+    assert held.targets.indices.tolist() == last[held.users].tolist()
+    assert len(held.users) > 0.95 * len(last)

@@ -1,0 +1,58 @@
+"""Choosing weights from held-out choices."""
+
+import numpy as np
+import pytest
+
+from sk_isrank._scoring.term import Rule
+from sk_isrank._tuning.choices import Choices
+from sk_isrank._tuning.regression import likeliest_weights
+from sk_isrank._tuning.weights import along_grid
+
+
+def choices_by(sharpness=2.0, n_users=3000, **weights):
+    """Each user picks one of 40 candidates, by a softmax of the weighted parts."""
+    rng, shape = np.random.default_rng(0), (n_users, 40)
+    values = {name: rng.normal(size=shape) for name in ["taste", *weights]}
+    values["constant"] = np.repeat(rng.random((n_users, 1)), 40, axis=1)
+    logits = sharpness * values["taste"] + 2 * sum(w * values[name] for name, w in weights.items())
+    noisy = logits + rng.gumbel(size=shape)
+    is_chosen = (noisy == noisy.max(axis=1, keepdims=True)).ravel()
+    owners, never = np.repeat(np.arange(n_users), 40), np.zeros(40 * n_users, bool)
+    return Choices(owners, is_chosen, never, never, {n: v.ravel() for n, v in values.items()})
+
+
+def regress(choices, **rules):
+    defaults = {name: rule.default for name, rule in rules.items()}
+    return likeliest_weights(choices, {"taste": 1.0, **defaults}, rules)
+
+
+def test_true_weights_are_found_within_their_limits():
+    choices = choices_by(good=0.8, noise=0, harmful=-0.2, signed=-0.5)
+    rules = dict.fromkeys(["good", "noise", "harmful", "constant"], Rule(0.3, 1.0, ""))
+    found = regress(choices, **rules, signed=Rule(0.3, 1.0, "", is_signed=True))
+    expected = {"good": 0.8, "noise": 0, "harmful": 0, "constant": 0.3, "signed": -0.5}
+    assert found == pytest.approx(expected, abs=0.05) and found["harmful"] == 0
+
+
+def test_a_weight_leaves_its_default_as_the_evidence_grows():
+    rule = Rule(0.2, 0.05, "")
+    few, some, many = (regress(choices_by(2, n, good=1), good=rule)["good"] for n in (2, 60, 3000))
+    assert 0.2 < few < 0.25 < some < 0.8 < many < 1
+
+
+@pytest.mark.parametrize("sharpness", [0, -1])
+def test_useless_taste_and_a_perfect_part_give_a_large_finite_weight(sharpness):
+    assert 20 < regress(choices_by(sharpness, good=1000), good=Rule(0, 1, ""))["good"] < 1000
+
+
+@pytest.mark.parametrize(("true", "n_users", "expected"), [(1, 3000, 1), (-1, 3000, 0), (1, 9, 3)])
+def test_a_grid_gives_the_weight_with_the_best_ndcg(true, n_users, expected):
+    rule, choices = Rule(3, 1, "", grid=(0, 0.25, 0.5, 1, 2, 4)), choices_by(2, n_users, part=true)
+    assert along_grid(choices, {"taste": 1}, "part", rule) == pytest.approx(expected, abs=0.15)
+
+
+def test_the_ndcg_is_that_of_the_users_who_chose_an_offered_item():
+    owners, values = np.array([0, 0, 0, 1, 1, 2, 2]), np.array([1.0, 3, 2, 5, 5, 0, 1])
+    is_chosen, is_offered = np.array([[1, 0, 0, 1, 0, 0, 1], [1, 1, 0, 1, 1, 1, 0]], bool)
+    choices = Choices(owners, is_chosen, is_offered, is_offered, {"": values}).among(is_offered)
+    assert choices.ndcg(choices.values[""]) == pytest.approx(1 / np.log2(3))
