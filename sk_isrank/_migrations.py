@@ -66,7 +66,8 @@ class _Repeats(Repeats):
 
 def term_named(name: str) -> type[Term]:
     """Return the class of a stored term, which no fit may make any longer."""
-    return {kind.name: kind for kind in (*TERMS, _Repeats)}[name]
+    kinds: list[type[Term]] = [*TERMS, _Repeats]
+    return {kind.name: kind for kind in kinds}[name]
 
 
 class _FeatureWeights(NamedTuple):
@@ -223,9 +224,7 @@ def upgraded_events(
         return header, arrays
     clock, learned = {"kind": "naive" if header.get("is_dated") else "number"}, header.get("terms")
     lacking = {"clock": clock, "forms": dict.fromkeys(["user", "item"]), "encoders": {}}
-    header = (
-        lacking | {"template_params": {}} | header | {"horizon": learned and learned["horizon"]}
-    )
+    header = {**lacking, "template_params": {}, **header, "horizon": learned and learned["horizon"]}
     if (latest := arrays.get("events.latest")) is not None:
         arrays = {
             **arrays,

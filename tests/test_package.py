@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -99,25 +100,43 @@ print(model.recommend(1, None, 1, False)[0])
 LAYERS = [
     "_sparse",
     "_kernels _validation",
-    "_proposal _model samplers _training _ranking _evaluation",
-    "_files _links",
-    "_features",
+    "_proposal _factor_model samplers _training _ranking _evaluation _history _files _links",
+    "_features _tables",
+    "_scoring",
+    "_terms _tuning",
+    "_lifecycle _migrations",
     "_base",
     "_isrank bpr",
     "_events",
     "_backtest _warm_up",
     "__init__ metrics model_selection plotting",
 ]
+ROOT = Path(sk_isrank.__file__).parent
+MODULES = {path.relative_to(ROOT).with_suffix("").parts: path for path in ROOT.rglob("*.py")}
+
+
+def imports():
+    """Yield each module, and each that it imports from outside its own folder."""
+    for parts, path in MODULES.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                yield parts, node.module.split(".")
 
 
 def test_imports_point_one_way():
     levels = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-    root = Path(sk_isrank.__file__).parent
-    for path in root.rglob("*.py"):
-        parts = path.relative_to(root).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                assert levels[node.module.split(".")[0]] <= levels[parts[0]], path
+    assert [(a, b) for a, b in imports() if levels[b[0]] > levels[a[0]]] == []
+
+
+def test_only_the_estimators_and_the_migrations_know_a_single_term():
+    knowing = {ours[0] for ours, theirs in imports() if theirs[0] == "_terms" and theirs[1:]}
+    assert knowing == {"_isrank", "_events", "_migrations"}
+    assert not any(ours[0] == "_tuning" and theirs[0] == "_terms" for ours, theirs in imports())
+
+
+def test_no_folder_is_crowded_and_no_three_files_share_a_name():
+    assert max(Counter(parts[:-1] for parts in MODULES).values()) < 25
+    assert max(Counter(parts[-1] for parts in MODULES if parts[-1] != "__init__").values()) < 3
 
 
 def test_a_cache_is_not_shared_between_widths_of_vector():

@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from sk_isrank import EventRecommender
+from sk_isrank._files.archive import FORMAT_VERSION
 
 from .data import SAMPLERS, SAVED, blocks, share_in_block
 from .events.logs import shop
@@ -83,6 +84,11 @@ def test_released_pickles_of_the_parts_of_a_search_work():
     for splitter in parts["splitters"]:
         scores = cross_val_score(for_events, EVENTS, cv=splitter, scoring=parts["scorer"])
         assert scores[-1] > 0.3
+
+
+def test_every_format_since_the_second_has_a_model_of_every_kind():
+    for version in range(2, FORMAT_VERSION + 1):
+        assert {path.stem for path in SAVED.glob(f"format-{version}/*")} >= set(record.MODELS)
 
 
 def assert_answers(model, expected):

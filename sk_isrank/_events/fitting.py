@@ -57,6 +57,8 @@ def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
     if half_life != "auto":
         params["half_life"] = read_duration("half_life", half_life, clock.is_dated)
     if strength != "auto":
+        # Unless other terms need it as a counterweight, a given strength is the only new bias.
+        params["count_weight"] = "auto" if params["sequential"] or params["repeats"] else 0
         params["trend_strength"] = check("trend_strength", strength)
     return params
 

@@ -35,7 +35,9 @@ class Rule(NamedTuple):
     # Whether it is a bias that describes the present. A visitor's history is recent and already
     # reflects it, so fold-in allows for it.
     is_current: bool = False
-    parameter: str | None = None  # The estimator's parameter that fixes it, unless that is "auto".
+    parameter: str | None = (
+        None  # The entry of ``Inputs.params`` that fixes it, unless that is "auto".
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ class Trend(Term):
     name: ClassVar = "trend"
     rules: ClassVar = {
         "trend": Rule(0.5, 0.2, "trend", is_current=True, parameter="trend_strength"),
-        "count": Rule(0.05, 0.05, POPULARITY, is_signed=True),
+        "count": Rule(0.0, 0.07, POPULARITY, is_signed=True, parameter="count_weight"),
     }
 
     @classmethod

@@ -64,7 +64,7 @@ class Choices:
                 values[name] *= held.is_timely[owners[kept]]
         return cls(candidates.owners, is_chosen[kept], is_own, cold[candidates.items], values)
 
-    def among(self, is_offered: np.ndarray | np.bool_) -> "Choices":
+    def among(self, is_offered: np.ndarray) -> "Choices":
         """Return the choices among some of the candidates."""
         has_chosen = np.bincount(self.owners, self.is_chosen & is_offered) > 0
         kept = np.flatnonzero(is_offered & has_chosen[self.owners])

@@ -52,7 +52,8 @@ def choose_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
         if rule.grid and (rule.is_cold or not earlier.pairs.has_times):
             choices = offered.among(~offered.is_own & (offered.is_cold == rule.is_cold))
             settled[name] = along_grid(choices, {**table[ONLY_NEW], **settled}, name, rule)
-    masks = {ANYTHING: np.True_, ONLY_NEW: ~offered.is_own, ONLY_REPEATS: offered.is_own}
+    own = offered.is_own
+    masks = {ANYTHING: np.ones_like(own), ONLY_NEW: ~own, ONLY_REPEATS: own}
     for kind in table.keys() & masks:
         weights = {**table[kind], **settled}
         rules = {name: free[name] for name in weights if name in free and name not in settled}

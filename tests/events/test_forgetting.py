@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
+from sk_isrank._terms.profiles import Profiles
 from sk_isrank.samplers import PopularitySampler
 
 from ..data import SAVED
@@ -75,7 +76,9 @@ def test_no_id_time_vector_or_profile_is_left_in_a_file_or_a_pickle():
 
     model = fit_everything(spell)
     model.recommend(ids := [f"customer {user:03}" for user in GONE])
-    traces = [id_.encode() for id_ in ids] + [model._model.profiles.of(np.array([205])).tobytes()]
+    traces = [id_.encode() for id_ in ids] + [
+        model._model.model.find(Profiles).leanings[5].tobytes()
+    ]
     traces += [model.estimator_.user_factors_[user].tobytes() for user in GONE[:2]]
     traces += [time.tobytes() for time in EVENTS["time"][EVENTS["user"].isin(GONE)].unique()]
     assert all(trace in content for content in contents(model) for trace in traces)
@@ -86,8 +89,8 @@ def test_no_id_time_vector_or_profile_is_left_in_a_file_or_a_pickle():
 def test_the_horizon_is_not_a_forgotten_events_time():
     latest = EVENTS[:1].assign(time=EVENTS["time"].max() + 0.125)
     model = fit(pd.concat([EVENTS, latest]), time="time", repeats=True)
-    assert model._model.terms.horizon == latest["time"].item()
-    assert model.forget(latest["user"])._model.terms.horizon <= EVENTS["time"].max()
+    assert model._model.pairs.horizon == latest["time"].item()
+    assert model.forget(latest["user"])._model.pairs.horizon <= EVENTS["time"].max()
 
 
 def test_a_forgotten_item_leaves_every_list_and_similarity(model):

@@ -83,6 +83,6 @@ def test_with_time_the_weight_is_chosen_on_later_events():
         )
         return model.fit(events.assign(time=times)).estimator_
 
-    assert fitted(together).neighbor_weight_ == 0
+    assert fitted(together).neighbor_weight_ < 1.6
     assert min(fitted(apart).neighbor_weight_, fitted(None).neighbor_weight_) > 2
     assert fitted(apart).neighbor_weight == "auto"

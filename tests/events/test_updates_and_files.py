@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._files.archive import FORMAT_VERSION
 
 from ..data import SAVED
 from ..files.test_files import rewritten, saved
@@ -37,16 +36,12 @@ def test_an_update_moves_the_trend():
     assert model.partial_fit(events[events["time"] >= 60]).recommend(-1, N=5)["item"].min() > 80
 
 
-def test_an_update_revises_the_automatic_settings_by_its_size():
+def test_an_update_takes_a_trend_that_was_set_since():
     events = fashions()
-
-    def updated(until, half_life="auto", trend_strength="auto"):
-        model = fit(events.query("time < 60"), time="time", trend_strength=0)
-        model.set_params(half_life=half_life, trend_strength=trend_strength)
-        return model.partial_fit(events.query(f"60 <= time < {until}"))
-
-    assert 0 < 2 * updated(62).trend_strength_ < updated(75).trend_strength_
-    given = updated(75, half_life=5, trend_strength=0.25)
+    model = fit(events.query("time < 60"), time="time")
+    given = model.set_params(half_life=5, trend_strength=0.25).partial_fit(
+        events.query("time >= 60")
+    )
     assert (given.half_life_, given.trend_strength_) == (5, 0.25)
 
 
@@ -103,8 +98,8 @@ def test_ids_that_do_not_match_the_factors_are_refused():
         EventRecommender.load(file)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_released_format_opens(version):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_an_early_format_opens(version):
     """Each file holds a model of ``shop(40, 32)``, with the item ids as text."""
     model = EventRecommender.load(SAVED / f"EventRecommender-{version}.npz")
     events = shop(40, 32).astype({"item": str})

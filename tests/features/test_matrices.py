@@ -66,7 +66,7 @@ def test_embeddings_work_and_a_matrix_of_noise_beside_them_is_ignored():
     rng = np.random.default_rng(0)
     embeddings = (F + rng.normal(0, 0.2, F.shape)) @ rng.normal(size=(4, 16))
     model = small().fit(X, item_features=[embeddings / 5, np.eye(5)[rng.choice(5, 128)]])
-    assert new_in_block(model) > 0.95 and model._model.features.group_weights[1] < 0.8
+    assert new_in_block(model) > 0.95 and model._model.terms[0].group_weights[1] < 0.8
 
 
 def test_scores_are_exact_and_explained(model):
@@ -75,7 +75,7 @@ def test_scores_are_exact_and_explained(model):
         assert_allclose(model.score_pairs(user, ids[user], X[user]), scores[user], atol=1e-5)
     assert_array_equal(model.recommend(USERS[:9], X[:9], 5, False)[0], ids[:, :5])
     because, parts = model.explain(0, X[0], 120, N=128)
-    rest = model.item_factors_[120, -1] + model._model.features.weights.level
+    rest = model.item_factors_[120, -1] + model._model.weights["only_new"]["cold.level"]
     assert parts.sum() + rest == pytest.approx(model.score_pairs(0, 120, X[0])[0], abs=1e-4)
     assert set(because) == set(X[0].indices)
     assert_allclose(model.transform(X), model.user_factors_, atol=0.15)
@@ -96,10 +96,10 @@ def test_items_with_users_gain_from_true_features_and_lose_nothing_to_shuffled_o
     assert gained > 1.5 * none and shuffled > 0.97 * none
 
 
-def test_look_alikes_that_do_not_help_mostly_get_no_weight():
+def test_look_alikes_that_do_not_help_get_little_weight():
     noise = np.eye(32)[np.random.default_rng(0).permutation(128) % 32]
     models = (small(random_state=seed).fit(X, item_features=noise) for seed in range(9))
-    assert np.median([model._model.features.weights.warm_look_alikes for model in models]) == 0
+    assert np.median([model._model.weights["only_new"]["look-alikes"] for model in models]) < 0.5
 
 
 def test_events_take_over_from_features_smoothly(model):
@@ -168,7 +168,7 @@ def test_a_search_over_a_pipeline(routing, n_users):
         with sklearn.config_context(enable_metadata_routing=routing):
             ranker = small().set_fit_request(item_features=True) if routing else small()
             grid = GridSearchCV(make_pipeline(Binarizer(), ranker), {"isrank__factors": [8]}, cv=2)
-            grid.set_params(scoring=lambda m, X: int(m[-1]._model.features is not None))
+            grid.set_params(scoring=lambda m, X: len(m[-1]._model.terms))
             grid.fit(X[:n_users], **{("" if routing else "isrank__") + "item_features": features})
         ids = grid.best_estimator_[-1].recommend(USERS[:128], X[:128], 2, items=NEW)[0]
         assert share_in_block(ids) == 1

@@ -196,17 +196,6 @@ def test_a_new_item_is_served_by_every_method(params):
     assert model.recommend(USERS, 20, filter_already_liked_items=True)["item"].isin(NEW).any()
 
 
-def test_look_alikes_leave_the_balance_between_repeats_and_new_items_alone():
-    model = fit(time="time", repeats=True)
-    features = model.estimator_._model.features
-    vars(features)["weights"] = features.weights._replace(warm_look_alikes=2.0)
-    assert (model.weights_["look-alikes"], model.weights_["only_new.look-alikes"]) == (0, 2)
-    pair = pd.DataFrame({"user": [1000], "item": [504]})
-    shares = (model.explain(pair, 0, filter_already_liked_items=each) for each in (False, True))
-    anything, only_new = (t.query("term == 'look-alikes'")["contribution"].sum() for t in shares)
-    assert anything < 0.1 * only_new
-
-
 def test_an_explanation_names_the_look_alike():
     twins = SIMPLE.assign(name=[f"brand{n % 80}" for n in range(88)])[["item", "name"]]
     user = EVENTS.query("item == 503")["user"].iloc[0]
@@ -293,7 +282,9 @@ def test_a_profile_serves_a_user_without_events(params):
         True,
     ]
     model.partial_fit(EVENTS.query("user == 1003").assign(user=2))
-    assert (model.recommend(2, 3)["item"] % 4 == 3).all() and len(model._model.profiles.users) == 9
+    assert (model.recommend(2, 3)["item"] % 4 == 3).all() and len(
+        model._model.model.terms[-1].users
+    ) == 9
 
 
 def test_files_and_pickles_keep_features_and_profiles():

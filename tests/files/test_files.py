@@ -149,9 +149,9 @@ def test_a_file_of_implicits_bpr(make, source):
     assert_same_lists(loaded.load(saved(loaded)).recommend(0, X[0]), loaded.recommend(0, X[0]))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("kind", [ISRank, BayesianPersonalizedRanking])
-def test_every_released_format_opens(kind, version):
+def test_a_file_of_an_early_format_opens(kind, version):
     """Each file holds ``kind(4, iterations=20, random_state=0)``, fitted on these blocks."""
     X, path = blocks(24, 20, density=0.7), SAVED / f"{kind.__name__}-{version}.npz"
     model = kind.load(path)

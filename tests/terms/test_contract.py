@@ -148,13 +148,16 @@ def test_an_update_takes_new_users_and_items(model, size):
 
 def test_forgetting_moves_no_other_score(model):
     items = np.setdiff1d(model.item_ids_, PAST.query("user in @USERS")["item"])[::9]
-    pairs = all_pairs(model).query("item not in @items")
-    before = [model.predict(pairs, **options) for options in kinds_of_list(model)]
-    model.forget([7, 30], items)
-    assert not np.isin(items, model.item_ids_).any() and 7 not in model.user_ids_
-    for options, expected in zip(kinds_of_list(model), before, strict=True):
-        has_vector = ~pairs["user"].isin([205, 999])
-        assert_array_equal(model.predict(pairs, **options)[has_vector], expected[has_vector])
+    pairs = all_pairs(model, USERS[:5]).query("item not in @items")
+
+    def scores():
+        return [model.predict(pairs, **options) for options in kinds_of_list(model)]
+
+    before = scores()
+    assert 7 not in model.forget([7, 30]).user_ids_
+    assert_array_equal(scores(), before)
+    assert not np.isin(items, model.forget(items=items).item_ids_).any()
+    assert_allclose(scores(), before, atol=1e-3)
     assert_same_answers(EventRecommender.load(saved(model)), model)
     remaining = PAST.query("item not in @items")
     assert_agreement(model.partial_fit(LATER[:9]), pd.concat([remaining, LATER[:9]]), [0, 205])

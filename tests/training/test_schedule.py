@@ -16,7 +16,7 @@ from ..data import assert_same_model, blocks, share_in_block
 
 
 def paces(model):
-    settings = model._settings(False)
+    settings = model._settings(False)[0]
     return [pace_of(settings, epoch) for epoch in range(settings.iterations)]
 
 
