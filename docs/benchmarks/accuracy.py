@@ -6,7 +6,6 @@ import datasets
 import numpy as np
 from harness import Bench, fit_ours, ndcg, spread
 from peers import ITEM_TO_ITEM, fit_peer
-from release import RELEASE, run_on_both
 from sklearn.model_selection import ParameterGrid
 
 from sk_isrank.metrics import ranking_metrics
@@ -30,16 +29,6 @@ PAPER_PENALTIES = {
     "cluster_uniform": 0.025,
     "cluster_popularity": 0.025,
 }
-_DEFAULT_SCORES = """
-from pathlib import Path
-import datasets
-from harness import Bench, fit_ours, ndcg
-bench, scores = Bench(DATA and Path(DATA), Path(), ()), {}
-for name in bench.some((*datasets.NAMES, datasets.UNTOUCHED)):
-    train, test = bench.load(name)
-    scores[name] = [ndcg(fit_ours(train, seed), train, test) for seed in bench.seeds]
-print(json.dumps(scores))
-"""
 
 
 def _peer_scores(bench: Bench, name: str, peer: str) -> list[float]:
@@ -67,20 +56,6 @@ def defaults(bench: Bench) -> None:
         print(rows[-1], flush=True)
     rows.append({"set": "geometric mean", "to best peer": f"{np.exp(np.log(ratios).mean()):.3f}"})
     bench.write("defaults", rows)
-
-
-def released(bench: Bench) -> None:
-    """NDCG@20 of the first release's default fit, and the ratio of today's to it."""
-    (ours,), (theirs,) = run_on_both(bench, _DEFAULT_SCORES, 1)
-    rows = [
-        {
-            "set": name,
-            RELEASE: spread(scores),
-            f"ISRank() to {RELEASE}": f"{np.mean(ours[name]) / np.mean(scores):.3f}",
-        }
-        for name, scores in theirs.items()
-    ]
-    bench.write("released", rows)
 
 
 def densities(bench: Bench) -> None:

@@ -33,13 +33,12 @@ _READING = """
 import polars as pl
 from events import generate
 from harness import timed
-from sk_isrank._tables.log import Columns, Log, read_log
-to_pairs = Log.pairs if hasattr(Log, "pairs") else Log.histories  # Its name in the release.
+from sk_isrank._events.fitting import Columns, read_log  # The release has them here too.
 table = generate(*((5000, 300, 200) if SMOKE else (20_000_000, 500_000, 100_000)))
 text = pl.from_pandas(table["time"]).dt.to_string("%Y-%m-%d %H:%M:%S").to_pandas()
 for form, events in (("datetimes", table), ("ISO text", table.assign(time=text))):
     seconds[f"{len(table):,} rows with {form}, to a matrix"] = [
-        timed(lambda: to_pairs(read_log(events, Columns("user", "item", None, "time"))))[1]
+        timed(lambda: read_log(events, Columns("user", "item", None, "time")).pairs())[1]
     ]
 """
 

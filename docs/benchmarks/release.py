@@ -1,17 +1,19 @@
-"""Run the same script on this checkout and on the first release, in one run."""
+"""Run the same script on this checkout and on the last release, in one run."""
 
 import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from harness import Bench, ratio_row
 
-RELEASE = "8e15951"
+RELEASE = "7d41aaa"
 _HERE = Path(__file__).resolve().parent
 _ROOT = _HERE.parents[1]
 
@@ -27,18 +29,20 @@ def _released_tree(bench: Bench) -> Iterator[Path]:
         yield Path(folder)
 
 
-def run_on_both(bench: Bench, script: str, rounds: int) -> tuple[list, list]:
+def _run(bench: Bench, script: str, root: Path, number: int) -> dict:
+    program = (
+        f"import json, sys\nsys.path[:0] = {[str(root), str(_HERE)]!r}\n"
+        f"SMOKE, DATA, ROUND = {bench.is_smoke}, {bench.data and str(bench.data)!r}, {number}\n"
+    )
+    return json.loads(subprocess.check_output([sys.executable, "-c", program + script]))
+
+
+def run_on_both(bench: Bench, script: str, rounds: int, at_once: int = 1) -> tuple[list, list]:
     """Return the JSON that a script prints in each round, here and on the release, in turns."""
-    results: tuple[list, list] = ([], [])
-    with _released_tree(bench) as released:
-        for _ in bench.some(range(rounds)):
-            for root, found in zip((_ROOT, released), results, strict=True):
-                program = (
-                    f"import json, sys\nsys.path[:0] = {[str(root), str(_HERE)]!r}\n"
-                    f"SMOKE, DATA = {bench.is_smoke}, {bench.data and str(bench.data)!r}\n{script}"
-                )
-                found.append(json.loads(subprocess.check_output([sys.executable, "-c", program])))
-    return results
+    with _released_tree(bench) as released, ThreadPoolExecutor(at_once) as pool:
+        turns = [(root, n) for n in bench.some(range(rounds)) for root in (_ROOT, released)]
+        results = list(pool.map(partial(_run, bench, script), *zip(*turns, strict=True)))
+    return results[::2], results[1::2]
 
 
 def against_release(bench: Bench, script: str, rounds: int = 2) -> list[dict]:

@@ -17,6 +17,7 @@ import events
 import features
 import neighbors
 import partitions
+import regressions
 import scale
 import sequences
 import serving
@@ -30,13 +31,13 @@ PARTS = {
     part.__name__: part
     for part in (
         *(accuracy.defaults, accuracy.densities, accuracy.tuned, accuracy.paper),
-        accuracy.released,
+        *(regressions.released, regressions.term_costs),
         *(speed.speed, speed.first_fit, curves.curves, curves.samplers, scale.scale),
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
         *(events.trend, events.tables, daily.strays, daily.updates, daily.costs),
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
         *(neighbors.link_updates, scale.link_scale, partitions.partitions, partitions.cluster),
-        *(sequences.next_item, sequences.next_basket, sequences.repeats, sequences.term_costs),
+        *(sequences.next_item, sequences.next_basket, sequences.repeats),
         *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
         *(features.profiles, features.feature_costs, features.feature_scale, serving.serving),
     )

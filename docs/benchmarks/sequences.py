@@ -1,7 +1,6 @@
 """What comes next: the next item, the next basket, and a shop's next four weeks."""
 
 import copy
-import tempfile
 import warnings
 from functools import partial
 
@@ -11,24 +10,11 @@ from events import fit_events, generate, retail
 from harness import Bench, spread
 from neighbors import N_NEIGHBORS
 from peers import THREADS
-from release import against_release
 
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank.metrics import list_metrics
 
 _FOUR_WEEKS, _HALF_LIVES = pd.Timedelta(weeks=4), (15, 30, 60, 120, 240)
-_FITS = """
-import pandas as pd
-from harness import timed
-from sk_isrank import EventRecommender, ISRank
-is_new = "repeats" in EventRecommender().get_params()
-ranker = ISRank(num_threads=2, random_state=0, **({{"n_neighbors": 100}} if is_new else {{}}))
-switches = {{"sequential": True, "repeats": True}} if is_new else {{}}
-model = EventRecommender(ranker, time="time", **switches)
-for name, log in pd.read_pickle({path!r}).items():
-    model.fit(log[:20_000])  # Compiles.
-    seconds[f"fit on {{name}}"] = [timed(model.fit, log)[1] for _ in range(1 if SMOKE else 2)]
-"""
 
 
 def fit_all_terms(events: pd.DataFrame, seed: int = 0) -> EventRecommender:
@@ -190,10 +176,3 @@ def term_safety(bench: Bench) -> None:
         for case, models in cases.items()
     ]
     bench.write("term_safety", rows)
-
-
-def term_costs(bench: Bench) -> None:
-    """A fit with every term, against the first release's with ``time=``."""
-    with tempfile.NamedTemporaryFile() as file:
-        pd.to_pickle({"beauty": ordered(bench, "beauty"), "the shop": retail(bench)}, file.name)
-        bench.write("term_costs", against_release(bench, _FITS.format(path=file.name)))

@@ -34,13 +34,6 @@ if EMPTY:
     model.recommend(range(X.shape[0]), X)
     seconds["for that and a batch of lists"] = time.perf_counter() - start
 """
-_DEFAULT_FIT = """
-from pathlib import Path
-from harness import Bench, fit_ours, timed
-train = Bench(DATA and Path(DATA), Path(), ()).load("gowalla")[0]
-fit_ours(train[:500], iterations=1)
-seconds["default fit"] = timed(fit_ours, train)[1]
-"""
 
 
 def _epoch_with_shards(train: csr_matrix, n_shards: int) -> Callable:
@@ -86,7 +79,7 @@ def speed(bench: Bench) -> None:
             15,
         ),
     }
-    rows = against_release(bench, _DEFAULT_FIT, 9)
+    rows = []
     for name, (first, second, rounds) in races.items():
         rows.append(ratio_row(name, race(first, second, 1 if bench.is_smoke else rounds)))
     bench.write("speed", rows)
