@@ -565,9 +565,8 @@ def measure_histories(model: Recommender, X: MatrixLike, y: MatrixLike, k: int) 
     """Return every metric, as ``score`` measures it."""
     histories = as_histories(model, X) if isinstance(model, ISRank) else as_matrix(X)
     targets = None
-    if (
-        sparse.issparse(y) or (shape := np.asarray(y).shape)[1:] > (1,) or shape == histories.shape
-    ):  # Anything else is labels.
+    # Anything but a matrix is labels, which scikit-learn passes to every estimator.
+    if sparse.issparse(y) or (shape := np.asarray(y).shape)[1:] > (1,) or shape == histories.shape:
         refuse_reordered(column_labels(X), y)
         check_columns(model, y)
         targets = as_matrix(y, "y")

@@ -1,4 +1,4 @@
-"""An unattended job: stray times, many small updates, replays, and what an update costs."""
+"""An unattended job: outlying times, many small updates, replays, and what an update costs."""
 
 import copy
 import itertools
@@ -43,7 +43,7 @@ for form, events in (("datetimes", table), ("ISO text", table.assign(time=text))
 """
 
 
-def strays(bench: Bench) -> None:
+def outliers(bench: Bench) -> None:
     """The next week's NDCG@10 after rows with a wrong time, over the clean log's."""
     log, cut = retail(bench), pd.Timestamp("2011-11-07")
     past = log[log["time"] < cut]
@@ -59,7 +59,7 @@ def strays(bench: Bench) -> None:
         rows.append({"rows": count, "days ahead": f"{days:,}"})
         for name, spoiled in (("in an update", updated), ("in the fit", fitted)):
             rows[-1][name] = f"{np.mean([model.score(week) for model in spoiled]) / clean:.3f}"
-    bench.write("strays", rows)
+    bench.write("outliers", rows)
 
 
 def updates(bench: Bench) -> None:

@@ -123,7 +123,7 @@ def _mean_ndcg(models: list, future: pd.DataFrame, seen=None, **options: bool) -
 
 
 def repeats(bench: Bench) -> None:
-    """NDCG@10 of one model's three rows, in the four weeks after each cut."""
+    """NDCG@10 of one model's three lists, in the four weeks after each cut."""
     log, rows = retail(bench), []
     for month in bench.some(range(4, 12)):
         past, future = four_weeks(log, cut := pd.Timestamp(2011, month, 1))
@@ -162,8 +162,8 @@ def term_safety(bench: Bench) -> None:
     with warnings.catch_warnings(action="ignore"):
         cases = {
             f"{len(days)} daily updates": updated,
-            "50 strays in an update": [copy.copy(model).partial_fit(wrong) for model in refits],
-            "50 strays in the fit": [
+            "50 outliers in an update": [copy.copy(model).partial_fit(wrong) for model in refits],
+            "50 outliers in the fit": [
                 fit_all_terms(pd.concat([past, wrong]), seed) for seed in bench.seeds
             ],
         }

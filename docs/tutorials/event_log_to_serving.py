@@ -10,7 +10,7 @@ answers in the same kind of table. :doc:`/events` has the rules that it follows.
 # The log
 # -------
 # One row for each event, in any order. Three ratings are dated over a year before all the others.
-# A fit would warn of such :ref:`strays <strays>`, so we leave them out.
+# A fit would warn of such :ref:`outliers <outliers>`, so we leave them out.
 
 import tempfile
 from pathlib import Path

@@ -54,9 +54,9 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         Recommendations then follow the trend. A user's events at one time are one basket.
     half_life : "auto", timedelta, str or float, default="auto"
         The age at which an event counts half in the trend, such as ``"15 days"``; a number if the
-        times are numbers. ``"auto"`` chooses it on the end of the training log.
+        times are numbers. ``"auto"`` mixes the half-lives that best foresee the end of the log.
     trend_strength : "auto" or float, default="auto"
-        How much the trend adds to an item's score. ``"auto"`` chooses it in the same way.
+        How much the trend adds to an item's score. ``"auto"`` chooses it on held-out events.
     sequential : bool, default=False
         If True, a user's latest items count for more, and the model learns what follows what.
     repeats : bool, default=False
@@ -65,7 +65,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     Attributes
     ----------
     estimator_ : ISRank or Pipeline
-        The fitted estimator, which knows nothing of the trend.
+        The fitted estimator. It serves the factors, neighbours and look-alikes alone.
     user_ids_, item_ids_ : ndarray
         The ids, in the order of the factors' rows.
     item_factors_ : ndarray of shape (n_items, factors + 1)
@@ -77,12 +77,12 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         lists' follow, as ``"only_new.trend"`` and ``"only_repeats.trend"``. With
         ``item_features``, those of items without events follow, as ``"cold.level"``.
     half_life_ : timedelta, float or None
-        The half-life in use; None without ``time``.
+        The given half-life, or the typical one of the mixture; None without ``time``.
     trend_strength_ : float
         The strength in use; 0 without ``time``.
     last_time_ : datetime, date, float or None
-        The time of the latest event that is no stray; None without ``time``. It has a zone if the
-        column had one.
+        The latest time that is no outlier; None without ``time``. It has a zone if the column had
+        one.
 
     Examples
     --------
@@ -392,7 +392,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def last_time_(self) -> datetime.date | float | None:
-        """The time of the latest event that is no stray."""
+        """The latest time that is no outlier."""
         pairs = (fitted := self._fitted).pairs
         return fitted.schema.clock.written(pairs.span.last) if pairs.has_times else None
 

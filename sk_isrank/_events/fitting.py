@@ -77,8 +77,8 @@ def _with_horizon(log: Log, pairs: Pairs, previous: float) -> Pairs:
     if count := np.count_nonzero(~pairs.span.holds(log.times)):
         first, last = (log.clock.written(time) for time in pairs.span[:2])
         warn(
-            f"{count:,} event(s) have a stray time, far outside the log's span from {first} to "
-            f"{last}. They count for taste, but not as recent. If the log has only paused, that "
+            f"{count:,} event(s) have an outlying time, far outside the log's span from {first} "
+            f"to {last}. They count for taste, but not as recent. If the log has only paused, that "
             "ends when more events follow."
         )
     # Late events alone may end a pause. They are believed until an update with usual times comes.

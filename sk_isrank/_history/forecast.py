@@ -40,9 +40,8 @@ def _counted_events(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     """Return items and times: each pair's first and its latest, so that no user counts more."""
     times = np.append(np.minimum.reduceat(pairs.times, pairs.starts[:-1]), pairs.latest)
     is_usual = pairs.span.holds(times)
-    return np.tile(pairs.matrix.indices, 2)[is_usual], np.minimum(
-        times[is_usual], pairs.span.settled
-    )
+    items = np.tile(pairs.matrix.indices, 2)[is_usual]
+    return items, np.minimum(times[is_usual], pairs.span.settled)
 
 
 def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:

@@ -35,9 +35,7 @@ class Rule(NamedTuple):
     # Whether it is a bias that describes the present. A visitor's history is recent and already
     # reflects it, so fold-in allows for it.
     is_current: bool = False
-    parameter: str | None = (
-        None  # The entry of ``Inputs.params`` that fixes it, unless that is "auto".
-    )
+    parameter: str | None = None  # The entry of ``Inputs.params`` that can fix the weight.
 
 
 @dataclass(frozen=True, eq=False)

@@ -145,8 +145,8 @@ class TimeSplit(BaseCrossValidator):
     time : str, default="time"
         The column of times.
     test_size : timedelta, str or float, optional
-        The duration of each test window, such as ``"30 days"``, counted back from the last event
-        that is no stray. By default the windows and the first training part have equally many
+        The duration of each test window, such as ``"30 days"``, counted back from the last time
+        that is no outlier. By default the windows and the first training part have equally many
         events.
     cuts : sequence of times, optional
         The cuts themselves, in place of ``n_splits`` and ``test_size``.
@@ -197,8 +197,8 @@ class TimeSplit(BaseCrossValidator):
             span = usual_span(times)
             if count := np.count_nonzero(times > span.last):
                 warn(
-                    f"{count:,} event(s) have a stray time, long after {clock.written(span.last)}. "
-                    "The windows are counted back from there."
+                    f"{count:,} event(s) have an outlying time, long after "
+                    f"{clock.written(span.last)}. The windows are counted back from there."
                 )
             return np.nextafter(span.last - size * np.arange(n_splits, 0, -1), np.inf)
         return np.sort(times)[np.arange(1, n_splits + 1) * len(times) // (n_splits + 1)]

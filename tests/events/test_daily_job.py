@@ -1,4 +1,4 @@
-"""What goes wrong when nobody watches: stray times, replays, threads and changed settings."""
+"""What goes wrong when nobody watches: outlying times, replays, threads and changed settings."""
 
 import copy
 import datetime
@@ -28,11 +28,11 @@ PAST, NEXT = EVENTS.query("time < 90"), EVENTS.query("90 <= time < 97")
 
 @pytest.mark.parametrize("time", [130, 455, 1e12, 1e300, -300, -1e12])
 @pytest.mark.parametrize("count", [1, 5])
-def test_stray_times_are_counted_and_do_no_harm(time, count):
-    clean, strays = fit(PAST, time="time"), PAST[:count].assign(time=time)
-    for model, events in ((copy.copy(clean), strays), (fit(PAST), pd.concat([PAST, strays]))):
+def test_outlying_times_are_counted_and_do_no_harm(time, count):
+    clean, outliers = fit(PAST, time="time"), PAST[:count].assign(time=time)
+    for model, events in ((copy.copy(clean), outliers), (fit(PAST), pd.concat([PAST, outliers]))):
         method = model.partial_fit if model.time else model.set_params(time="time").fit
-        with pytest.warns(UserWarning, match=f"{count} event.* stray time"):
+        with pytest.warns(UserWarning, match=f"{count} event.* outlying time"):
             method(events)
         assert model.last_time_ == clean.last_time_ == PAST.time.max()
         assert model.half_life_ == pytest.approx(clean.half_life_, rel=0.1)
@@ -49,7 +49,7 @@ def test_a_time_just_ahead_cannot_take_over_a_short_half_life():
 def test_a_real_pause_is_followed():
     model, later = fit(PAST, time="time", half_life=5), PAST.query("time < 10").copy()
     later["time"] += 500
-    with pytest.warns(UserWarning, match="3 event.* stray"):
+    with pytest.warns(UserWarning, match="3 event.* outlying time"):
         model.partial_fit(later[:3])
     model.partial_fit(later[3:])
     assert model.last_time_ == later.time.max() and model.recommend(-1, N=5).item.max() < 20
@@ -66,13 +66,13 @@ def test_a_real_pause_is_followed():
     ],
     ids=["months", "positions", "growth", "tiny", "constant"],
 )
-def test_a_clean_log_has_no_strays(times):
+def test_a_clean_log_has_no_outliers(times):
     assert usual_span(times).holds(times).all()
 
 
 def test_a_split_counts_back_from_the_last_usual_time():
     events = pd.concat([PAST, PAST[:2].assign(time=455)])
-    with pytest.warns(UserWarning, match="2 event.* stray"):
+    with pytest.warns(UserWarning, match="2 event.* outlying time"):
         splits = list(TimeSplit(2, test_size=7).split(events))
     for (train, _), (expected, _) in zip(
         splits, TimeSplit(2, test_size=7).split(PAST), strict=True
