@@ -37,8 +37,7 @@ events = pd.DataFrame(
 # %%
 # Switch on order
 # ---------------
-# There is nothing to tune. Each term's weight is learned from held-out events, and one that does
-# not help gets none.
+# There is nothing to tune. Each term's weight is chosen on held-out events.
 
 ranker = ISRank(iterations=20, n_neighbors=100, random_state=0)
 columns = {"user": "viewer", "item": "film", "time": "when"}
