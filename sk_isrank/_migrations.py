@@ -10,26 +10,25 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ._factor_model import FactorModel, Loss
+from ._factor_model import Loss
 from ._files.archive import Arrays
 from ._files.arrays import Reader, flatten
 from ._history.forecast import recent_shares
 from ._history.pairs import Pairs
 from ._scoring.model import Model, default_weights, read_weights
-from ._scoring.parts import Own, Part, Users
-from ._scoring.term import ANYTHING, FALLBACK, ONLY_NEW, Term
+from ._scoring.term import ANYTHING, FALLBACK, ONLY_NEW
 from ._sparse import count_columns
 from ._tables import amounts, cells, encoder, ids, log, splitters, times
 from ._tables.schema import Schema
 from ._tables.storage import pack_tables, read_pairs
 from ._terms import TERMS
 from ._terms.order import lateness_of
-from ._terms.repeats import Repeats, return_rates_of
+from ._terms.repeats import return_rates_of
 
 Header = dict[str, Any]
 
@@ -40,34 +39,6 @@ class _Old:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-
-
-def _log_by_user(users: Users, counts: np.ndarray) -> np.ndarray:
-    return np.repeat(np.log1p(counts), np.diff(users.owned.indptr))
-
-
-class _Repeats(Repeats):
-    """The repeats of format 2. They had three more parts, which gained too little to keep."""
-
-    name: ClassVar = "repeats_2"
-    rules: ClassVar = Repeats.rules | {
-        "repeat_frequency": Repeats.rules["repeat_rate"],
-        **dict.fromkeys(["repeat_baskets", "repeat_items"], Repeats.rules["repeat"]),
-    }
-
-    def parts(self, factors: FactorModel) -> dict[str, Part]:
-        return super().parts(factors) | {
-            "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(0.85**u.timelines.ages))),
-            "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
-            "repeat_baskets": Own(lambda u: _log_by_user(u, u.timelines.n_baskets)),
-            "repeat_items": Own(lambda u: _log_by_user(u, np.diff(u.owned.indptr))),
-        }
-
-
-def term_named(name: str) -> type[Term]:
-    """Return the class of a stored term, which no fit may make any longer."""
-    kinds: list[type[Term]] = [*TERMS, _Repeats]
-    return {kind.name: kind for kind in kinds}[name]
 
 
 class _FeatureWeights(NamedTuple):
@@ -207,7 +178,7 @@ def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> 
             }
         if ANYTHING in learned["weights"]:
             rates = kept["return_rates"] if kept else return_rates_of(pairs)
-            terms[_Repeats.name] = {"return_rates": rates, "counts": counts}
+            terms["repeats"] = {"return_rates": rates, "counts": counts}
     if "user" in header["encoders"]:
         terms["profiles"] = _under(arrays, "profiles")
     return terms
@@ -235,7 +206,7 @@ def upgraded_events(
     pairs = read_pairs(header, arrays, (len(model.factors.users), len(model.factors.items)))
     stored = _table_terms(header, arrays, pairs, model)
     reader = Reader(flatten(stored, ""))
-    added = [term_named(name).unpack(reader.within(name), model.factors) for name in stored]
+    added = [t.unpack(reader.within(t.name), model.factors) for t in TERMS if t.name in stored]
     terms = (*model.terms, *added)
     shared = {
         "trend": header["trend"]["strength"] if header["trend"] else 0.0,

@@ -10,9 +10,9 @@ from .._factor_model import FactorModel, Loss
 from .._files import parameters
 from .._files.archive import VERSION_KEY, Arrays
 from .._files.arrays import Reader, flatten
-from .._migrations import term_named
 from .._proposal import Proposal
 from .._scoring.model import Model, read_weights
+from .._terms import TERMS
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import loss_of
 from .._validation.limits import MAX_SIDE
@@ -124,7 +124,8 @@ def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None
         history=_read_history(arrays),
         feature_names=_read_names(header["feature_names"], n_items),
     )
-    terms = tuple(term_named(name).unpack(stored.within(name), factors) for name in header["terms"])
+    kinds = {kind.name: kind for kind in TERMS}
+    terms = tuple(kinds[name].unpack(stored.within(name), factors) for name in header["terms"])
     return Model(factors, terms, read_weights(header["weights"], terms))
 
 

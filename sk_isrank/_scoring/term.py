@@ -28,7 +28,7 @@ class Rule(NamedTuple):
     default: float  # What it usually is, and stays in a log that is too small to choose on.
     spread: float  # How far from that it may well be: a standard deviation.
     shown_as: str  # The ``term`` of its rows in an explanation.
-    grid: tuple[float, ...] = ()  # Weights to try by NDCG, for links in a log without times.
+    grid: tuple[float, ...] = ()  # Weights to try by NDCG, where likelihood is a poor guide.
     is_cold: bool = False  # Whether it serves only items without events, and is judged on those.
     is_signed: bool = False  # Whether it may be negative.
     lists: tuple[str, ...] = PERSONAL

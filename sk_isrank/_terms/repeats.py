@@ -13,8 +13,8 @@ from .._scoring.parts import Own, Part, Users
 from .._scoring.term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term
 from .._sparse import entry_rows
 
-# Each basket counts this much of the one after it. That serves for how often and how lately.
-_DECAY = 0.93
+# In an item's recency, each basket counts this much of the one after it.
+_DECAY = 0.85
 
 
 def _rule(default: float, *lists: str) -> Rule:
@@ -42,13 +42,17 @@ class Repeats(Term):
     counts: np.ndarray
 
     name: ClassVar = "repeats"
-    # The first two rank a user's own items. The others weigh those against new items.
+    # The first three rank a user's own items. The others weigh those against new items.
     rules: ClassVar = {
-        "repeat_recency": _rule(0.7, ONLY_REPEATS),
+        "repeat_frequency": _rule(0.35, ONLY_REPEATS),
+        "repeat_recency": _rule(0.35, ONLY_REPEATS),
         "repeat_rate": _rule(0.15, ONLY_REPEATS),
         "repeat": _rule(0.7),
         "repeat_taste": _rule(0.0),
         "repeat_count": _rule(0.0),
+        # Many baskets with few distinct items mark a user who tends to repeat.
+        "repeat_baskets": _rule(0.0),
+        "repeat_items": _rule(0.0),
     }
     needs_order: ClassVar = True
 
@@ -62,11 +66,14 @@ class Repeats(Term):
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {
+            "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
             "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(_DECAY**u.timelines.ages))),
             "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
             "repeat": Own(lambda u: np.ones(u.owned.nnz)),
             "repeat_taste": Own(_tastes),
             "repeat_count": Own(lambda u: np.log1p(self.counts[u.owned.indices])),
+            "repeat_baskets": Own(lambda u: np.log1p(u.timelines.n_baskets)[entry_rows(u.owned)]),
+            "repeat_items": Own(lambda u: np.log1p(np.diff(u.owned.indptr))[entry_rows(u.owned)]),
         }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:

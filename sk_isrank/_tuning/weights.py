@@ -1,7 +1,7 @@
 """The one routine that chooses weights: those under which a trial best foresees the hold-out.
 
-A regression finds them all at once, for each kind of list. Only where likelihood is a poor guide
-to ranking does a part first try the weights of its grid, by NDCG.
+A regression finds them all at once, for each kind of list. Likelihood is a poor guide to ranking
+for a part that has a grid, so NDCG sets its weight beforehand, or lowers it afterwards.
 """
 
 from collections.abc import Iterable
@@ -19,6 +19,11 @@ from .regression import likeliest_weights
 
 # The standard error of a difference in NDCG, as a share of the NDCG, for a single user.
 _NOISE = 0.5
+# Held-out items lie nearer to a history than later ones do, which flatters links. So each unit of
+# their weight must gain this share of the NDCG.
+_PRICE = 0.002
+# The likeliest weight of links was up to three times the best one, so these shares of it are tried.
+_SHARES = np.linspace(0, 1, 5)
 
 
 def free_rules(terms: Iterable[Term | type[Term]], inputs: Inputs) -> dict[str, Rule]:
@@ -32,30 +37,35 @@ def free_rules(terms: Iterable[Term | type[Term]], inputs: Inputs) -> dict[str, 
 
 def along_grid(choices: Choices, weights: Weights, name: str, rule: Rule) -> float:
     """Return the mean of a grid's weights, by their chances of giving the best NDCG."""
+    choices = choices.among(choices.is_cold == rule.is_cold)
     if (n_users := len(choices.starts)) < FEWEST_USERS:
-        return rule.default
+        return weights[name]
     base, line = choices.scores({**weights, name: 0.0}), choices.values[name]
     ndcgs = np.array([choices.ndcg(base + weight * line) for weight in rule.grid])
     error, steps = _NOISE * ndcgs.max() / np.sqrt(n_users) or 1.0, np.linspace(0, 1, len(ndcgs))
-    # A trial is weaker than the final model and gains more from help, so a tie goes to less.
-    chances = softmax(ndcgs / error - steps * (not rule.is_cold))
-    return float(np.interp(chances @ steps, steps, rule.grid))
+    if not rule.is_cold:
+        # A trial is weaker than the final model and gains more from help, so a tie goes to less.
+        ndcgs = ndcgs * (1 - _PRICE * np.array(rule.grid)) - error * steps
+    return float(np.interp(softmax(ndcgs / error) @ steps, steps, rule.grid))
 
 
 def choose_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
     """Return the weights of every kind of list, given a trial's model with the default ones."""
     offered, free = Choices.of(trial, earlier, held), free_rules(trial.terms, earlier)
-    table = dict(trial.weights)
+    table, own = dict(trial.weights), offered.is_own
+    unseen = offered.among(~own)
     settled: dict[str, float] = {}
     for name, rule in free.items():
         # A regression lost up to 4% of the NDCG on random hold-outs, and 11% among new items.
         if rule.grid and (rule.is_cold or not earlier.pairs.has_times):
-            choices = offered.among(~offered.is_own & (offered.is_cold == rule.is_cold))
-            settled[name] = along_grid(choices, {**table[ONLY_NEW], **settled}, name, rule)
-    own = offered.is_own
-    masks = {ANYTHING: np.ones_like(own), ONLY_NEW: ~own, ONLY_REPEATS: own}
-    for kind in table.keys() & masks:
-        weights = {**table[kind], **settled}
+            settled[name] = along_grid(unseen, {**table[ONLY_NEW], **settled}, name, rule)
+    lists = {ANYTHING: offered, ONLY_NEW: unseen, ONLY_REPEATS: offered.among(own)}
+    for kind in table.keys() & lists:
+        choices, weights = lists[kind], {**table[kind], **settled}
         rules = {name: free[name] for name in weights if name in free and name not in settled}
-        table[kind] = {**weights, **likeliest_weights(offered.among(masks[kind]), weights, rules)}
+        table[kind] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
+        for name, rule in rules.items():
+            if rule.grid and weights[name]:
+                lower = rule._replace(grid=tuple(weights[name] * _SHARES))
+                weights[name] = along_grid(choices, weights, name, lower)
     return table

@@ -1,12 +1,14 @@
 """Choosing weights from held-out choices."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from sk_isrank._scoring.term import Rule
+from sk_isrank._scoring.term import ONLY_NEW, Rule
 from sk_isrank._tuning.choices import Choices
 from sk_isrank._tuning.regression import likeliest_weights
-from sk_isrank._tuning.weights import along_grid
+from sk_isrank._tuning.weights import along_grid, choose_weights
 
 
 def choices_by(sharpness=2.0, n_users=3000, **weights):
@@ -48,7 +50,24 @@ def test_useless_taste_and_a_perfect_part_give_a_large_finite_weight(sharpness):
 @pytest.mark.parametrize(("true", "n_users", "expected"), [(1, 3000, 1), (-1, 3000, 0), (1, 9, 3)])
 def test_a_grid_gives_the_weight_with_the_best_ndcg(true, n_users, expected):
     rule, choices = Rule(3, 1, "", grid=(0, 0.25, 0.5, 1, 2, 4)), choices_by(2, n_users, part=true)
-    assert along_grid(choices, {"taste": 1}, "part", rule) == pytest.approx(expected, abs=0.15)
+    found = along_grid(choices, {"taste": 1, "part": 3}, "part", rule)
+    assert found == pytest.approx(expected, abs=0.15)
+
+
+def test_links_keep_only_as_much_of_their_likeliest_weight_as_the_ranking_needs(monkeypatch):
+    """The part rules out half of the candidates, which a low weight does as well as a high one."""
+    choices, rule = choices_by(), Rule(1.5, 1.5, "")
+    is_possible = choices.is_chosen | (np.random.default_rng(1).random(len(choices.owners)) < 0.5)
+    choices.values["part"] = 4.0 * is_possible
+    monkeypatch.setattr(Choices, "of", lambda *_: choices)
+    earlier = SimpleNamespace(pairs=SimpleNamespace(has_times=True), given=lambda _: None)
+
+    def chosen(rule):
+        terms = [SimpleNamespace(rules={"part": rule})]
+        trial = SimpleNamespace(terms=terms, weights={ONLY_NEW: {"taste": 1.0, "part": 1.5}})
+        return choose_weights(trial, earlier, None)[ONLY_NEW]["part"]
+
+    assert 0.2 < chosen(rule._replace(grid=(0, 1))) < 0.7 * chosen(rule)
 
 
 def test_the_ndcg_is_that_of_the_users_who_chose_an_offered_item():
