@@ -92,7 +92,7 @@ class Order(Term):
     name: ClassVar = "order"
     rules: ClassVar = {
         "latest": Rule(0.3, 0.3, "latest"),
-        "successors": Rule(3.0, 2.0, "successors"),
+        "successors": Rule(3.0, 2.0, "successors", grid=(0.0, 1.0, 2.0, 4.0, 8.0)),
         "lateness": Rule(0.3, 0.6, "trend"),
     }
     needs_order: ClassVar = True
