@@ -16,6 +16,9 @@ _ORIGINS, _PERIODS_AHEAD = np.linspace(0.7, 1, 24, endpoint=False), 2
 _MOST_TARGETS, _ROUNDS = 12_000, 30
 # The last few events cannot make the others look older by more than this many half-lives.
 _LONGEST_LEAD = 2
+# If times are positions, the log's end is only that of a few long histories, and foretells nothing.
+# The one half-life is then this share of the span.
+_POSITIONS_HALF_LIFE = 0.5
 
 
 def _decayed_counts(
@@ -46,6 +49,9 @@ def _counted_events(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
 
 def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
     """Return each item's share of the next events, and the typical half-life behind that."""
+    if pairs.are_positions:
+        half_life = _POSITIONS_HALF_LIFE * (pairs.span.last - pairs.span.first)
+        return recent_shares(pairs, half_life), half_life
     (items, times), span, n_items = _counted_events(pairs), pairs.span, pairs.matrix.shape[1]
     half_lives = _HALF_LIVES * (span.settled - span.first or 1.0)
     origins = np.quantile(thinned(times, 50_000), _ORIGINS, method="lower")

@@ -57,6 +57,24 @@ class Pairs:
         return last_window(self.times[self.span.holds(self.times)])
 
     @cached_property
+    def are_positions(self) -> bool:
+        """Whether the times number each user's events, so that only the busiest reach the end.
+
+        Most users then share their first time, and their second.
+        """
+        users, times = np.repeat(entry_rows(self.matrix), self.n_times), self.times
+        is_left = self.span.holds(times)
+        for turn in range(2):
+            firsts, lasts = user_spans(users[is_left], times[is_left], self.matrix.shape[0])
+            has_any = np.isfinite(firsts)
+            if not has_any.any() or np.median(firsts[has_any]) > firsts.min():
+                return False
+            if turn == 0 and np.median(lasts[has_any]) >= self.window[0]:
+                return False
+            is_left &= times > firsts.min()
+        return True
+
+    @cached_property
     def starts(self) -> np.ndarray:
         """Where each entry's times start, and where the last one's end."""
         return np.append(0, np.cumsum(self.n_times))

@@ -30,29 +30,12 @@ class HoldOut(NamedTuple):
     is_timely: np.ndarray  # (users,) whether their targets come after all the earlier events
 
 
-def _are_positions(users: np.ndarray, times: np.ndarray, cut: float) -> bool:
-    """Say whether the times number each user's events, so that only the busiest reach the cut.
-
-    Most users then share their first time, and their second.
-    """
-    for _ in range(2):
-        firsts, lasts = user_spans(users, times, users.max(initial=0) + 1)
-        has_any = np.isfinite(firsts)
-        if not has_any.any() or np.median(firsts[has_any]) > firsts.min():
-            return False
-        if np.median(lasts[has_any]) >= cut:
-            return False
-        users, times, cut = users[times > firsts.min()], times[times > firsts.min()], np.inf
-    return True
-
-
 def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, csr_array, np.ndarray]:
     """Cut a log, without its outliers, before its last part, or before some users' last baskets."""
-    (cut, _), n_users = pairs.window, pairs.matrix.shape[0]
+    cut, n_users = np.inf if pairs.are_positions else pairs.window[0], pairs.matrix.shape[0]
     pairs = pairs.select_events(pairs.span.holds(pairs.times))
     users, times = np.repeat(entry_rows(pairs.matrix), pairs.n_times), pairs.times
     firsts, lasts = user_spans(users, times, n_users)
-    cut = np.inf if _are_positions(users, times, cut) else cut
     is_later = times >= cut
     is_target = is_later & (firsts < cut)[users]
     if only_next:

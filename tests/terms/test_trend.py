@@ -61,3 +61,11 @@ def test_a_tiny_log_has_a_forecast(times):
         pairs_of(pd.DataFrame({"user": 0, "item": [1, 2, 3], "time": times}))
     )
     assert shares.sum() == pytest.approx(1) and half_life > 0
+
+
+def test_with_positions_the_end_of_one_long_history_is_no_trend():
+    short = pd.DataFrame({"user": np.arange(400) // 4, "item": np.arange(400) % 20})
+    long = pd.DataFrame({"user": 100 + np.arange(120) // 40, "item": 20 + np.arange(120) % 40})
+    events = pd.concat([short, long])
+    pairs = pairs_of(events.assign(time=events.groupby("user").cumcount()))
+    assert pairs.are_positions and forecast(pairs)[0].argmax() < 20
