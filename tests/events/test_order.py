@@ -68,14 +68,6 @@ def test_order_that_means_nothing_gets_little_weight():
     assert weights["successors"] < 1 and weights["latest"] < 0.1
 
 
-def test_positions_do_not_mislead_the_trial():
-    """The few users who reach the highest positions walk the other way."""
-    rows = [(1000 + user, (user - n) % 60, n) for user in range(25) for n in range(40)]
-    model = ordered(pd.concat([walks(900), pd.DataFrame(rows, columns=WALKS.columns)]))
-    assert model.recommend_for_history([7, 8, 9], N=1)["item"][0] == 10
-    assert model.weights_["successors"] > 4
-
-
 def test_late_items_are_found_from_positions_alone():
     events = fashions()
     events["time"] = events.groupby("user")["time"].rank()

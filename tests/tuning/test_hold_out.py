@@ -1,6 +1,7 @@
 """One hold-out and one trial serve every term."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from sk_isrank import EventRecommender, ISRank, _lifecycle
@@ -51,3 +52,13 @@ def test_positions_hold_out_every_users_last_basket(calls):
     ((_, _, held),), last = calls, events.groupby("user")["item"].last()
     assert held.targets.indices.tolist() == last[held.users].tolist()
     assert len(held.users) > 0.95 * len(last)
+
+
+def test_the_few_users_who_reach_the_highest_positions_do_not_own_the_hold_out(calls):
+    """They walk the other way."""
+    rows = [(1000 + user, (user - n) % 60, n) for user in range(25) for n in range(40)]
+    events = pd.concat([walks(900), pd.DataFrame(rows, columns=["user", "item", "time"])])
+    model = EventRecommender(small(), time="time", sequential=True).fit(events)
+    ((_, earlier, held),) = calls
+    assert len(held.users) > 850 and earlier.pairs.times.max() == 38
+    assert model.recommend_for_history([7, 8, 9], N=1)["item"][0] == 10
