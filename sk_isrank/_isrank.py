@@ -18,13 +18,13 @@ from ._evaluation.protocols import evaluate_histories
 from ._factor_model import FactorModel
 from ._files.archive import File
 from ._history.pairs import Pairs
-from ._lifecycle import add_terms, update_model
+from ._lifecycle import add_terms, relearn_model, update_model
 from ._ranking.top_n import Ranking, empty_lists
 from ._scoring.explain import history_shares, pair_chunks
 from ._scoring.model import Model
 from ._scoring.predictor import Request
 from ._scoring.term import ONLY_NEW, Inputs
-from ._sparse import largest_entries, resized
+from ._sparse import largest_entries, overlaid, resized
 from ._terms.look_alikes import LookAlikes
 from ._terms.neighbors import Neighbors
 from ._training.data import TrainingData
@@ -38,6 +38,7 @@ from ._validation.labels import column_labels, refuse_reordered
 from ._validation.limits import check_links
 from ._validation.matrices import MatrixLike, as_matrix, as_training_matrix
 from ._validation.parameters import Seed, check, check_params, make_rng
+from ._validation.warn import warn
 from .samplers import Sampler
 
 
@@ -246,8 +247,11 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
         settings, params = self._settings(show_progress)
         matrix, names = as_training_matrix(X, settings.factors), column_labels(X)
-        features = as_features(item_features, matrix.shape)
-        return self._fit(Inputs(Pairs(matrix), settings, params, features), names, callback)
+        features = as_features(item_features, matrix.shape[1])
+        with lock_of(self):
+            self._fit(inputs := Inputs(Pairs(matrix), settings, params, features), names, callback)
+            self._model = _with_histories(self._model, inputs)
+        return self
 
     def _fit(
         self, inputs: Inputs, names: np.ndarray | None = None, callback: Callback | None = None
@@ -297,7 +301,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             Ignored.
         changed_users : collection of int, optional
             Says that ``X`` holds every user's history, and that these rows are new or have
-            changed. It costs more, and stays close to a refit over many updates.
+            changed. It costs more, and stays close to a refit over many updates. A model with
+            neighbours or features does so anyway, since it keeps the histories.
         item_features : sparse matrix or array-like of shape (n_items, n_features), optional
             Every item's features, if some are new or have changed. New features go last.
 
@@ -310,20 +315,28 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
                 return self.fit(X, item_features=item_features)
             settings, params = self._settings()
             matrix, names = self._read_update(X, settings.factors)
-            features = as_features(item_features, matrix.shape)
-            inputs = Inputs(Pairs(matrix), settings, params, features)
-            if changed_users is None:
-                inputs = replace(inputs, is_partial=True)
-                changed = np.flatnonzero(np.diff(matrix.indptr))
-            else:
+            features = as_features(item_features, matrix.shape[1])
+            model, changed = self._model.for_matrices, np.flatnonzero(np.diff(matrix.indptr))
+            previous = None if model.histories is None else Pairs(model.histories)
+            if changed_users is not None:
                 changed, _ = as_indices(changed_users, matrix.shape[0], "user")
-            model = self._updated(self._model.for_matrices, inputs, changed)
+            elif previous is not None:
+                matrix = overlaid(previous.matrix, matrix)
+            elif model.find(Neighbors):
+                warn(
+                    "This model was stored without its histories, so its links stay as they are. "
+                    "Pass every user's history once, with changed_users."
+                )
+            is_partial = changed_users is None and previous is None
+            inputs = Inputs(Pairs(matrix), settings, params, features)
+            inputs = replace(inputs, is_partial=is_partial, previous=previous)
+            model = _with_histories(self._updated(model, inputs, changed), inputs)
             self._model = replace(model, factors=replace(model.factors, feature_names=names))
         return self
 
     def _updated(self, model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
         """Return a model after an update with this estimator's parameters, which must suit it."""
-        settings, factors, neighbors = inputs.settings, model.factors, model.find(Neighbors)
+        factors, neighbors = model.factors, model.find(Neighbors)
         fitted = {"factors": factors.items.shape[1] - 1, "n_neighbors": 0}
         fitted |= {"n_neighbors": neighbors.n_neighbors} if neighbors else {}
         for name, value in (*fitted.items(), ("factors", factors.users.shape[1] - 1)):
@@ -334,13 +347,23 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         if inputs.item_features is not None and model.find(LookAlikes) is None:
             raise ValueError("The model was fitted without item_features. Call fit to add them.")
         check_links(inputs.histories.shape[1], inputs.params["n_neighbors"])
-        penalty = factors.loss.regularization
         if not inputs.is_partial:
             changed = np.union1d(changed, np.arange(len(factors.users), inputs.histories.shape[0]))
-            penalty = auto_regularization(TrainingData.of(inputs.histories, False), settings)
-        if self.regularization == "auto":
-            inputs = replace(inputs, settings=settings.with_penalty(penalty))
+        inputs = self._with_penalty(inputs, factors)
         return update_model(model, inputs, changed, make_rng(self.random_state))
+
+    def _relearned(self, model: Model, inputs: Inputs) -> Model:
+        """Return a model with no trace of the events that the inputs no longer have."""
+        inputs = self._with_penalty(inputs, model.factors)
+        return relearn_model(model, inputs, make_rng(self.random_state))
+
+    def _with_penalty(self, inputs: Inputs, previous: FactorModel) -> Inputs:
+        if self.regularization != "auto":
+            return inputs
+        penalty, settings = previous.loss.regularization, inputs.settings
+        if not inputs.is_partial:
+            penalty = auto_regularization(TrainingData.of(inputs.histories, False), settings)
+        return replace(inputs, settings=settings.with_penalty(penalty))
 
     def _read_update(self, X: MatrixLike, factors: int) -> tuple[csr_array, np.ndarray | None]:
         """Return the matrix and the column labels of an update, which must extend the model."""
@@ -542,6 +565,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def _n_features_out(self) -> int:
         return int(self._factors.items.shape[1])
+
+
+def _with_histories(model: Model, inputs: Inputs) -> Model:
+    if not model.terms or inputs.is_partial:
+        return model
+    return replace(model, histories=inputs.pairs.matrix.astype(np.float32))
 
 
 def _check_items(estimator: ISRank, X: MatrixLike, matrix: csr_array) -> None:

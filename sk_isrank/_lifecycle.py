@@ -10,11 +10,13 @@ from ._factor_model import FactorModel
 from ._scoring.model import Model, WeightTable, default_weights, rules_of
 from ._scoring.term import ANYTHING, Inputs, Term
 from ._terms import TERMS
+from ._training.data import TrainingData
 from ._training.fold_in import fold_in_users
-from ._training.resize import grown_model, selected_model
+from ._training.resize import grown_model, recounted_model, selected_model
 from ._training.update import update_from_all, update_from_some
 from ._tuning.hold_out import hold_out
 from ._tuning.new_items import held_back
+from ._tuning.offset import following
 from ._tuning.trial import fit_trial
 from ._tuning.weights import choose_weights, free_rules
 
@@ -81,12 +83,22 @@ def update_model(
     else:
         factors = update_from_all(matrix, changed, settings, previous, rng)
     terms = tuple(term.update(inputs, factors, changed) for term in model.terms)
-    weights = _with_given(model.weights, terms, inputs)
-    model = Model(_served(factors, terms, inputs, changed), terms, weights)
-    return model if inputs.item_features is None else held_back(model, inputs)
+    weights = _with_given(following(model, inputs, changed), terms, inputs)
+    return held_back(Model(_served(factors, terms, inputs, changed), terms, weights), inputs)
 
 
 def select_model(model: Model, users: np.ndarray, items: np.ndarray) -> Model:
-    """Return the model of the users and the items that two masks keep, with the same scores."""
+    """Return the model of the users and the items at some positions, with the same scores."""
     terms = tuple(term.select(users, items) for term in model.terms)
     return Model(selected_model(model.factors, users, items), terms, model.weights)
+
+
+def relearn_model(model: Model, inputs: Inputs, rng: np.random.Generator) -> Model:
+    """Return a model from which the events that the inputs lack cannot be worked out.
+
+    Whatever is a function of the events is computed again, or its difference would show them.
+    """
+    data, nobody = TrainingData.of(inputs.histories, False), np.empty(0, np.intp)
+    factors = recounted_model(trained_factors(model), data, inputs.settings, rng)
+    terms = tuple(term.relearn(inputs, factors) for term in model.terms)
+    return Model(_served(factors, terms, inputs, nobody), terms, model.weights)

@@ -18,7 +18,6 @@ from scipy.sparse import csr_array
 from ._factor_model import Loss
 from ._files.archive import Arrays
 from ._files.arrays import Reader, flatten
-from ._history.forecast import recent_shares
 from ._history.pairs import Pairs
 from ._scoring.model import Model, default_weights, read_weights
 from ._scoring.term import ANYTHING, FALLBACK, ONLY_NEW
@@ -158,20 +157,54 @@ def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header
     return header, arrays | flatten(terms, "")
 
 
+def _span(times: np.ndarray) -> tuple[float, float, float]:
+    """Return the first, the last and the settled time, by the rule of format 2."""
+    times = np.sort(times)
+    few = min(len(times) // 20, max(20, len(times) // 500))
+    core = times[few : len(times) - few]
+    if few == 0 or core[0] == core[-1]:
+        return times[0], times[-1], times[-1]
+    pace = np.median(np.diff(core[(np.linspace(0.6, 1, 11) * (len(core) - 1)).astype(int)]))
+    gaps = np.diff(core[:: -(-len(core) // 100_000)])
+    gap = max(pace, 5 * np.quantile(gaps[gaps > 0], 0.9) if gaps.any() else np.inf)
+    sides = (times[few::-1], max(gap, (core[-1] - core[0]) / 16)), (times[-few - 1 :], gap)
+    first, last = (t[np.append(np.abs(np.diff(t)) > most, True).argmax()] for t, most in sides)
+    return first, last, core[-1]
+
+
+def _latest(pairs: Pairs) -> np.ndarray:
+    first, last, _ = _span(times := pairs.times)
+    usual = np.where((times >= first) & (times <= last), times, -np.inf)
+    return np.maximum.reduceat(usual, pairs.starts[:-1])
+
+
+def _recent_counts(pairs: Pairs, half_life: float) -> np.ndarray:
+    (_, last, settled), matrix = _span(pairs.times), pairs.matrix
+    with np.errstate(over="ignore"):
+        weights = np.exp2(
+            np.minimum(_latest(pairs) - min(last, settled + 2 * half_life), 0) / half_life
+        )
+    return np.bincount(matrix.indices, weights, matrix.shape[1]) * matrix.nnz / weights.sum()
+
+
 def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> dict[str, Any]:
     """Return the terms' arrays. Until a forget, format 2 derived most of them from the pairs."""
     kept, terms = _under(arrays, "statistics"), {}
     counts = kept.get("counts", count_columns(pairs.matrix))
     if header["trend"] is not None:
         half_life = header["trend"]["half_life"]
-        recent = kept["popularity"] if kept else recent_shares(pairs, half_life) * pairs.matrix.nnz
+        recent = kept["popularity"] if kept else _recent_counts(pairs, half_life)
         terms["trend"] = {"half_life": half_life, "counts": counts, "expected": recent}
     elif not np.array_equal(counts, model.factors.counts):
         # The popular list counted the pairs that a pipeline had dropped.
         terms["trend"] = {"half_life": 1.0, "counts": counts, "expected": counts}
     if (learned := header.get("terms")) is not None:
         if (numbers := learned["successors"]) is not None:
-            lateness = kept["lateness"] if kept else lateness_of(pairs)
+            lateness = (
+                kept["lateness"]
+                if kept
+                else lateness_of(pairs, np.maximum(_latest(pairs), _span(pairs.times)[0]))
+            )
             terms["order"] = {
                 "successors": _links(arrays, "successors", numbers),
                 "lateness": lateness,
@@ -196,12 +229,17 @@ def upgraded_events(
     clock, learned = {"kind": "naive" if header.get("is_dated") else "number"}, header.get("terms")
     lacking = {"clock": clock, "forms": dict.fromkeys(["user", "item"]), "encoders": {}}
     header = {**lacking, "template_params": {}, **header, "horizon": learned and learned["horizon"]}
+    arrays = dict(arrays)
     if (latest := arrays.get("events.latest")) is not None:
-        arrays = {
-            **arrays,
-            "events.times": latest,
-            "events.n_times": np.ones(len(latest), np.int32),
-        }
+        arrays |= {"events.times": latest, "events.n_times": np.ones(len(latest), np.int32)}
+    if (moments := arrays.get("events.times")) is not None:
+        arrays["events.values"] = np.zeros(len(moments), np.float32)
+        header["horizon"] = _span(moments)[1] if header["horizon"] is None else header["horizon"]
+    if header["clock"]["kind"] == "aware":
+        header["clock"] = header["clock"] | {"zone": "of unknown name"}
+    for place, (kind, *_) in enumerate(header["encoders"].get("user", {}).values()):
+        if kind in (cells.NUMBER, cells.DATE):  # The edges of the bins were users' own values.
+            arrays[f"user_encoder.{place}"] = cells.blurred(arrays[f"user_encoder.{place}"])
     model = core._model
     pairs = read_pairs(header, arrays, (len(model.factors.users), len(model.factors.items)))
     stored = _table_terms(header, arrays, pairs, model)

@@ -38,13 +38,6 @@ def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     return make_csr(matrix.data[keep], matrix.indices[keep], indptr, matrix.shape)
 
 
-def submatrix(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> csr_array:
-    """Return the rows and the columns that two boolean masks keep."""
-    kept = select_entries(matrix, rows[entry_rows(matrix)] & columns[matrix.indices])
-    indices, indptr = (np.cumsum(columns) - 1)[kept.indices], np.append(0, kept.indptr[1:][rows])
-    return make_csr(kept.data, indices, indptr, (len(indptr) - 1, int(columns.sum())))
-
-
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Return the positions in some runs, one run after another."""
     if len(starts) == 1:
@@ -81,6 +74,12 @@ def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
     """Return the same entries in another shape, which must have room for all of them."""
     indptr = np.pad(matrix.indptr[: shape[0] + 1], (0, max(shape[0] - matrix.shape[0], 0)), "edge")
     return make_csr(matrix.data, matrix.indices, indptr, shape)
+
+
+def overlaid(known: csr_array, given: csr_array) -> csr_array:
+    """Return a matrix whose empty rows are filled from another, which may be smaller."""
+    known = resized(known, given.shape)
+    return select_entries(known, np.diff(given.indptr)[entry_rows(known)] == 0) + given
 
 
 def without(matrix: csr_array, other: csr_array) -> csr_array:

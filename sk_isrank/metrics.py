@@ -92,7 +92,8 @@ def list_metrics(
     ----------
     lists : table
         With the user and item columns. A user's rows are taken in the order of the column ``rank``,
-        or else of the highest ``score``, or else as they come.
+        or else of the highest ``score`` or ``prediction``. Without those they are taken as they
+        come, and any other column that could be a score is an error.
     events : table
         The events to find. Every user in it counts, and one without a list scores 0.
     K : int, default=10

@@ -67,6 +67,8 @@ def backtest(
     item: str | None = None,
     time: str | None = None,
     n_jobs: int | None = None,
+    item_features: Table = None,
+    user_features: Table = None,
 ) -> Table:
     """Fit a copy of each model on each split of a log, and score its lists beside three baselines.
 
@@ -93,6 +95,8 @@ def backtest(
         The columns. By default they are those that the models or the splitter name.
     n_jobs : int, optional
         How many splits joblib runs at once.
+    item_features, user_features : table, optional
+        Every ``EventRecommender`` gets them whole, in every split.
 
     Returns
     -------
@@ -114,11 +118,11 @@ def backtest(
     >>> table.query("users == 'known' and metric == 'recall'")[["model", "value"]].values.tolist()
     [['ours', 1.0], ['popular', 0.2], ['recently popular', 0.2], ['own history', 1.0]]
     """
-    test = prepare(models, events, cv, Columns(user, item, None, time), check("K", K), repeats)
+    features = {"item_features": item_features, "user_features": user_features}
+    columns = Columns(user, item, None, time)
+    test = prepare(models, events, cv, columns, check("K", K), repeats, features)
     splits = enumerate(splitter(cv, test.columns).split(events))
     jobs = (delayed(test.run)(number, *rows) for number, rows in splits)
-    columns = zip(*chain.from_iterable(Parallel(n_jobs)(jobs)), strict=True)
-    arrays = (
-        np.array(values, object if isinstance(values[0], str) else None) for values in columns
-    )
+    fields = zip(*chain.from_iterable(Parallel(n_jobs)(jobs)), strict=True)
+    arrays = (np.array(values, object if isinstance(values[0], str) else None) for values in fields)
     return make_table(list(zip(Result._fields, arrays, strict=True)), backend_of(events))

@@ -26,7 +26,7 @@ def _decayed_events(pairs: Pairs) -> csr_array:
     span, matrix = pairs.span, pairs.matrix
     ages = span.last - np.where(span.holds(pairs.times), pairs.times, span.first)
     weights = np.exp2(-ages / (_OWN_HALF_LIFE * (span.last - span.first) or 1))
-    totals = np.add.reduceat(weights, pairs.starts[:-1])
+    totals = np.add.reduceat(weights * pairs.are_originals, pairs.starts[:-1])
     return with_values(matrix, totals)
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
-from .._events.estimator import EventRecommender
+from .._base.wrappers import unwrap
+from .._events.estimator import EventRecommender, event_model_of
 from .._tables.columns import Table, as_table, get_column, read_numbers
+from .._tables.lazy import collected
 from .._tables.log import Columns, read_log
 from .._tables.splitters import PerUserKFold, TimeSplit
 from .._validation.parameters import check
@@ -47,6 +49,7 @@ def prepare(
     given: Columns,
     k: int,
     repeats: bool | None,
+    features: Mapping[str, Table],
 ) -> Backtest:
     """Return the backtest of some models, before any is fitted."""
     if not isinstance(models, Mapping) or not all(isinstance(name, str) for name in models):
@@ -60,11 +63,23 @@ def prepare(
         time=_column("time", given.time, [*ours, cv], None),
     )
     repeats = any(model.repeats for model in ours) if repeats is None else check("repeats", repeats)
+    features = {name: collected(table) for name, table in features.items() if table is not None}
+    for model in (*ours, *(unwrap(model)[0] for model in models.values())):
+        if isinstance(model, EventRecommender) and model.__sklearn_is_fitted__():
+            schema = event_model_of(model).schema
+            for name in (
+                f"{r}_features" for r in ("item", "user") if getattr(schema, f"{r}_encoder")
+            ):
+                if name not in features:
+                    raise ValueError(
+                        f"A model was fitted with {name}, and a backtest fits it again. Pass "
+                        f"{name}= to backtest too, or clone the model to test it without them."
+                    )
     log = read_log(events, columns)
     is_event = np.ones(len(log.users), bool)
     for name in {model.value for model in ours} - {None}:
         is_event &= read_numbers(get_column(as_table(events), "value", name), "value") != 0
-    return Backtest(models, events, log, is_event, columns, k, repeats)
+    return Backtest(models, events, log, is_event, columns, k, repeats, features)
 
 
 def splitter(cv: Any, columns: Columns) -> BaseCrossValidator:

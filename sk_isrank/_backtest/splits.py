@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
 
 from .._base.wrappers import unwrap
 from .._evaluation.measures import measure_each
@@ -38,6 +39,15 @@ def _mean_and_interval(values: np.ndarray) -> tuple[float, float, float]:
     return mean, max(mean - reach, 0.0), min(mean + reach, 1.0)
 
 
+def _prefixes(model: object) -> list[str]:
+    """Return what leads an argument of ``fit`` to a model of ours, or nothing for another's."""
+    if isinstance(model, Pipeline):
+        return [f"{model.steps[-1][0]}__{prefix}" for prefix in _prefixes(model[-1])]
+    if isinstance(model, EventRecommender):
+        return [""]
+    return _prefixes(model.estimator) if hasattr(model, "estimator") else []
+
+
 class Backtest(NamedTuple):
     """What is the same in every split."""
 
@@ -48,10 +58,12 @@ class Backtest(NamedTuple):
     columns: Columns
     k: int
     repeats: bool
+    features: Mapping[str, Table]  # By the name of their argument.
 
     def _lists(self, model: BaseEstimator, train: np.ndarray, users: np.ndarray) -> np.ndarray:
         model = clone(model, safe=False)
-        model.fit(as_table(self.events)[train].to_native())
+        features = {prefix + n: t for prefix in _prefixes(model) for n, t in self.features.items()}
+        model.fit(as_table(self.events)[train].to_native(), **features)
         model, _ = unwrap(model)
         ids = make_table([("id", self.log.user_ids.ids[users])], backend_of(self.events))["id"]
         if isinstance(model, EventRecommender):

@@ -1,5 +1,7 @@
 """Read a call's filters and caps, which name users and items by their positions."""
 
+from itertools import chain
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
@@ -7,7 +9,7 @@ from scipy.sparse import csr_array
 from .._ranking.filters import NO_FILTERS, Caps, Filters, choose_candidates
 from .._sparse import entry_rows, locate, select_entries, without
 from .._validation.groups import Groups, as_groups, check_cap
-from .._validation.indices import Ids, as_indices
+from .._validation.indices import Ids, as_indices, lists_by_user
 from .._validation.matrices import MatrixLike, as_marks, as_matrix
 
 
@@ -15,6 +17,8 @@ def read_candidates(
     allowed: Ids | None, banned: Ids | None, size: int, kind: str
 ) -> np.ndarray | None:
     """Return the positions that may be listed, or None for all."""
+    if lists_by_user(allowed) or lists_by_user(banned):
+        raise TypeError(f"The {kind}s to list or to leave out must be one collection for all.")
     left_out = None if banned is None else as_indices(banned, size, kind)[0]
     if allowed is None:
         return choose_candidates(None, left_out, size)
@@ -33,18 +37,31 @@ def _own_items(matrix: MatrixLike, name: str, shape: tuple[int, int]) -> csr_arr
     return marks
 
 
+def _as_rows(given: Ids | MatrixLike | None, users: np.ndarray, n_items: int) -> MatrixLike:
+    """Return a mapping from users to their items as a matrix, and anything else as it is."""
+    if (lists := lists_by_user(given)) is None:
+        return given
+    as_indices(list(lists), None, "user")
+    rows = [lists.get(user, []) for user in users.tolist()]
+    items, _ = as_indices(list(chain.from_iterable(rows)), n_items, "item")
+    starts = np.cumsum([0, *map(len, rows)])
+    return csr_array((np.ones(len(items)), items, starts), (len(users), n_items))
+
+
 def read_filters(
     allowed: Ids | MatrixLike | None,
     banned: Ids | MatrixLike | None,
     item_groups: Groups,
     max_per_group: int | None,
-    shape: tuple[int, int],
+    users: np.ndarray,
+    n_items: int,
 ) -> Filters:
-    """Return the filters for lists of a matrix of some shape, users x items."""
+    """Return the filters for some users' lists."""
     cap = check_cap(item_groups, max_per_group)
     if allowed is None and banned is None and cap is None:
         return NO_FILTERS
-    own_allowed = own_banned = None
+    allowed, banned = (_as_rows(given, users, n_items) for given in (allowed, banned))
+    own_allowed, own_banned, shape = None, None, (len(users), n_items)
     if sparse.issparse(allowed):
         own_allowed, allowed = _own_items(allowed, "items", shape), None
     if sparse.issparse(banned):

@@ -102,7 +102,9 @@ class FactorEstimator(BaseEstimator):
     @user_factors.setter
     def user_factors(self, values: ArrayLike | None) -> None:
         factors = replace(self._factors, user_factors=as_factors(values, "user_factors"))
-        self._model = replace(self._model, factors=factors)
+        is_same = np.shape(factors.user_factors) == np.shape(self.user_factors)  # type: ignore[arg-type]
+        histories = self._model.histories if is_same else None
+        self._model = replace(self._model, factors=factors, histories=histories)
 
     @property
     def item_factors(self) -> np.ndarray | None:

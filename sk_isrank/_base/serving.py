@@ -126,9 +126,7 @@ class Recommender(FactorEstimator):
         predictor = self._predictor()
         model, n_items = predictor.model.factors, len(predictor.model.factors.items)
         rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
-        filters = read_filters(
-            items, filter_items, item_groups, max_per_group, (len(rows), n_items)
-        )
+        filters = read_filters(items, filter_items, item_groups, max_per_group, rows, n_items)
         is_listed = items is not None and filters.allowed is None
         listed, histories = filters.candidates if is_listed else None, None
         if filter_already_liked_items or recalculate_user or predictor.model.needs_histories:

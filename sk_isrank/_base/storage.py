@@ -15,7 +15,7 @@ from .._scoring.model import Model, read_weights
 from .._terms import TERMS
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import loss_of
-from .._validation.limits import MAX_SIDE
+from .._validation.limits import MAX_MAGNITUDE, MAX_SIDE
 from .._validation.matrices import as_factors
 from .._validation.parameters import NOT_NEGATIVE, Range, check, check_params
 from ..samplers import Sampler
@@ -61,6 +61,7 @@ def pack_model(model: Model) -> Packed:
         "weights": model.weights,
     }
     arrays = flatten({name: getattr(factors, name) for name in _ARRAYS}, "")
+    arrays |= flatten(model.histories, "histories")
     for term in model.terms:
         arrays |= term.pack()
     return header, arrays
@@ -126,7 +127,11 @@ def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None
     )
     kinds = {kind.name: kind for kind in TERMS}
     terms = tuple(kinds[name].unpack(stored.within(name), factors) for name in header["terms"])
-    return Model(factors, terms, read_weights(header["weights"], terms))
+    histories = None
+    if "histories.data" in arrays:
+        shape = len(factors.users), n_items
+        histories = stored.matrix("histories", np.float32, *shape, low=0, high=MAX_MAGNITUDE)
+    return Model(factors, terms, read_weights(header["weights"], terms), histories)
 
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:

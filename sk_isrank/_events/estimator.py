@@ -4,7 +4,7 @@ import datetime
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._base import storage
@@ -21,10 +21,13 @@ from .._tables.lazy import collected
 from .._tables.log import Columns
 from .._tables.times import Duration
 from .._terms.trend import Trend
+from .._validation.folds import unsplit
 from .._validation.indices import Ids
 from .._validation.parameters import check
+from ..samplers._saved import SavedProposal
+from .erasure import forget, readmit
 from .fitted import EventModel
-from .fitting import Call, describe, fit_events, forget, update_events
+from .fitting import Call, describe, fit_events, update_events
 from .pipelines import final_model
 from .scoring import measure_events
 from .serving import EventServer
@@ -180,8 +183,10 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
 
     def _call(self, events: Table, item_features: Table, user_features: Table) -> Call:
         columns = Columns(self.user, self.item, self.value, self.time)
-        tables = columns.collect(events), collected(item_features), collected(user_features)
-        return Call(*tables, self._template, columns, self.get_params(deep=False))
+        items = unsplit("item_features", collected(item_features))
+        users = unsplit("user_features", collected(user_features))
+        params = self.get_params(deep=False)
+        return Call(columns.collect(events), items, users, self._template, columns, params)
 
     def fit(
         self,
@@ -227,7 +232,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         Parameters
         ----------
         events : table, optional
-            The events since the last call. With ``time``, one that the model has is skipped.
+            The events since the last call. With ``time``, a copy of a stored one is skipped.
         y : None
             Ignored.
         item_features, user_features : table, optional
@@ -251,13 +256,14 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     def forget(self, users: Ids | None = None, items: Ids | None = None) -> Self:
         """Remove users or items from the model, with their ids, events, vectors and features.
 
-        Forgetting a user changes nobody else's list. Their share in the item vectors, counts and
-        links remains until a refit. An id that comes back in an update is a new one.
+        Counts, links and the trend are learned again without the users, so other users' scores move
+        a little. Their share in the item vectors remains until a refit. Updates skip the items, and
+        the users' events up to now.
 
         Parameters
         ----------
         users, items : id, or collection of ids, optional
-            Unknown ones are skipped, with a warning.
+            A warning counts the unknown ones, which updates also skip.
 
         Returns
         -------
@@ -267,7 +273,25 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
             raise TypeError("forget needs users or items.")
         with lock_of(self):
             _require_bare(self._fitted.estimator, "forget")
-            self._model = forget(self._fitted, users, items)
+            self._model = forget(self._fitted, users, items, self.half_life)
+            if isinstance(getattr(self.estimator, "sampler", None), SavedProposal):
+                self.estimator = clone(self.estimator).set_params(sampler=self._model.core.sampler)
+        return self
+
+    def readmit(self, users: Ids | None = None, items: Ids | None = None) -> Self:
+        """Let updates take some forgotten users or items again. They start from nothing.
+
+        Parameters
+        ----------
+        users, items : id, or collection of ids, optional
+            One that was not forgotten is passed over.
+
+        Returns
+        -------
+        self
+        """
+        with lock_of(self):
+            self._model = readmit(self._fitted, users, items)
         return self
 
     def score(self, events: Table, y: object = None) -> float:
@@ -394,7 +418,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     def last_time_(self) -> datetime.date | float | None:
         """The latest time that is no outlier."""
         pairs = (fitted := self._fitted).pairs
-        return fitted.schema.clock.written(pairs.span.last) if pairs.has_times else None
+        return fitted.schema.clock.written(pairs.last_time) if pairs.has_times else None
 
 
 def event_model_of(estimator: EventRecommender) -> EventModel:

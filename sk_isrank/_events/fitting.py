@@ -1,4 +1,4 @@
-"""Turn tables into the inputs of a fit or of an update, and forget users and items."""
+"""Turn tables into the inputs of a fit or of an update."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,16 +8,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from .._history.pairs import Pairs
-from .._lifecycle import select_model
+from .._history.span import next_horizon
 from .._scoring.term import Inputs
 from .._tables.columns import Table, backend_of
 from .._tables.log import Columns, Log, read_log
-from .._tables.schema import Schema, warn_if_split
+from .._tables.schema import Schema
 from .._tables.times import Clock, read_duration
 from .._terms.look_alikes import LookAlikes
 from .._terms.order import Order
 from .._terms.repeats import Repeats
-from .._validation.indices import Ids
 from .._validation.matrices import as_training_matrix
 from .._validation.parameters import check
 from .._validation.warn import warn
@@ -63,14 +62,16 @@ def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
     return params
 
 
-def _inputs(estimator: BaseEstimator, pairs: Pairs, params: dict[str, Any], **rest: Any) -> Inputs:
+def inputs_of(
+    estimator: BaseEstimator, pairs: Pairs, params: dict[str, Any], **rest: Any
+) -> Inputs:
     settings, own = final_model(estimator)._settings()
     inputs = Inputs(pairs, settings, own | params, prepare=partial(as_trained, estimator), **rest)
     as_training_matrix(inputs.histories, settings.factors)  # It refuses one that is past a limit.
     return inputs
 
 
-def _with_horizon(log: Log, pairs: Pairs, previous: float) -> Pairs:
+def _with_horizon(log: Log, pairs: Pairs, previous: float | None = None) -> Pairs:
     """Warn of the log's outlying times, and return the pairs with the latest time to believe."""
     if log.times is None:
         return pairs
@@ -81,9 +82,11 @@ def _with_horizon(log: Log, pairs: Pairs, previous: float) -> Pairs:
             f"to {last}. They count for taste, but not as recent. If the log has only paused, that "
             "ends when more events follow."
         )
-    # Late events alone may end a pause. They are believed until an update with usual times comes.
-    is_late = log.times.min(initial=np.inf) > pairs.span.last
-    return pairs.believing(float(log.times.max(initial=previous)) if is_late else pairs.span.last)
+    if previous is None:
+        return pairs.believing(pairs.span.last)
+    if len(log.times) == 0:
+        return pairs.believing(previous)
+    return pairs.believing(next_horizon(pairs.instants[0], pairs.span, log.times, previous))
 
 
 def fit_events(call: Call) -> EventModel:
@@ -97,20 +100,18 @@ def fit_events(call: Call) -> EventModel:
         )
     uses_values = final_model(call.template).use_values or call.columns.value is not None
     core = final_model(estimator := clone(call.template)).set_params(use_values=uses_values)
-    warn_if_split("item_features", call.item_features, len(call.events))
-    warn_if_split("user_features", call.user_features, len(call.events))
     schema = Schema(call.columns, log.user_ids, log.item_ids, log.clock, backend_of(call.events))
     schema, items, users = schema.with_features(call.item_features, call.user_features)
     log.user_ids.warn_of_mistakes()
     log.item_ids.warn_of_mistakes()
     fit_steps(estimator, (logged := log.pairs()).matrix)
     pairs = logged.with_shape((len(schema.user_ids), len(schema.item_ids)))
-    pairs = _with_horizon(log, pairs, -np.inf)
+    pairs = _with_horizon(log, pairs)
     features = {
         "item_features": items and items.features,
         "user_features": users and users.features,
     }
-    core._fit(_inputs(estimator, pairs, params, logged_shape=logged.matrix.shape, **features))
+    core._fit(inputs_of(estimator, pairs, params, logged_shape=logged.matrix.shape, **features))
     return EventModel(estimator, schema, pairs, describe(call.template))
 
 
@@ -135,16 +136,14 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
     if log is None or len(log.users) == 0:
         nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
         return Log(schema.user_ids, schema.item_ids, nobody, nobody, None, no_times, schema.clock)
+    log = schema.without_erased(replace(log, clock=schema.clock.followed_by(log.clock)))
     if log.times is None:
         return log
-    if log.clock.is_dated != schema.clock.is_dated:
-        new, known = (("numbers", "dates")[clock.is_dated] for clock in (log.clock, schema.clock))
-        raise ValueError(f"The new times are {new}, and the known ones {known}.")
-    is_stored = fitted.pairs.holds(log.users, log.items, log.times)
+    is_stored = fitted.pairs.holds(log.users, log.items, log.times, log.values)
     if count := np.count_nonzero(is_stored):
         warn(
-            f"Skipped {count:,} event(s) that the model already has, with the same user, item and "
-            "time. last_time_ says where its events end."
+            f"Skipped {count:,} event(s) that the model already has, with the same user, item, "
+            "time and any value. last_time_ says where its events end."
         )
     return log.select(~is_stored)
 
@@ -175,23 +174,8 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     pairs = _with_horizon(log, fitted.pairs.merged(added), fitted.pairs.horizon)
     core = type(fitted.core)(**_next_params(fitted, call.template))
     item_features = items and described and items.over(described.matrix)
-    inputs = _inputs(
-        core, pairs, params, item_features=item_features, user_features=users and users.features
-    )
+    features = {"item_features": item_features, "user_features": users and users.features}
+    inputs = inputs_of(core, pairs, params, previous=fitted.pairs, **features)
     model = core._updated(fitted.model, inputs, np.unique(log.users))
-    return EventModel(
-        core._of(core.get_params(deep=False), model), schema, pairs, describe(call.template)
-    )
-
-
-def forget(fitted: EventModel, user_ids: Ids | None, item_ids: Ids | None) -> EventModel:
-    """Return a model without some users and items, in which every other score is as it was."""
-    kept_users, users = fitted.schema.user_ids.without(user_ids)
-    kept_items, items = fitted.schema.item_ids.without(item_ids)
-    if (pairs := fitted.pairs.keeping(users, items)).matrix.nnz == 0:
-        raise ValueError("That would forget every event. Delete the model instead.")
-    model, params = select_model(fitted.model, users, items), fitted.core.get_params(deep=False)
-    if isinstance(params["sampler"], SavedProposal) and model.factors.sampler is not None:
-        params["sampler"] = SavedProposal(model.factors.sampler.proposal_)
-    schema = replace(fitted.schema, user_ids=kept_users, item_ids=kept_items)
-    return replace(fitted, estimator=fitted.core._of(params, model), schema=schema, pairs=pairs)
+    core = core._of(core.get_params(deep=False), model)
+    return EventModel(core, schema.without_traces(), pairs, describe(call.template))

@@ -13,6 +13,7 @@ from .._tables.answers import make_table
 from .._tables.columns import Table, as_table, backend_of, get_column, text_form
 from .._tables.filters import read_candidates, read_filters
 from .._tables.ids import Vocabulary, as_ids, factorize
+from .._tables.lazy import collected_in_order
 from .._tables.schema import Schema
 from .._tables.visitors import read_visitor, read_visitors
 from .._validation.groups import Groups
@@ -108,11 +109,12 @@ class EventServer:
             model was fitted with ``repeats``.
         only_repeats : bool, default=False
             If True, list only the user's own items. It needs ``repeats``.
-        filter_items : collection of ids, or table, optional
-            Items to leave out. A table with the user and item columns does so for each user.
-        items : collection of ids, or table, optional
-            Recommend only from these. Unknown ids are skipped, with a warning. A table with the
-            user and item columns gives each user their own, and only those pairs are scored.
+        filter_items : collection of ids, table or dict, optional
+            Items to leave out. A table with the user and item columns, or a dict from users to
+            lists of items, does so for each user.
+        items : collection of ids, table or dict, optional
+            Recommend only from these. Unknown ids are skipped, with a warning. A table or a dict
+            gives each user their own, and only those pairs are scored.
         item_groups : mapping, pandas series or table, optional
             From an item to its group. A table has the item column and one other. An item without a
             group is not capped.
@@ -301,7 +303,7 @@ class EventServer:
         Parameters
         ----------
         pairs : table
-            With the user and item columns.
+            With the user and item columns. A lazy one must give its rows in a fixed order.
         filter_already_liked_items, only_repeats
             As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
 
@@ -311,7 +313,8 @@ class EventServer:
             NaN for an unknown item.
         """
         schema = (fitted := self._fitted).schema
-        _, users, items = _read_pairs(schema, schema.columns.ids.collect(pairs))
+        names = {"user": schema.columns.user, "item": schema.columns.item}
+        _, users, items = _read_pairs(schema, collected_in_order(pairs, names))
         kind = fitted.kind_of_list(filter_already_liked_items, only_repeats)
         if not fitted.model.needs_histories:
             request, owners = Request(kind=kind, users=users), np.arange(len(users))

@@ -55,8 +55,9 @@ def _likeness(rows: csr_array, directions: np.ndarray) -> float:
 
 def _group_weights(given: FeatureMatrix, scales: np.ndarray, directions: np.ndarray) -> np.ndarray:
     found = np.full(given.groups.max(initial=0) + 1, np.nan)
-    for group in np.unique(given.groups[scales > 0]):
-        rows = unit_rows(given.matrix, scales * (given.groups == group))
+    order, columns = np.argsort(given.groups, kind="stable"), given.matrix.tocsc()
+    for group, members in enumerate(np.split(order, np.cumsum(np.bincount(given.groups))[:-1])):
+        rows = unit_rows(columns[:, members].tocsr(), scales[members])
         if (count_columns(rows) > 1).any():
             found[group] = _likeness(rows, directions)
     # A group that no two rows share yet gets the benefit of the doubt.

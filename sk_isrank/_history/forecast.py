@@ -2,16 +2,17 @@
 
 The forecast is a mixture of the item's shares under several half-lives. The mixture is the one
 that would have foreseen the end of the log best, so it suits news and books alike.
+Its clock is the share of the events that have happened, so a pause or a wrong date takes no time.
 """
 
 import numpy as np
 
 from .._evaluation.holdouts import thinned
+from .influence import SLIGHT
 from .pairs import Pairs
 
-# Half-lives are shares of the log's span, so the unit of time does not matter.
 _HALF_LIVES = 4.0 ** -np.arange(7)
-# Forecasts are tested from these quantiles of the times, which cut the log into periods.
+# Forecasts are tested from these moments, which cut the log into periods.
 _ORIGINS, _PERIODS_AHEAD = np.linspace(0.7, 1, 24, endpoint=False), 2
 _MOST_TARGETS, _ROUNDS = 12_000, 30
 # The last few events cannot make the others look older by more than this many half-lives.
@@ -22,12 +23,12 @@ _POSITIONS_HALF_LIFE = 0.5
 
 
 def _decayed_counts(
-    items: np.ndarray, ages: np.ndarray, half_lives: np.ndarray, n_items: int
+    items: np.ndarray, weights: np.ndarray, ages: np.ndarray, half_lives: np.ndarray, n_items: int
 ) -> np.ndarray:
     """Return each item's events, by weights that halve with age, with a row for each half-life."""
     with np.errstate(over="ignore"):
         each = (np.exp2((ages / -half_life).astype(np.float32)) for half_life in half_lives)
-        return np.array([np.bincount(items, weights, n_items) for weights in each], float)
+        return np.array([np.bincount(items, weights * decays, n_items) for decays in each], float)
 
 
 def _likeliest_mixture(chances: np.ndarray) -> np.ndarray:
@@ -39,41 +40,42 @@ def _likeliest_mixture(chances: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _counted_events(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    """Return items and times: each pair's first and its latest, so that no user counts more."""
-    times = np.append(np.minimum.reduceat(pairs.times, pairs.starts[:-1]), pairs.latest)
-    is_usual = pairs.span.holds(times)
-    items = np.tile(pairs.matrix.indices, 2)[is_usual]
-    return items, np.minimum(times[is_usual], pairs.span.settled)
-
-
 def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
     """Return each item's share of the next events, and the typical half-life behind that."""
     if pairs.are_positions:
         half_life = _POSITIONS_HALF_LIFE * (pairs.span.last - pairs.span.first)
         return recent_shares(pairs, half_life), half_life
-    (items, times), span, n_items = _counted_events(pairs), pairs.span, pairs.matrix.shape[1]
-    half_lives = _HALF_LIVES * (span.settled - span.first or 1.0)
-    origins = np.quantile(thinned(times, 50_000), _ORIGINS, method="lower")
+    # A pair counts at its first and at its latest time, so that no user counts more for repeats.
+    events, n_items = np.concatenate(pairs.ends), pairs.matrix.shape[1]
+    items, weights, instants = (
+        a[events] for a in (pairs.items, pairs.influences, pairs.instants[1])
+    )
+    times = (np.cumsum(np.bincount(instants, weights)) / weights.sum(dtype=float))[instants]
+    origins = np.sort(thinned(times, 50_000))
+    origins = origins[np.maximum(np.searchsorted(origins, _ORIGINS, "right") - 1, 0)]
     origins = np.unique(np.append(origins, times.max()))
     periods = np.searchsorted(origins, times).astype(np.uint8)
-    events = np.split(np.argsort(periods, kind="stable"), np.cumsum(np.bincount(periods)))
-    counts, chances = np.zeros((len(half_lives), n_items)), []
+    groups = np.split(np.argsort(periods, kind="stable"), np.cumsum(np.bincount(periods)))
+    counts, chances = np.zeros((len(_HALF_LIVES), n_items)), []
     for n, elapsed in enumerate(np.diff(origins, prepend=origins[0])):
-        counts *= np.exp2(-elapsed / half_lives)[:, None]
-        ages = origins[n] - times[events[n]]
-        counts += _decayed_counts(items[events[n]], ages, half_lives, n_items)
-        ahead = np.concatenate(events[n + 1 : n + 1 + _PERIODS_AHEAD])
-        targets = thinned(ahead, _MOST_TARGETS // len(origins))
+        counts *= np.exp2(-elapsed / _HALF_LIVES)[:, None]
+        some, ages = groups[n], origins[n] - times[groups[n]]
+        counts += _decayed_counts(items[some], weights[some], ages, _HALF_LIVES, n_items)
+        ahead = np.concatenate(groups[n + 1 : n + 1 + _PERIODS_AHEAD])
+        targets = thinned(ahead[weights[ahead] > SLIGHT], _MOST_TARGETS // len(origins))
         chances.append(counts[:, items[targets]] / counts.sum(axis=1, keepdims=True))
-    weights = _likeliest_mixture(np.hstack(chances))
-    typical = np.exp(np.average(np.log(half_lives), weights=weights))
-    return np.average(counts / counts.sum(axis=1, keepdims=True), 0, weights), float(typical)
+    mixture = _likeliest_mixture(np.hstack(chances))
+    typical = np.exp(np.average(np.log(_HALF_LIVES), weights=mixture)) * pairs.span.duration
+    return np.average(counts / counts.sum(axis=1, keepdims=True), 0, mixture), float(typical)
 
 
 def recent_shares(pairs: Pairs, half_life: float) -> np.ndarray:
     """Return each item's share of the users, each of whom counts by their latest event with it."""
-    matrix, span = pairs.matrix, pairs.span
-    ages = np.maximum(min(span.last, span.settled + _LONGEST_LEAD * half_life) - pairs.latest, 0)
-    (counts,) = _decayed_counts(matrix.indices, ages, np.array([half_life]), matrix.shape[1])
+    events, span, n_items = pairs.ends[1], pairs.span, pairs.matrix.shape[1]
+    times = pairs.times[events]
+    ages = np.maximum(
+        min(times.max(), span.last, span.settled + _LONGEST_LEAD * half_life) - times, 0
+    )
+    counted = pairs.items[events], pairs.influences[events], ages
+    (counts,) = _decayed_counts(*counted, np.array([half_life]), n_items)
     return np.asarray(counts / counts.sum())

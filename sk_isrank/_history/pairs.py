@@ -14,9 +14,9 @@ from .._sparse import (
     resized,
     runs,
     select_entries,
-    submatrix,
 )
-from .span import Span, last_window, usual_span
+from . import influence
+from .span import WINDOW, Span, last_window, usual_span
 
 _NO_TIMES, _NO_COUNTS = np.empty(0), np.empty(0, np.int32)
 # An item's mean counts the overall mean as this many more users, since one user says little.
@@ -40,21 +40,94 @@ class Pairs:
     n_times: np.ndarray = field(default_factory=_NO_COUNTS.view)  # (entries,)
     # A later time is not believed, so its event does not become the user's latest.
     horizon: float = np.inf
+    # (events,) float32, to tell a copy from a second order at the same time; 0 where it is unknown.
+    values: np.ndarray | None = None
 
     @property
     def has_times(self) -> bool:
         """Whether the events have times, or positions in their users' histories."""
         return len(self.times) > 0
 
+    @property
+    def users(self) -> np.ndarray:
+        """Each event's user."""
+        return np.repeat(entry_rows(self.matrix), self.n_times)
+
+    @cached_property
+    def instants(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct times in order, and each event's place among them."""
+        distinct, places = np.unique(self.times, return_inverse=True)
+        return distinct, places.astype(np.int32)
+
+    @cached_property
+    def are_originals(self) -> np.ndarray:
+        """Which events are no copy of another, with the same user, item and time."""
+        is_original, again = np.ones(len(self.times), bool), np.flatnonzero(self.n_times > 1)
+        events = runs(self.starts[again], self.n_times[again])
+        entries = np.repeat(again, self.n_times[again])
+        is_original[events] = influence.are_firsts(entries, self.instants[1][events])
+        return is_original
+
+    @cached_property
+    def _user_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each user's numbers of distinct times, and of items."""
+        keys = np.sort(self.users.astype(np.int64) << 32 | self.instants[1])
+        visits = np.bincount(keys[np.diff(keys, prepend=-1) > 0] >> 32, None, self.matrix.shape[0])
+        return visits, np.diff(self.matrix.indptr)
+
+    def _weights_by_user(self) -> np.ndarray:
+        return self.are_originals * influence.of_users(*self._user_sizes)[self.users]
+
     @cached_property
     def span(self) -> Span:
         """The span of the times, without outliers."""
-        return usual_span(self.times)
+        times, places = self.instants
+        return usual_span(times, np.bincount(places, self._weights_by_user()))
+
+    @property
+    def last_time(self) -> float:
+        """The latest time that is no outlier, and that no later update has put in doubt."""
+        return min(self.span.last, self.horizon)
+
+    def are_believed(self, times: np.ndarray) -> np.ndarray:
+        """Say which times are no outliers, or came in an update that is still believed."""
+        last = self.span.last if self.horizon == np.inf else self.horizon
+        return (times >= min(self.span.first, last)) & (times <= last)
+
+    @cached_property
+    def _weights_by_crowd(self) -> np.ndarray:
+        (times, places), weights = self.instants, self._weights_by_user()
+        if not self.are_positions:
+            crowds = influence.crowds_of(*self._user_sizes)[self.users]
+            weights *= influence.of_crowds(times, self.span, places, crowds, weights)
+        return weights.astype(np.float32)
+
+    @cached_property
+    def user_weights(self) -> np.ndarray | None:
+        """How much each user teaches: 1, unless they look like a bot. None if nobody does."""
+        if not self.has_times:
+            return None
+        totals, counts = (
+            np.bincount(self.users, weights, self.matrix.shape[0])
+            for weights in (self._weights_by_crowd, self.are_originals)
+        )
+        is_slight = totals < influence.SLIGHT * counts
+        return np.where(is_slight, totals / np.maximum(counts, 1), 1) if is_slight.any() else None
+
+    @cached_property
+    def influences(self) -> np.ndarray:
+        """How much each event counts as a sign of its time, from 0 to 1."""
+        times, places = self.instants
+        weights = self._weights_by_crowd * self.are_believed(times)[places]
+        if not self.are_positions:
+            weights *= influence.of_bursts(times, self.span, np.bincount(places, weights))[places]
+        return np.asarray(weights)
 
     @cached_property
     def window(self) -> tuple[float, float]:
         """When the last part of the log starts, and how long it lasts."""
-        return last_window(self.times[self.span.holds(self.times)])
+        times, places = self.instants
+        return last_window(times, np.bincount(places, self.influences))
 
     @cached_property
     def are_positions(self) -> bool:
@@ -62,16 +135,15 @@ class Pairs:
 
         Most users then share their first time, and their second.
         """
-        users, times = np.repeat(entry_rows(self.matrix), self.n_times), self.times
-        is_left = self.span.holds(times)
+        users, times, is_left = self.users, self.times, np.ones(len(self.times), bool)
         for turn in range(2):
             firsts, lasts = user_spans(users[is_left], times[is_left], self.matrix.shape[0])
-            has_any = np.isfinite(firsts)
-            if not has_any.any() or np.median(firsts[has_any]) > firsts.min():
+            firsts, lasts = firsts[np.isfinite(firsts)], lasts[np.isfinite(firsts)]
+            if len(firsts) == 0 or (usual := np.median(firsts)) > np.quantile(firsts, 0.01):
                 return False
-            if turn == 0 and np.median(lasts[has_any]) >= self.window[0]:
+            if turn == 0 and np.median(lasts) >= np.quantile(times, 1 - WINDOW, method="lower"):
                 return False
-            is_left &= times > firsts.min()
+            is_left &= times > usual
         return True
 
     @cached_property
@@ -80,10 +152,24 @@ class Pairs:
         return np.append(0, np.cumsum(self.n_times))
 
     @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first and the latest event that counts, of each entry that has one."""
+        keys = self.instants[1].astype(np.int64) << 32 | np.arange(len(self.times))
+        is_counted, starts = self.influences > 0, self.starts[:-1]
+        firsts = np.minimum.reduceat(np.where(is_counted, keys, keys.max()), starts)
+        lasts = np.maximum.reduceat(np.where(is_counted, keys, -1), starts)
+        return firsts[lasts >= 0] & 2**32 - 1, lasts[lasts >= 0] & 2**32 - 1
+
+    @property
+    def items(self) -> np.ndarray:
+        """Each event's item."""
+        return np.repeat(self.matrix.indices, self.n_times)
+
+    @property
     def latest(self) -> np.ndarray:
-        """Each entry's last time that is no outlier, or minus infinity."""
-        usual = np.where(self.span.holds(self.times), self.times, -np.inf)
-        return np.maximum.reduceat(usual, self.starts[:-1])
+        """Each entry's last time that is believed, or minus infinity."""
+        believed = np.where(self.are_believed(self.times), self.times, -np.inf)
+        return np.maximum.reduceat(believed, self.starts[:-1])
 
     def item_means(self, values: np.ndarray, overall: float) -> np.ndarray:
         """Return each item's mean of a value for each entry, which leans on an overall mean."""
@@ -104,15 +190,19 @@ class Pairs:
         return Pairs(taken, self.times[runs(self.starts[entries], counts)], counts, self.horizon)
 
     def keeping(self, users: np.ndarray, items: np.ndarray) -> "Pairs":
-        """Return the pairs among the users and the items of two masks, which are numbered anew."""
-        is_kept = users[entry_rows(self.matrix)] & items[self.matrix.indices]
-        matrix = submatrix(self.matrix, users, items)
+        """Return the pairs among some users and items. Those that have any stay in their order."""
+        has_user, places = np.zeros(self.matrix.shape[0], bool), np.full(self.matrix.shape[1], -1)
+        has_user[users], places[items] = True, np.arange(len(items))
+        is_kept = has_user[entry_rows(self.matrix)] & (places >= 0)[self.matrix.indices]
+        kept = select_entries(self.matrix, is_kept)[users]
+        matrix = make_csr(kept.data, places[kept.indices], kept.indptr, (len(users), len(items)))
         if not self.has_times:
             return Pairs(matrix)
-        times = self.times[np.repeat(is_kept, self.n_times)]
+        times = self.times[events := np.repeat(is_kept, self.n_times)]
         # The horizon is some event's time, which must not outlive that event.
         horizon = times[times <= self.horizon].max(initial=times.min(initial=np.inf))
-        return Pairs(matrix, times, self.n_times[is_kept], float(horizon))
+        values = None if self.values is None else self.values[events]
+        return Pairs(matrix, times, self.n_times[is_kept], float(horizon), values)
 
     def select_events(self, is_kept: np.ndarray) -> "Pairs":
         """Return the events that a mask keeps, or without times the pairs, in the same shape."""
@@ -120,7 +210,7 @@ class Pairs:
             return Pairs(select_entries(self.matrix, is_kept))
         counts = np.add.reduceat(is_kept, self.starts[:-1], dtype=np.int32)
         matrix = select_entries(self.matrix, has_any := counts > 0)
-        # Single events' values are not kept, so each has an equal share of its pair's total.
+        # A single event's value may be unknown, so each has an equal share of its pair's total.
         matrix.data *= counts[has_any] / self.n_times[has_any]
         return Pairs(matrix, self.times[is_kept], counts[has_any], self.horizon)
 
@@ -131,21 +221,30 @@ class Pairs:
         return replace(self, matrix=resized(self.matrix, shape))
 
     def believing(self, horizon: float) -> "Pairs":
-        """Return the same pairs with another horizon, and with all that was derived from them."""
+        """Return the same pairs with another horizon, and with what was derived without one."""
         pairs = replace(self, horizon=horizon)
-        vars(pairs).update(vars(self) | {"horizon": horizon})
+        derived = vars(self).keys() - {"horizon", "influences", "window", "ends"}
+        vars(pairs).update({name: vars(self)[name] for name in derived})
         return pairs
 
-    def holds(self, users: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """Say which of some events are stored."""
+    def holds(
+        self, users: np.ndarray, items: np.ndarray, times: np.ndarray, values: np.ndarray | None
+    ) -> np.ndarray:
+        """Say which of some events are copies of stored ones."""
         places, is_stored = locate(self.matrix, users, items)
-        if is_stored.any():
-            entries = np.unique(places[is_stored])
-            counts = self.n_times[entries]
-            stored = self.times[runs(self.starts[entries], counts)]
-            # A complex number is a cheap key of two parts.
-            keys = places[is_stored] + 1j * times[is_stored]
-            is_stored[is_stored] = np.isin(keys, np.repeat(entries, counts) + 1j * stored)
+        entries, asked = np.unique(places[is_stored], return_inverse=True)
+        events = runs(self.starts[entries], counts := self.n_times[entries])
+        # A complex number is a cheap key of two parts.
+        keys = asked + 1j * times[is_stored]
+        known = np.repeat(np.arange(len(entries)), counts) + 1j * self.times[events]
+        if values is None or self.values is None:
+            is_stored[is_stored] = np.isin(keys, known)
+            return is_stored
+        keys, known = np.split(
+            np.unique(np.append(keys, known), return_inverse=True)[1], [len(keys)]
+        )
+        known, amounts = known + 1j * self.values[events], values[is_stored].astype(np.float32)
+        is_stored[is_stored] = np.isin(keys + 1j * amounts, known) | np.isin(keys, known)
         return is_stored
 
     def merged(self, added: "Pairs") -> "Pairs":
@@ -164,7 +263,10 @@ class Pairs:
         indptr = old.indptr + np.searchsorted(rows[~is_known], np.arange(len(old.indptr)))
         indices = np.insert(old.indices, gaps, new.indices[~is_known])
         matrix = make_csr(summed(old.data, new.data, np.float64), indices, indptr, new.shape)
-        if not self.has_times:
-            return Pairs(matrix)
-        times = np.insert(self.times, np.repeat(self.starts[places], added.n_times), added.times)
-        return Pairs(matrix, times, summed(self.n_times, added.n_times, np.int32))
+        if not added.has_times:
+            return replace(self, matrix=matrix)
+        counts = summed(self.n_times, added.n_times, np.int32)
+        gaps = np.repeat(self.starts[places], added.n_times)
+        times = np.insert(self.times, gaps, added.times)
+        values = None if self.values is None else np.insert(self.values, gaps, added.values)
+        return Pairs(matrix, times, counts, values=values)

@@ -1,7 +1,7 @@
-"""Tell the usual times of a log from a few outliers, such as a wrong year or a reset clock.
+"""Tell the usual times of a log from outliers, such as a wrong year or a reset clock.
 
-Nothing is remembered about an outlier. The first events after a real pause look like outliers,
-and stop doing so when more have joined them.
+The first events after a real pause look like outliers, and stop doing so when more have joined
+them. Each function takes a log's distinct times in order, and the weight of the events at each.
 """
 
 from typing import NamedTuple
@@ -11,45 +11,70 @@ import numpy as np
 # The pace of the log is the typical duration of one of these slices of its later events.
 _SLICES = np.linspace(0.6, 1, 11)
 _GAPS_IN_A_PAUSE = 5
-# A log often starts slowly, so an early outlier must also be this share of its span away.
+# A log often starts slowly, so an early outlier must also be this share of its duration away.
 _EARLY_SHARE = 1 / 16
+# To be believed, what lies beyond a pause needs this share of the events for each time that the
+# log's duration fits into the pause, but no more than the second share.
+_SHARE_PER_DURATION, _AMPLE_SHARE = 0.01, 0.25
 # This share of the events, the latest, stands for the future when a fit is tested on its own log.
 WINDOW = 0.12
 
 
 class Span(NamedTuple):
-    """The first and the last time that are not outliers."""
+    """The first and the last time that are not outliers, and the log's scales of time."""
 
     first: float
     last: float
     settled: float  # A time near the end that no few events can move.
+    duration: float  # How long the log would take at the pace of its later events.
+    pause: float  # A longer gap between two events is a pause.
 
     def holds(self, times: np.ndarray) -> np.ndarray:
         """Say which times are not outliers."""
         return (times >= self.first) & (times <= self.last)
 
 
-def _edge(outwards: np.ndarray, longest_gap: float) -> float:
-    """Return the last of some times before the first gap that is too long."""
-    return float(outwards[np.append(np.abs(np.diff(outwards)) > longest_gap, True).argmax()])
-
-
-def usual_span(times: np.ndarray) -> Span:
-    """Return the span of one or more times, without the few at each end that lie far out."""
-    times = np.sort(times)
-    few = min(len(times) // 20, max(20, len(times) // 500))
-    core = times[few : len(times) - few]
-    if few == 0 or core[0] == core[-1]:
-        return Span(float(times[0]), float(times[-1]), float(times[-1]))
-    pace = np.median(np.diff(core[(_SLICES * (len(core) - 1)).astype(int)]))
+def usual_span(times: np.ndarray, weights: np.ndarray) -> Span:
+    """Return the span of one or more times, without those at each end that lie far out."""
+    totals, gaps = np.cumsum(weights, dtype=float), np.diff(times)
+    few = min(totals[-1] // 20, max(20, totals[-1] // 500))
+    start, end = np.searchsorted(totals, [few, totals[-1] - few])
+    pace = float(np.median(np.diff(np.interp(_SLICES * totals[end], totals, times))))
+    duration = pace / (_SLICES[1] - _SLICES[0]) or float(times[-1] - times[0]) or 1.0
+    if few == 0 or start == end:
+        return Span(float(times[0]), float(times[-1]), float(times[-1]), duration, np.inf)
     # Coarse times, such as months, have long gaps that are no pauses.
-    gaps = np.diff(core[:: -(-len(core) // 100_000)])
-    gap = max(pace, _GAPS_IN_A_PAUSE * np.quantile(gaps[gaps > 0], 0.9) if gaps.any() else np.inf)
-    first = _edge(times[few::-1], max(gap, _EARLY_SHARE * (core[-1] - core[0])))
-    return Span(first, _edge(times[-few - 1 :], gap), float(core[-1]))
+    step = np.quantile(gaps[start:end], 0.9, method="lower")
+    pause = max(pace, _GAPS_IN_A_PAUSE * float(step))
+    pauses, lasted = np.flatnonzero(gaps > pause), np.minimum(gaps[start:end], pause).sum()
+    shares = np.minimum(_SHARE_PER_DURATION * (gaps[pauses] / lasted), _AMPLE_SHARE)
+    needed = np.maximum(few, shares * totals[-1])
+    early = pauses[(totals[pauses] <= needed) & (gaps[pauses] > _EARLY_SHARE * lasted)]
+    last = pauses[totals[-1] - totals[pauses] <= needed].min(initial=len(gaps))
+    ends = times[[early.max(initial=-1) + 1, last, min(end, last)]].tolist()
+    return Span(ends[0], ends[1], ends[2], duration, pause)
 
 
-def last_window(times: np.ndarray) -> tuple[float, float]:
-    """Return when the latest ``WINDOW`` of some times starts, and how long it lasts."""
-    cut = float(np.quantile(times, 1 - WINDOW, method="lower"))
-    return cut, float(times.max() - cut or np.ptp(times) * WINDOW or 1.0)
+def last_window(times: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return when the latest ``WINDOW`` of the weight starts, and how long it lasts."""
+    totals = np.cumsum(weights, dtype=float)
+    first, cut, last = times[
+        np.searchsorted(totals, np.array([1e-12, 1 - WINDOW, 1]) * totals[-1])
+    ].tolist()
+    return cut, last - cut or (last - first) * WINDOW or 1.0
+
+
+def next_horizon(times: np.ndarray, span: Span, added: np.ndarray, horizon: float) -> float:
+    """Return the latest time to believe, after an update has added some of the times.
+
+    An update is taken to come from the present, even after a pause. If the next ones go on from
+    before that pause, its dates were wrong.
+    """
+    resumptions = times[1:][np.diff(times) > span.pause]
+    middle = np.quantile(added, 0.5, method="lower")
+    stretches = np.searchsorted(resumptions, added, "right")
+    present = np.searchsorted(resumptions, added[added <= span.last].max(initial=middle), "right")
+    latest = float(added[stretches == present].max())
+    following = times[np.searchsorted(times, latest, "right") :]
+    is_resumed = len(following) < len(times) / 2 and following[:1] - latest > span.pause
+    return latest if latest > horizon or np.any(is_resumed) else horizon

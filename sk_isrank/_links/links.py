@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from .._files.arrays import Reader
 from .._kernels.arrays import frozen, read_only
 from .._kernels.group import Interactions
-from .._sparse import resized, submatrix
+from .._sparse import resized
 
 # Links are learned again when the updates since have covered this share of the pairs. They then
 # cost about as much as those updates did, each of which counts as at least this many pairs.
@@ -43,8 +43,8 @@ class Links:
         return Links(resized(self.matrix, (histories.shape[1],) * 2), staleness)
 
     def select(self, items: np.ndarray) -> "Links":
-        """Return the links among the items that a boolean mask keeps."""
-        return self if items.all() else replace(self, matrix=submatrix(self.matrix, items, items))
+        """Return the links among some of the items."""
+        return replace(self, matrix=self.matrix[items][:, items].sorted_indices())
 
     def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return the strengths of some links, with 0 where there is none."""

@@ -120,10 +120,16 @@ def _split(model: Model, kind: str, candidates: Candidates) -> Split:
 def history_shares(
     predictor: Predictor, request: Request, owners: np.ndarray, items: np.ndarray
 ) -> csr_array:
-    """Return what each history item adds to each pair's score, through all the terms together."""
+    """Return what each history item adds to each pair's score, through all the terms together.
+
+    Only the item's bias is left out. The history shares any other part that is the same for all.
+    """
     users, lacks_vector = predictor.users_of(request)
     split = _split(predictor.model, request.kind, Candidates(users, owners, items))
     total = _total([shares for _, shares in split.values()], split[TASTE][1].shape)
+    biases = bias_of(users.factors.items)[items]
+    common = sum(values * (shares.nnz == 0) for values, shares in split.values()) - biases
+    total.data = total.data + (common / np.maximum(np.diff(total.indptr), 1))[entry_rows(total)]
     return select_entries(total, ~lacks_vector[owners][entry_rows(total)])
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .._factor_model import FactorModel
 from .._files.arrays import LARGEST
@@ -60,6 +61,8 @@ class Model:
     factors: FactorModel = field(default_factory=FactorModel)
     terms: tuple[Term, ...] = ()
     weights: WeightTable = field(default_factory=default_weights)
+    # An ISRank that has terms keeps these, since it cannot learn the terms again from a few rows.
+    histories: csr_array | None = None
 
     def find(self, kind: type[SomeTerm]) -> SomeTerm | None:
         """Return the term of a class, if the model has one."""

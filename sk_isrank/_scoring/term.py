@@ -51,6 +51,7 @@ class Inputs:
     # The numbers of users and items in the events, if tables of features add others after them.
     logged_shape: tuple[int, int] | None = None
     is_partial: bool = False  # Whether an update lacks the histories that have not changed.
+    previous: Pairs | None = None  # The pairs before an update, if they are known.
 
     @cached_property
     def histories(self) -> csr_array:
@@ -97,7 +98,7 @@ class Term(ABC):
 
     @abstractmethod
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
-        """Return the term for the users and items that two masks keep, with the same values."""
+        """Return the term for the users and the items at some positions, with the same values."""
 
     @classmethod
     @abstractmethod
@@ -110,6 +111,10 @@ class Term(ABC):
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Return the term after some users' histories have changed, and perhaps with new items."""
+        return self.fit(inputs, factors)
+
+    def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
+        """Return the term with no trace of the users who have just been taken out of the inputs."""
         return self.fit(inputs, factors)
 
     # Few terms need any of the methods below.

@@ -6,6 +6,7 @@ Each library is called directly: through narwhals, a table would take far longer
 from collections.abc import Hashable, Sequence
 from importlib import import_module
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def _polars_column(polars: Any, values: np.ndarray, is_null: Any, form: TextForm
 
 
 def _arrow_column(arrow: Any, values: np.ndarray, is_null: Any, form: TextForm) -> Any:
+    if values.dtype == object and len(values) and isinstance(values[0], UUID):
+        return arrow.array([value.bytes for value in values], arrow.uuid(), mask=is_null)
     text = arrow.large_string() if form == "large_string" else arrow.string()
     return arrow.array(values, text if _is_text(values) else None, mask=is_null)
 

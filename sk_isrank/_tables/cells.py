@@ -18,7 +18,8 @@ from .._evaluation.holdouts import thinned
 from .._sparse import make_csr
 from .._validation.warn import warn
 from .amounts import BARE, Style, may_be_lists, read_amount, style_of
-from .columns import Column
+from .columns import Column, distinct_values
+from .dates import is_date, read_dates
 from .times import read_times
 
 KINDS = TEXT, NUMBER, DATE, EMBEDDING = "text", "number", "date", "embedding"
@@ -27,11 +28,14 @@ N_CODES = 2**31 - 1
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-\xbf\u060c\u0964\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_SEPARATORS = str.maketrans(dict.fromkeys("[](),|", " "))
 _LONGEST_ENTRY = 6  # In words. A longer one is prose.
 N_BINS, _N_COARSE = 16, 4
 # As long as a few rare words, so that an embedding and a text count alike.
 _EMBEDDING_LENGTH = 10.0
-_SAMPLE = 500
+_SAMPLE, _DATES_SAMPLE = 500, 25
+# Nothing is kept of users' profiles that fewer than this many of them share.
+FEWEST_SHARING = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,21 +68,23 @@ def _tokens(entry: str) -> Iterator[str]:
 
 
 def _vector(cell: Any) -> np.ndarray:
-    entries = (
-        cell.strip("[]()").replace(",", " ").replace("|", " ").split()
-        if isinstance(cell, str)
-        else cell
-    )
-    return np.asarray(entries, np.float32)
-
-
-def _is_embedding(cells: list[Any]) -> bool:
-    """Say whether cells are vectors of one length. Whole numbers above 1 are the ids of tags."""
+    """Return a cell's numbers, whatever their nesting; none if it holds anything else."""
+    if isinstance(cell, str):
+        cell = cell.translate(_SEPARATORS).split()
     with contextlib.suppress(ValueError, TypeError):
-        values = np.array([_vector(cell) for cell in cells])
-        is_tags = (values % 1 == 0).all() and values.min() >= 0 and values.max() > 1
-        return values.ndim == 2 and values.shape[1] > 1 and not is_tags
-    return False
+        is_wrapped = len(cell) == 1 and not np.isscalar(cell[0])
+        return _vector(cell[0]) if is_wrapped else np.asarray(cell, np.float32).ravel()
+    return np.empty(0, np.float32)
+
+
+def _mean_embedding(sample: Column) -> np.ndarray | None:
+    """Return the mean, if nine tenths of the cells are vectors, and all those have one length."""
+    vectors = [vector for cell in sample.to_numpy() if len(vector := _vector(cell))]
+    if len(vectors) < 0.9 * len(sample) or len({len(vector) for vector in vectors}) > 1:
+        return None
+    values = np.nan_to_num(np.array(vectors), posinf=0, neginf=0)
+    are_tags = (values % 1 == 0).all() and values.min() >= 0 and values.max() > 1
+    return None if are_tags or values.shape[1] < 2 else np.asarray(values.mean(axis=0, dtype=float))
 
 
 def _filled(column: Column) -> tuple[np.ndarray, Column]:
@@ -96,9 +102,28 @@ def _filled(column: Column) -> tuple[np.ndarray, Column]:
     return rows, column[rows]
 
 
+def _dates(column: Column, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
+    """Return seconds, with NaN for a cell that is no date, and whether the day comes first."""
+    if column.dtype in (nw.Date, nw.Datetime):
+        return read_times(column)[0], day_first
+    values, codes = distinct_values(column)
+    texts, seconds = [_text(value).strip() for value in values], np.full(len(values), np.nan)
+    if dated := [place for place, text in enumerate(texts) if is_date(text)]:
+        seconds[dated], _, day_first = read_dates([texts[place] for place in dated], day_first)
+    return seconds[codes], day_first
+
+
+def _are_dates(sample: Column) -> bool:
+    """Say whether most cells are dates. Digits alone may as well be codes."""
+    if sample.dtype in (nw.Date, nw.Datetime):
+        return True
+    texts = [_text(cell).strip() for cell in thinned(sample.to_numpy(), _DATES_SAMPLE)]
+    return 2 * sum(not text.isdigit() and is_date(text) for text in texts) > len(texts)
+
+
 def _numbers(column: Column, kind: Kind) -> np.ndarray:
     if kind.name == DATE:
-        return read_times(column, kind.day_first)[0]
+        return _dates(column, kind.day_first)[0]
     if column.dtype == nw.Duration:
         return np.asarray(column.to_numpy() / np.timedelta64(1, "s"))
     if column.dtype.is_numeric():
@@ -124,30 +149,30 @@ def _as_numbers(sample: Column) -> Kind | None:
     return None
 
 
-def kind_of(column: Column) -> Kind:
+def blurred(edges: np.ndarray) -> np.ndarray:
+    """Return the edges of bins, each moved up to a round number that says little of any one row."""
+    distinct, places = np.unique(edges, return_inverse=True)
+    gaps = np.diff(distinct, append=distinct[-1] + (np.ptp(distinct) / N_BINS or 1))
+    steps = np.exp2(np.floor(np.log2(np.maximum(gaps, 1e-300) / 2)))
+    # The third keeps an edge from being anybody's whole number by chance.
+    return np.asarray(((np.ceil(distinct / steps) + 1 / 3) * steps)[places])
+
+
+def kind_of(column: Column, is_personal: bool) -> Kind:
     """Return how to read a column, from what it holds."""
-    (_, column), kind = _filled(column), Kind(TEXT, np.empty(0))
-    if len(column) == 0:
-        return kind
+    _, column = _filled(column)
+    if len(column) < (FEWEST_SHARING if is_personal else 1):
+        return Kind(TEXT, np.empty(0))
     sample = column[thinned(np.arange(len(column)), _SAMPLE)]
-    if numeric := _as_numbers(sample):
-        kind = numeric
-    elif not column.dtype.is_temporal() and _is_embedding(cells := list(sample.to_numpy())):
-        return Kind(
-            EMBEDDING,
-            np.nan_to_num(np.array(list(map(_vector, cells))), posinf=0, neginf=0).mean(
-                axis=0, dtype=float
-            ),
-        )
-    elif not column.dtype.is_nested():
-        with contextlib.suppress(ValueError, TypeError):
-            if read_times(sample[:1], True)[1].is_dated:  # Text is refused at its first cell.
-                kind = Kind(DATE, kind.numbers, read_times(column)[1].day_first)
-    if kind.name == TEXT:
-        return kind
+    if (kind := _as_numbers(sample)) is None:
+        if not column.dtype.is_temporal() and (mean := _mean_embedding(sample)) is not None:
+            return Kind(EMBEDDING, mean)
+        if column.dtype.is_nested() or not _are_dates(sample):
+            return Kind(TEXT, np.empty(0))
+        kind = Kind(DATE, np.empty(0), _dates(column, None)[1])
     values = _numbers(column, kind)
     edges = np.quantile(values[np.isfinite(values)], np.arange(1, N_BINS) / N_BINS, method="lower")
-    return replace(kind, numbers=edges)
+    return replace(kind, numbers=blurred(edges) if is_personal else edges)
 
 
 def _hashed(texts: list[str], analyzer: Any) -> csr_array:
@@ -172,9 +197,9 @@ def _texts(column: Column) -> csr_array:
 def _embeddings(column: Column, mean: np.ndarray) -> csr_array:
     values = np.empty((len(column), len(mean)), np.float32)
     for row, cell in enumerate(column.to_numpy()):
-        if (vector := _vector(cell)).shape != mean.shape:
-            raise ValueError(f"an embedding has {vector.size} numbers, and the others {len(mean)}")
-        values[row] = vector - mean
+        if (size := len(vector := _vector(cell))) > 1 and size != len(mean):
+            raise ValueError(f"an embedding has {size} numbers, and the others {len(mean)}")
+        values[row] = vector - mean if size > 1 else 0
     values[~np.isfinite(values).all(axis=1)] = 0
     values *= (_EMBEDDING_LENGTH / (np.linalg.norm(values, axis=1) + 1e-30))[:, None]
     return sparse.csr_array(values)

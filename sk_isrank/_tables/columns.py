@@ -1,5 +1,6 @@
 """Read the columns of a pandas, polars or Arrow table."""
 
+import contextlib
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -41,8 +42,13 @@ def backend_of(data: object, default: str = "pandas") -> str:
 
 
 def _plain_arrow(native: Any) -> Column:
-    """Undo dictionaries and views, for which Arrow lacks some kernels."""
+    """Undo dictionaries, views and intervals, for which Arrow lacks some kernels."""
     arrow, kind = sys.modules["pyarrow"], native.type
+    if arrow.types.is_interval(kind):  # A month has 30 days, as it has in DuckDB.
+        parts = np.array([each or (np.nan,) * 3 for each in native.to_pylist()]).reshape(-1, 3)
+        micros = (parts * [30 * 864e8, 864e8, 1e-3]).sum(axis=1).astype("timedelta64[us]")
+        native = arrow.chunked_array([arrow.array(micros)])
+        kind = native.type
     if arrow.types.is_dictionary(kind):
         kind = "large_string" if kind.value_type == "string_view" else kind.value_type
         native = native.cast(arrow.dictionary(native.type.index_type, kind))
@@ -75,10 +81,9 @@ def get_column(
         return nw.new_series(column.name, np.empty(0), backend=column.implementation)  # type: ignore[arg-type]
     if rows is not None:
         column = column[rows]
-    missing = column.is_null()
     if column.dtype.is_float():
-        missing = missing | ~column.is_finite().fill_null(False)
-    refuse_missing(int(missing.sum()), role, name)
+        refuse_not_finite(column.to_numpy(), role, name)
+    refuse_missing(int(column.is_null().sum()), role, name)
     return column
 
 
@@ -87,6 +92,16 @@ def refuse_missing(count: int, role: str, name: Hashable) -> None:
     if count:
         raise ValueError(
             f"{count:,} row(s) have a missing {role} in column {name!r}. Drop or fill them first."
+        )
+
+
+def refuse_not_finite(numbers: np.ndarray, role: str, name: Hashable) -> None:
+    """Raise an error if any numbers are missing or infinite."""
+    refuse_missing(int(np.count_nonzero(np.isnan(numbers))), role, name)
+    if count := np.count_nonzero(np.isinf(numbers)):
+        raise ValueError(
+            f"{count:,} row(s) have an infinite {role} in column {name!r}. Drop or replace them "
+            "first."
         )
 
 
@@ -120,6 +135,19 @@ def refuse_blank(values: np.ndarray, codes: np.ndarray, role: str, name: Hashabl
     """Raise an error if some distinct values are blank text, which stands for a missing cell."""
     blank = [code for code, text in enumerate(values) if isinstance(text, str) and not text.strip()]
     refuse_missing(int(np.isin(codes, blank).sum()) if blank else 0, role, name)
+
+
+def distinct_rows(table: nw.DataFrame[Any], times: np.ndarray) -> np.ndarray:
+    """Return the rows that are no copy of an earlier one. ``times`` is one of the columns."""
+    keys = np.unique(times, return_inverse=True)[1]
+    for name in table.columns:
+        tied = np.flatnonzero(np.bincount(keys)[keys] > 1)
+        with contextlib.suppress(TypeError, NotImplementedError):  # Lists cannot be compared.
+            if len(tied) and not (column := plain_column(table, name)[tied]).dtype.is_nested():
+                is_filled, codes = ~column.is_null().to_numpy(), np.zeros(len(keys), np.int64)
+                codes[tied[is_filled]] = 1 + distinct_values(column.drop_nulls())[1]
+                keys = np.unique(keys << 32 | codes, return_inverse=True)[1]
+    return np.unique(keys, return_index=True)[1]
 
 
 def read_numbers(column: Column, role: str) -> np.ndarray:

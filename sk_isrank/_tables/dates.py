@@ -13,7 +13,10 @@ _UTC_EPOCH = EPOCH.replace(tzinfo=datetime.UTC)
 # The parser takes what a text lacks from this date, whose year then gives the text away.
 _BLANK = datetime.datetime(4, 1, 1)
 # The parser is slow, so it sees each hour once, and the minutes and seconds are added to that.
-_PAST_THE_HOUR = re.compile(r"([ T]\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?![\d:,])")
+_PAST_THE_HOUR = re.compile(r"((?:^|[ T])\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?![\d:,])")
+_NUMERIC_DATE = re.compile(r"\d+([./-])\d+\1\d+")
+# A year of two digits may be that of a planned release. Further ahead, it is of the last century.
+_YEARS_AHEAD = 5
 _ADVICE = "Convert the column to datetimes first, giving its format."
 
 
@@ -21,7 +24,7 @@ class Dates(NamedTuple):
     """Some texts' times, and how they were written."""
 
     seconds: np.ndarray  # since 1970; a time without a zone is in UTC
-    has_zone: bool  # of the latest
+    zone: datetime.tzinfo | None  # of the latest
     day_first: bool | None  # None if no text could be read in another order
 
 
@@ -59,22 +62,32 @@ def _parse(text: str, day_first: bool) -> datetime.datetime:
     )
     if moment.year == _BLANK.year:
         raise ValueError("it has no year")
+    if moment.year > datetime.date.today().year + _YEARS_AHEAD and str(moment.year) not in text:
+        return moment.replace(year=moment.year - 100)
     return moment
 
 
 def _read(text: str, original: str) -> _Reading:
-    numbers = re.findall(r"\d+", text)
+    numbers = re.findall(r"\d+", date[0] if (date := _NUMERIC_DATE.search(text)) else text)
     try:
         moment = _parse(text, False)
         _seconds(moment)  # An offset of more than a day fails only here.
         if len(numbers[0]) > 2:  # Nobody writes the year, then the day, then the month.
             return _Reading(moment, moment, None, numbers)
         other = _parse(text, True)
-    except (ValueError, ArithmeticError) as error:
+    except (ValueError, ArithmeticError, IndexError) as error:
         raise ValueError(f"The time {original!r} cannot be read ({error}). {_ADVICE}") from None
     orders = {(moment.day, moment.month): True, (moment.month, moment.day): False}
     leading = tuple(map(int, numbers[:2]))
     return _Reading(moment, other, orders.get(leading) if moment.day > 12 else None, numbers)  # type: ignore[arg-type]
+
+
+def is_date(text: str) -> bool:
+    """Say whether a text can be read as a date, in either order of day and month."""
+    try:
+        return bool(np.isfinite(_iso_seconds(text)) or _read(text, text))
+    except ValueError:
+        return False
 
 
 def _find_order(
@@ -127,4 +140,4 @@ def read_dates(texts: Sequence[str], day_first: bool | None = None) -> Dates:
         moment = moments[hours[np.searchsorted(others, latest)]]
     else:
         moment = datetime.datetime.fromisoformat(texts[latest])
-    return Dates(seconds, moment.tzinfo is not None, day_first)
+    return Dates(seconds, moment.tzinfo, day_first)

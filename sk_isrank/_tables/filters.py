@@ -1,13 +1,14 @@
 """Read a call's filters and caps, which name users and items by their ids."""
 
 from collections.abc import Hashable
+from itertools import chain
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .._ranking.filters import NO_FILTERS, Caps, Filters, choose_candidates
 from .._validation.groups import Groups, check_cap, number_groups
-from .._validation.indices import Ids
+from .._validation.indices import Ids, lists_by_user
 from .._validation.warn import warn
 from .columns import Table, as_table, get_column, plain_column
 from .ids import Vocabulary, as_ids, factorize
@@ -30,6 +31,10 @@ def read_candidates(
     known: Vocabulary, allowed: Ids | None, banned: Ids | None
 ) -> np.ndarray | None:
     """Return the positions that may be listed, or None for all. Skip unknown ids."""
+    if lists_by_user(allowed) or lists_by_user(banned):
+        raise TypeError(
+            f"The {known.role}s to list or to leave out must be one collection for all."
+        )
     kept, left = None, None if banned is None else known.positions_of(banned)
     if allowed is not None:
         kept = _find_allowed(known, as_ids(allowed, known.role))
@@ -37,15 +42,24 @@ def read_candidates(
     return choose_candidates(kept, left, len(known))
 
 
-def _has_users(schema: Schema, given: object) -> bool:
-    return hasattr(given, "columns") and schema.columns.user in as_table(given).columns
+def _own_pairs(schema: Schema, given: object) -> tuple[np.ndarray, ...] | None:
+    """Return the factorised users and items of a table of pairs or of a mapping, or else None."""
+    if (lists := lists_by_user(given)) is not None:
+        owners = np.repeat(np.arange(len(lists)), list(map(len, lists.values())))
+        items = as_ids(list(chain.from_iterable(lists.values())), "item")
+        return as_ids(list(lists), "user"), owners, items, np.arange(len(items))
+    if not (hasattr(given, "columns") and schema.columns.user in as_table(given).columns):
+        return None
+    table, names = as_table(given), schema.columns
+    users = factorize(get_column(table, "user", names.user), "user")
+    return *users, *factorize(get_column(table, "item", names.item), "item")
 
 
-def _read_pairs(schema: Schema, pairs: Table, users: np.ndarray, is_allowed: bool) -> csr_array:
+def _read_pairs(
+    schema: Schema, pairs: tuple[np.ndarray, ...], users: np.ndarray, is_allowed: bool
+) -> csr_array:
     """Return the pairs' matrix, with a row for each of the users, who may repeat."""
-    table, names = as_table(pairs), schema.columns
-    user_ids, owners = factorize(get_column(table, "user", names.user), "user")
-    item_ids, codes = factorize(get_column(table, "item", names.item), "item")
+    user_ids, owners, item_ids, codes = pairs
     positions = (_find_allowed if is_allowed else Vocabulary.find)(schema.item_ids, item_ids)
     schema.user_ids.find(user_ids[:1])  # It names an id of the wrong type.
     items, shape = positions[codes], (len(user_ids) + 1, len(schema.item_ids))
@@ -108,8 +122,8 @@ def read_filters(
         return NO_FILTERS
     allowed, banned = (schema.columns.ids.collect(given) for given in (allowed, banned))
     own_allowed = own_banned = None
-    if users is not None and _has_users(schema, allowed):
-        own_allowed, allowed = _read_pairs(schema, allowed, users, True), None
-    if users is not None and _has_users(schema, banned):
-        own_banned, banned = _read_pairs(schema, banned, users, False), None
+    if users is not None and (pairs := _own_pairs(schema, allowed)):
+        own_allowed, allowed = _read_pairs(schema, pairs, users, True), None
+    if users is not None and (pairs := _own_pairs(schema, banned)):
+        own_banned, banned = _read_pairs(schema, pairs, users, False), None
     return Filters(read_candidates(schema.item_ids, allowed, banned), own_allowed, own_banned, caps)

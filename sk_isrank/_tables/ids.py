@@ -12,9 +12,13 @@ from uuid import UUID
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._validation.indices import Ids
 from .._validation.warn import warn
 from .columns import PLAIN, Column, TextForm, distinct_values, refuse_blank
+
+# A table is refused if so many of its ids are known ones in another spelling: at least this number,
+# this share of its unknown ids, and this share of them all.
+_MANY_RESPELT, _RESPELT_SHARE, _TABLE_SHARE = 3, 0.25, 0.05
+_DISTINCT_SHARE = 0.9
 
 
 def _whole(number: Decimal) -> int | float:
@@ -71,21 +75,26 @@ def as_ids(ids: Any, role: str) -> np.ndarray:
     return _typed([ids] if is_single else list(ids), role)
 
 
-def factorize(column: Column, role: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return a column's distinct ids in sorted order, and each row's position among them.
+def sorting_order(ids: np.ndarray) -> np.ndarray:
+    """Return the positions that sort some ids.
 
     Text is sorted by length first, which puts "9" before "10", so that numbers and their spellings
     give the same positions and the same model.
     """
+    if ids.dtype != object:
+        return np.argsort(ids)
+    texts = list(map(str, ids))
+    order = np.array(sorted(range(len(ids)), key=texts.__getitem__), dtype=np.intp)
+    return order[np.argsort(np.fromiter(map(len, texts), int)[order], kind="stable")]
+
+
+def factorize(column: Column, role: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's distinct ids in sorted order, and each row's position among them."""
     distinct, codes = distinct_values(column)
     ids = _typed(distinct.tolist(), role, distinct.dtype)
     if ids.dtype == object:
-        texts = list(map(str, ids))
         refuse_blank(ids, codes, role, column.name)
-        order = np.array(sorted(range(len(ids)), key=texts.__getitem__), dtype=np.intp)
-        order = order[np.argsort(np.fromiter(map(len, texts), int)[order], kind="stable")]
-    else:
-        order = np.argsort(ids)
+    order = sorting_order(ids)
     return ids[order], np.argsort(order).astype(np.int32)[codes]
 
 
@@ -105,6 +114,12 @@ def _tidy(text: str) -> str:
     """Return an id without what exports add, and a reader cannot see or would pass over."""
     words = unicodedata.normalize("NFKC", text).strip("\0\ufeff\u200b").split()
     return " ".join(words).removesuffix(".0")
+
+
+def _loose(text: str) -> str:
+    """Return what remains of an id in any export: it is tidy, without letter case or padding."""
+    tidy = _tidy(text).casefold()
+    return tidy.lstrip("0") if tidy.isdigit() else tidy
 
 
 def _untidy_among(ids: np.ndarray) -> dict[str, str]:
@@ -130,18 +145,21 @@ class Vocabulary:
     def _untidy(self) -> dict[str, str]:
         return _untidy_among(self.ids)
 
-    def without(self, forgotten: Ids | None) -> tuple["Vocabulary", np.ndarray]:
-        """Return the ids that stay, and their mask."""
-        ids = as_ids(() if forgotten is None else forgotten, self.role)
-        positions, is_kept = self.find(ids), np.ones(len(self), bool)
-        is_kept[positions[positions >= 0]] = False
-        if count := len(set(ids[positions < 0].tolist())):
-            # The ids are not named, since a warning goes to a log that nobody erases.
-            warn(f"{count:,} of the {self.role}s to forget are not in the model, and are skipped.")
-        form, gone = self.form, set(ids.tolist())
-        if isinstance(form, list):
-            form = [category for category in form if category not in gone]
-        return Vocabulary(self.role, self.ids[is_kept], form), is_kept
+    @cached_property
+    def _by_loose(self) -> dict[str, str]:
+        return {_loose(text): text for text in self.ids}
+
+    def near_matches(self, unknown: np.ndarray) -> dict[str, str]:
+        """Return the known ids that some unknown ones are other spellings of."""
+        if len(unknown) == 0 or len(self) == 0 or _kind(self.ids) != "text":
+            return {}
+        if len(known := self._by_loose) < _DISTINCT_SHARE * len(self):
+            return {}  # Here spelling tells ids apart, as letter case does in short codes.
+        return {text: known[key] for text in unknown if (key := _loose(text)) in known}
+
+    def take(self, positions: np.ndarray) -> "Vocabulary":
+        """Return some of the ids."""
+        return Vocabulary(self.role, self.ids[positions], self.form)
 
     def find(self, ids: np.ndarray) -> np.ndarray:
         """Return each id's position, or -1 for an unknown one."""
@@ -165,9 +183,15 @@ class Vocabulary:
         if len(self) == 0:
             return Vocabulary(self.role, ids, form), np.arange(len(ids), dtype=np.int32)
         positions = self.find(ids)
-        added = ids[positions < 0]
-        if len(added) == 0:
+        if len(added := ids[positions < 0]) == 0:
             return self, positions
+        near = self.near_matches(added) if len(added) >= _MANY_RESPELT else {}
+        if len(near) >= max(_MANY_RESPELT, _RESPELT_SHARE * len(added), _TABLE_SHARE * len(ids)):
+            new, known = next(iter(near.items()))
+            raise ValueError(
+                f"{len(near):,} {self.role} ids match known ones only in another spelling, such "
+                f"as {new!a} for {known!a}. Write them as the known ones are."
+            )
         positions[positions < 0] = places = len(self) + np.arange(len(added))
         if isinstance(form, list) and isinstance(self.form, list):  # An enum with new categories.
             longer = Vocabulary(self.role, self._joined(added), form)
@@ -178,6 +202,8 @@ class Vocabulary:
         vars(longer)["_positions"] = self._positions | new_positions
         if "_untidy" in vars(self):
             vars(longer)["_untidy"] = _untidy_among(added) | self._untidy
+        if "_by_loose" in vars(self):
+            vars(longer)["_by_loose"] = {_loose(text): text for text in added} | self._by_loose
         return longer, positions
 
     def _joined(self, added: np.ndarray) -> np.ndarray:

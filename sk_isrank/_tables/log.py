@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -55,6 +56,16 @@ class Log:
         arrays = {name: getattr(self, name) for name in ("users", "items", "values", "times")}
         return replace(self, **{n: array[rows] for n, array in arrays.items() if array is not None})
 
+    def without_unused(self, n_users: int, n_items: int) -> "Log":
+        """Return the log without the ids, after some known ones, that none of its events has."""
+        fields: dict[str, Any] = {}
+        for role, n_known in (("user", n_users), ("item", n_items)):
+            ids, codes = getattr(self, f"{role}_ids"), getattr(self, f"{role}s")
+            kept = np.append(np.arange(n_known), np.unique(codes[codes >= n_known]))
+            fields[f"{role}_ids"] = ids.take(kept)
+            fields[f"{role}s"] = np.searchsorted(kept, codes).astype(np.int32)
+        return replace(self, **fields)
+
     def sort_pairs(self) -> tuple[np.ndarray, np.ndarray, csr_array]:
         """Return the events' order by pair, where each pair starts in it, and the pairs' matrix."""
         shape = (len(self.user_ids), len(self.item_ids))
@@ -85,7 +96,8 @@ class Log:
             matrix.data = np.add.reduceat(self.values[order], starts, dtype=np.float64)
         if self.times is None:
             return Pairs(matrix)
-        return Pairs(matrix, self.times[order], counts)
+        values = None if self.values is None else self.values[order].astype(np.float32)
+        return Pairs(matrix, self.times[order], counts, values=values)
 
 
 def read_log(
@@ -93,7 +105,7 @@ def read_log(
     columns: Columns,
     user_ids: Vocabulary = NO_USERS,
     item_ids: Vocabulary = NO_ITEMS,
-    day_first: bool | None = None,
+    known: Clock | None = None,
 ) -> Log:
     """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event."""
     table, rows, values, times, clock = as_table(events), None, None, None, Clock()
@@ -105,11 +117,11 @@ def read_log(
             rows = np.flatnonzero(values)
             values = values[rows]
     if columns.time is not None:
-        times, clock = read_times(get_column(table, "time", columns.time, rows), day_first)
+        times, clock = read_times(get_column(table, "time", columns.time, rows), known)
 
-    def positions(name: Hashable, known: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
-        ids, codes = factorize(get_column(table, known.role, name, rows), known.role)
-        vocabulary, places = known.extended(ids, text_form(table.get_column(name)))  # type: ignore[arg-type]
+    def positions(name: Hashable, old: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
+        ids, codes = factorize(get_column(table, old.role, name, rows), old.role)
+        vocabulary, places = old.extended(ids, text_form(table.get_column(name)))  # type: ignore[arg-type]
         return vocabulary, places[codes]
 
     user_ids, users = positions(columns.user, user_ids)

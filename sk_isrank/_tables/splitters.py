@@ -1,21 +1,20 @@
 """Cross-validation over the rows of a table of events."""
 
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.model_selection import BaseCrossValidator
 
+from .._history.pairs import user_spans
 from .._history.span import usual_span
 from .._sparse import entry_rows, ranks_in_rows
 from .._validation.parameters import Range, Seed, check, make_rng
 from .._validation.warn import warn
-from .columns import Table, as_table, get_column
-from .dates import read_dates
+from .columns import Table, as_table, distinct_rows, get_column
 from .log import Columns, read_log
-from .times import Clock, Duration, read_duration, read_times
+from .times import Clock, Duration, read_cuts, read_duration, read_times
 
 Splits = Iterator[tuple[np.ndarray, np.ndarray]]
 
@@ -91,13 +90,14 @@ class PerUserKFold(BaseCrossValidator):
 class LeaveLastOut(BaseCrossValidator):
     """One split, which tests on the last items that each user discovered.
 
-    Repeats of a pair stay together, and every user keeps at least one item for training. Other
-    users' later events stay in training, so :class:`TimeSplit` is the stricter test.
+    Repeats of a pair stay together, and so do the items that a user discovered at one time. Every
+    user keeps their first basket for training. Other users' later events stay in training, so
+    :class:`TimeSplit` is the stricter test.
 
     Parameters
     ----------
     n_items : int, default=1
-        How many items to hold out for each user.
+        How many items to hold out for each user, with the rest of their baskets.
     user, item, time : str, default="user", "item" and "time"
         The columns.
 
@@ -127,12 +127,13 @@ class LeaveLastOut(BaseCrossValidator):
         count = check("n_items", self.n_items)
         times, _ = read_times(get_column(as_table(X), "time", self.time))
         order, starts, pairs = _sort_pairs(X, self.user, self.item)
-        # Items of one basket share a time. Breaking the tie by id would test only the last ids.
-        ties = np.random.default_rng(0).random(pairs.nnz)
-        newest_first = np.argsort(np.lexsort((ties, -np.minimum.reduceat(times[order], starts))))
-        most = np.minimum(count, np.diff(pairs.indptr) - 1)[entry_rows(pairs)]
-        is_test = _for_events(ranks_in_rows(pairs, newest_first) < most, order, starts)
-        yield _rows(~is_test, is_test, "No user has two items.")
+        found, users = np.minimum.reduceat(times[order], starts), entry_rows(pairs)
+        is_last = ranks_in_rows(pairs, -found) < count
+        firsts, cuts = (
+            user_spans(users[m], found[m], pairs.shape[0])[0][users] for m in (slice(None), is_last)
+        )
+        is_test = _for_events((found >= cuts) & (found > firsts), order, starts)
+        yield _rows(~is_test, is_test, "No user has two items with different times.")
 
 
 class TimeSplit(BaseCrossValidator):
@@ -147,7 +148,7 @@ class TimeSplit(BaseCrossValidator):
     test_size : timedelta, str or float, optional
         The duration of each test window, such as ``"30 days"``, counted back from the last time
         that is no outlier. By default the windows and the first training part have equally many
-        events.
+        distinct rows.
     cuts : sequence of times, optional
         The cuts themselves, in place of ``n_splits`` and ``test_size``.
 
@@ -182,33 +183,31 @@ class TimeSplit(BaseCrossValidator):
         return len(self.cuts)
 
     def _cut_times(self, times: np.ndarray, clock: Clock) -> np.ndarray:
-        n_splits, is_dated = self.get_n_splits(), clock.is_dated
-        if self.cuts is not None:
-            if any(isinstance(cut, Real) == is_dated for cut in self.cuts):
-                raise ValueError(
-                    f"cuts must be {'dates' if is_dated else 'numbers'}, like the times."
-                )
-            if not is_dated:
-                return np.sort(self.cuts)
-            texts = [str(cut).strip() for cut in self.cuts]
-            return np.sort(read_dates(texts, clock.day_first).seconds)
+        n_splits, (distinct, counts) = self.get_n_splits(), np.unique(times, return_counts=True)
         if self.test_size is not None:
-            size = read_duration("test_size", self.test_size, is_dated)
-            span = usual_span(times)
+            size = read_duration("test_size", self.test_size, clock.is_dated)
+            span = usual_span(distinct, counts)
             if count := np.count_nonzero(times > span.last):
                 warn(
                     f"{count:,} event(s) have an outlying time, long after "
                     f"{clock.written(span.last)}. The windows are counted back from there."
                 )
             return np.nextafter(span.last - size * np.arange(n_splits, 0, -1), np.inf)
-        return np.sort(times)[np.arange(1, n_splits + 1) * len(times) // (n_splits + 1)]
+        # Many events at one time may fill a window, and each cut still needs a time of its own.
+        steps = np.arange(1, n_splits + 1)
+        places = np.searchsorted(np.cumsum(counts), steps * len(times) // (n_splits + 1), "right")
+        spare = np.minimum(np.maximum(places - steps, 0), len(distinct) - 1 - n_splits)
+        return distinct[np.maximum(np.maximum.accumulate(spare) + steps, 0)]
 
     def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
-        times, clock = read_times(get_column(as_table(X), "time", self.time))
+        times, clock = read_times(column := get_column(table := as_table(X), "time", self.time))
         if len(times) == 0:
             raise ValueError(_NO_ROWS)
-        cuts = self._cut_times(times, clock)
+        if self.get_n_splits() and self.cuts is not None:
+            cuts = np.sort(read_cuts(list(self.cuts), column))
+        else:
+            cuts = self._cut_times(times[distinct_rows(table, times)], clock)
         for cut, end in zip(cuts, [*cuts[1:], np.inf], strict=True):
             is_test = (times >= cut) & (times < end)
             yield _rows(times < cut, is_test, "Use fewer cuts, within the log's time span.")

@@ -16,6 +16,7 @@ from .cells import EMBEDDING, N_BINS, TEXT, Kind
 from .cells import KINDS as COLUMN_KINDS
 from .columns import BACKENDS, TextForm
 from .encoder import Encoder
+from .erased import Erased
 from .ids import Vocabulary
 from .log import Columns
 from .schema import Schema
@@ -26,7 +27,9 @@ def pack_tables(schema: Schema, pairs: Pairs) -> tuple[dict[str, Any], dict[str,
     """Return the header and the arrays."""
     encoders, arrays = {}, flatten(pairs.matrix, "events")
     if pairs.has_times:
-        arrays |= {"events.times": pairs.times, "events.n_times": pairs.n_times}
+        events = {"times": pairs.times, "n_times": pairs.n_times, "values": pairs.values}
+        arrays |= flatten(events, "events")
+    arrays |= flatten(schema.erased, "erased")
     for role, encoder in (("item", schema.item_encoder), ("user", schema.user_encoder)):
         if encoder is not None:
             kinds = encoder.kinds
@@ -93,7 +96,10 @@ def read_pairs(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -
     n_times = stored.array("events.n_times", np.int32, matrix.nnz, low=1)
     horizon = np.inf if header["horizon"] is None else float(header["horizon"])
     require(horizon > -np.inf, "horizon")
-    return Pairs(matrix, stored.array("events.times", float, n_times.sum()), n_times, horizon)
+    times, values = stored.array("events.times", float, n_times.sum()), None
+    if header["columns"]["value"] is not None:
+        values = stored.array("events.values", np.float32, len(times), low=0)
+    return Pairs(matrix, times, n_times, horizon, values)
 
 
 def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Schema:
@@ -101,6 +107,7 @@ def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) 
     columns, clock = Columns(**header["columns"]), Clock(**header["clock"])
     require(all(isinstance(name, Hashable) for name in astuple(columns)), "columns")
     require(clock.kind in KINDS and clock.day_first in (None, True, False), "clock")
+    require(isinstance(clock.zone, str | None), "time zone")
     require(header["backend"] in BACKENDS, "kind of table")
     users = _read_ids(arrays, "user", shape[0], header["forms"]["user"])
     items = _read_ids(arrays, "item", shape[1], header["forms"]["item"])
@@ -108,4 +115,9 @@ def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) 
         f"{role}_encoder": _read_encoder(entry, Reader(arrays, f"{role}_encoder."))
         for role, entry in header["encoders"].items()
     }
-    return Schema(columns, users, items, clock, header["backend"], **encoders)
+    erased = {
+        role: Erased.read(Reader(arrays, f"erased.{role}."))
+        for role in ("user", "item")
+        if f"erased.{role}.salt" in arrays
+    }
+    return Schema(columns, users, items, clock, header["backend"], **encoders, erased=erased)

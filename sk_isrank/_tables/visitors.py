@@ -42,7 +42,7 @@ def read_visitors(schema: Schema, table: Table, in_order: bool) -> tuple[Vocabul
     value = names.value if names.value in present else None
     time = names.time if names.time in present and in_order else None
     columns = replace(names, value=value, time=time)
-    log = read_log(table, columns, NO_USERS, schema.item_ids, schema.clock.day_first)
+    log = read_log(table, columns, NO_USERS, schema.item_ids, schema.clock)
     log.item_ids.warn_of_mistakes(len(schema.item_ids))
     if log.times is None and in_order:
         log = replace(log, times=np.arange(len(log.users), dtype=np.float64))

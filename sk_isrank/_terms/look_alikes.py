@@ -122,8 +122,7 @@ class LookAlikes(Term):
         described = np.flatnonzero(np.diff(differences.indptr))
         links = self.links.aged(inputs.histories, changed, int(counts.sum()))
         if links is None or len(described) > _MANY_CHANGED * len(counts):
-            term = self.fit(replace(inputs, item_features=given), factors)
-            return term._launching(self.patiences, counts)
+            return self.relearn(replace(inputs, item_features=given), factors)
         scales = grown(self.scales, len(given.groups))
         if len(described):
             # A word that one item had may now tie it to a new one.
@@ -134,6 +133,11 @@ class LookAlikes(Term):
             links = replace(links, matrix=kept + found)
         term = replace(self, matrix=given.matrix, groups=given.groups, scales=scales, links=links)
         return term._launching(self.patiences, counts)
+
+    def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
+        given = self._extended_by(inputs.item_features, len(factors.items))
+        term = self.fit(replace(inputs, item_features=given), factors)
+        return term._launching(self.patiences, factors.counts)
 
     def _predicted(self) -> np.ndarray:
         """Return factors. The root of a vector's length is taken, which ranks better than all."""

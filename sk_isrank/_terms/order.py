@@ -36,7 +36,9 @@ def _steps_ahead(timelines: Timelines, weights: np.ndarray) -> csr_array:
     return sparse.diags_array(diagonals, offsets=[-step for step in distances]).tocsr()
 
 
-def learn_successors(timelines: Timelines, num_threads: int) -> Links:
+def learn_successors(
+    timelines: Timelines, num_threads: int, user_weights: np.ndarray | None = None
+) -> Links:
     """Return links from each item to those that come soon after it."""
     n_items, baskets = timelines.histories.shape[1], timelines.baskets
     check_links(n_items, _N_SUCCESSORS)
@@ -44,6 +46,8 @@ def learn_successors(timelines: Timelines, num_threads: int) -> Links:
         return Links(csr_array((n_items, n_items), dtype=np.float32))
     # Two large baskets make many pairs, each of which says little.
     weights = np.bincount(baskets).astype(np.float32) ** -0.5
+    if user_weights is not None:
+        weights *= np.repeat(np.sqrt(user_weights), timelines.n_baskets)
     items = timelines.histories.indices[timelines.entries]
     contents = csr_array((weights[baskets], (baskets, items)), (len(weights), n_items))
     followers = (contents.T.tocsr() @ _steps_ahead(timelines, weights)).sorted_indices()
@@ -53,12 +57,14 @@ def learn_successors(timelines: Timelines, num_threads: int) -> Links:
     return Links(links)
 
 
-def lateness_of(pairs: Pairs) -> np.ndarray:
+def lateness_of(pairs: Pairs, times: np.ndarray | None = None) -> np.ndarray:
     """Return how late each item comes in its users' histories, from -1/2 to 1/2.
 
-    Where times are only positions, this is what tells a new item from an old one.
+    Where times are only positions, this is what tells a new item from an old one. ``times``
+    has one for each entry, by default its latest.
     """
-    times, lengths = np.maximum(pairs.latest, pairs.span.first), np.diff(pairs.matrix.indptr)
+    times = np.maximum(pairs.latest, pairs.span.first) if times is None else times
+    lengths = np.diff(pairs.matrix.indptr)
     starts, lengths = pairs.matrix.indptr[:-1][lengths > 0], lengths[lengths > 0]
     firsts, lasts = (
         np.repeat(end.reduceat(times, starts), lengths) for end in (np.minimum, np.maximum)
@@ -103,8 +109,9 @@ class Order(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        successors = learn_successors(Timelines.of(inputs.pairs), inputs.settings.num_threads)
-        return cls(successors, lateness_of(inputs.pairs))
+        pairs, threads = inputs.pairs, inputs.settings.num_threads
+        successors = learn_successors(Timelines.of(pairs), threads, pairs.user_weights)
+        return cls(successors, lateness_of(pairs))
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         links = self.successors.aged(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)

@@ -74,8 +74,12 @@ class Profiles(Term):
         return {"profile": Query(self._vectors)}
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
-        is_kept, positions = users[self.users], np.cumsum(users) - 1
-        return replace(self, users=positions[self.users[is_kept]], leanings=self.leanings[is_kept])
+        _, positions, kept = np.intersect1d(users, self.users, return_indices=True)
+        return replace(self, users=positions, leanings=self.leanings[kept])
+
+    def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
+        """No profile is kept, so there is none to learn from, and none to subtract."""
+        return self
 
     @classmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:

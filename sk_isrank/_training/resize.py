@@ -10,7 +10,12 @@ from .._kernels.layout import bias_of, vectors_of
 from .._proposal import Proposal
 from .._sparse import grown
 from ..samplers._saved import SavedProposal
-from .state import bury_untrained, longest
+from .data import TrainingData
+from .settings import Settings
+from .state import Items, Users, ask_sampler, bury_untrained, longest
+
+# A sampler that starts from nothing is asked this many times, as it would be in an update.
+_PROPOSALS = 6
 
 
 def grown_model(model: FactorModel, n_users: int, n_items: int) -> FactorModel:
@@ -36,10 +41,8 @@ def grown_model(model: FactorModel, n_users: int, n_items: int) -> FactorModel:
 
 
 def selected_model(model: FactorModel, users: np.ndarray, items: np.ndarray) -> FactorModel:
-    """Return the factors of the users and the items that two boolean masks keep."""
+    """Return the factors of some of the users and items."""
     model = replace(model, user_factors=model.users[users])
-    if items.all():
-        return model
     if (sampler := copy.copy(model.sampler)) is not None:
         last = sampler.proposal_
         labels = None if last.labels is None else last.labels[items]
@@ -49,3 +52,28 @@ def selected_model(model: FactorModel, users: np.ndarray, items: np.ndarray) -> 
     names = ("item_factors", "item_counts", "item_squares", "predicted_shares")
     kept = {name: rows[items] for name in names if (rows := getattr(model, name)) is not None}
     return replace(model, sampler=sampler, **kept)
+
+
+def recounted_model(
+    model: FactorModel, data: TrainingData, settings: Settings, rng: np.random.Generator
+) -> FactorModel:
+    """Return the factors with the counts of some data, and nothing that earlier counts gave."""
+    items, counts, squares = model.items.copy(), data.item_counts, model.item_squares
+    bury_untrained(items, longest(vectors_of(model.users)), counts)
+    if squares is not None:
+        squares = squares * (counts / np.maximum(model.counts, 1)).astype(np.float32)[:, None]
+    users, trained = (
+        np.where(has[:, None], rows, 0).astype(np.float32)
+        for has, rows in ((np.diff(data.matrix.indptr) > 0, model.users), (counts > 0, items))
+    )
+    rows = Users(users, np.empty(0)), Items(trained, bias_of(trained), np.empty(0))
+    for passes in range(_PROPOSALS):
+        proposal = ask_sampler(settings.sampler, data, settings, rows, passes, rng)
+        settings.sampler.proposal_ = proposal
+    kept = {"item_counts": counts, "item_squares": squares, "sampler": settings.sampler}
+    return replace(
+        model,
+        item_factors=items,
+        loss=replace(model.loss, regularization=settings.loss.regularization),
+        **kept,
+    )

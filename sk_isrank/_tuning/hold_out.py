@@ -6,9 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import hold_out_at_random, thinned
+from .._history.influence import SLIGHT
 from .._history.pairs import Pairs, user_spans
 from .._scoring.term import Inputs
-from .._sparse import count_columns, entry_rows, without
+from .._sparse import count_columns, without
 
 # Without times, this share of some users' pairs is held out.
 _RANDOM_SHARE, _RANDOM_USERS = 0.15, 4000
@@ -31,21 +32,28 @@ class HoldOut(NamedTuple):
 
 
 def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, csr_array, np.ndarray]:
-    """Cut a log, without its outliers, before its last part, or before some users' last baskets."""
-    cut, n_users = np.inf if pairs.are_positions else pairs.window[0], pairs.matrix.shape[0]
-    pairs = pairs.select_events(pairs.span.holds(pairs.times))
-    users, times = np.repeat(entry_rows(pairs.matrix), pairs.n_times), pairs.times
+    """Cut a log before its last part, or before some users' last baskets.
+
+    Outliers, copies and bots are left out, and an event of slight influence is no target.
+    """
+    are_positions, n_users = pairs.are_positions, pairs.matrix.shape[0]
+    cut = np.inf if are_positions else pairs.window[0]
+    is_kept = pairs.influences > 0
+    if pairs.user_weights is not None:
+        is_kept &= (pairs.user_weights == 1)[pairs.users]
+    is_evidence, pairs = pairs.influences[is_kept] > SLIGHT, pairs.select_events(is_kept)
+    users, times = pairs.users, pairs.times
     firsts, lasts = user_spans(users, times, n_users)
     is_later = times >= cut
-    is_target = is_later & (firsts < cut)[users]
+    is_target = is_later & is_evidence & (firsts < cut)[users]
     if only_next:
-        is_target &= times == user_spans(users[is_later], times[is_later], n_users)[0][users]
+        is_target &= times == user_spans(users[is_target], times[is_target], n_users)[0][users]
     is_added = np.zeros(n_users, bool)
-    if cut == np.inf or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
+    if are_positions or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
         is_added[thinned(np.flatnonzero((firsts < lasts) & (lasts < cut)), _MOST_TARGETS)] = True
-    is_last = is_added[users] & (times == lasts[users])
+    is_last = is_added[users] & is_evidence & (times == lasts[users])
     earlier, later = (pairs.select_events(m) for m in (~is_later & ~is_last, is_target | is_last))
-    return earlier, later.matrix, (cut == np.inf) | ~is_added
+    return earlier, later.matrix, are_positions | ~is_added
 
 
 def _without(pairs: Pairs, is_hidden: np.ndarray) -> Pairs:

@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.sparse import csr_array
 from sklearn.utils import check_array
 
+from .folds import unsplit
 from .limits import MAX_MAGNITUDE, MAX_SIDE
 from .matrices import MatrixLike, to_csr
-from .warn import is_cross_validating, warn
 
 
 class FeatureMatrix(NamedTuple):
@@ -41,22 +41,16 @@ def as_feature_block(block: MatrixLike) -> csr_array:
     return matrix
 
 
-def as_features(given: MatrixLike, shape: tuple[int, int]) -> FeatureMatrix | None:
-    """Return the features of a users x items matrix: one matrix, or several in a list."""
+def as_features(given: MatrixLike, n_items: int) -> FeatureMatrix | None:
+    """Return the features of some number of items: one matrix, or several in a list."""
     if given is None or isinstance(given, FeatureMatrix):
         return given
+    given = unsplit("item_features", given)
     is_listed = isinstance(given, list | tuple) and len(given) and np.ndim(given[0]) == 2
     blocks = [as_feature_block(block) for block in (given if is_listed else [given])]
-    for n_rows in {block.shape[0] for block in blocks} - {shape[1]}:
-        if n_rows == shape[0] and is_cross_validating():
-            warn(
-                "With as many items as users, scikit-learn splits item_features as if its rows "
-                "were users, so this fold is fitted without them. A refit gets them whole. To use "
-                "them in every fold, pass the matrix in a list: item_features=[F]."
-            )
-            return None
+    for n_rows in {block.shape[0] for block in blocks} - {n_items}:
         raise ValueError(
-            f"item_features has {n_rows} rows, but X has {shape[1]} items. It needs one row for "
+            f"item_features has {n_rows} rows, but X has {n_items} items. It needs one row for "
             "each column of X; give an item without interactions an empty column."
         )
     groups = np.repeat(np.arange(len(blocks), dtype=np.int32), [b.shape[1] for b in blocks])

@@ -1,11 +1,34 @@
 """Turn whatever a user passes as row or column numbers into checked arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 Ids = ArrayLike | Iterable[object]  # One id, or any collection of them.
+
+
+def lists_by_user(given: Any) -> dict[Any, list[Any]] | None:
+    """Return a mapping, or a pandas series, from users to their items. Anything else gives None."""
+
+    def is_list(value: object) -> bool:
+        return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+    is_series = hasattr(given, "items") and getattr(given, "dtype", None) == np.dtype(object)
+    if not (isinstance(given, Mapping) or (is_series and len(given) and is_list(given.iloc[0]))):
+        return None
+    if len(given) and all(isinstance(value, bool | float | None) for _, value in given.items()):
+        return None  # No value can be an id, so the keys are the items.
+    lists: dict[Any, list[Any]] = {}
+    for user, items in given.items():
+        if not is_list(items):
+            raise TypeError(
+                f"A mapping must give each user a list of items; got {user!r}: {items!r}. If its "
+                "keys are items, pass them in a list."
+            )
+        lists.setdefault(user, []).extend(items.to_list() if hasattr(items, "to_list") else items)
+    return lists
 
 
 def as_indices(ids: Ids, size: int | None, kind: str) -> tuple[np.ndarray, bool]:

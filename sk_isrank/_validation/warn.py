@@ -1,7 +1,6 @@
 """Warnings that point at the user's own line, however deep they arise."""
 
 import sys
-import traceback
 import warnings
 
 
@@ -16,9 +15,3 @@ def caller() -> tuple[str, int]:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning."""
     warnings.warn(message, category, stacklevel=caller()[1])
-
-
-def is_cross_validating() -> bool:
-    """Say whether scikit-learn's model selection made this call, through any pipeline."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(module.startswith("sklearn.model_selection.") for module in modules)
