@@ -232,7 +232,7 @@ def upgraded_events(
     arrays = dict(arrays)
     if (latest := arrays.get("events.latest")) is not None:
         arrays |= {"events.times": latest, "events.n_times": np.ones(len(latest), np.int32)}
-    if (moments := arrays.get("events.times")) is not None:
+    if len(moments := arrays.get("events.times", np.empty(0))):
         arrays["events.values"] = np.zeros(len(moments), np.float32)
         header["horizon"] = _span(moments)[1] if header["horizon"] is None else header["horizon"]
     if header["clock"]["kind"] == "aware":

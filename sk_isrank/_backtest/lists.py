@@ -3,7 +3,7 @@
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._history.pairs import user_spans
+from .._history.timing import user_spans
 from .._ranking.top_n import empty_lists
 from .._tables.columns import Table, as_table, get_column, read_numbers
 from .._tables.log import Columns, Log, read_log

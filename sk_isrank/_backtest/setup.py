@@ -42,6 +42,18 @@ def _column(role: str, given: Hashable, sources: list[object], default: str | No
     return names[0] if names else default
 
 
+def _require_features(model: object, features: Mapping[str, Table]) -> None:
+    if not (isinstance(model, EventRecommender) and model.__sklearn_is_fitted__()):
+        return
+    schema = event_model_of(model).schema
+    encoders = {"item_features": schema.item_encoder, "user_features": schema.user_encoder}
+    for name in (name for name in encoders if encoders[name] and name not in features):
+        raise ValueError(
+            f"A model was fitted with {name}, and a backtest fits it again. Pass {name}= to "
+            "backtest too, or clone the model to test it without them."
+        )
+
+
 def prepare(
     models: Mapping[str, BaseEstimator],
     events: Table,
@@ -65,16 +77,7 @@ def prepare(
     repeats = any(model.repeats for model in ours) if repeats is None else check("repeats", repeats)
     features = {name: collected(table) for name, table in features.items() if table is not None}
     for model in (*ours, *(unwrap(model)[0] for model in models.values())):
-        if isinstance(model, EventRecommender) and model.__sklearn_is_fitted__():
-            schema = event_model_of(model).schema
-            for name in (
-                f"{r}_features" for r in ("item", "user") if getattr(schema, f"{r}_encoder")
-            ):
-                if name not in features:
-                    raise ValueError(
-                        f"A model was fitted with {name}, and a backtest fits it again. Pass "
-                        f"{name}= to backtest too, or clone the model to test it without them."
-                    )
+        _require_features(model, features)
     log = read_log(events, columns)
     is_event = np.ones(len(log.users), bool)
     for name in {model.value for model in ours} - {None}:

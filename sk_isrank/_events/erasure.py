@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._history.pairs import Pairs, user_spans
+from .._history.pairs import Pairs
+from .._history.timing import user_spans
 from .._isrank import ISRank
 from .._lifecycle import select_model
 from .._sparse import count_columns
@@ -81,12 +82,13 @@ def forget(
         # Such a proposal may tell the items' old counts, and cannot be made again.
         params["sampler"] = ISRank().sampler if has_traces else model.factors.sampler
     if has_traces:
-        core, given = type(fitted.core)(**params), {}
         if half_life != "auto":
-            given["half_life"] = read_duration("half_life", half_life, schema.clock.is_dated)
-        model = core._relearned(model, inputs_of(core, pairs, given))
-    ids = {"user_ids": schema.user_ids.take(users), "item_ids": schema.item_ids.take(items)}
-    schema = replace(schema, erased=erased, **ids).without_traces()
+            half_life = read_duration("half_life", half_life, schema.clock.is_dated)
+        core = type(fitted.core)(**params)
+        model = core._relearned(model, inputs_of(core, pairs, {"half_life": half_life}))
+    staying = schema.user_ids.take(users), schema.item_ids.take(items)
+    schema = replace(schema, user_ids=staying[0], item_ids=staying[1], erased=erased)
+    schema = schema.without_traces()
     return replace(fitted, estimator=fitted.core._of(params, model), schema=schema, pairs=pairs)
 
 

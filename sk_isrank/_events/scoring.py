@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import hide_fixed_part
 from .._evaluation.measures import measure_lists
-from .._history.pairs import Pairs, user_spans
+from .._history.pairs import Pairs
+from .._history.timing import user_spans
 from .._scoring.predictor import Request
 from .._scoring.term import ANYTHING, ONLY_NEW
 from .._sparse import resized, select_entries, without

@@ -14,6 +14,8 @@ from .pairs import Pairs
 _HALF_LIVES = 4.0 ** -np.arange(7)
 # Forecasts are tested from these moments, which cut the log into periods.
 _ORIGINS, _PERIODS_AHEAD = np.linspace(0.7, 1, 24, endpoint=False), 2
+# This share of the events, the latest, are taken as simultaneous, so that no few of them stand out.
+_FEW = 0.002
 _MOST_TARGETS, _ROUNDS = 12_000, 30
 # The last few events cannot make the others look older by more than this many half-lives.
 _LONGEST_LEAD = 2
@@ -51,6 +53,7 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
         a[events] for a in (pairs.items, pairs.influences, pairs.instants[1])
     )
     times = (np.cumsum(np.bincount(instants, weights)) / weights.sum(dtype=float))[instants]
+    times = np.minimum(times, 1 - _FEW)
     origins = np.sort(thinned(times, 50_000))
     origins = origins[np.maximum(np.searchsorted(origins, _ORIGINS, "right") - 1, 0)]
     origins = np.unique(np.append(origins, times.max()))

@@ -77,4 +77,6 @@ def next_horizon(times: np.ndarray, span: Span, added: np.ndarray, horizon: floa
     latest = float(added[stretches == present].max())
     following = times[np.searchsorted(times, latest, "right") :]
     is_resumed = len(following) < len(times) / 2 and following[:1] - latest > span.pause
-    return latest if latest > horizon or np.any(is_resumed) else horizon
+    if latest <= span.last:
+        horizon = min(horizon, span.last)
+    return latest if np.any(is_resumed) else max(latest, horizon)

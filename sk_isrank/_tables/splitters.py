@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.model_selection import BaseCrossValidator
 
-from .._history.pairs import user_spans
 from .._history.span import usual_span
+from .._history.timing import user_spans
 from .._sparse import entry_rows, ranks_in_rows
 from .._validation.parameters import Range, Seed, check, make_rng
 from .._validation.warn import warn

@@ -1,4 +1,4 @@
-"""Add users and items without events to trained factors, or remove some."""
+"""Add users and items without events to trained factors, or remove some with their traces."""
 
 import copy
 from dataclasses import replace
@@ -62,18 +62,13 @@ def recounted_model(
     bury_untrained(items, longest(vectors_of(model.users)), counts)
     if squares is not None:
         squares = squares * (counts / np.maximum(model.counts, 1)).astype(np.float32)[:, None]
-    users, trained = (
-        np.where(has[:, None], rows, 0).astype(np.float32)
-        for has, rows in ((np.diff(data.matrix.indptr) > 0, model.users), (counts > 0, items))
-    )
+    # The sampler sees rows as training has them: in float32, and with no bias that buries an item.
+    trained = items.astype(np.float32) * (counts > 0)[:, None]
+    users, sampler = model.users.astype(np.float32), settings.sampler
     rows = Users(users, np.empty(0)), Items(trained, bias_of(trained), np.empty(0))
     for passes in range(_PROPOSALS):
-        proposal = ask_sampler(settings.sampler, data, settings, rows, passes, rng)
-        settings.sampler.proposal_ = proposal
-    kept = {"item_counts": counts, "item_squares": squares, "sampler": settings.sampler}
+        sampler.proposal_ = ask_sampler(sampler, data, settings, rows, passes, rng)
+    model = replace(model, loss=replace(model.loss, regularization=settings.loss.regularization))
     return replace(
-        model,
-        item_factors=items,
-        loss=replace(model.loss, regularization=settings.loss.regularization),
-        **kept,
+        model, item_factors=items, item_counts=counts, item_squares=squares, sampler=sampler
     )

@@ -11,7 +11,7 @@ from .._scoring.model import Model
 from .._scoring.predictor import Predictor, Request
 from .._scoring.score import Candidates, Score, Weights
 from .._scoring.term import ANYTHING, ONLY_NEW, Inputs
-from .._sparse import entry_rows, locate
+from .._sparse import entry_rows, locate, select_entries
 from .hold_out import HoldOut
 from .new_items import best_unseen, is_cold
 
@@ -52,6 +52,9 @@ class Choices:
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
         if ANYTHING in trial.weights:
             offered = offered + pairs.matrix.astype(bool)
+        if held.launches is not None and held.deadlines is not None:
+            is_out = held.launches[offered.indices] <= held.deadlines[entry_rows(offered)]
+            offered = select_entries(offered, is_out)
         owners, items = entry_rows(offered), offered.indices
         _, is_chosen = locate(held.targets, owners, items)
         kept = np.flatnonzero(np.bincount(owners, is_chosen)[owners])

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._evaluation.holdouts import hold_out_at_random, thinned
+from .._evaluation.holdouts import FEWEST_USERS, hold_out_at_random, thinned
 from .._history.influence import SLIGHT
-from .._history.pairs import Pairs, user_spans
+from .._history.pairs import Pairs
+from .._history.timing import user_spans
 from .._scoring.term import Inputs
 from .._sparse import count_columns, without
 
@@ -17,9 +18,9 @@ _RANDOM_SHARE, _RANDOM_USERS = 0.15, 4000
 _AMPLE_USERS, _MOST_TARGETS = 3000, 8000
 # If the end of the log has fewer next items than this, other users' last baskets join them.
 _AMPLE_TARGETS = 2000
-# Items that really were new say best how new ones fare. If they have fewer users than this, a
+# Items that really were new say best how new ones fare. If they have too few users, this
 # share of the other items is hidden whole.
-_LAUNCH_USERS, _HIDDEN_ITEMS = 100, 0.15
+_HIDDEN_ITEMS = 0.15
 
 
 class HoldOut(NamedTuple):
@@ -29,9 +30,12 @@ class HoldOut(NamedTuple):
     users: np.ndarray
     targets: csr_array  # (users, items) with the items that a user takes again
     is_timely: np.ndarray  # (users,) whether their targets come after all the earlier events
+    # When each user chose, and when each item was launched. Nobody passed over a later item.
+    deadlines: np.ndarray | None = None
+    launches: np.ndarray | None = None
 
 
-def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, csr_array, np.ndarray]:
+def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
     """Cut a log before its last part, or before some users' last baskets.
 
     Outliers, copies and bots are left out, and an event of slight influence is no target.
@@ -53,13 +57,27 @@ def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, csr_array, np.ndarra
         is_added[thinned(np.flatnonzero((firsts < lasts) & (lasts < cut)), _MOST_TARGETS)] = True
     is_last = is_added[users] & is_evidence & (times == lasts[users])
     earlier, later = (pairs.select_events(m) for m in (~is_later & ~is_last, is_target | is_last))
-    return earlier, later.matrix, are_positions | ~is_added
+    return earlier, later, are_positions | ~is_added
 
 
 def _without(pairs: Pairs, is_hidden: np.ndarray) -> Pairs:
     return pairs.select_events(
         np.repeat(~is_hidden, pairs.n_times) if pairs.has_times else ~is_hidden
     )
+
+
+def _launches(pairs: Pairs, has_row: np.ndarray, deadlines: np.ndarray) -> np.ndarray:
+    """Return the time of each item's first event, or minus infinity if it was on offer at the cut.
+
+    Of the items that never sold, as many as a typical user saw launched are taken to be the next
+    launches. The others are dead stock.
+    """
+    firsts = user_spans(pairs.items, pairs.times, len(has_row))[0]
+    is_launch = has_row & (firsts >= pairs.window[0])
+    unsold = np.flatnonzero(is_launch & np.isinf(firsts))
+    n_next = np.count_nonzero(is_launch & (firsts <= np.median(deadlines)))
+    is_launch[np.random.default_rng(0).permutation(unsold)[n_next:]] = False
+    return np.where(is_launch, firsts, -np.inf)
 
 
 def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Generator) -> HoldOut:
@@ -69,18 +87,23 @@ def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Gene
     """
     pairs, n_items = inputs.pairs, inputs.pairs.matrix.shape[1]
     if pairs.has_times:
-        earlier, targets, is_timely = _by_time(pairs, only_next)
+        earlier, later, is_timely = _by_time(pairs, only_next)
+        targets = later.matrix
     else:
         rest, targets = hold_out_at_random(pairs.matrix, _RANDOM_SHARE, rng, _RANDOM_USERS)
         earlier, is_timely = Pairs(rest), np.ones(rest.shape[0], bool)
     if inputs.item_features is not None:
         has_row = np.diff(inputs.item_features.matrix.indptr) > 0
         launches = targets[:, has_row & (count_columns(earlier.matrix) == 0)]
-        if np.count_nonzero(np.diff(launches.indptr)) < _LAUNCH_USERS or not pairs.has_times:
+        if np.count_nonzero(np.diff(launches.indptr)) < FEWEST_USERS or not pairs.has_times:
             is_hidden = has_row & (rng.random(n_items) < _HIDDEN_ITEMS)
             earlier = _without(earlier, is_hidden[earlier.matrix.indices])
     if not repeats:
         targets = without(targets, earlier.matrix)
     users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(earlier.matrix.indptr) > 0))
     users = thinned(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
-    return HoldOut(earlier, users, targets[users], is_timely[users])
+    held = HoldOut(earlier, users, targets[users], is_timely[users])
+    if inputs.item_features is None or not pairs.has_times or pairs.are_positions or not len(users):
+        return held
+    deadlines = user_spans(later.users, later.times, len(is_timely))[1][users]
+    return held._replace(deadlines=deadlines, launches=_launches(pairs, has_row, deadlines))

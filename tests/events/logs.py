@@ -81,3 +81,21 @@ def fit_everything(spell=lambda table: table):
     model = EventRecommender(small(n_neighbors=20), time="time", sequential=True, repeats=True)
     tables = {"item_features": spell(CATALOGUE), "user_features": spell(PROFILES)}
     return model.fit(spell(groceries()), **tables)
+
+
+def launches(n_days=40, n_users=300, per_day=250, new_share=0.5, seed=0):
+    """A shop adds 8 items a day, each selling for about 3 days. A user favours one category.
+
+    ``new_share`` of the events go to those items, and may be a function of the day. The others go
+    to 80 items that always sell. Return the events, and a catalogue with each item's first day.
+    """
+    rng, size = np.random.default_rng(seed), n_days * per_day
+    users, days = rng.integers(0, n_users, size), np.sort(rng.uniform(0, n_days, size))
+    kinds = np.where(rng.random(size) < 0.9, users % 4, rng.integers(0, 4, size))
+    launched = np.maximum(days.astype(int) - rng.geometric(0.45, size) + 1, 0)
+    fresh = 80 + 8 * launched + 4 * rng.integers(0, 2, size)
+    is_fresh = rng.random(size) < (new_share(days) if callable(new_share) else new_share)
+    items = np.where(is_fresh, fresh, 4 * rng.integers(0, 20, size)) + kinds
+    catalogue = pd.DataFrame({"item": (ids := np.arange(80 + 8 * n_days)), "day": ids // 8 - 10})
+    catalogue["kind"] = np.array(["tea", "jam", "saw", "axe"])[ids % 4]
+    return pd.DataFrame({"user": users, "item": items, "time": days}), catalogue
