@@ -260,7 +260,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         settings, rng, stopping = inputs.settings, make_rng(self.random_state), None
         matrix = resized(inputs.histories, inputs.trained_shape)
         check_links(matrix.shape[1], inputs.params["n_neighbors"])
-        data = TrainingData.of(matrix, settings.loss.use_values)
+        data = TrainingData.of(matrix, settings.loss.use_values, None, inputs.pairs.user_weights)
         automatic_penalty = auto_regularization(data, settings)
         if self.regularization == "auto":
             settings = settings.with_penalty(automatic_penalty)

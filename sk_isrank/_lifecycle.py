@@ -81,7 +81,9 @@ def update_model(
     if inputs.is_partial:
         factors = update_from_some(matrix, settings, previous, rng)
     else:
-        factors = update_from_all(matrix, changed, settings, previous, rng)
+        factors = update_from_all(
+            matrix, changed, settings, previous, rng, inputs.pairs.user_weights
+        )
     terms = tuple(term.update(inputs, factors, changed) for term in model.terms)
     weights = _with_given(following(model, inputs, changed), terms, inputs)
     return held_back(Model(_served(factors, terms, inputs, changed), terms, weights), inputs)

@@ -100,7 +100,7 @@ def assert_answers(model, expected):
             assert_array_equal(found[name], values, err_msg=name)
 
 
-@pytest.mark.filterwarnings("ignore:.*unknown:UserWarning")
+@pytest.mark.filterwarnings("ignore:.*(unknown|stored without its histories):UserWarning")
 @pytest.mark.parametrize(
     "path", sorted(SAVED.glob("format-*/*.*")), ids=lambda path: f"{path.parent.name}/{path.name}"
 )
@@ -109,6 +109,8 @@ def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
     model, expected = joblib.load(path.with_suffix(".joblib"))
     if path.suffix == ".npz":
         model = type(model).load(path)
+    if path.match("format-2/matrix-features.*"):  # These left out the offset, and did not add up.
+        del expected["reasons 1"]
     assert_answers(model, expected)
     assert_answers(pickle.loads(pickle.dumps(model)), expected)
     model = record.innermost(model)

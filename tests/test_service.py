@@ -9,6 +9,7 @@ from pathlib import Path
 from wsgiref.simple_server import make_server
 
 import pytest
+from numpy.testing import assert_array_equal
 
 from sk_isrank import EventRecommender
 
@@ -36,21 +37,37 @@ def test_the_handler_answers_over_http(tmp_path, monkeypatch):
         assert json.loads(body) == model.recommend(user)["item"].tolist()
 
 
-def test_the_daily_job_updates_and_erases_and_can_run_twice(tmp_path):
+def test_the_daily_job_updates_and_erases_for_good_and_can_run_twice(tmp_path):
     run, path = runpy.run_path(PROGRAMS / "daily_job.py")["run"], tmp_path / "model.npz"
     fit(EVENTS[:-50], time="time").save(path)
     run(path, EVENTS[-50:], ["1000"], [])
     first = EventRecommender.load(path)
     assert first.last_time_ == EVENTS["time"].max() and "1000" not in first.user_ids_
-    with pytest.warns(UserWarning, match="already has|to forget"):
-        run(path, EVENTS[-50:], ["1000"], [])
-    assert_same_factors(EventRecommender.load(path), first)
+    with pytest.warns(UserWarning, match="already has|of forgotten users"):
+        run(path, EVENTS, [], [])  # The request to forget is not made again.
+    assert_array_equal((second := EventRecommender.load(path)).user_ids_, first.user_ids_)
+    assert_same_factors(second, first)
 
 
 def test_threads_are_served_while_users_are_forgotten():
     model = fit(EVENTS, time="time")
-    expected = model.recommend("1119")
-    with ThreadPoolExecutor(4) as pool:
-        answers = pool.map(model.recommend, ["1119"] * 200)
-        list(pool.map(model.forget, map(str, range(1000, 1040))))
-    assert all(answer.equals(expected) for answer in answers) and len(model.user_ids_) == 80
+    states, users = [model.recommend("1119")], list(map(str, range(1000, 1020)))
+    is_done, has_begun = threading.Event(), threading.Barrier(3)
+
+    def serve():
+        answers = [model.recommend("1119")]
+        has_begun.wait()
+        while not is_done.is_set():
+            answers.append(model.recommend("1119"))
+        return answers
+
+    with ThreadPoolExecutor(2) as pool:
+        servers = [pool.submit(serve) for _ in range(2)]
+        has_begun.wait()
+        try:
+            states += [model.forget(user).recommend("1119") for user in users]
+        finally:
+            is_done.set()
+    whole = {state.to_csv() for state in states}
+    seen = {answer.to_csv() for server in servers for answer in server.result()}
+    assert len(seen) > 1 and seen <= whole and len(model.user_ids_) == 100

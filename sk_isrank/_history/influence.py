@@ -17,7 +17,7 @@ _POWER = 2
 # A crowd of any kind may have this share of the events.
 _SMALL_CROWD = 0.05
 # The periods of bursts and of crowds, as shares of the log's duration.
-_SHORT_PERIOD, _LONG_PERIOD = 1 / 256, 1 / 32
+_SHORT_PERIOD, _LONG_PERIOD = 1 / 512, 1 / 32
 # An event that counts for less than this is not evidence of what users choose.
 SLIGHT = 0.25
 

@@ -22,7 +22,7 @@ from .columns import Column, distinct_values
 from .dates import is_date, read_dates
 from .times import read_times
 
-KINDS = TEXT, NUMBER, DATE, EMBEDDING = "text", "number", "date", "embedding"
+KINDS = TEXT, FLAG, NUMBER, DATE, EMBEDDING = "text", "flag", "number", "date", "embedding"
 N_CODES = 2**31 - 1
 # Unlike \w, this keeps the combining marks that many scripts spell with.
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-\xbf\u060c\u0964\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
@@ -33,6 +33,9 @@ _LONGEST_ENTRY = 6  # In words. A longer one is prose.
 N_BINS, _N_COARSE = 16, 4
 # As long as a few rare words, so that an embedding and a text count alike.
 _EMBEDDING_LENGTH = 10.0
+# A column of true and false, such as a one-hot one, is a flag if at most this share is true. Its
+# false cells are then no features, which keeps thousands of such columns sparse.
+_FLAG_SHARE = 0.25
 _SAMPLE, _DATES_SAMPLE = 500, 25
 # Nothing is kept of users' profiles that fewer than this many of them share.
 FEWEST_SHARING = 5
@@ -90,7 +93,8 @@ def _mean_embedding(sample: Column) -> np.ndarray | None:
 def _filled(column: Column) -> tuple[np.ndarray, Column]:
     """Return the rows that have a value, and those values."""
     rows = np.flatnonzero(~column.is_null().to_numpy())
-    if len(rows) and not (column.dtype.is_numeric() or column.dtype.is_temporal()):
+    is_plain = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype == nw.Boolean
+    if len(rows) and not is_plain:
         cells = column[rows].to_numpy()
         is_sized = (isinstance(cell, str | list | np.ndarray) for cell in cells)
         rows = rows[
@@ -100,6 +104,21 @@ def _filled(column: Column) -> tuple[np.ndarray, Column]:
             ]
         ]
     return rows, column[rows]
+
+
+def _truths(column: Column) -> np.ndarray:
+    """Return 1 for a cell that is true, 0 for one that is false, and any other number otherwise."""
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+        return column.to_numpy().astype(float)
+    words = {"true": 1.0, "1": 1.0, "false": 0.0, "0": 0.0}
+    return np.array([words.get(_text(c).strip().casefold(), np.nan) for c in column.to_numpy()])
+
+
+def _is_flag(column: Column) -> bool:
+    if not np.isin(_truths(column[:1]), (0, 1)).all():
+        return False
+    truths = _truths(column)
+    return bool(np.isin(truths, (0, 1)).all() and 0 < truths.mean() <= _FLAG_SHARE)
 
 
 def _dates(column: Column, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
@@ -163,6 +182,8 @@ def kind_of(column: Column, is_personal: bool) -> Kind:
     _, column = _filled(column)
     if len(column) < (FEWEST_SHARING if is_personal else 1):
         return Kind(TEXT, np.empty(0))
+    if _is_flag(column):
+        return Kind(FLAG, np.empty(0))
     sample = column[thinned(np.arange(len(column)), _SAMPLE)]
     if (kind := _as_numbers(sample)) is None:
         if not column.dtype.is_temporal() and (mean := _mean_embedding(sample)) is not None:
@@ -215,6 +236,9 @@ def read_column(column: Column, kind: Kind) -> tuple[np.ndarray, list[csr_array]
         return rows, []
     if kind.name == TEXT:
         return rows, [_texts(column)]
+    if kind.name == FLAG:
+        rows = rows[_truths(column) > 0]
+        return rows, [csr_array(np.ones((len(rows), 1), np.float32))]
     if kind.name == EMBEDDING:
         return rows, [_embeddings(column, kind.numbers)]
     values = _numbers(column, kind)

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from .._sparse import count_columns, entry_rows, overlaid
 from .._validation.features import FeatureMatrix
 from .._validation.warn import warn
-from .cells import FEWEST_SHARING, TEXT, Kind, kind_of, read_column
+from .cells import FEWEST_SHARING, FLAG, TEXT, Kind, kind_of, read_column
 from .columns import Column, Table, get_column, plain_column, text_form
 from .erased import Erased
 from .ids import Vocabulary, factorize
@@ -62,7 +62,7 @@ def _for_each_id(block: csr_array, owners: np.ndarray, kind: Kind, ids: np.ndarr
     """Return a column's codes, with those of an id's later rows moved into its first."""
     if len(later := 1 + np.flatnonzero(owners[1:] == owners[:-1])) == 0:
         return block
-    if kind.name != TEXT:
+    if kind.name not in (TEXT, FLAG):
         filled = np.flatnonzero(np.diff(block.indptr))
         places = np.flatnonzero(owners[filled[1:]] == owners[filled[:-1]])
         later, earlier = filled[places + 1], filled[places]
@@ -103,7 +103,7 @@ def _kinds_of(columns: dict[str, Column], owners: np.ndarray, role: str) -> dict
     for name, column in sorted(columns.items()):
         rows = np.flatnonzero(~column.is_null().to_numpy())
         with _naming(name, f"{role}_features"):
-            firsts = rows[np.unique(owners[rows], return_index=True)[1]]
+            firsts = rows[np.diff(owners[rows], prepend=-1) > 0]
             kinds[name] = kind_of(column[firsts] if len(firsts) else column, role == "user")
     return kinds
 

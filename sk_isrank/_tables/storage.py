@@ -12,7 +12,7 @@ from .._files.arrays import Reader, flatten, require
 from .._history.pairs import Pairs
 from .._validation.limits import MAX_MAGNITUDE
 from .amounts import DECIMAL_MARKS, Style
-from .cells import EMBEDDING, N_BINS, TEXT, Kind
+from .cells import EMBEDDING, FLAG, N_BINS, TEXT, Kind
 from .cells import KINDS as COLUMN_KINDS
 from .columns import BACKENDS, TextForm
 from .encoder import Encoder
@@ -80,7 +80,7 @@ def _read_encoder(entry: dict[str, Any], stored: Reader) -> Encoder:
         require(name in COLUMN_KINDS and day_first in (None, True, False), "kind of a column")
         style = Style(*written)
         require(style.decimal in DECIMAL_MARKS and isinstance(style.unit, str), "style of a column")
-        length = {TEXT: 0, EMBEDDING: -1}.get(name, N_BINS - 1)
+        length = {TEXT: 0, FLAG: 0, EMBEDDING: -1}.get(name, N_BINS - 1)
         kinds[column] = Kind(name, stored.array(str(place), float, length), day_first, style)
     require(len(np.unique(keys)) == len(keys), "features' keys")
     return Encoder(kinds, keys)

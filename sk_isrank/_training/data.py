@@ -16,14 +16,23 @@ class TrainingData:
     weights: np.ndarray  # (entries,) or empty, if each counts once
     item_counts: np.ndarray  # (items,) with the users who are absent or held out
     item_chances: np.ndarray | None = None  # (items,) if they are a sample of the catalogue
+    user_weights: np.ndarray | None = None  # (users,) if some count for less; part of the weights
 
     @classmethod
     def of(
-        cls, matrix: csr_array, use_values: bool, item_counts: np.ndarray | None = None
+        cls,
+        matrix: csr_array,
+        use_values: bool,
+        item_counts: np.ndarray | None = None,
+        user_weights: np.ndarray | None = None,
     ) -> "TrainingData":
         """Return the data of a matrix, which by default holds every user."""
         counts = count_columns(matrix) if item_counts is None else item_counts
-        return cls(matrix, value_weights(matrix, use_values), counts)
+        weights, lengths = value_weights(matrix, use_values), np.diff(matrix.indptr)
+        if user_weights is not None:
+            each = np.repeat(user_weights[: len(lengths)].astype(np.float32), lengths)
+            weights = each * weights if len(weights) else each
+        return cls(matrix, weights, counts, None, user_weights)
 
 
 def value_weights(matrix: csr_array, use_values: bool) -> np.ndarray:

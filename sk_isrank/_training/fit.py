@@ -78,7 +78,7 @@ def fit_model(
     shown = data
     if stopping:
         shown = TrainingData.of(
-            stopping.training_matrix, settings.loss.use_values, data.item_counts
+            stopping.training_matrix, settings.loss.use_values, data.item_counts, data.user_weights
         )
     with on_compiling(_say_compiling) if settings.show_progress else nullcontext():
         trainer = start_training(shown, settings, start, rng)

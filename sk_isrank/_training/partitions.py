@@ -49,9 +49,9 @@ class PartitionedTrainer:
     def _send(self, matrix: csr_array) -> tuple[list[np.ndarray], list[Held]]:
         members, held = tasks.split_users(np.diff(matrix.indptr), len(self.seeds)), []
         for n, rows in enumerate(members):
-            own = TrainingData.of(
-                matrix[rows], self.settings.loss.use_values, self.data.item_counts
-            )
+            weights = None if self.data.user_weights is None else self.data.user_weights[rows]
+            uses_values = self.settings.loss.use_values
+            own = TrainingData.of(matrix[rows], uses_values, self.data.item_counts, weights)
             held.append(self.workers.keep(tasks.Partition(own, self.settings, self.seeds[n]), n))
         return members, held
 

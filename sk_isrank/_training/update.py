@@ -64,6 +64,7 @@ def update_from_all(
     settings: Settings,
     previous: FactorModel,
     rng: np.random.Generator,
+    user_weights: np.ndarray | None = None,
 ) -> FactorModel:
     """Train briefly on the changed users of a matrix that holds everyone's history.
 
@@ -72,7 +73,8 @@ def update_from_all(
     """
     rows = np.union1d(changed, _rehearsed_users(matrix, changed, rng))
     users = _grown_users(previous, matrix.shape[0], settings.dtype)
-    data = TrainingData.of(matrix[rows], settings.loss.use_values, count_columns(matrix))
+    weights = None if user_weights is None else user_weights[rows]
+    data = TrainingData.of(matrix[rows], settings.loss.use_values, count_columns(matrix), weights)
     # Stored vectors date from each user's last event, and would pull the items back to that day.
     fresh = fold_in_users(previous, data.matrix[:, : len(previous.items)], settings.num_threads)
     n_known = 0 if previous.item_counts is None else int(previous.item_counts.sum())

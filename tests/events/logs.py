@@ -87,7 +87,8 @@ def launches(n_days=40, n_users=300, per_day=250, new_share=0.5, seed=0):
     """A shop adds 8 items a day, each selling for about 3 days. A user favours one category.
 
     ``new_share`` of the events go to those items, and may be a function of the day. The others go
-    to 80 items that always sell. Return the events, and a catalogue with each item's first day.
+    to 80 items that always sell. Return the events and the catalogue. Day ``d`` adds the items from
+    ``80 + 8 * d`` on.
     """
     rng, size = np.random.default_rng(seed), n_days * per_day
     users, days = rng.integers(0, n_users, size), np.sort(rng.uniform(0, n_days, size))
@@ -96,6 +97,6 @@ def launches(n_days=40, n_users=300, per_day=250, new_share=0.5, seed=0):
     fresh = 80 + 8 * launched + 4 * rng.integers(0, 2, size)
     is_fresh = rng.random(size) < (new_share(days) if callable(new_share) else new_share)
     items = np.where(is_fresh, fresh, 4 * rng.integers(0, 20, size)) + kinds
-    catalogue = pd.DataFrame({"item": (ids := np.arange(80 + 8 * n_days)), "day": ids // 8 - 10})
-    catalogue["kind"] = np.array(["tea", "jam", "saw", "axe"])[ids % 4]
+    ids = np.unique(items)
+    catalogue = pd.DataFrame({"item": ids, "kind": np.array(["tea", "jam", "saw", "axe"])[ids % 4]})
     return pd.DataFrame({"user": users, "item": items, "time": days}), catalogue

@@ -67,7 +67,7 @@ def test_a_real_pause_is_followed():
     ids=["months", "positions", "growth", "tiny", "constant"],
 )
 def test_a_clean_log_has_no_outliers(times):
-    assert usual_span(times).holds(times).all()
+    assert usual_span(*np.unique(times, return_counts=True)).holds(times).all()
 
 
 def test_a_split_counts_back_from_the_last_usual_time():
@@ -117,8 +117,50 @@ def test_merged_pairs_equal_those_of_the_whole_log(old, new):
         assert_array_equal(getattr(merged.matrix, part), getattr(expected.matrix, part))
     assert_array_equal(merged.n_times, expected.n_times)
     assert_array_equal(merged.latest, expected.latest)
-    is_stored = first.pairs().holds(second.users, second.items, second.times)
-    assert is_stored.tolist() == [row[:3] in {known[:3] for known in old} for row in new]
+    is_stored = first.pairs().holds(second.users, second.items, second.times, second.values)
+    assert is_stored.tolist() == [row in old for row in new]
+    assert merged.holds(second.users, second.items, second.times, second.values).all()
+
+
+def test_a_second_order_of_the_day_counts_and_a_copy_does_not():
+    events = shop().assign(time=lambda table: table["time"].dt.date)
+    order = events[:1].assign(item=900, quantity=1)
+    model = fit(pd.concat([events, order]), time="time", value="quantity")
+    model = EventRecommender.load(saved(model)).partial_fit(order.assign(quantity=50))
+    with pytest.warns(UserWarning, match="Skipped 2 event"):
+        model.partial_fit(pd.concat([order, order.assign(quantity=50)]))
+    assert model._model.pairs.matrix[:, [-1]].sum() == 51
+
+
+@pytest.mark.parametrize("spell", [lambda times: times, lambda times: times.astype(str)])
+def test_times_with_a_zone_and_without_one_are_not_mixed(spell):
+    naive = shop()
+    zoned = naive.assign(time=spell(naive["time"].dt.tz_localize("Asia/Tokyo")))
+    for first, second in ((zoned, naive), (naive, zoned)):
+        model = EventRecommender.load(saved(fit(first, time="time")))
+        with pytest.raises(ValueError, match=r"time zone \((Asia/Tokyo|UTC\+09:00)\)"):
+            model.partial_fit(second)
+    in_utc = naive.assign(time=spell(naive["time"].dt.tz_localize("UTC")))
+    with pytest.warns(UserWarning, match=f"Skipped {len(naive)} event"):
+        fit(in_utc, time="time").partial_fit(naive)
+
+
+@pytest.mark.parametrize("column", ["user", "item"])
+@pytest.mark.parametrize(
+    ("known", "new"), [("{:06}", "{}"), ("{}", "{}.0"), ("id{}", "ID{}"), ("{}", " {}")]
+)
+def test_an_update_whose_ids_are_spelt_otherwise_is_refused(column, known, new):
+    events = shop()
+    model = fit(events.assign(**{column: events[column].map(known.format)}))
+    with pytest.raises(ValueError, match=f"{column} ids match known ones only in another spelling"):
+        model.partial_fit(events.assign(**{column: events[column].map(new.format)})[:99])
+
+
+def test_ids_that_letter_case_tells_apart_are_not_refused():
+    codes = np.array([a + b for a in "abcdefghABCDEFGH" for b in "abcdefghABCDEFGH"])
+    events = shop(256).assign(user=lambda table: codes[table["user"] - 1000])
+    model = fit(events[: len(events) * 3 // 4]).partial_fit(events[len(events) * 3 // 4 :])
+    assert len(model.user_ids_) == 256
 
 
 def test_a_new_item_earns_its_place_through_small_updates():

@@ -75,8 +75,9 @@ def test_scores_are_exact_and_explained(model):
         assert_allclose(model.score_pairs(user, ids[user], X[user]), scores[user], atol=1e-5)
     assert_array_equal(model.recommend(USERS[:9], X[:9], 5, False)[0], ids[:, :5])
     because, parts = model.explain(0, X[0], 120, N=128)
-    rest = model.item_factors_[120, -1] + model._model.weights["only_new"]["cold.level"]
-    assert parts.sum() + rest == pytest.approx(model.score_pairs(0, 120, X[0])[0], abs=1e-4)
+    assert abs(model._model.weights["only_new"]["cold.level"]) > 0.01
+    total = parts.sum() + model.item_factors_[120, -1]
+    assert total == pytest.approx(model.score_pairs(0, 120, X[0])[0], abs=1e-4)
     assert set(because) == set(X[0].indices)
     assert_allclose(model.transform(X), model.user_factors_, atol=0.15)
 
@@ -174,12 +175,7 @@ def test_a_search_over_a_pipeline(routing, n_users):
         assert share_in_block(ids) == 1
         return grid.best_score_
 
-    assert search([F]) == 1
-    if n_users != len(F):
-        assert search(F) == 1
-        return
-    with pytest.warns(UserWarning, match=r"item_features=\[F\]"):
-        assert search(F) == 0
+    assert search([F]) == search(F) == 1
 
 
 def test_mistakes_are_named_and_lose_nothing(model):

@@ -13,7 +13,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 
@@ -316,8 +316,12 @@ def test_a_search_gets_the_catalogue_in_every_fold(routing):
         search.set_params(scoring=lambda fitted, _: new_in_block(fitted))
         assert search.fit(EVENTS, item_features=SIMPLE).best_score_ > 0.95
         long = pd.DataFrame({"item": range(500, 500 + len(EVENTS)), "kind": "tea"})
-        with pytest.warns(UserWarning, match="as many rows as the events"):
-            search.set_params(scoring=lambda *_: 0).fit(EVENTS, item_features=long)
+        search.set_params(scoring=lambda fitted, _: len(fitted.item_ids_))
+        # This rests on the arguments of sklearn.utils.parallel's jobs, which are not documented.
+        assert search.fit(EVENTS, item_features=long).best_score_ == len(long)
+        params = {"item_features": pl.from_pandas(long)}
+        outer = {"cv": PerUserKFold(2), "scoring": lambda fitted, _: fitted.best_score_}
+        assert set(cross_val_score(search, EVENTS, params=params, **outer)) == {len(long)}
 
 
 def test_unknown_candidates_are_counted(model):
@@ -329,9 +333,9 @@ def test_mistakes_are_named_and_lose_nothing(model):
     model = copy.copy(model)
     for table, error, message in [
         (
-            pd.concat([SIMPLE, SIMPLE[3:4].assign(category="x")]),
+            pd.concat([SIMPLE, SIMPLE[3:4].assign(numbers=1.5)]),
             ValueError,
-            r"two different rows .*\[503\]",
+            r"'numbers'.* numbers disagree.*\[503\]",
         ),
         (SIMPLE.astype({"item": str}), TypeError, "wrong type"),
         (SIMPLE.eval("item = item + 1000"), ValueError, "no item id in common"),

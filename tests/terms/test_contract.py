@@ -4,6 +4,7 @@ import copy
 import pickle
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -14,8 +15,9 @@ from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
 from sk_isrank._terms import TERMS
+from sk_isrank.metrics import list_metrics
 
-from ..events.logs import CATALOGUE, PROFILES, groceries, small, walks
+from ..events.logs import CATALOGUE, PROFILES, groceries, launches, small, walks
 from ..files.test_files import saved
 from .toy import Sequels
 
@@ -27,6 +29,11 @@ EVENTS = groceries(90, 7)
 PAST, LATER = EVENTS.query("time < 6"), EVENTS.query("time >= 6")
 # Users with events, one with only a profile, and one with nothing.
 USERS = [0, 1, 2, 50, 89, 205, 999]
+LOGS = {"only launches": launches(new_share=1), "launches and staples": launches()}
+
+
+def label(kinds):
+    return "+".join(kind.name for kind in kinds)
 
 
 @contextmanager
@@ -38,14 +45,16 @@ def only(kinds):
         TERMS[:] = released
 
 
-def fit(num_threads=1):
+def fit(num_threads=1, events=PAST, catalogue=CATALOGUE, iterations=4):
     """Fit with whatever the terms in use need."""
     names = {kind.name for kind in TERMS}
-    ranker = small(iterations=4, n_neighbors=10 * ("neighbors" in names), num_threads=num_threads)
+    ranker = small(
+        iterations=iterations, n_neighbors=10 * ("neighbors" in names), num_threads=num_threads
+    )
     switches = {"sequential": "order" in names, "repeats": "repeats" in names}
     model = EventRecommender(ranker, time="time", **switches).fit(
-        PAST,
-        item_features=CATALOGUE if "look_alikes" in names else None,
+        events,
+        item_features=catalogue if "look_alikes" in names else None,
         user_features=PROFILES if "profiles" in names else None,
     )
     assert [type(term) for term in model.estimator_._model.terms] == TERMS
@@ -62,7 +71,7 @@ def reweighted(model, change):
     return model
 
 
-@pytest.fixture(scope="module", params=CASES, ids=lambda kinds: "+".join(k.name for k in kinds))
+@pytest.fixture(scope="module", params=CASES, ids=label)
 def fitted(request):
     with only(request.param):
         yield fit()
@@ -146,7 +155,7 @@ def test_an_update_takes_new_users_and_items(model, size):
     assert_same_answers(EventRecommender.load(saved(model)), model)
 
 
-def test_forgetting_moves_no_other_score(model):
+def test_forgetting_items_moves_no_other_score(model):
     items = np.setdiff1d(model.item_ids_, PAST.query("user in @USERS")["item"])[::9]
     pairs = all_pairs(model, USERS[:5]).query("item not in @items")
 
@@ -154,19 +163,46 @@ def test_forgetting_moves_no_other_score(model):
         return [model.predict(pairs, **options) for options in kinds_of_list(model)]
 
     before = scores()
-    assert 7 not in model.forget([7, 30]).user_ids_
-    assert_array_equal(scores(), before)
     assert not np.isin(items, model.forget(items=items).item_ids_).any()
     assert_allclose(scores(), before, atol=1e-3)
     assert_same_answers(EventRecommender.load(saved(model)), model)
-    remaining = PAST.query("item not in @items")
-    assert_agreement(model.partial_fit(LATER[:9]), pd.concat([remaining, LATER[:9]]), [0, 205])
+    past, later = (events.query("item not in @items") for events in (PAST, LATER[:9]))
+    assert_agreement(model.partial_fit(later), pd.concat([past, later]), [0, 205])
+
+
+def test_forgetting_users_learns_each_term_again_without_them(model):
+    inner = model.forget([7, 30]).estimator_._model
+    others = fit(events=PAST.query("user not in (7, 30)")).estimator_._model
+    for term, expected in zip(inner.terms, others.terms, strict=True):
+        # These two learn from the factors, in which a user remains until a refit.
+        if term.name not in ("look_alikes", "profiles"):
+            for name, array in term.pack().items():
+                assert_array_equal(array, expected.pack()[name], err_msg=name)
+    assert_agreement(model, PAST)
+    assert_same_answers(EventRecommender.load(saved(model)), model)
 
 
 def test_threads_change_no_bit(fitted):
     threaded = fit(num_threads=3)
     assert_same_answers(threaded, fitted)
     assert_same_answers(threaded.partial_fit(LATER), copy.copy(fitted).partial_fit(LATER))
+
+
+@cache
+def quality(kinds, log):
+    """Return the NDCG of the next day's new items, with some terms."""
+    events, catalogue = LOGS[log]
+    past, later = (part for _, part in events.groupby(events["time"] >= events["time"].max() // 1))
+    with only(kinds):
+        model = fit(events=past, catalogue=catalogue, iterations=12)
+        lists = model.recommend(later["user"].unique(), filter_already_liked_items=True)
+    return list_metrics(lists, later, seen=past)["ndcg"]
+
+
+@pytest.mark.parametrize("log", LOGS)
+@pytest.mark.parametrize("kinds", CASES[len(EVERY_TERM) :], ids=label)
+def test_terms_together_rank_no_worse_than_any_of_them_alone(kinds, log):
+    assert quality(kinds, log) > 0.9 * max(quality((kind,), log) for kind in kinds)
 
 
 def test_a_new_term_needs_its_own_file_and_one_line():

@@ -15,7 +15,7 @@ def pairs_of(events):
     return read_log(events, Columns("user", "item", None, "time")).pairs()
 
 
-def launches(lifetime, n_events=20_000):
+def fading(lifetime, n_events=20_000):
     """A hundred items are launched in as many days, and each sells for about a lifetime."""
     rng = np.random.default_rng(0)
     days = rng.uniform(0, 100, n_events)
@@ -24,12 +24,12 @@ def launches(lifetime, n_events=20_000):
 
 
 def test_the_half_life_follows_how_quickly_items_fade():
-    quick, slow, steady = (forecast(pairs_of(launches(days)))[1] for days in (1, 10, 10_000))
+    quick, slow, steady = (forecast(pairs_of(fading(days)))[1] for days in (1, 10, 10_000))
     assert quick < 1 < slow < 10 < steady
 
 
 def test_the_forecast_foresees_better_than_counts_and_than_the_last_hours():
-    events = launches(3)
+    events = fading(3)
     pairs, later = pairs_of(events.query("time < 98")), events.query("time >= 98")["item"]
     shares, _ = forecast(pairs)
     later = later[later < 98]
@@ -40,7 +40,7 @@ def test_the_forecast_foresees_better_than_counts_and_than_the_last_hours():
 
 
 def test_the_unit_of_time_and_a_users_many_repeats_change_nothing():
-    events = launches(3)
+    events = fading(3)
     shares, half_life = forecast(pairs_of(events))
     assert_allclose(forecast(pairs_of(events.eval("time = 64 * time")))[0], shares, atol=1e-6)
     clicks = pd.DataFrame({"user": -1, "item": 7, "time": np.linspace(90, 99, 2000)})
@@ -49,7 +49,7 @@ def test_the_unit_of_time_and_a_users_many_repeats_change_nothing():
 
 
 def test_strangers_lists_follow_an_update_at_once():
-    events = launches(1)
+    events = fading(1)
     model = fit(events.query("time < 90"), time="time")
     assert model.recommend(-1, N=1)["item"][0] in (88, 89)
     assert model.partial_fit(events.query("time >= 90")).recommend(-1, N=1)["item"][0] in (98, 99)
