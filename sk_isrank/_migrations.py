@@ -190,6 +190,7 @@ def _recent_counts(pairs: Pairs, half_life: float) -> np.ndarray:
 def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> dict[str, Any]:
     """Return the terms' arrays. Until a forget, format 2 derived most of them from the pairs."""
     kept, terms = _under(arrays, "statistics"), {}
+    vars(pairs)["user_weights"] = None  # Format 2 counted every user alike.
     counts = kept.get("counts", count_columns(pairs.matrix))
     if header["trend"] is not None:
         half_life = header["trend"]["half_life"]

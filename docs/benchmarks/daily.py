@@ -1,4 +1,4 @@
-"""An unattended job: outlying times, many small updates, replays, and what an update costs."""
+"""An unattended job: many small updates, replays, and what an update costs."""
 
 import copy
 import itertools
@@ -6,7 +6,6 @@ import warnings
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from datasets import power_law
 from events import fit_events, retail
 from harness import Bench, fit_ours, race, ratio_row
@@ -41,25 +40,6 @@ for form, events in (("datetimes", table), ("ISO text", table.assign(time=text))
         timed(lambda: read_log(events, Columns("user", "item", None, "time")).pairs())[1]
     ]
 """
-
-
-def outliers(bench: Bench) -> None:
-    """The next week's NDCG@10 after rows with a wrong time, over the clean log's."""
-    log, cut = retail(bench), pd.Timestamp("2011-11-07")
-    past = log[log["time"] < cut]
-    week = log[log["time"].between(cut, cut + pd.Timedelta(days=7))]
-    week = week[week["user"].isin(past["user"])]
-    models = [fit_events(past, seed) for seed in bench.seeds]
-    clean, rows = np.mean([model.score(week) for model in models]), []
-    for count, days in bench.some([(1, 365), (1, 30), (1, 7), (50, 36_500), (50, -15_000)]):
-        wrong = past.sample(count, random_state=0).assign(time=cut + pd.Timedelta(days=days))
-        with warnings.catch_warnings(action="ignore"):
-            updated = [copy.copy(model).partial_fit(wrong) for model in models]
-            fitted = [fit_events(pd.concat([past, wrong]), seed) for seed in bench.seeds]
-        rows.append({"rows": count, "days ahead": f"{days:,}"})
-        for name, spoiled in (("in an update", updated), ("in the fit", fitted)):
-            rows[-1][name] = f"{np.mean([model.score(week) for model in spoiled]) / clean:.3f}"
-    bench.write("outliers", rows)
 
 
 def updates(bench: Bench) -> None:

@@ -62,7 +62,7 @@ DAMAGES: dict[str, Damage] = {
     "300 bots, in the last hours": partial(bots, count=300, lasts=0.001),
     "300 bots that push 20 items": partial(bots, count=300, n_items=20),
     "a bot with a new id for each event": partial(bots, count=10**9),
-    "the same, pushing 20 items": partial(bots, count=10**9, n_items=20),
+    "a new id for each event, pushing 20 items": partial(bots, count=10**9, n_items=20),
     "3,000 bots": partial(bots, count=3000),
     "3,000 bots that push 20 items": partial(bots, count=3000, n_items=20),
     "old events, stamped with the last instant": partial(imported, is_spread=False),

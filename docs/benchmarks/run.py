@@ -13,6 +13,7 @@ import accuracy
 import adoption
 import curves
 import daily
+import damage
 import events
 import features
 import neighbors
@@ -34,7 +35,7 @@ PARTS = {
         *(regressions.released, regressions.term_costs),
         *(speed.speed, speed.first_fit, curves.curves, curves.samplers, scale.scale),
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
-        *(events.trend, events.tables, daily.outliers, daily.updates, daily.costs),
+        *(events.trend, events.tables, damage.damage, daily.updates, daily.costs),
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
         *(neighbors.link_updates, scale.link_scale, partitions.partitions, partitions.cluster),
         *(sequences.next_item, sequences.next_basket, sequences.repeats),

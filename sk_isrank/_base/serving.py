@@ -104,7 +104,8 @@ class Recommender(FactorEstimator):
         filter_already_liked_items : bool, default=True
             Leave out the items in ``user_items``.
         filter_items : collection of int, or sparse matrix of shape (n, n_items), optional
-            More items to leave out: for all, or each user's own entries that are not 0.
+            More items to leave out: for all, or each user's own entries that are not 0. A dict from
+            user ids to lists of items also gives each their own, here and in ``items``.
         recalculate_user : bool, default=False
             Serve ``user_items`` by fold-in. The model need not know the ids.
         items : collection of int, or sparse matrix of shape (n, n_items), optional

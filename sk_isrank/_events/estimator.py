@@ -57,7 +57,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         Recommendations then follow the trend. A user's events at one time are one basket.
     half_life : "auto", timedelta, str or float, default="auto"
         The age at which an event counts half in the trend, such as ``"15 days"``; a number if the
-        times are numbers. ``"auto"`` mixes the half-lives that best foresee the end of the log.
+        times are numbers. ``"auto"`` mixes the half-lives that best foresee the end of the log, or
+        takes half the span if the times are positions.
     trend_strength : "auto" or float, default="auto"
         How much the trend adds to an item's score. ``"auto"`` chooses it on held-out events.
     sequential : bool, default=False

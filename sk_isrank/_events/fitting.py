@@ -79,8 +79,8 @@ def _with_horizon(log: Log, pairs: Pairs, previous: float | None = None) -> Pair
         first, last = (log.clock.written(time) for time in pairs.span[:2])
         warn(
             f"{count:,} event(s) have an outlying time, far outside the log's span from {first} "
-            f"to {last}. They count for taste, but not as recent. If the log has only paused, that "
-            "ends when more events follow."
+            f"to {last}. They count for taste, and last_time_ passes over them. If the log has "
+            "only paused, that ends when more events follow."
         )
     if previous is None:
         return pairs.believing(pairs.span.last)

@@ -46,8 +46,8 @@ def crowds_of(n_visits: np.ndarray, n_items: np.ndarray) -> np.ndarray:
 
 
 def _periods(times: np.ndarray, span: Span, length: float) -> np.ndarray:
-    """Number the periods that hold some sorted times. One ends where the log has settled."""
-    periods = (span.settled - np.minimum(times, span.settled)) // (length * span.duration)
+    """Number the periods that hold some sorted times. One ends where the log does."""
+    periods = (span.last - times) // (length * span.duration)
     return np.append(0, np.cumsum(periods[1:] != periods[:-1]))
 
 

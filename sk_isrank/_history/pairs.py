@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._sparse import (
-    count_columns,
     entry_rows,
     locate,
     make_csr,
@@ -26,10 +25,16 @@ class Pairs(Timing):
     # (events,) float32, to tell a copy from a second order at the same time; 0 where it is unknown.
     values: np.ndarray | None = None
 
+    def item_totals(self, values: np.ndarray) -> np.ndarray:
+        """Return each item's sum of a value for each entry, in which bots count for little."""
+        if self.user_weights is not None:
+            values = values * self.user_weights[entry_rows(self.matrix)]
+        return np.bincount(self.matrix.indices, values, self.matrix.shape[1])
+
     def item_means(self, values: np.ndarray, overall: float) -> np.ndarray:
         """Return each item's mean of a value for each entry, which leans on an overall mean."""
-        totals = np.bincount(self.matrix.indices, values, self.matrix.shape[1])
-        return (totals + _BORROWED_USERS * overall) / (count_columns(self.matrix) + _BORROWED_USERS)
+        totals, counts = self.item_totals(values), self.item_totals(np.ones(len(values)))
+        return (totals + _BORROWED_USERS * overall) / (counts + _BORROWED_USERS)
 
     def take(self, users: np.ndarray, with_times: bool) -> "Pairs":
         """Return some users' pairs. User -1 has none."""

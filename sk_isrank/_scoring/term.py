@@ -12,7 +12,6 @@ from scipy.sparse import csr_array
 from .._factor_model import FactorModel
 from .._files.arrays import Reader, flatten
 from .._history.pairs import Pairs
-from .._sparse import count_columns
 from .._training.settings import Settings
 from .._validation.features import FeatureMatrix
 from .parts import Part, Prepare, unchanged
@@ -66,7 +65,7 @@ class Inputs:
     @cached_property
     def counts(self) -> np.ndarray:
         """Each item's number of users among the pairs."""
-        return count_columns(self.pairs.matrix)
+        return self.pairs.item_totals(np.ones(self.pairs.matrix.nnz))
 
     def given(self, parameter: str | None) -> float | None:
         """Return a parameter's number, or None if it is "auto" or there is no such parameter."""

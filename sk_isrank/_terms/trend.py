@@ -38,7 +38,7 @@ class Trend(Term):
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
         pairs, given = inputs.pairs, inputs.given("half_life")
         shares, half_life = (recent_shares(pairs, given), given) if given else forecast(pairs)
-        return cls(half_life, inputs.counts, shares * pairs.matrix.nnz)
+        return cls(half_life, inputs.counts, shares * inputs.counts.sum())
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         ratios, logs = (

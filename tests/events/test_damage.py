@@ -55,8 +55,8 @@ DAMAGES = {
 }
 
 
-def fit(events, is_full=False):
-    model = EventRecommender(small(n_neighbors=20 * is_full), time="time")
+def fit(events, is_full=False, seed=0):
+    model = EventRecommender(small(n_neighbors=20 * is_full, random_state=seed), time="time")
     return model.set_params(sequential=is_full, repeats=is_full).fit(events)
 
 
@@ -72,9 +72,10 @@ def clean(request):
 
 @pytest.mark.parametrize("name", DAMAGES)
 def test_damage_costs_under_five_per_cent(clean, name):
-    model = fit(DAMAGES[name](), clean.repeats)
-    assert ndcg(model) > 0.95 * ndcg(clean) and model.last_time_ == pytest.approx(200, abs=0.2)
-    assert model.recommend(10**9)["item"].min() > 350
+    models = [fit(DAMAGES[name](), clean.repeats, seed) for seed in range(3)]
+    assert np.mean(list(map(ndcg, models))) > 0.95 * ndcg(clean)
+    assert models[0].last_time_ == pytest.approx(200, abs=0.2)
+    assert models[0].recommend(10**9)["item"].min() > 350
 
 
 def test_an_import_during_a_day_costs_little_more_than_that_days_own_events(clean):

@@ -83,6 +83,8 @@ def test_the_file_is_that_of_a_log_that_never_had_the_user_but_for_what_was_lear
     model, never = fit_on(pd.concat([EVENTS, alone])).forget(3), fit_on(EVENTS.query("user != 3"))
     found, expected = arrays_of(model), arrays_of(never)
     assert found.keys() - expected.keys() == {n for n in found if n.startswith("erased.")}
+    for arrays in (found, expected):
+        arrays["events.times"].sort()  # A pair's times are in no order.
     for name in filterfalse(LEARNED.match, found):
         assert_array_equal(found[name], expected[name], err_msg=name)
     inner, counts = model._model.model, found["item_counts"]

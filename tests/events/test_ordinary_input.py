@@ -138,6 +138,7 @@ def test_a_year_of_two_digits_is_not_far_in_the_future():
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.filterwarnings("ignore:Series.values")  # From older pyarrow's conversion.
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
 def test_a_cut_without_a_zone_is_in_the_columns(zone, library):
     events = pd.DataFrame({"time": pd.date_range("2011-03-10", periods=200, freq="h", tz=zone)})

@@ -225,7 +225,10 @@ def test_only_the_columns_in_use_are_touched():
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_uuids_as_ids(kind):
     events = shop()
-    table = kind({n: [uuid.UUID(int=id_) for id_ in events[n]] for n in ("user", "item")})
+    columns = {n: [uuid.UUID(int=id_) for id_ in events[n]] for n in ("user", "item")}
+    if kind is pa.table:
+        columns = {n: pa.array([id_.bytes for id_ in ids], pa.uuid()) for n, ids in columns.items()}
+    table = kind(columns)
     model, user = EventRecommender.load(saved(fit(table))), uuid.UUID(int=1000)
     assert_same_factors(model, fit(events))
     lists = model.partial_fit(table[:3]).recommend([user, uuid.UUID(int=7)], N=1)

@@ -166,7 +166,7 @@ def test_forgetting_items_moves_no_other_score(model):
     assert not np.isin(items, model.forget(items=items).item_ids_).any()
     assert_allclose(scores(), before, atol=1e-3)
     assert_same_answers(EventRecommender.load(saved(model)), model)
-    past, later = (events.query("item not in @items") for events in (PAST, LATER[:9]))
+    past, later = (events[~events["item"].isin(items)] for events in (PAST, LATER[:9]))
     assert_agreement(model.partial_fit(later), pd.concat([past, later]), [0, 205])
 
 

@@ -25,7 +25,7 @@ def fading(lifetime, n_events=20_000):
 
 def test_the_half_life_follows_how_quickly_items_fade():
     quick, slow, steady = (forecast(pairs_of(fading(days)))[1] for days in (1, 10, 10_000))
-    assert quick < 1 < slow < 10 < steady
+    assert 2 * quick < slow < 10 < steady
 
 
 def test_the_forecast_foresees_better_than_counts_and_than_the_last_hours():

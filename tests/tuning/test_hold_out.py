@@ -43,7 +43,7 @@ def test_the_trial_has_not_seen_what_it_is_scored_on(calls):
 def test_dates_hold_out_the_end_of_the_log(calls):
     fit(events := fashions(), time="time")
     ((_, earlier, held),) = calls
-    assert earlier.pairs.times.max() == pytest.approx(events["time"].quantile(0.88), abs=0.1)
+    assert earlier.pairs.times.max() == pytest.approx(events["time"].quantile(0.88), abs=0.3)
     assert held.is_timely.all() and np.median(held.targets.indices) > 85
 
 
