@@ -570,7 +570,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 def _with_histories(model: Model, inputs: Inputs) -> Model:
     if not model.terms or inputs.is_partial:
         return model
-    return replace(model, histories=inputs.pairs.matrix.astype(np.float32))
+    histories = inputs.pairs.matrix.astype(np.float32)
+    histories.data = np.maximum(histories.data, np.finfo(np.float32).tiny)
+    return replace(model, histories=histories)
 
 
 def _check_items(estimator: ISRank, X: MatrixLike, matrix: csr_array) -> None:

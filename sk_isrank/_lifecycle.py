@@ -14,9 +14,9 @@ from ._training.data import TrainingData
 from ._training.fold_in import fold_in_users
 from ._training.resize import grown_model, recounted_model, selected_model
 from ._training.update import update_from_all, update_from_some
+from ._tuning.drift import following
 from ._tuning.hold_out import hold_out
 from ._tuning.new_items import held_back
-from ._tuning.offset import following
 from ._tuning.trial import fit_trial
 from ._tuning.weights import choose_weights, free_rules
 

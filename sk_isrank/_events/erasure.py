@@ -41,8 +41,7 @@ def _reopenings(pairs: Pairs, users: np.ndarray) -> np.ndarray:
     if not pairs.has_times:
         return np.full(len(users), NEVER)
     own = user_spans(pairs.users, pairs.times, pairs.matrix.shape[0] + 1)[1][users]
-    end = max(pairs.horizon, pairs.span.last)
-    lasts = np.where(pairs.are_positions & (users >= 0), own, np.maximum(own, end))
+    lasts = np.where(pairs.are_positions & (users >= 0), own, np.maximum(own, pairs.horizon))
     return np.nextafter(np.maximum(lasts, -NEVER), np.inf)
 
 

@@ -48,14 +48,14 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
         half_life = _POSITIONS_HALF_LIFE * (pairs.span.last - pairs.span.first)
         return recent_shares(pairs, half_life), half_life
     # A pair counts at its first and at its latest time, so that no user counts more for repeats.
-    events, n_items = np.concatenate(pairs.ends), pairs.matrix.shape[1]
-    items, weights, instants = (
-        a[events] for a in (pairs.items, pairs.influences, pairs.instants[1])
-    )
-    times = (np.cumsum(np.bincount(instants, weights)) / weights.sum(dtype=float))[instants]
-    times = np.minimum(times, 1 - _FEW)
-    origins = np.sort(thinned(times, 50_000))
-    origins = origins[np.maximum(np.searchsorted(origins, _ORIGINS, "right") - 1, 0)]
+    n_ends, n_items = np.bincount(np.concatenate(pairs.ends)), pairs.matrix.shape[1]
+    events = np.flatnonzero(n_ends)
+    items, instants = pairs.items[events], pairs.instants[1][events]
+    weights = (influences := pairs.influences[events]) * n_ends[events].astype(np.float32)
+    clock = np.cumsum(np.bincount(instants, weights))
+    clock = np.minimum(clock / clock[-1], 1 - _FEW)
+    times = clock[instants]
+    origins = clock[np.maximum(np.searchsorted(clock, _ORIGINS, "right") - 1, instants.min())]
     origins = np.unique(np.append(origins, times.max()))
     periods = np.searchsorted(origins, times).astype(np.uint8)
     groups = np.split(np.argsort(periods, kind="stable"), np.cumsum(np.bincount(periods)))
@@ -65,7 +65,7 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
         some, ages = groups[n], origins[n] - times[groups[n]]
         counts += _decayed_counts(items[some], weights[some], ages, _HALF_LIVES, n_items)
         ahead = np.concatenate(groups[n + 1 : n + 1 + _PERIODS_AHEAD])
-        targets = thinned(ahead[weights[ahead] > SLIGHT], _MOST_TARGETS // len(origins))
+        targets = thinned(ahead[influences[ahead] > SLIGHT], _MOST_TARGETS // len(origins))
         chances.append(counts[:, items[targets]] / counts.sum(axis=1, keepdims=True))
     mixture = _likeliest_mixture(np.hstack(chances))
     typical = np.exp(np.average(np.log(_HALF_LIVES), weights=mixture)) * pairs.span.duration

@@ -12,10 +12,10 @@ from .span import Span
 # A source counts in full up to this many times the size at this quantile.
 _HEADROOM, _QUANTILE = 2.0, 0.75
 # Real users differ far more in size than periods do, and the large ones teach much.
-_USER_HEADROOM = 6.0
-_POWER = 2
-# A crowd of any kind may have this share of the events.
-_SMALL_CROWD = 0.05
+_USER_HEADROOM = 12.0
+_POWER = 4
+# A crowd of any kind may have this share of the events, or in a small log that of a few users.
+_SMALL_CROWD, _FEW_USERS = 0.02, 2
 # The periods of bursts and of crowds, as shares of the log's duration.
 _SHORT_PERIOD, _LONG_PERIOD = 1 / 512, 1 / 32
 # An event that counts for less than this is not evidence of what users choose.
@@ -52,16 +52,21 @@ def _periods(times: np.ndarray, span: Span, length: float) -> np.ndarray:
 
 
 def of_crowds(
-    times: np.ndarray, span: Span, instants: np.ndarray, crowds: np.ndarray, weights: np.ndarray
+    times: np.ndarray, span: Span, events: tuple[np.ndarray, ...], crowds: np.ndarray
 ) -> np.ndarray:
-    """Return a factor for each event, by its crowd's share of its period and of the others."""
+    """Return a factor for each event, by its crowd's share of its period and of the others.
+
+    ``events`` are their places among the sorted times, their users, and their weights.
+    """
+    instants, users, weights = events
     periods, n_crowds = _periods(times, span, _LONG_PERIOD), crowds.max() + 1
-    cells = periods[instants] * n_crowds + crowds
+    cells = periods[instants] * n_crowds + crowds[users]
     sizes = np.bincount(cells, weights, (periods[-1] + 1) * n_crowds).reshape(-1, n_crowds)
     totals = sizes.sum(axis=1)
     shares = sizes / np.maximum(totals, 1e-30)[:, None]
     usual = np.quantile(shares, _QUANTILE, 0, method="inverted_cdf", weights=np.sqrt(totals))
-    return _damping(shares, _HEADROOM * usual + _SMALL_CROWD).ravel()[cells]
+    small = max(_SMALL_CROWD, _FEW_USERS * len(totals) / len(crowds))
+    return _damping(shares, _HEADROOM * usual + small).ravel()[cells]
 
 
 def of_bursts(times: np.ndarray, span: Span, sizes: np.ndarray) -> np.ndarray:

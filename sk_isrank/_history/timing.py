@@ -96,8 +96,8 @@ class Timing:
     def _weights_by_crowd(self) -> np.ndarray:
         (times, places), weights = self.instants, self._weights_by_user()
         if not self.are_positions:
-            crowds = influence.crowds_of(*self._user_sizes)[self.users]
-            weights *= influence.of_crowds(times, self.span, places, crowds, weights)
+            crowds = influence.crowds_of(*self._user_sizes)
+            weights *= influence.of_crowds(times, self.span, (places, self.users, weights), crowds)
         return weights.astype(np.float32)
 
     @cached_property

@@ -10,7 +10,7 @@ from .._evaluation.measures import ndcg_of_hits
 from .._scoring.model import Model
 from .._scoring.predictor import Predictor, Request
 from .._scoring.score import Candidates, Score, Weights
-from .._scoring.term import ANYTHING, ONLY_NEW, Inputs
+from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
 from .._sparse import entry_rows, locate, select_entries
 from .hold_out import HoldOut
 from .new_items import best_unseen, is_cold
@@ -74,6 +74,11 @@ class Choices:
         owners = (np.cumsum(has_chosen) - 1)[self.owners[kept]]
         masks = self.is_chosen[kept], self.is_own[kept], self.is_cold[kept]
         return Choices(owners, *masks, {name: each[kept] for name, each in self.values.items()})
+
+    def by_list(self) -> dict[str, "Choices"]:
+        """Return the choices among the candidates of each kind of list."""
+        own = self.is_own
+        return {ANYTHING: self, ONLY_NEW: self.among(~own), ONLY_REPEATS: self.among(own)}
 
     @cached_property
     def starts(self) -> np.ndarray:

@@ -10,17 +10,18 @@ from .._history.influence import SLIGHT
 from .._history.pairs import Pairs
 from .._history.timing import user_spans
 from .._scoring.term import Inputs
-from .._sparse import count_columns, without
+from .._sparse import count_columns, runs, without
 
 # Without times, this share of some users' pairs is held out.
 _RANDOM_SHARE, _RANDOM_USERS = 0.15, 4000
 # More users would cost time and change little, unless they have only a target or two each.
 _AMPLE_USERS, _MOST_TARGETS = 3000, 8000
+_USERS_OF_UPDATE = 500
 # If the end of the log has fewer next items than this, other users' last baskets join them.
 _AMPLE_TARGETS = 2000
-# Items that really were new say best how new ones fare. If they have too few users, this
-# share of the other items is hidden whole.
-_HIDDEN_ITEMS = 0.15
+# Items that really were new say best how new ones fare. Unless they have this many of the held-out
+# users, or this share of them, a share of the other items is hidden whole.
+_LAUNCH_USERS, _LAUNCH_SHARE, _HIDDEN_ITEMS = 100, 0.15, 0.15
 
 
 class HoldOut(NamedTuple):
@@ -95,7 +96,11 @@ def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Gene
     if inputs.item_features is not None:
         has_row = np.diff(inputs.item_features.matrix.indptr) > 0
         launches = targets[:, has_row & (count_columns(earlier.matrix) == 0)]
-        if np.count_nonzero(np.diff(launches.indptr)) < FEWEST_USERS or not pairs.has_times:
+        n_new, n_all = (np.count_nonzero(np.diff(each.indptr)) for each in (launches, targets))
+        if (
+            n_new < np.clip(_LAUNCH_SHARE * n_all, FEWEST_USERS, _LAUNCH_USERS)
+            or not pairs.has_times
+        ):
             is_hidden = has_row & (rng.random(n_items) < _HIDDEN_ITEMS)
             earlier = _without(earlier, is_hidden[earlier.matrix.indices])
     if not repeats:
@@ -107,3 +112,25 @@ def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Gene
         return held
     deadlines = user_spans(later.users, later.times, len(is_timely))[1][users]
     return held._replace(deadlines=deadlines, launches=_launches(pairs, has_row, deadlines))
+
+
+def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: bool) -> HoldOut:
+    """Return what some known users took next. Late events say nothing of the present."""
+    n_users, n_items = before.matrix.shape
+    users = changed[changed < n_users]
+    users = thinned(users[np.diff(before.matrix.indptr)[users] > 0], _USERS_OF_UPDATE)
+    old, new = before.take(users, before.has_times), after.take(users, after.has_times)
+    if new.has_times:
+        lasts = user_spans(old.users, old.times, len(users))[1]
+        lasts = lasts if after.are_positions else np.maximum(lasts, before.horizon)
+        starts = after.starts[after.matrix.indptr[[users, users + 1]]]
+        is_target = after.influences[runs(starts[0], starts[1] - starts[0])] > SLIGHT
+        is_target &= new.times > lasts[owners := new.users]
+        if only_next:
+            nexts, _ = user_spans(owners[is_target], new.times[is_target], len(users))
+            is_target &= new.times == nexts[owners]
+        targets = new.select_events(is_target).matrix[:, :n_items]
+    else:
+        targets = without(new.matrix[:, :n_items], old.matrix)
+    has_any = np.diff(targets.indptr) > 0
+    return HoldOut(before, users[has_any], targets[has_any], np.ones(has_any.sum(), bool))

@@ -7,10 +7,9 @@ import numpy as np
 from .._evaluation.holdouts import thinned
 from .._kernels.layout import is_trained
 from .._ranking.filters import Filters
-from .._scoring.model import Model, WeightTable
+from .._scoring.model import Model
 from .._scoring.parts import Bias
 from .._scoring.predictor import Lists, Predictor, Request
-from .._scoring.score import Weights
 from .._scoring.term import Inputs
 
 # A typical list of this length holds at most this many new items, as judged on this many users.
@@ -21,19 +20,6 @@ def is_cold(model: Model) -> np.ndarray:
     """Say which items are served by their features alone."""
     shares = model.factors.predicted_shares
     return np.zeros(len(model.factors.items), bool) if shares is None else shares == 1
-
-
-def offsets_of(model: Model) -> list[str]:
-    """Return the names of the parts that raise or lower all new items alike."""
-    return [n for n, r in model.rules.items() if r.is_cold and isinstance(model.parts[n], Bias)]
-
-
-def raised(model: Model, steps: Weights) -> WeightTable:
-    """Return a model's weights, with a step added to some of them in every kind of list."""
-    return {
-        kind: {name: weight + steps.get(name, 0.0) for name, weight in weights.items()}
-        for kind, weights in model.weights.items()
-    }
 
 
 def best_unseen(predictor: Predictor, request: Request, n: int, is_offered: np.ndarray) -> Lists:
@@ -56,4 +42,9 @@ def held_back(model: Model, inputs: Inputs) -> Model:
     is_full = (new.ids[:, -1] >= 0) & (old.ids[:, -1] >= 0)
     leads = new.scores[is_full, -1] - old.scores[is_full, -1]
     lead = max(float(np.median(leads)), 0.0) if len(leads) else 0.0
-    return replace(model, weights=raised(model, dict.fromkeys(offsets_of(model), -lead)))
+    offsets = {n for n, r in model.rules.items() if r.is_cold and isinstance(model.parts[n], Bias)}
+    weights = {
+        kind: {name: w - lead * (name in offsets) for name, w in weights.items()}
+        for kind, weights in model.weights.items()
+    }
+    return replace(model, weights=weights)

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from .._evaluation.holdouts import FEWEST_USERS
 from .._scoring.model import Model, WeightTable, rules_of
 from .._scoring.score import Weights
-from .._scoring.term import ANYTHING, FALLBACK, ONLY_NEW, ONLY_REPEATS, Inputs, Rule, Term
+from .._scoring.term import FALLBACK, ONLY_NEW, Inputs, Rule, Term
 from .choices import Choices
 from .hold_out import HoldOut
 from .regression import likeliest_weights
@@ -51,15 +51,13 @@ def along_grid(choices: Choices, weights: Weights, name: str, rule: Rule) -> flo
 
 def choose_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
     """Return the weights of every kind of list, given a trial's model with the default ones."""
-    offered, free = Choices.of(trial, earlier, held), free_rules(trial.terms, earlier)
-    table, own = dict(trial.weights), offered.is_own
-    unseen = offered.among(~own)
+    lists, free = Choices.of(trial, earlier, held).by_list(), free_rules(trial.terms, earlier)
+    table, unseen = dict(trial.weights), lists[ONLY_NEW]
     settled: dict[str, float] = {}
     for name, rule in free.items():
         # A regression lost up to 4% of the NDCG on random hold-outs, and 11% among new items.
         if rule.grid and (rule.is_cold or not earlier.pairs.has_times):
             settled[name] = along_grid(unseen, {**table[ONLY_NEW], **settled}, name, rule)
-    lists = {ANYTHING: offered, ONLY_NEW: unseen, ONLY_REPEATS: offered.among(own)}
     for kind in table.keys() & lists:
         choices, weights = lists[kind], {**table[kind], **settled}
         rules = {name: free[name] for name in weights if name in free and name not in settled}

@@ -122,6 +122,16 @@ def test_merged_pairs_equal_those_of_the_whole_log(old, new):
     assert merged.holds(second.users, second.items, second.times, second.values).all()
 
 
+def test_the_weights_follow_new_events_and_not_late_ones():
+    model = fit(PAST.query("time < 60"), time="time")
+    model._model.model.weights["only_new"]["trend"] = 0.0
+    model.partial_fit(PAST.query("time < 30").assign(item=lambda rows: rows["item"] + 1))
+    assert model.trend_strength_ == 0
+    for _, days in PAST.query("time >= 60").groupby(PAST["time"] // 2):
+        model.partial_fit(days)
+    assert model.trend_strength_ > 0.1
+
+
 def test_a_second_order_of_the_day_counts_and_a_copy_does_not():
     events = shop().assign(time=lambda table: table["time"].dt.date)
     order = events[:1].assign(item=900, quantity=1)

@@ -1,6 +1,7 @@
 """``ISRank`` with neighbours."""
 
 import pickle
+import warnings
 
 import joblib
 import numpy as np
@@ -142,6 +143,25 @@ def test_an_update_links_new_items_and_keeps_the_old_links(matrix, changed):
 
 def test_an_update_with_every_user_gives_the_links_of_a_fit(model):
     assert_allclose(strengths(make().fit(X[:200]).partial_fit(X)), strengths(model))
+
+
+def test_the_changed_rows_alone_update_as_the_whole_matrix_does():
+    own = X.copy()
+    model = make().fit(own)
+    own.data[:] = 0  # The model keeps a copy, and not the caller's buffers.
+    some = ISRank.load(saved(model)).partial_fit(NEWCOMERS)
+    everyone = model.partial_fit(GROWN, changed_users=[])
+    assert_allclose(some.item_factors_, everyone.item_factors_)
+    assert_allclose(strengths(some), strengths(everyone))
+
+
+def test_a_model_that_was_stored_without_histories_asks_for_them_once():
+    model = ISRank.load(SAVED / "ISRank-2.npz")
+    matrix = np.eye(len(model.user_factors_), model.n_features_in_)
+    with pytest.warns(UserWarning, match="stored without its histories"):
+        model.partial_fit(matrix)
+    with warnings.catch_warnings(action="error"):
+        model.partial_fit(matrix, changed_users=[0]).partial_fit(matrix)
 
 
 def test_small_updates_add_up_until_the_links_are_learned_again(monkeypatch):
