@@ -13,7 +13,9 @@ from .span import Span
 _HEADROOM, _QUANTILE = 2.0, 0.75
 # Real users differ far more in size than periods do, and the large ones teach much.
 _USER_HEADROOM = 12.0
-_POWER = 4
+_POWER, _LARGEST_VOTE = 4, 0.1
+# Traffic that stays high for this share of the log's span is no burst.
+_LASTING, _LASTING_HEADROOM = 0.02, 1.5
 # A crowd of any kind may have this share of the events, or in a small log that of a few users.
 _SMALL_CROWD, _FEW_USERS = 0.02, 2
 # The periods of bursts and of crowds, as shares of the log's duration.
@@ -26,12 +28,14 @@ def _damping(sizes: np.ndarray, caps: np.ndarray | float) -> np.ndarray:
     return np.asarray((caps / np.maximum(sizes, caps)) ** _POWER)
 
 
-def _of_sizes(sizes: np.ndarray, headroom: float = _HEADROOM) -> np.ndarray:
-    """Return a factor for each of some sources of one kind."""
+def _of_sizes(sizes: np.ndarray, headroom: float = _HEADROOM, least: float = 0) -> np.ndarray:
+    """Return a factor for each of some sources of one kind. Up to ``least``, any size is fine."""
     # By the roots of their sizes, neither one huge source nor many tiny ones set the usual size.
     ordered = np.sort(np.append(sizes[sizes > 1], 1))
-    totals = np.cumsum(np.sqrt(ordered))
-    return _damping(sizes, headroom * ordered[np.searchsorted(totals, _QUANTILE * totals[-1])])
+    votes = np.sqrt(ordered)
+    totals = np.cumsum(np.minimum(votes, _LARGEST_VOTE * votes[:-1].sum()))
+    usual = ordered[np.searchsorted(totals, _QUANTILE * totals[-1])]
+    return _damping(sizes, max(headroom * usual, least))
 
 
 def of_users(n_visits: np.ndarray, n_items: np.ndarray) -> np.ndarray:
@@ -66,13 +70,20 @@ def of_crowds(
     shares = sizes / np.maximum(totals, 1e-30)[:, None]
     usual = np.quantile(shares, _QUANTILE, 0, method="inverted_cdf", weights=np.sqrt(totals))
     small = max(_SMALL_CROWD, _FEW_USERS * len(totals) / len(crowds))
-    return _damping(shares, _HEADROOM * usual + small).ravel()[cells]
+    factors = _damping(shares, _HEADROOM * usual + small)
+    # Bots come on top of the usual traffic. A crowd that has taken its place is the real users.
+    kept, least = (sizes * factors).sum(axis=1), np.quantile(totals, 1 - _QUANTILE) / _HEADROOM
+    restored = np.clip((least - kept) / np.maximum(totals - kept, 1e-30), 0, 1)
+    return np.asarray(factors + (1 - factors) * restored[:, None]).ravel()[cells]
 
 
 def of_bursts(times: np.ndarray, span: Span, sizes: np.ndarray) -> np.ndarray:
     """Return a factor for each distinct time, given the weight of its events."""
     alone, periods = _of_sizes(sizes), _periods(times, span, _SHORT_PERIOD)
-    factors = np.pad(_of_sizes(np.bincount(periods, sizes * alone)), 1, constant_values=1)
+    totals = np.bincount(periods, sizes * alone)
+    n_lasting = _LASTING * (span.last - span.first) / (_SHORT_PERIOD * span.duration)
+    lasting = np.sort(totals)[-1 - int(min(n_lasting, len(totals) - 1))]
+    factors = np.pad(_of_sizes(totals, least=_LASTING_HEADROOM * lasting), 1, constant_values=1)
     # A burst may reach a little way into the periods beside it.
     lowest = np.minimum(factors[1:-1], np.minimum(factors[2:], factors[:-2]))
     return np.asarray(alone * lowest[periods])

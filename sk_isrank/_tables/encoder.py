@@ -60,7 +60,7 @@ def _naming(name: Hashable, subject: str) -> Iterator[None]:
 
 def _for_each_id(block: csr_array, owners: np.ndarray, kind: Kind, ids: np.ndarray) -> csr_array:
     """Return a column's codes, with those of an id's later rows moved into its first."""
-    if len(later := 1 + np.flatnonzero(owners[1:] == owners[:-1])) == 0:
+    if not (owners[1:] == owners[:-1]).any():
         return block
     if kind.name not in (TEXT, FLAG):
         filled = np.flatnonzero(np.diff(block.indptr))
@@ -141,11 +141,8 @@ def encode(
         is_gone[is_gone] = erased[known.role].holds(distinct[is_gone])
         if count := np.count_nonzero(is_gone[codes]):
             warn(f"Skipped {count:,} row(s) of {subject} for forgotten {known.role}s.")
-        rows, distinct, codes = (
-            rows[~is_gone[codes]],
-            distinct[~is_gone],
-            (np.cumsum(~is_gone) - 1)[codes],
-        )
+        rows, distinct = rows[~is_gone[codes]], distinct[~is_gone]
+        codes = (np.cumsum(~is_gone) - 1)[codes]
     ids, places = known.extended(distinct, text_form(table.get_column(name)))  # type: ignore[arg-type]
     ids.warn_of_mistakes(len(known))
     rows = rows[np.argsort(places[codes[rows]], kind="stable")]  # Their order must decide nothing.
@@ -162,8 +159,6 @@ def encode(
         encoder = Encoder(_kinds_of(columns, owners, known.role), np.empty(0, np.int64))
     rows, keys, values = _entries(columns, encoder.kinds, owners, ids)
     keys, places = _columns_of(keys, encoder.keys)
-    matrix, encoder = (
-        csr_array((values, (rows, places)), (len(ids), len(keys))),
-        replace(encoder, keys=keys),
-    )
+    matrix = csr_array((values, (rows, places)), (len(ids), len(keys)))
+    encoder = replace(encoder, keys=keys)
     return Encoded(encoder, ids, FeatureMatrix(matrix, encoder.groups))

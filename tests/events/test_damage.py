@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
+from sk_isrank._history.influence import SLIGHT
+from sk_isrank._tables.log import Columns, read_log
 from sk_isrank.metrics import list_metrics
 from sk_isrank.model_selection import TimeSplit, backtest
 
@@ -136,6 +138,32 @@ def test_a_real_pause_changes_nothing_and_late_events_do_not_undo_it(clean, paus
     paused.partial_fit(PAST[:1].assign(user=900))
     assert paused.last_time_ == steady.last_time_ + pause
     assert_array_equal(paused.recommend(10**9)["item"], popular)
+
+
+def pairs_of(events):
+    return read_log(events, Columns("user", "item", None, "time")).pairs()
+
+
+def test_a_bot_that_outnumbers_all_other_events_counts_for_nothing():
+    rng, size = np.random.default_rng(0), 300_000
+    bot = {"user": -1, "item": rng.integers(400, size=size), "time": rng.uniform(15, 20, size)}
+    pairs = pairs_of(pd.concat([PAST.query("time < 20"), pd.DataFrame(bot)]))
+    assert pairs.influences[pairs.users == 0].sum() < 1 < 0.01 * pairs.influences.sum()
+
+
+def test_traffic_that_rises_tenfold_and_stays_there_counts():
+    later = PAST.query("time > 190")
+    more = (
+        later.assign(time=later["time"] - n / 200, user=later["user"] + 4 * n) for n in range(9)
+    )
+    pairs = pairs_of(pd.concat([PAST, *more]))
+    assert pairs.influences[pairs.are_originals & (pairs.times > 191)].mean() > 0.5
+
+
+def test_new_users_who_take_the_place_of_the_old_ones_count():
+    baskets = PAST["time"].rank(method="dense").astype(int)
+    pairs = pairs_of(PAST.assign(user=PAST["user"].mask(PAST["time"] > 185, 1000 + baskets)))
+    assert pairs.influences[pairs.are_originals & (pairs.times > 190)].min() > SLIGHT
 
 
 def test_a_clean_log_keeps_nearly_all_its_influence(clean):
