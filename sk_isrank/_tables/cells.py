@@ -190,7 +190,11 @@ def kind_of(column: Column, is_personal: bool) -> Kind:
             return Kind(EMBEDDING, mean)
         if column.dtype.is_nested() or not _are_dates(sample):
             return Kind(TEXT, np.empty(0))
-        kind = Kind(DATE, np.empty(0), _dates(column, None)[1])
+        try:
+            kind = Kind(DATE, np.empty(0), _dates(column, None)[1])
+        except ValueError as error:  # They may as well be versions or sizes.
+            warn(f"The column {column.name!r} is read as text, and not as dates. {error}")
+            return Kind(TEXT, np.empty(0))
     values = _numbers(column, kind)
     edges = np.quantile(values[np.isfinite(values)], np.arange(1, N_BINS) / N_BINS, method="lower")
     return replace(kind, numbers=blurred(edges) if is_personal else edges)

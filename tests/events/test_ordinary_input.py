@@ -77,6 +77,14 @@ def test_a_word_among_dates_is_a_missing_cell(cells, count):
     assert_same_features(column(["TBA"] * count + list(cells[count:])), clean)
 
 
+def test_cells_that_may_be_dates_in_either_order_are_text_and_say_so():
+    with pytest.warns(UserWarning, match="'column' is read as text.* is ambiguous"):
+        kinds = features(
+            column(f"{1 + item % 9}.{1 + item % 7}.12" for item in ITEMS)
+        ).encoder.kinds
+    assert kinds["column"].name == "text"
+
+
 def test_a_word_among_embeddings_is_a_missing_cell():
     assert_same_features(column(["n/a", *VECTORS[1:]]), column([None, *VECTORS[1:]]))
 
