@@ -89,6 +89,12 @@ class Choices:
         """Return the weighted sum of some parts' values."""
         return np.asarray(sum(weight * self.values[name] for name, weight in weights.items()))
 
+    def spread_of(self, weights: Weights) -> float:
+        """Return the standard deviation of a weighted sum around each user's own mean of it."""
+        scores = self.scores(weights)
+        means = np.bincount(self.owners, scores) / np.bincount(self.owners)
+        return float((scores - means[self.owners]).std())
+
     def ndcg(self, scores: np.ndarray) -> float:
         """Return the mean NDCG of the candidates in the order of their scores. A tie is lost."""
         # One key for the user and the score sorts ten times as fast as two.

@@ -13,6 +13,8 @@ from .weights import free_rules
 
 # How far a weight may well move between two updates, as a share of its spread or of 1.
 _DRIFT = 0.12
+# One update moves a user's scores against each other by at most this standard deviation.
+_LONGEST_MOVE = 0.1
 
 
 def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
@@ -34,5 +36,10 @@ def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
     table = dict(model.weights)
     for kind in table.keys() & lists:
         free = {name: rule for name, rule in rules.items() if name in table[kind]}
-        table[kind] = {**table[kind], **likeliest_weights(lists[kind], table[kind], free)}
+        old, found = table[kind], likeliest_weights(lists[kind], table[kind], free)
+        # An odd update, such as a batch of renewals, must not undo what the whole log has shown.
+        # New items have a limit of their own on their share of the lists.
+        steps = {name: found[name] - old[name] for name in found if not rules[name].is_cold}
+        share = _LONGEST_MOVE / max(lists[kind].spread_of(steps) if steps else 0, _LONGEST_MOVE)
+        table[kind] = {**old, **found, **{n: old[n] + share * step for n, step in steps.items()}}
     return table

@@ -115,7 +115,7 @@ def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Gene
 
 
 def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: bool) -> HoldOut:
-    """Return what some known users took next. Late events say nothing of the present."""
+    """Return what some known users took next. Late events and outliers say nothing of now."""
     n_users, n_items = before.matrix.shape
     users = changed[changed < n_users]
     users = thinned(users[np.diff(before.matrix.indptr)[users] > 0], _USERS_OF_UPDATE)
@@ -125,7 +125,7 @@ def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: 
         lasts = lasts if after.are_positions else np.maximum(lasts, before.horizon)
         starts = after.starts[after.matrix.indptr[[users, users + 1]]]
         is_target = after.influences[runs(starts[0], starts[1] - starts[0])] > SLIGHT
-        is_target &= new.times > lasts[owners := new.users]
+        is_target &= (new.times > lasts[owners := new.users]) & (new.times <= after.span.last)
         if only_next:
             nexts, _ = user_spans(owners[is_target], new.times[is_target], len(users))
             is_target &= new.times == nexts[owners]

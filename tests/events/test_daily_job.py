@@ -3,6 +3,7 @@
 import copy
 import datetime
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from sk_isrank._tables.log import Columns, read_log
 from sk_isrank.model_selection import TimeSplit
 
 from ..files.test_files import saved
-from .logs import assert_same_factors, fashions, fit, shop, small
+from .logs import assert_same_factors, fashions, fit, groceries, shop, small
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -130,6 +131,17 @@ def test_the_weights_follow_new_events_and_not_late_ones():
     for _, days in PAST.query("time >= 60").groupby(PAST["time"] // 2):
         model.partial_fit(days)
     assert model.trend_strength_ > 0.1
+
+
+def test_one_odd_update_hardly_moves_the_scores_of_other_users():
+    model = fit(events := groceries(), time="time", repeats=True)
+    pairs = model.recommend(range(100, 200), 30)
+    renewals = events.query("user < 100 and item >= 100 and time < 1").assign(time=12.0)
+    old, weights = model.estimator_._model, model.partial_fit(renewals).estimator_._model.weights
+    moved = fit(events, time="time", repeats=True)
+    moved.estimator_._model = replace(old, weights=weights)
+    changes = (moved.predict(pairs) - pairs["score"]).groupby(pairs["user"]).std()
+    assert 0 < changes.mean() < 0.2
 
 
 def test_a_second_order_of_the_day_counts_and_a_copy_does_not():
