@@ -26,7 +26,7 @@ def bots(log: pd.DataFrame, count: int, n_items: int | None = None, lasts=SHARE)
     items = rng.choice(items[len(items) // 2 :], n_items, replace=False) if n_items else items
     start = times.quantile(1 - lasts)
     added = {
-        "user": -1 - rng.integers(count, size=size),
+        "user": pd.Series(-1 - rng.integers(count, size=size)).astype(log["user"].dtype),
         "item": rng.choice(items, size),
         "time": start + (times.max() - start) * rng.random(size),
     }
