@@ -71,9 +71,10 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         the size and density of the training matrix.
     iterations : int, default=40
         The number of epochs.
-    n_neighbors : int, default=0
+    n_neighbors : int, optional
         If positive, each item links to this many others, and a history's links add to its scores.
-        100 suits most data. With 0, a score is the inner product of two rows of factors.
+        With 0, a score is the inner product of two rows of factors. None means 0, except inside an
+        ``EventRecommender``, where it means 100 if held-out events gain by them.
     neighbor_weight : float or "auto", default="auto"
         How much the links count. ``"auto"`` chooses it on held-out interactions, in a short extra
         fit.
@@ -101,7 +102,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     random_state : int, RandomState, Generator or None, default=None
         An int makes the fit repeatable, bit for bit.
     verbose : bool, default=False
-        Show a progress bar.
+        Show the progress of every stage of a fit.
 
     Attributes
     ----------
@@ -160,7 +161,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         learning_rate: float = 0.2,
         regularization: float | str = "auto",
         iterations: int = 40,
-        n_neighbors: int = 0,
+        n_neighbors: int | None = None,
         neighbor_weight: float | str = "auto",
         n_partitions: int = 1,
         use_values: bool = False,
@@ -259,7 +260,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         """Fit the factors, and every term that the inputs ask for, from a matrix or a table."""
         settings, rng, stopping = inputs.settings, make_rng(self.random_state), None
         matrix = resized(inputs.histories, inputs.trained_shape)
-        check_links(matrix.shape[1], inputs.params["n_neighbors"])
+        check_links(matrix.shape[1], self.n_neighbors or 0)
         data = TrainingData.of(matrix, settings.loss.use_values, None, inputs.pairs.user_weights)
         automatic_penalty = auto_regularization(data, settings)
         if self.regularization == "auto":
@@ -340,13 +341,13 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         fitted = {"factors": factors.items.shape[1] - 1, "n_neighbors": 0}
         fitted |= {"n_neighbors": neighbors.n_neighbors} if neighbors else {}
         for name, value in (*fitted.items(), ("factors", factors.users.shape[1] - 1)):
-            if inputs.params[name] != value:
+            if getattr(self, name) not in (value, None):
                 raise ValueError(
                     f"The model was fitted with {name}={value}. Call fit to change it."
                 )
         if inputs.item_features is not None and model.find(LookAlikes) is None:
             raise ValueError("The model was fitted without item_features. Call fit to add them.")
-        check_links(inputs.histories.shape[1], inputs.params["n_neighbors"])
+        check_links(inputs.histories.shape[1], fitted["n_neighbors"])
         if not inputs.is_partial:
             changed = np.union1d(changed, np.arange(len(factors.users), inputs.histories.shape[0]))
         inputs = self._with_penalty(inputs, factors)

@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from ._evaluation.holdouts import FEWEST_USERS
 from ._factor_model import FactorModel
 from ._scoring.model import Model, WeightTable, default_weights, rules_of
-from ._scoring.term import ANYTHING, Inputs, Term
+from ._scoring.term import ANYTHING, ONLY_NEW, Inputs, Term, Trial
 from ._terms import TERMS
 from ._training.data import TrainingData
 from ._training.fold_in import fold_in_users
+from ._training.progress import stage
 from ._training.resize import grown_model, recounted_model, selected_model
 from ._training.update import update_from_all, update_from_some
+from ._tuning.choices import Choices
 from ._tuning.drift import following
-from ._tuning.hold_out import hold_out
+from ._tuning.findings import gains, measure
 from ._tuning.new_items import held_back
-from ._tuning.trial import fit_trial
+from ._tuning.trial import start_trial
 from ._tuning.weights import choose_weights, free_rules
 
 
@@ -52,25 +53,54 @@ def trained_factors(model: Model) -> FactorModel:
     return factors
 
 
+def _tried(
+    kinds: list[type[Term]],
+    inputs: Inputs,
+    factors: FactorModel,
+    trial: Trial,
+    weights: WeightTable,
+) -> Model:
+    """Return the trial's model, with chosen weights and without any term that gains nothing."""
+    terms, is_shown = [], inputs.settings.show_progress
+    for kind in kinds:
+        with stage(f"Trying the {kind.title}", is_shown):
+            terms.append(kind.fit_trial(inputs, factors, trial))
+    with stage("Choosing the weights", is_shown):
+        served = _served(trial.factors, terms, trial.inputs, trial.held.users)
+        model = Model(served, tuple(terms), weights)
+        lists = Choices.of(model, trial.inputs, trial.held).by_list()
+        model = replace(model, weights=choose_weights(model, trial.inputs, lists))
+        for term in reversed(terms):
+            if term.is_optional(inputs) and not gains(term, model, lists):
+                model = model.without(term)
+        dropped = {term.name: 0.0 for term in terms if term not in model.terms}
+        findings = {
+            kind: found | dropped for kind, found in measure(model, trial.held, lists).items()
+        }
+    return replace(model, findings=findings)
+
+
 def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) -> Model:
     """Return trained factors with the terms that the inputs ask for, and with chosen weights."""
     kinds, shape = [kind for kind in TERMS if kind.is_wanted(inputs)], inputs.pairs.matrix.shape
-    factors, everyone = grown_model(factors, *shape), np.arange(shape[0])
-    weights, held = _with_given(default_weights(kinds), kinds, inputs), None
+    factors, is_shown = grown_model(factors, *shape), inputs.settings.show_progress
+    model, trial = Model(weights=_with_given(default_weights(kinds), kinds, inputs)), None
     if free_rules(kinds, inputs):
-        held = hold_out(inputs, any(kind.needs_order for kind in kinds), ANYTHING in weights, rng)
-    if held is None or len(held.users) < FEWEST_USERS or held.earlier.matrix.nnz == 0:
-        terms = [kind.fit(inputs, factors) for kind in kinds]
-    else:
-        earlier = replace(inputs, pairs=held.earlier)
-        trial = grown_model(fit_trial(earlier, held.users, rng), *shape)
-        both = [kind.fit_with_trial(inputs, factors, earlier, trial) for kind in kinds]
-        tried = tuple(term for _, term in both)
-        model = Model(_served(trial, tried, earlier, held.users), tried, weights)
-        terms, weights = [term for term, _ in both], choose_weights(model, earlier, held)
-    return held_back(
-        Model(_served(factors, terms, inputs, everyone), tuple(terms), weights), inputs
-    )
+        with stage("Fitting a trial without the held-out events", is_shown):
+            trial = start_trial(inputs, kinds, ANYTHING in model.weights, rng)
+    if trial is not None:
+        model = _tried(kinds, inputs, factors, trial, model.weights)
+    terms = []
+    for each in kinds if trial is None else model.terms:
+        with stage(f"Learning the {each.title}", is_shown):
+            terms.append(
+                each.after_trial(inputs, factors, trial)
+                if trial and isinstance(each, Term)
+                else each.fit(inputs, factors)
+            )
+    factors = _served(factors, terms, inputs, np.arange(shape[0]))
+    kind = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
+    return held_back(replace(model, factors=factors, terms=tuple(terms), default_kind=kind), inputs)
 
 
 def update_model(
@@ -86,13 +116,15 @@ def update_model(
         )
     terms = tuple(term.update(inputs, factors, changed) for term in model.terms)
     weights = _with_given(following(model, inputs, changed), terms, inputs)
-    return held_back(Model(_served(factors, terms, inputs, changed), terms, weights), inputs)
+    factors = _served(factors, terms, inputs, changed)
+    return held_back(replace(model, factors=factors, terms=terms, weights=weights), inputs)
 
 
 def select_model(model: Model, users: np.ndarray, items: np.ndarray) -> Model:
     """Return the model of the users and the items at some positions, with the same scores."""
     terms = tuple(term.select(users, items) for term in model.terms)
-    return Model(selected_model(model.factors, users, items), terms, model.weights)
+    factors = selected_model(model.factors, users, items)
+    return replace(model, factors=factors, terms=terms, histories=None)
 
 
 def relearn_model(model: Model, inputs: Inputs, rng: np.random.Generator) -> Model:
@@ -103,4 +135,4 @@ def relearn_model(model: Model, inputs: Inputs, rng: np.random.Generator) -> Mod
     data, nobody = TrainingData.of(inputs.histories, False), np.empty(0, np.intp)
     factors = recounted_model(trained_factors(model), data, inputs.settings, rng)
     terms = tuple(term.relearn(inputs, factors) for term in model.terms)
-    return Model(_served(factors, terms, inputs, nobody), terms, model.weights)
+    return replace(model, factors=_served(factors, terms, inputs, nobody), terms=terms)

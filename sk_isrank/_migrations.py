@@ -28,6 +28,7 @@ from ._tables.storage import pack_tables, read_pairs
 from ._terms import TERMS
 from ._terms.order import lateness_of
 from ._terms.repeats import return_rates_of
+from ._terms.trend import typical_log
 
 Header = dict[str, Any]
 
@@ -154,6 +155,7 @@ def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header
             "patiences": np.maximum(patience, 6.0 * (features["is_launched"] != 0)),
         }
     header = header | {"terms": list(terms), "weights": {ONLY_NEW: weights}}
+    header |= {"default_kind": ONLY_NEW, "findings": {}}
     return header, arrays | flatten(terms, "")
 
 
@@ -199,6 +201,8 @@ def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> 
     elif not np.array_equal(counts, model.factors.counts):
         # The popular list counted the pairs that a pipeline had dropped.
         terms["trend"] = {"half_life": 1.0, "counts": counts, "expected": counts}
+    if "trend" in terms:
+        terms["trend"]["typical"] = typical_log(counts)
     if (learned := header.get("terms")) is not None:
         if (numbers := learned["successors"]) is not None:
             lateness = (
@@ -212,7 +216,12 @@ def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> 
             }
         if ANYTHING in learned["weights"]:
             rates = kept["return_rates"] if kept else return_rates_of(pairs)
-            terms["repeats"] = {"return_rates": rates, "counts": counts}
+            terms["repeats"] = {
+                "return_rates": rates,
+                "counts": counts,
+                "half_life": 1.0,
+                "duration": 1.0,
+            }
     if "user" in header["encoders"]:
         terms["profiles"] = _under(arrays, "profiles")
     return terms
@@ -250,11 +259,13 @@ def upgraded_events(
     shared = {
         "trend": header["trend"]["strength"] if header["trend"] else 0.0,
         "count": 0.0,
+        "repeat_history": 0.0,
         **model.weights[ONLY_NEW],
     }
     weights: dict[str, Any] = {FALLBACK: {"profile": 1.0}}  # The coefficients held the weight.
     for kind in default_weights(terms).keys() - {FALLBACK}:
         weights[kind] = shared | (learned["weights"][kind] if learned else {})
         weights[kind] |= {} if kind == ONLY_NEW else {"look-alikes": 0.0}
-    core._model = replace(model, terms=terms, weights=read_weights(weights, terms))
+    table, kind = read_weights(weights, terms), ANYTHING if ANYTHING in weights else ONLY_NEW
+    core._model = replace(model, terms=terms, weights=table, default_kind=kind)
     return header, arrays

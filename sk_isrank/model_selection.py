@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
 from ._backtest.setup import prepare, splitter
-from ._backtest.splits import Result
 from ._evaluation.holdouts import hide_at_random
-from ._tables.answers import make_table
+from ._tables.answers import table_of_rows
 from ._tables.columns import Table, backend_of
 from ._tables.log import Columns
 from ._tables.splitters import LeaveLastOut, PerUserKFold, TimeSplit
@@ -74,7 +72,8 @@ def backtest(
 
     The baselines are ``"popular"``; ``"recently popular"``, if there are times; and ``"own
     history"``, in which recent events count for more. That one is filled up with recently popular
-    items, and without repeats it has only those.
+    items, and without repeats it has only those. In each split, both take the half-life that best
+    foresees the end of the training events.
 
     Parameters
     ----------
@@ -123,6 +122,4 @@ def backtest(
     test = prepare(models, events, cv, columns, check("K", K), repeats, features)
     splits = enumerate(splitter(cv, test.columns).split(events))
     jobs = (delayed(test.run)(number, *rows) for number, rows in splits)
-    fields = zip(*chain.from_iterable(Parallel(n_jobs)(jobs)), strict=True)
-    arrays = (np.array(values, object if isinstance(values[0], str) else None) for values in fields)
-    return make_table(list(zip(Result._fields, arrays, strict=True)), backend_of(events))
+    return table_of_rows(list(chain.from_iterable(Parallel(n_jobs)(jobs))), backend_of(events))

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._backtest.baselines import NAMES as BASELINES
 from ._base.estimator import model_of
+from ._evaluation.baselines import NAMES as BASELINES
 from ._evaluation.divergence import exact_and_proposed, mean_divergence
+from ._events.estimator import EventRecommender
 from ._isrank import ISRank, as_histories
 from ._tables.columns import Table, as_table, get_column
 from ._validation.matrices import MatrixLike
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_backtest", "plot_history", "plot_proposal"]
+__all__ = ["plot_backtest", "plot_history", "plot_proposal", "plot_summary"]
 
 _MOST_CELLS = 5_000_000
 
@@ -173,4 +174,52 @@ def plot_backtest(table: Table, metric: str = "ndcg") -> "Figure":
     legend = figure.legend(lines.values(), ["model"] * len(lines), loc="outside right upper")
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False)
+    return figure
+
+
+def plot_summary(summary: EventRecommender | Table) -> "Figure":
+    """Plot what each term gains, below the NDCG of the whole model and of the baselines.
+
+    Parameters
+    ----------
+    summary : EventRecommender or table
+        A fitted model, or the result of its :meth:`~sk_isrank.EventRecommender.summary`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank import EventRecommender
+    >>> from sk_isrank.plotting import plot_summary
+    >>> rows = [(user, (user + day) % 30, day) for user in range(90) for day in range(9)]
+    >>> events = pd.DataFrame(rows, columns=["user", "item", "time"])
+    >>> figure = plot_summary(EventRecommender(time="time").fit(events))
+    >>> [axes.get_title() for axes in figure.axes]
+    ['New items']
+    """
+    table = as_table(summary.summary() if isinstance(summary, EventRecommender) else summary)
+    lists, terms, gains, ndcgs = (
+        np.array(table.get_column(name).to_list()) for name in ("list", "term", "gain", "ndcg")
+    )
+    if not (kinds := list(dict.fromkeys(lists[np.isfinite(ndcgs)]))):
+        raise ValueError(
+            "The fit measured nothing on held-out events, so there is nothing to plot."
+        )
+    figure, (panels,) = _pyplot().subplots(
+        1, len(kinds), figsize=(5 * len(kinds), 3.6), layout="constrained", squeeze=False
+    )
+    for axes, kind in zip(panels, kinds, strict=True):
+        for values, prefix, colour in ((ndcgs, "", "C0"), (gains, "gain of ", "C1")):
+            rows = (lists == kind) & np.isfinite(values)
+            colours = ["gray" if term in BASELINES else colour for term in terms[rows]]
+            bars = axes.barh([prefix + term for term in terms[rows]], values[rows], color=colours)
+            axes.bar_label(bars, fmt="%.3f", padding=2)
+        axes.set(
+            title="New items" if kind == "new" else "Any item", xlabel="NDCG@10 on held-out events"
+        )
+        axes.margins(x=0.18)
+        axes.invert_yaxis()
     return figure

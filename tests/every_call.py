@@ -46,9 +46,9 @@ def serve_tables(model, events):
     for more in ({}, {"items": pairs}, {"filter_items": pairs}, caps):
         for who in (users, 0, -1):
             model.recommend(who, **more), model.recommend(who, 250, **more)
-    model.recommend(users, only_repeats=model.repeats), model.similar_users(users)
+    model.recommend(users, only_repeats=model.repeats is True), model.similar_users(users)
     model.recommend_for_history(items[:3]), model.recommend_for_history(events)
-    model.similar_items(items), model.predict(pairs), model.explain(pairs)
+    model.summary(), model.similar_items(items), model.predict(pairs), model.explain(pairs)
     model.score(events.assign(user=events["user"] + 1000))
     model.partial_fit(events[:9].assign(time=12.0)).forget(0, items[0]).recommend(1)
 

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
 from .._base.wrappers import unwrap
+from .._evaluation.baselines import NAMES
 from .._events.estimator import EventRecommender, event_model_of
 from .._tables.columns import Table, as_table, get_column, read_numbers
 from .._tables.lazy import collected
 from .._tables.log import Columns, read_log
 from .._tables.splitters import PerUserKFold, TimeSplit
-from .._validation.parameters import check
-from .baselines import NAMES
+from .._validation.parameters import check, flag
 from .splits import Backtest
 
 
@@ -74,7 +74,9 @@ def prepare(
         item=_column("item", given.item, [*ours, cv], "item"),
         time=_column("time", given.time, [*ours, cv], None),
     )
-    repeats = any(model.repeats for model in ours) if repeats is None else check("repeats", repeats)
+    if repeats is None:
+        repeats = any(check("repeats", model.repeats) is True for model in ours)
+    repeats = check("repeats", repeats, flag)
     features = {name: collected(table) for name, table in features.items() if table is not None}
     for model in (*ours, *(unwrap(model)[0] for model in models.values())):
         _require_features(model, features)

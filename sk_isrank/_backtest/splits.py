@@ -9,13 +9,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from .._base.wrappers import unwrap
+from .._evaluation.baselines import baseline_lists
 from .._evaluation.measures import measure_each
 from .._events.estimator import EventRecommender
 from .._sparse import without
 from .._tables.answers import make_table
 from .._tables.columns import Table, as_table, backend_of
 from .._tables.log import Columns, Log
-from .baselines import baseline_lists
+from .._tuning.hold_out import hold_out
 from .lists import read_lists
 
 
@@ -84,7 +85,8 @@ class Backtest(NamedTuple):
         is_known = np.diff(past.matrix.indptr)[users] > 0
         groups = {"known": is_known, "new": ~is_known, "all": np.ones(len(users), bool)}
         lists = {name: self._lists(model, train, users) for name, model in self.models.items()}
-        lists |= baseline_lists(past, users, min(self.k, targets.shape[1]), self.repeats)
+        held = hold_out(past, False, self.repeats, np.random.default_rng(0))
+        lists |= baseline_lists(past, users, min(self.k, targets.shape[1]), self.repeats, held)
         for name, ids in lists.items():
             measures = measure_each(ids, targets[users], self.k)
             for group, is_in in groups.items():

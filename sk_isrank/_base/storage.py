@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator
 from .._factor_model import FactorModel, Loss
 from .._files import parameters
 from .._files.archive import VERSION_KEY, Arrays
-from .._files.arrays import Reader, flatten
+from .._files.arrays import Reader, flatten, require
 from .._proposal import Proposal
 from .._scoring.model import Model, read_weights
+from .._scoring.term import ANYTHING, ONLY_NEW
 from .._terms import TERMS
 from .._training.fold_in import MOST_STEPS
 from .._training.settings import loss_of
@@ -59,6 +60,8 @@ def pack_model(model: Model) -> Packed:
         "feature_names": None if factors.feature_names is None else factors.feature_names.tolist(),
         "terms": [term.name for term in model.terms],
         "weights": model.weights,
+        "default_kind": model.default_kind,
+        "findings": model.findings,
     }
     arrays = flatten({name: getattr(factors, name) for name in _ARRAYS}, "")
     arrays |= flatten(model.histories, "histories")
@@ -131,7 +134,13 @@ def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None
     if "histories.data" in arrays:
         shape = len(factors.users), n_items
         histories = stored.matrix("histories", np.float32, *shape, low=0, high=MAX_MAGNITUDE)
-    return Model(factors, terms, read_weights(header["weights"], terms), histories)
+    weights, kind = read_weights(header["weights"], terms), header["default_kind"]
+    require(kind in weights.keys() & {ONLY_NEW, ANYTHING}, "weights")
+    findings = {
+        each: {name: check(name, value, Range(float, -1, 1)) for name, value in found.items()}
+        for each, found in header["findings"].items()
+    }
+    return Model(factors, terms, weights, histories, kind, findings)
 
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:

@@ -1,13 +1,33 @@
 """Hide a part of each row of a canonical matrix."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._history.pairs import Pairs
 from .._sparse import entry_rows, ranks_in_rows, select_entries, without
 
 HIDDEN_SHARE = 0.2
 # With fewer held-out users, a choice would be noise.
 FEWEST_USERS = 20
+
+
+class HoldOut(NamedTuple):
+    """What a trial may see, and what it should then find for some users."""
+
+    earlier: Pairs
+    users: np.ndarray
+    targets: csr_array  # (users, items) with the items that a user takes again
+    is_timely: np.ndarray  # (users,) whether their targets come after all the earlier events
+    # When each user chose, and when each item was launched. Nobody passed over a later item.
+    deadlines: np.ndarray | None = None
+    launches: np.ndarray | None = None
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether there are enough users to choose anything on."""
+        return len(self.users) >= FEWEST_USERS
 
 
 def _scramble(numbers: np.ndarray) -> np.ndarray:

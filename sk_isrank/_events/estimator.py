@@ -31,6 +31,7 @@ from .fitting import Call, describe, fit_events, update_events
 from .pipelines import final_model
 from .scoring import measure_events
 from .serving import EventServer
+from .summary import summarize
 
 
 def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
@@ -44,10 +45,14 @@ def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
 class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     """Recommend from a pandas, polars or Arrow table of events, in its own ids.
 
+    By default it uses each term that the log supports: taste, neighbours and, with ``time``, the
+    trend, order and repeats. Held-out events set their weights, and :meth:`summary` reports them.
+
     Parameters
     ----------
     estimator : ISRank or Pipeline, optional
-        ``ISRank()`` by default. A pipeline must end in an ``ISRank`` and keep the matrix's shape.
+        ``ISRank()`` by default, whose ``n_neighbors=None`` here allows neighbours. A pipeline must
+        end in an ``ISRank`` and keep the matrix's shape.
     user, item : str, default="user" and "item"
         The id columns. Ids are text, whole numbers or UUIDs.
     value : str, optional
@@ -61,10 +66,12 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         takes half the span if the times are positions.
     trend_strength : "auto" or float, default="auto"
         How much the trend adds to an item's score. ``"auto"`` chooses it on held-out events.
-    sequential : bool, default=False
-        If True, a user's latest items count for more, and the model learns what follows what.
-    repeats : bool, default=False
-        If True, the model learns who takes what again, and a list may hold the user's own items.
+    sequential : "auto" or bool, default="auto"
+        Whether a user's latest items count for more, and the model learns what follows what.
+        ``"auto"`` does so if there is a ``time`` and held-out events gain by it.
+    repeats : "auto" or bool, default="auto"
+        Whether the model learns who takes what again. ``"auto"`` does if there is a ``time`` and
+        the log has repeats. Only with True does the default list hold the user's own items.
 
     Attributes
     ----------
@@ -77,7 +84,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         repeats or look-alikes. With ``time`` it is a copy, so make any change in
         ``estimator_.item_factors_``.
     weights_ : dict of float
-        The weight of each term of the score, in the default list. With ``repeats``, the other two
+        The weight of each term of the score, in the default list. With repeats, the other two
         lists' follow, as ``"only_new.trend"`` and ``"only_repeats.trend"``. With
         ``item_features``, those of items without events follow, as ``"cold.level"``.
     half_life_ : timedelta, float or None
@@ -122,8 +129,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         time: str | None = None,
         half_life: Duration = "auto",
         trend_strength: str | float = "auto",
-        sequential: bool = False,
-        repeats: bool = False,
+        sequential: bool | str = "auto",
+        repeats: bool | str = "auto",
     ) -> None:
         self.estimator = estimator
         self.user = user
@@ -187,7 +194,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         items = unsplit("item_features", collected(item_features))
         users = unsplit("user_features", collected(user_features))
         params = self.get_params(deep=False)
-        return Call(columns.collect(events), items, users, self._template, columns, params)
+        return Call(events, items, users, self._template, columns, params)
 
     def fit(
         self,
@@ -299,8 +306,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         """Return NDCG at the inner model's ``k``, on events that the fit did not see.
 
         A known user is ranked from the stored history, and pairs seen in training are left out,
-        except with ``repeats``. An unknown user is folded in on most of their rows, and scored on
-        the rest. An unknown item is a miss.
+        except with ``repeats=True``. An unknown user is folded in on most of their rows, and
+        scored on the rest. An unknown item is a miss.
 
         Parameters
         ----------
@@ -318,6 +325,23 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         # No list is longer than the catalogue, and the test's items add at most one for each row.
         k = min(check("k", model.core.k), len(model.schema.item_ids) + len(as_table(events)))
         return measure_events(model, events, k)["ndcg"]
+
+    def summary(self) -> Table:
+        """Say what each term adds on the fit's held-out events, beside the baselines.
+
+        The figures are those of a short trial fit, on the events that also chose its weights. For a
+        test on later events, use :func:`~sk_isrank.model_selection.backtest`.
+
+        Returns
+        -------
+        table
+            Rows for the ``list`` of ``"new"`` items and, with repeats, for that of ``"any"`` item,
+            which ``filter_already_liked_items=False`` asks for. A ``term`` has the ``weight`` of
+            its first part in use, and a ``gain``: the NDCG@10 that is lost without it. The whole
+            model and the baselines have an ``ndcg``. A ``note`` says if a term was not kept, and
+            what share of the events are repeats. Numbers have three decimals.
+        """
+        return summarize(self._fitted)
 
     def save(self, file: File) -> None:
         """Write the model, with its ids and histories, to an ``.npz`` file.

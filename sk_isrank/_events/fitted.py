@@ -54,12 +54,16 @@ class EventModel:
                 'filter_already_liked_items must be True, False or "auto"; got '
                 f"{filter_already_liked_items!r}."
             )
-        has_repeats = ONLY_REPEATS in self.model.weights
-        is_filtered = not has_repeats if is_automatic else bool(filter_already_liked_items)
+        is_filtered = not is_automatic and bool(filter_already_liked_items)
         if not check("only_repeats", only_repeats):
-            return ONLY_NEW if is_filtered else ANYTHING
-        if not has_repeats:
-            raise ValueError("only_repeats=True needs a model that was fitted with repeats=True.")
+            return (
+                self.model.default_kind if is_automatic else ONLY_NEW if is_filtered else ANYTHING
+            )
+        if ONLY_REPEATS not in self.model.weights:
+            raise ValueError(
+                "only_repeats=True needs a model that has learned repeats. Fit it with time=, and "
+                "with repeats=True or a log in which some user takes an item twice."
+            )
         if is_filtered:
             raise ValueError("only_repeats=True and filter_already_liked_items=True leave no item.")
         return ONLY_REPEATS

@@ -9,14 +9,16 @@ from sklearn.base import BaseEstimator, clone
 
 from .._history.pairs import Pairs
 from .._history.span import next_horizon
-from .._scoring.term import Inputs
+from .._scoring.term import ANYTHING, Inputs
 from .._tables.columns import Table, backend_of
 from .._tables.log import Columns, Log, read_log
 from .._tables.schema import Schema
 from .._tables.times import Clock, read_duration
+from .._tables.unused import warn_of_unused_dates
 from .._terms.look_alikes import LookAlikes
 from .._terms.order import Order
 from .._terms.repeats import Repeats
+from .._training.progress import stage
 from .._validation.matrices import as_training_matrix
 from .._validation.parameters import check
 from .._validation.warn import warn
@@ -45,7 +47,7 @@ def describe(template: BaseEstimator) -> dict[str, str]:
 def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
     """Return the parameters of the terms, with any half-life in the unit of the times."""
     params = {name: check(name, call.params[name]) for name in ("sequential", "repeats")}
-    if call.columns.time is None and any(params.values()):
+    if call.columns.time is None and True in params.values():
         raise ValueError(
             "sequential and repeats need time= to name a column: of dates, or of each event's "
             "position among its user's."
@@ -56,8 +58,7 @@ def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
     if half_life != "auto":
         params["half_life"] = read_duration("half_life", half_life, clock.is_dated)
     if strength != "auto":
-        # Unless other terms need it as a counterweight, a given strength is the only new bias.
-        params["count_weight"] = "auto" if params["sequential"] or params["repeats"] else 0
+        params["count_weight"] = 0  # A given strength is the trend's only weight.
         params["trend_strength"] = check("trend_strength", strength)
     return params
 
@@ -66,6 +67,8 @@ def inputs_of(
     estimator: BaseEstimator, pairs: Pairs, params: dict[str, Any], **rest: Any
 ) -> Inputs:
     settings, own = final_model(estimator)._settings()
+    if own["n_neighbors"] is None:
+        own["n_neighbors"] = "auto"
     inputs = Inputs(pairs, settings, own | params, prepare=partial(as_trained, estimator), **rest)
     as_training_matrix(inputs.histories, settings.factors)  # It refuses one that is past a limit.
     return inputs
@@ -91,22 +94,25 @@ def _with_horizon(log: Log, pairs: Pairs, previous: float | None = None) -> Pair
 
 def fit_events(call: Call) -> EventModel:
     """Fit a clone of the template."""
-    log = read_log(call.events, call.columns)
+    is_shown = bool(final_model(call.template).verbose)
+    with stage("Reading the table", is_shown):
+        log = read_log(events := call.columns.collect(call.events), call.columns)
     params = _checked_params(call, log.clock)
     if len(log.users) == 0:
         raise ValueError(
             "The table has no events to fit on: "
-            + ("every value is 0." if len(call.events) else "it has columns, but no rows.")
+            + ("every value is 0." if len(events) else "it has columns, but no rows.")
         )
     uses_values = final_model(call.template).use_values or call.columns.value is not None
     core = final_model(estimator := clone(call.template)).set_params(use_values=uses_values)
-    schema = Schema(call.columns, log.user_ids, log.item_ids, log.clock, backend_of(call.events))
+    schema = Schema(call.columns, log.user_ids, log.item_ids, log.clock, backend_of(events))
     schema, items, users = schema.with_features(call.item_features, call.user_features)
     log.user_ids.warn_of_mistakes()
     log.item_ids.warn_of_mistakes()
-    fit_steps(estimator, (logged := log.pairs()).matrix)
-    pairs = logged.with_shape((len(schema.user_ids), len(schema.item_ids)))
-    pairs = _with_horizon(log, pairs)
+    warn_of_unused_dates(call.events, call.columns)
+    with stage("Sorting the events", is_shown):
+        fit_steps(estimator, (logged := log.pairs()).matrix)
+        pairs = _with_horizon(log, logged.with_shape((len(schema.user_ids), len(schema.item_ids))))
     features = {
         "item_features": items and items.features,
         "user_features": users and users.features,
@@ -123,16 +129,20 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
             raise ValueError(
                 f"The model was fitted with {role}={name!r}. Call fit to add or drop that column."
             )
-    switches = {"sequential": bool(model.find(Order)), "repeats": bool(model.find(Repeats))}
-    if any(check(name, call.params[name]) != is_on for name, is_on in switches.items()):
-        raise ValueError(
-            "The model was fitted with sequential={sequential} and repeats={repeats}. Call fit to "
-            "change that.".format(**switches)
-        )
+    has_terms = {"sequential": bool(model.find(Order)), "repeats": bool(model.find(Repeats))}
+    lists_repeats = model.default_kind == ANYTHING
+    for name, has_term in has_terms.items():
+        wish = check(name, call.params[name])
+        if wish not in (has_term, "auto") or (
+            name == "repeats" and lists_repeats != (wish is True)
+        ):
+            raise ValueError(
+                f"The model was not fitted with {name}={wish!r}. Call fit to change it."
+            )
     for role in ("item", "user"):
         if getattr(call, f"{role}_features") is not None and not getattr(schema, f"{role}_encoder"):
             raise ValueError(f"The model was fitted without {role}_features. Call fit to add them.")
-    log = None if call.events is None else schema.read(call.events, columns)
+    log = None if call.events is None else schema.read(columns.collect(call.events), columns)
     if log is None or len(log.users) == 0:
         nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
         return Log(schema.user_ids, schema.item_ids, nobody, nobody, None, no_times, schema.clock)

@@ -106,9 +106,9 @@ class EventServer:
             The length of each list, which is shorter when too few items remain.
         filter_already_liked_items : bool or "auto", default="auto"
             Whether to leave out the items that the user already has. ``"auto"`` does, unless the
-            model was fitted with ``repeats``.
+            model was fitted with ``repeats=True``.
         only_repeats : bool, default=False
-            If True, list only the user's own items. It needs ``repeats``.
+            If True, list only the user's own items. The model must have learned repeats.
         filter_items : collection of ids, table or dict, optional
             Items to leave out. A table with the user and item columns, or a dict from users to
             lists of items, does so for each user.

@@ -7,16 +7,18 @@ Its clock is the share of the events that have happened, so a pause or a wrong d
 
 import numpy as np
 
-from .._evaluation.holdouts import thinned
 from .influence import SLIGHT
 from .pairs import Pairs
 
 _HALF_LIVES = 4.0 ** -np.arange(7)
 # Forecasts are tested from these moments, which cut the log into periods.
-_ORIGINS, _PERIODS_AHEAD = np.linspace(0.7, 1, 24, endpoint=False), 2
+_ORIGINS, _PERIODS_AHEAD = np.linspace(0.4, 1, 40, endpoint=False), 3
+# Lists are made of the leading items, so a forecast is judged on this many. Over the whole
+# catalogue, long half-lives win by foreseeing rare items, and the lists lose up to a tenth.
+_LEADERS = 50
 # This share of the events, the latest, are taken as simultaneous, so that no few of them stand out.
-_FEW = 0.002
-_MOST_TARGETS, _ROUNDS = 12_000, 30
+_FEW = 0.0005
+_ROUNDS = 100
 # The last few events cannot make the others look older by more than this many half-lives.
 _LONGEST_LEAD = 2
 # If times are positions, the log's end is only that of a few long histories, and foretells nothing.
@@ -33,12 +35,23 @@ def _decayed_counts(
         return np.array([np.bincount(items, weights * decays, n_items) for decays in each], float)
 
 
-def _likeliest_mixture(chances: np.ndarray) -> np.ndarray:
-    """Return the likeliest mixture of rows of chances for the same events, by EM."""
-    weights, chances = np.full(len(chances), 1 / len(chances)), chances[:, chances.any(axis=0)]
-    for _ in range(_ROUNDS if chances.size else 0):
+def _guesses(counts: np.ndarray) -> np.ndarray:
+    """Return rows of decayed counts, and after them the later rows times the items' growth."""
+    return np.vstack([counts, counts[2:] ** 2 / (counts[:-2] + 1)])
+
+
+def _leaders(counts: np.ndarray) -> np.ndarray:
+    shares = (counts / counts.sum(axis=1, keepdims=True)).sum(axis=0)
+    return np.argpartition(-shares, min(_LEADERS, len(shares) - 1))[:_LEADERS]
+
+
+def _likeliest_mixture(chances: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """Return the mixture of rows of chances under which some counts are likeliest, by EM."""
+    weights, is_used = np.full(len(chances), 1 / len(chances)), chances.any(axis=0) & (outcomes > 0)
+    chances, outcomes = chances[:, is_used], outcomes[is_used]
+    for _ in range(_ROUNDS if is_used.any() else 0):
         joint = weights[:, None] * chances
-        weights = (joint / joint.sum(axis=0)).mean(axis=1)
+        weights = np.average(joint / joint.sum(axis=0), 1, outcomes)
     return weights
 
 
@@ -59,17 +72,20 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
     origins = np.unique(np.append(origins, times.max()))
     periods = np.searchsorted(origins, times).astype(np.uint8)
     groups = np.split(np.argsort(periods, kind="stable"), np.cumsum(np.bincount(periods)))
-    counts, chances = np.zeros((len(_HALF_LIVES), n_items)), []
+    counts, chances, outcomes = np.zeros((len(_HALF_LIVES), n_items)), [], []
     for n, elapsed in enumerate(np.diff(origins, prepend=origins[0])):
         counts *= np.exp2(-elapsed / _HALF_LIVES)[:, None]
         some, ages = groups[n], origins[n] - times[groups[n]]
         counts += _decayed_counts(items[some], weights[some], ages, _HALF_LIVES, n_items)
+        guesses = _guesses(counts[:, leaders := _leaders(counts)])
+        chances.append(guesses / (units := guesses.sum(axis=1, keepdims=True) + 1e-30))
         ahead = np.concatenate(groups[n + 1 : n + 1 + _PERIODS_AHEAD])
-        targets = thinned(ahead[influences[ahead] > SLIGHT], _MOST_TARGETS // len(origins))
-        chances.append(counts[:, items[targets]] / counts.sum(axis=1, keepdims=True))
-    mixture = _likeliest_mixture(np.hstack(chances))
-    typical = np.exp(np.average(np.log(_HALF_LIVES), weights=mixture)) * pairs.span.duration
-    return np.average(counts / counts.sum(axis=1, keepdims=True), 0, mixture), float(typical)
+        ahead = ahead[influences[ahead] > SLIGHT]
+        outcomes.append(np.bincount(items[ahead], None, n_items)[leaders])
+    mixture = _likeliest_mixture(np.hstack(chances), np.hstack(outcomes))
+    expected = np.average(_guesses(counts) / units, 0, mixture)
+    typical = np.average(np.log([*_HALF_LIVES, *_HALF_LIVES[2:]]), weights=mixture)
+    return expected / expected.sum(), float(np.exp(typical) * pairs.span.duration)
 
 
 def recent_shares(pairs: Pairs, half_life: float) -> np.ndarray:

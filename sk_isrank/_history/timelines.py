@@ -17,6 +17,7 @@ class Timelines:
     histories: csr_array
     entries: np.ndarray  # (events,) places in the histories
     ages: np.ndarray  # (events,) 0 in a user's latest basket, 1 in the one before, and so on
+    times: np.ndarray  # (events,)
     n_baskets: np.ndarray  # (users,)
 
     @classmethod
@@ -30,7 +31,7 @@ class Timelines:
         n_baskets = np.bincount(rows[is_first], minlength=histories.shape[0])
         ages = np.cumsum(is_first) - 1 - (np.cumsum(n_baskets) - n_baskets)[rows]
         is_first[1:] |= entries[1:] != entries[:-1]
-        return cls(histories, entries[is_first], ages[is_first], n_baskets)
+        return cls(histories, entries[is_first], ages[is_first], times[is_first], n_baskets)
 
     @cached_property
     def baskets(self) -> np.ndarray:
@@ -41,3 +42,11 @@ class Timelines:
     def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Return, for each entry of the histories, its events' total weight or their number."""
         return np.bincount(self.entries, weights, self.histories.nnz)
+
+    def decayed_totals(self, half_life: float) -> np.ndarray:
+        """Return the totals of weights that halve with the time before the user's latest event."""
+        is_latest, lags = self.ages == 0, np.zeros(len(self.ages))
+        latest = self.times[np.maximum.accumulate(is_latest * np.arange(len(lags)))]
+        with np.errstate(over="ignore"):
+            np.subtract(latest, self.times, out=lags, where=~is_latest)
+            return self.totals(np.exp2(lags / -max(half_life, 5e-324)))

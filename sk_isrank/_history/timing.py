@@ -66,6 +66,11 @@ class Timing:
         is_original[events] = influence.are_firsts(entries, self.instants[1][events])
         return is_original
 
+    @property
+    def repeat_share(self) -> float:
+        """The share of the events, without copies, in which a user takes an item again."""
+        return float(1 - self.matrix.nnz / self.are_originals.sum()) if self.has_times else 0.0
+
     @cached_property
     def _user_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each user's numbers of distinct times, and of items."""

@@ -1,7 +1,7 @@
 """All that a fit produces, in one object, so that an estimator changes models in one step."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -63,10 +63,22 @@ class Model:
     weights: WeightTable = field(default_factory=default_weights)
     # An ISRank that has terms keeps these, since it cannot learn the terms again from a few rows.
     histories: csr_array | None = None
+    default_kind: str = ONLY_NEW  # The list that a call gets, unless it asks for another.
+    # For each kind of list, what the fit measured on held-out events: the NDCG of the model and of
+    # each baseline, and each term's gain.
+    findings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def find(self, kind: type[SomeTerm]) -> SomeTerm | None:
         """Return the term of a class, if the model has one."""
         return next((term for term in self.terms if isinstance(term, kind)), None)
+
+    def without(self, term: Term) -> "Model":
+        """Return the model without a term that all the personal lists share."""
+        weights = {
+            kind: {name: weight for name, weight in each.items() if name not in term.rules}
+            for kind, each in self.weights.items()
+        }
+        return replace(self, terms=tuple(t for t in self.terms if t is not term), weights=weights)
 
     @cached_property
     def rules(self) -> dict[str, Rule]:
@@ -91,11 +103,6 @@ class Model:
     def needs_order(self) -> bool:
         """Whether a score depends on the order of the user's events."""
         return any(term.needs_order for term in self.terms)
-
-    @property
-    def default_kind(self) -> str:
-        """The kind of list that a call gets, unless it asks for another."""
-        return ANYTHING if ANYTHING in self.weights else ONLY_NEW
 
     def weights_for(self, kind: str) -> Weights:
         """Return the weights of a kind of list."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._evaluation.holdouts import HoldOut
 from .._factor_model import FactorModel
 from .._files.arrays import Reader, flatten
 from .._history.pairs import Pairs
@@ -34,6 +35,9 @@ class Rule(NamedTuple):
     # Whether it is a bias that describes the present. A visitor's history is recent and already
     # reflects it, so fold-in allows for it.
     is_current: bool = False
+    # Its weight in the log of an item's chance if taste tells nothing. With these weights, a
+    # term's parts make a baseline that the model must not lose to.
+    alone: float = 0.0
     parameter: str | None = None  # The entry of ``Inputs.params`` that can fix the weight.
 
 
@@ -73,10 +77,19 @@ class Inputs:
         return None if value == "auto" else float(value)
 
 
+class Trial(NamedTuple):
+    """A short fit without the held-out events."""
+
+    inputs: Inputs
+    factors: FactorModel
+    held: HoldOut
+
+
 class Term(ABC):
     """One source of evidence in the score: a frozen dataclass of numbers, arrays and links."""
 
     name: ClassVar[str]  # In model files.
+    title: ClassVar[str]  # In a summary.
     rules: ClassVar[Mapping[str, Rule]]  # By the name of each part, which is its key in weights_.
     needs_table: ClassVar[bool] = True  # If so, an ISRank does not serve it by itself.
     needs_order: ClassVar[bool] = False  # Whether its parts read ``Users.timelines``.
@@ -110,20 +123,27 @@ class Term(ABC):
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Return the term after some users' histories have changed, and perhaps with new items."""
-        return self.fit(inputs, factors)
+        return self.relearn(inputs, factors)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
-        """Return the term with no trace of the users who have just been taken out of the inputs."""
+        """Return the term of other inputs, with its fit's choices and no trace of a past user."""
         return self.fit(inputs, factors)
 
     # Few terms need any of the methods below.
 
     @classmethod
-    def fit_with_trial(
-        cls, inputs: Inputs, factors: FactorModel, earlier: Inputs, trial: FactorModel
-    ) -> tuple[Self, Self]:
-        """Return the term of the fit, and that of its trial. Override it to share their work."""
-        return cls.fit(inputs, factors), cls.fit(earlier, trial)
+    def is_optional(cls, inputs: Inputs) -> bool:
+        """Say whether a fit leaves the term out if it gains nothing on held-out events."""
+        return False
+
+    @classmethod
+    def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+        """Return the term as the trial serves it. Its parts must not reflect a held-out event."""
+        return cls.fit(trial.inputs, trial.factors)
+
+    def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+        """Return the term of the whole log, given that of the trial, whose work it may reuse."""
+        return self.relearn(inputs, factors)
 
     def mix_into(self, factors: FactorModel) -> FactorModel:
         """Return trained factors as they are to be served."""

@@ -5,7 +5,7 @@ Each library is called directly: through narwhals, a table would take far longer
 
 from collections.abc import Hashable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
@@ -67,3 +67,10 @@ def make_table(
     if backend == "pandas":
         return library.DataFrame(made, copy=False)
     return library.DataFrame(made) if backend == "polars" else library.table(made)
+
+
+def table_of_rows(rows: Sequence[NamedTuple], backend: str) -> Table:
+    """Return a table with a column for each field of one or more rows."""
+    fields = zip(*rows, strict=True)
+    arrays = (np.array(values, object if isinstance(values[0], str) else None) for values in fields)
+    return make_table(list(zip(rows[0]._fields, arrays, strict=True)), backend)

@@ -19,7 +19,7 @@ from .._kernels.layout import bias_of, vectors_of
 from .._links.links import Links
 from .._scoring.model import POPULARITY
 from .._scoring.parts import Bias, Linked, Part, Users
-from .._scoring.term import Inputs, Rule, Term
+from .._scoring.term import Inputs, Rule, Term, Trial
 from .._sparse import grown, resized, select_entries, with_values
 from .._training.state import bury_untrained, longest
 from .._validation.features import FeatureMatrix
@@ -67,6 +67,7 @@ class LookAlikes(Term):
     patiences: np.ndarray  # (items,)
 
     name: ClassVar = "look_alikes"
+    title: ClassVar = "features"
     rules: ClassVar = {
         "look-alikes": Rule(0.0, 0.5, "look-alikes", _WARM_WEIGHTS),
         "cold.look-alikes": Rule(2.5, 1.5, "look-alikes", _COLD_WEIGHTS, is_cold=True),
@@ -80,29 +81,35 @@ class LookAlikes(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        return cls._linked(inputs, factors)._predicting(inputs, factors)
+
+    @classmethod
+    def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+        """The links tell nothing of an item's own events, so the trial can have the final ones."""
+        return cls._linked(inputs, factors)._predicting(inputs, trial.factors)
+
+    def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+        return self._predicting(inputs, factors)
+
+    @classmethod
+    def _linked(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        """Return the term without its coefficients and patiences."""
         given, counts, threads = inputs.item_features, factors.counts, inputs.settings.num_threads
         assert given is not None
         scales, group_weights = learn_scales(given, factors.items, counts)
         rows = unit_rows(given.matrix, scales)
         links = Links(find_look_alikes(rows, counts, np.flatnonzero(np.diff(rows.indptr)), threads))
-        coefficients = _learn_coefficients(rows, factors, threads)
-        term = cls(*given, group_weights, scales, coefficients, links, np.empty(0))
-        return term._launching(np.zeros(len(counts)), counts)
+        return cls(*given, group_weights, scales, np.empty(0), links, np.empty(0))
+
+    def _predicting(self, inputs: Inputs, factors: FactorModel) -> Self:
+        rows, threads = unit_rows(self.matrix, self.scales), inputs.settings.num_threads
+        term = replace(self, coefficients=_learn_coefficients(rows, factors, threads))
+        return term._launching(np.empty(0), factors.counts)
 
     def _launching(self, patiences: np.ndarray, counts: np.ndarray) -> Self:
         is_launched = (np.diff(self.matrix.indptr) > 0) & (counts == 0)
         patiences = np.maximum(grown(patiences, len(counts)), _PATIENCE * is_launched)
         return replace(self, patiences=patiences.astype(np.float32))
-
-    @classmethod
-    def fit_with_trial(
-        cls, inputs: Inputs, factors: FactorModel, earlier: Inputs, trial: FactorModel
-    ) -> tuple[Self, Self]:
-        """The links tell nothing of an item's own events, so the trial can share them."""
-        term = cls.fit(inputs, factors)
-        rows, threads = unit_rows(term.matrix, term.scales), inputs.settings.num_threads
-        tried = replace(term, coefficients=_learn_coefficients(rows, trial, threads))
-        return term, tried._launching(term.patiences, trial.counts)
 
     def _extended_by(self, given: FeatureMatrix | None, n_items: int) -> FeatureMatrix:
         if given is None:

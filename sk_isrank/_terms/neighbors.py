@@ -10,9 +10,10 @@ from .._files.arrays import Reader
 from .._links.links import Links
 from .._links.regression import learn_strengths
 from .._scoring.parts import Linked, Part
-from .._scoring.term import Inputs, Rule, Term
+from .._scoring.term import Inputs, Rule, Term, Trial
 from .._sparse import count_columns, resized
 
+_USUAL_NEIGHBORS = 100
 _WEIGHTS = (0.0, 0.5, 1.0, 1.7, 2.8, 4.5, 7.0, 11.0, 18.0)
 # The default helped on every set that was tried.
 _RULE = Rule(1.5, 1.5, "neighbours", _WEIGHTS, parameter="neighbor_weight")
@@ -28,6 +29,7 @@ class Neighbors(Term):
     n_neighbors: int
 
     name: ClassVar = "neighbors"
+    title: ClassVar = "neighbours"
     rules: ClassVar = {"neighbours": _RULE}
     needs_table: ClassVar = False
 
@@ -36,25 +38,33 @@ class Neighbors(Term):
         return bool(inputs.params["n_neighbors"])
 
     @classmethod
+    def is_optional(cls, inputs: Inputs) -> bool:
+        return inputs.given("n_neighbors") is None and inputs.given("neighbor_weight") is None
+
+    @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        matrix, count, settings = inputs.histories, inputs.params["n_neighbors"], inputs.settings
+        return cls._learned(inputs, int(inputs.given("n_neighbors") or _USUAL_NEIGHBORS))
+
+    @classmethod
+    def _learned(cls, inputs: Inputs, count: int) -> Self:
+        matrix, settings = inputs.histories, inputs.settings
         spread = settings.given_threads, settings.n_partitions
         return cls(Links(learn_strengths(matrix, count_columns(matrix), count, *spread)), count)
 
-    @classmethod
-    def fit_with_trial(
-        cls, inputs: Inputs, factors: FactorModel, earlier: Inputs, trial: FactorModel
-    ) -> tuple[Self, Self]:
-        term, missed = cls.fit(earlier, trial), inputs.pairs.matrix.nnz - earlier.pairs.matrix.nnz
+    def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+        missed = inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
         if missed > _SLIGHT_SHARE * inputs.pairs.matrix.nnz:
-            return cls.fit(inputs, factors), term
-        return replace(term, links=Links(term.links.matrix, missed)), term
+            return self.relearn(inputs, factors)
+        return replace(self, links=Links(self.links.matrix, missed))
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         if inputs.is_partial:
             return replace(self, links=Links(resized(self.links.matrix, (len(factors.items),) * 2)))
         links = self.links.aged(inputs.histories, changed, inputs.histories.nnz)
-        return replace(self, links=links) if links else self.fit(inputs, factors)
+        return replace(self, links=links) if links else self.relearn(inputs, factors)
+
+    def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
+        return self._learned(inputs, self.n_neighbors)
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {"neighbours": Linked(self.links)}

@@ -90,12 +90,13 @@ def _latest_vectors(users: Users) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Order(Term):
-    """The parts that ``sequential=True`` adds."""
+    """The parts that ``sequential`` adds."""
 
     successors: Links
     lateness: np.ndarray
 
     name: ClassVar = "order"
+    title: ClassVar = "order"
     rules: ClassVar = {
         "latest": Rule(0.3, 0.3, "latest"),
         "successors": Rule(3.0, 2.0, "successors", grid=(0.0, 1.0, 2.0, 4.0, 8.0)),
@@ -105,7 +106,11 @@ class Order(Term):
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
-        return bool(inputs.params.get("sequential"))
+        return inputs.pairs.has_times and bool(inputs.params.get("sequential"))
+
+    @classmethod
+    def is_optional(cls, inputs: Inputs) -> bool:
+        return inputs.params["sequential"] is not True
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:

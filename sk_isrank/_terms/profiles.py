@@ -11,7 +11,7 @@ from .._features.scales import learn_scales, unit_rows
 from .._files.arrays import LARGEST, Reader, require
 from .._kernels.layout import bias_of
 from .._scoring.parts import Part, Query, Users
-from .._scoring.term import FALLBACK, Inputs, Rule, Term
+from .._scoring.term import FALLBACK, Inputs, Rule, Term, Trial
 
 # The regression shrinks a vector, so its weight is above 1. A useless profile gives nearly 0.
 _RULE = Rule(3.0, 0, "profile", lists=(FALLBACK,))
@@ -27,6 +27,7 @@ class Profiles(Term):
     leanings: np.ndarray  # (users, factors + 1)
 
     name: ClassVar = "profiles"
+    title: ClassVar = "profiles"
     rules: ClassVar = {"profile": _RULE}
 
     @classmethod
@@ -45,11 +46,9 @@ class Profiles(Term):
         return cls(scales, coefficients, nobody, coefficients[:0]).update(inputs, factors, nobody)
 
     @classmethod
-    def fit_with_trial(
-        cls, inputs: Inputs, factors: FactorModel, earlier: Inputs, trial: FactorModel
-    ) -> tuple[Self, Self]:
+    def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
         """A trial serves no user by a profile."""
-        return (term := cls.fit(inputs, factors)), term
+        return cls.fit(inputs, factors)
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Take the profiles that are given, and drop those of the users who now have events."""

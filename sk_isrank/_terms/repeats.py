@@ -1,20 +1,23 @@
 """Repeats: how likely a user is to take one of their own items again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
+from .._evaluation.baselines import best_own_half_life
 from .._factor_model import FactorModel
 from .._files.arrays import LARGEST, Reader
 from .._history.pairs import Pairs
 from .._ranking.bonus import pair_products
 from .._scoring.parts import Own, Part, Users
-from .._scoring.term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term
+from .._scoring.term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term, Trial
 from .._sparse import entry_rows
 
 # In an item's recency, each basket counts this much of the one after it.
 _DECAY = 0.85
+# In the own history, an event whose weight has decayed to this is hardly told from none.
+_FADED = 1e-3
 
 
 def _rule(default: float, *lists: str) -> Rule:
@@ -36,16 +39,20 @@ def _tastes(users: Users) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Repeats(Term):
-    """The parts that ``repeats=True`` adds to the scores of a user's own items."""
+    """The parts that ``repeats`` adds to the scores of a user's own items."""
 
     return_rates: np.ndarray
     counts: np.ndarray
+    half_life: float  # Of the user's own events, as a share of the log's duration.
+    duration: float
 
     name: ClassVar = "repeats"
-    # The first three rank a user's own items. The others weigh those against new items.
+    title: ClassVar = "repeats"
+    # The first four rank a user's own items. The others weigh those against new items.
     rules: ClassVar = {
         "repeat_frequency": _rule(0.35, ONLY_REPEATS),
         "repeat_recency": _rule(0.35, ONLY_REPEATS),
+        "repeat_history": _rule(0.0, ONLY_REPEATS)._replace(alone=1),
         "repeat_rate": _rule(0.15, ONLY_REPEATS),
         "repeat": _rule(0.7),
         "repeat_taste": _rule(0.0),
@@ -58,16 +65,34 @@ class Repeats(Term):
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
-        return bool(inputs.params.get("repeats"))
+        wish = inputs.params.get("repeats", False)
+        return wish is True or (wish == "auto" and inputs.pairs.repeat_share > 0)
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        return cls(return_rates_of(inputs.pairs), inputs.counts)
+        return cls._counted(inputs, best_own_half_life(None))
+
+    @classmethod
+    def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+        return cls._counted(trial.inputs, best_own_half_life(trial.held))
+
+    @classmethod
+    def _counted(cls, inputs: Inputs, half_life: float) -> Self:
+        pairs = inputs.pairs
+        return cls(return_rates_of(pairs), inputs.counts, half_life, pairs.span.duration)
+
+    def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
+        return self._counted(inputs, self.half_life)
+
+    def _own_history(self, users: Users) -> np.ndarray:
+        totals = users.timelines.decayed_totals(self.half_life * self.duration)
+        return np.asarray(np.log1p(totals / _FADED))
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {
             "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
             "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(_DECAY**u.timelines.ages))),
+            "repeat_history": Own(self._own_history),
             "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
             "repeat": Own(lambda u: np.ones(u.owned.nnz)),
             "repeat_taste": Own(_tastes),
@@ -77,9 +102,11 @@ class Repeats(Term):
         }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
-        return type(self)(self.return_rates[items], self.counts[items])
+        return replace(self, return_rates=self.return_rates[items], counts=self.counts[items])
 
     @classmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
         rates = stored.array("return_rates", float, len(factors.items), low=1 / LARGEST, high=1)
-        return cls(rates, stored.array("counts", float, len(rates), low=0, high=LARGEST))
+        counts = stored.array("counts", float, len(rates), low=0, high=LARGEST)
+        half_life = float(stored.array("half_life", float, low=1e-6, high=1e6))
+        return cls(rates, counts, half_life, float(stored.array("duration", float, low=5e-324)))

@@ -1,6 +1,6 @@
 """The trend: biases for the items that are about to do better than usual, and for popular ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,12 @@ from .._scoring.term import Inputs, Rule, Term
 _SMOOTHING = 5.0
 
 
+def typical_log(counts: np.ndarray) -> float:
+    """Return the mean log of some counts, in which the rare items weigh little."""
+    logs = np.log1p(counts)
+    return float(np.average(logs, weights=logs + 1e-30))
+
+
 @dataclass(frozen=True, eq=False)
 class Trend(Term):
     """Each item's number of users, and its forecast on the same scale. Strangers get the latter."""
@@ -23,11 +29,13 @@ class Trend(Term):
     half_life: float  # In the unit of the times.
     counts: np.ndarray
     expected: np.ndarray
+    typical: float  # The log of a typical count. A new item gets it, as its own says nothing.
 
     name: ClassVar = "trend"
+    title: ClassVar = "trend"
     rules: ClassVar = {
-        "trend": Rule(0.5, 0.2, "trend", is_current=True, parameter="trend_strength"),
-        "count": Rule(0.0, 0.07, POPULARITY, is_signed=True, parameter="count_weight"),
+        "trend": Rule(0.56, 0.2, "trend", is_current=True, alone=1, parameter="trend_strength"),
+        "count": Rule(0.27, 0.2, POPULARITY, is_signed=True, alone=1, parameter="count_weight"),
     }
 
     @classmethod
@@ -38,7 +46,9 @@ class Trend(Term):
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
         pairs, given = inputs.pairs, inputs.given("half_life")
         shares, half_life = (recent_shares(pairs, given), given) if given else forecast(pairs)
-        return cls(half_life, inputs.counts, shares * inputs.counts.sum())
+        return cls(
+            half_life, inputs.counts, shares * inputs.counts.sum(), typical_log(inputs.counts)
+        )
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         ratios, logs = (
@@ -46,8 +56,7 @@ class Trend(Term):
             np.log1p(self.counts),
         )
         if factors.predicted_shares is not None:
-            # A new item's count says nothing, so it gets a typical one.
-            logs += factors.predicted_shares * (np.average(logs, weights=logs + 1e-30) - logs)
+            logs += factors.predicted_shares * (self.typical - logs)
         return {
             "trend": Bias(np.log(ratios)),
             "count": Bias(logs),
@@ -55,7 +64,7 @@ class Trend(Term):
         }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
-        return type(self)(self.half_life, self.counts[items], self.expected[items])
+        return replace(self, counts=self.counts[items], expected=self.expected[items])
 
     @classmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
@@ -63,4 +72,5 @@ class Trend(Term):
             stored.array(name, float, len(factors.items), low=0, high=LARGEST)
             for name in ("counts", "expected")
         )
-        return cls(float(stored.array("half_life", float, low=5e-324)), counts, expected)
+        typical = float(stored.array("typical", float, low=0, high=np.log1p(LARGEST)))
+        return cls(float(stored.array("half_life", float, low=5e-324)), counts, expected, typical)

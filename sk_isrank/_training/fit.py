@@ -13,6 +13,7 @@ from .._factor_model import FactorModel
 from .._kernels.compiler import on_compiling
 from .data import TrainingData
 from .partitions import PartitionedTrainer
+from .progress import stage
 from .settings import Settings
 from .stopping import EarlyStopping
 from .trainer import Trainer
@@ -83,4 +84,5 @@ def fit_model(
     with on_compiling(_say_compiling) if settings.show_progress else nullcontext():
         trainer = start_training(shown, settings, start, rng)
         model = run_epochs(trainer, stopping, observer)
-    return replace(model, user_factors=trainer.finish(model, data.matrix))
+    with stage("Computing the users' vectors", settings.show_progress):
+        return replace(model, user_factors=trainer.finish(model, data.matrix))

@@ -6,17 +6,19 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import ndcg_of_hits
-from .._scoring.model import Model
+from .._scoring.model import POPULARITY, Model
 from .._scoring.predictor import Predictor, Request
 from .._scoring.score import Candidates, Score, Weights
 from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
 from .._sparse import entry_rows, locate, select_entries
-from .hold_out import HoldOut
 from .new_items import best_unseen, is_cold
 
 # Each held-out user chooses among this many unseen items with events, and as many without.
 _CANDIDATES = 50
+# The forecast's favourites join them, so that it can be compared with the model.
+_POPULAR = 10
 # NDCG is measured on lists of this length, which is steadier than that of ten.
 _LENGTH = 20
 
@@ -34,7 +36,9 @@ def _generous(trial: Model) -> Model:
 class Choices:
     """Candidates, user after user. Each user chose one or more, or would say nothing of weights."""
 
+    users: np.ndarray  # (owners,) places among the held-out users
     owners: np.ndarray
+    items: np.ndarray
     is_chosen: np.ndarray
     is_own: np.ndarray
     is_cold: np.ndarray
@@ -48,6 +52,12 @@ class Choices:
         request = Request(users=held.users, pairs=pairs)
         masks = [mask for mask in (trial.factors.counts > 0, cold) if mask.any()]
         ids = np.hstack([best_unseen(predictor, request, _CANDIDATES, mask).ids for mask in masks])
+        if earlier.pairs.has_times:
+            popular = replace(trial, weights={**trial.weights, ONLY_NEW: {POPULARITY: 1.0}})
+            predictor_of_popular = Predictor(popular, predictor.num_threads, earlier.prepare)
+            ids = np.hstack(
+                [ids, best_unseen(predictor_of_popular, request, _POPULAR, masks[0]).ids]
+            )
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
         if ANYTHING in trial.weights:
@@ -61,19 +71,21 @@ class Choices:
         candidates = Candidates(predictor.users_of(request)[0], owners, items).take(kept)
         is_own, values = np.zeros(len(kept), bool), {}
         is_own[candidates.own[0]] = True
-        for name in trial.weights[trial.default_kind]:
+        for name in trial.weights_for(ANYTHING):
             values[name] = Score(trial.parts, {name: 1.0}).of(candidates).astype(np.float32)
             if trial.rules[name].is_current:
                 values[name] *= held.is_timely[owners[kept]]
-        return cls(candidates.owners, is_chosen[kept], is_own, cold[candidates.items], values)
+        columns = items[kept], is_chosen[kept], is_own, cold[items[kept]]
+        return cls(np.unique(owners[kept]), candidates.owners, *columns, values)
 
     def among(self, is_offered: np.ndarray) -> "Choices":
         """Return the choices among some of the candidates."""
         has_chosen = np.bincount(self.owners, self.is_chosen & is_offered) > 0
         kept = np.flatnonzero(is_offered & has_chosen[self.owners])
         owners = (np.cumsum(has_chosen) - 1)[self.owners[kept]]
-        masks = self.is_chosen[kept], self.is_own[kept], self.is_cold[kept]
-        return Choices(owners, *masks, {name: each[kept] for name, each in self.values.items()})
+        columns = self.items[kept], self.is_chosen[kept], self.is_own[kept], self.is_cold[kept]
+        values = {name: each[kept] for name, each in self.values.items()}
+        return Choices(self.users[has_chosen], owners, *columns, values)
 
     def by_list(self) -> dict[str, "Choices"]:
         """Return the choices among the candidates of each kind of list."""
@@ -85,9 +97,16 @@ class Choices:
         """Each user's first candidate."""
         return np.flatnonzero(np.diff(self.owners, prepend=-1))
 
+    @cached_property
+    def variety(self) -> float:
+        """The effective number of chosen items: one over the chance that two choices agree."""
+        counts = np.bincount(self.items[self.is_chosen])
+        return float(max(counts.sum(), 1) ** 2 / max((counts**2).sum(), 1))
+
     def scores(self, weights: Weights) -> np.ndarray:
         """Return the weighted sum of some parts' values."""
-        return np.asarray(sum(weight * self.values[name] for name, weight in weights.items()))
+        weighted = (weight * self.values[name] for name, weight in weights.items())
+        return sum(weighted, np.zeros(len(self.owners), np.float32))
 
     def spread_of(self, weights: Weights) -> float:
         """Return the standard deviation of a weighted sum around each user's own mean of it."""
@@ -95,11 +114,15 @@ class Choices:
         means = np.bincount(self.owners, scores) / np.bincount(self.owners)
         return float((scores - means[self.owners]).std())
 
-    def ndcg(self, scores: np.ndarray) -> float:
-        """Return the mean NDCG of the candidates in the order of their scores. A tie is lost."""
+    def hits(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each chosen candidate's owner, and its place by the scores. A tie is lost."""
         # One key for the user and the score sorts ten times as fast as two.
         keys = self.owners * (float(np.ptp(scores)) + 1) - scores
-        users = self.owners[self.is_chosen]
+        owners = self.owners[self.is_chosen]
         places = np.searchsorted(np.sort(keys), keys[self.is_chosen], "right") - 1
-        hits = users, places - self.starts[users]
-        return float(ndcg_of_hits(hits, np.bincount(users), _LENGTH).mean())
+        return owners, places - self.starts[owners]
+
+    def ndcg(self, scores: np.ndarray) -> float:
+        """Return the mean NDCG of the candidates in the order of their scores."""
+        hits = self.hits(scores)
+        return float(ndcg_of_hits(hits, np.bincount(hits[0]), _LENGTH).mean())

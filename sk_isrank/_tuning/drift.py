@@ -23,7 +23,7 @@ def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
     A part that has a grid keeps its weight, since one update has too few users for NDCG.
     """
     rules = {
-        name: rule._replace(spread=_DRIFT * min(rule.spread, 1))
+        name: rule._replace(spread=_DRIFT * min(rule.spread, 1), alone=0)
         for name, rule in free_rules(model.terms, inputs).items()
         if not rule.grid
     }

@@ -1,16 +1,13 @@
 """The one hold-out: the part of a log that stands for the future while weights are chosen."""
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.sparse import csr_array
 
-from .._evaluation.holdouts import FEWEST_USERS, hold_out_at_random, thinned
+from .._evaluation.holdouts import FEWEST_USERS, HoldOut, hold_out_at_random, thinned
 from .._history.influence import SLIGHT
 from .._history.pairs import Pairs
 from .._history.timing import user_spans
-from .._scoring.term import Inputs
 from .._sparse import count_columns, runs, without
+from .._validation.features import FeatureMatrix
 
 # Without times, this share of some users' pairs is held out.
 _RANDOM_SHARE, _RANDOM_USERS = 0.15, 4000
@@ -22,18 +19,6 @@ _AMPLE_TARGETS = 2000
 # Items that really were new say best how new ones fare. Unless they have this many of the held-out
 # users, or this share of them, a share of the other items is hidden whole.
 _LAUNCH_USERS, _LAUNCH_SHARE, _HIDDEN_ITEMS = 100, 0.15, 0.15
-
-
-class HoldOut(NamedTuple):
-    """What a trial may see, and what it should then find for some users."""
-
-    earlier: Pairs
-    users: np.ndarray
-    targets: csr_array  # (users, items) with the items that a user takes again
-    is_timely: np.ndarray  # (users,) whether their targets come after all the earlier events
-    # When each user chose, and when each item was launched. Nobody passed over a later item.
-    deadlines: np.ndarray | None = None
-    launches: np.ndarray | None = None
 
 
 def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
@@ -81,20 +66,26 @@ def _launches(pairs: Pairs, has_row: np.ndarray, deadlines: np.ndarray) -> np.nd
     return np.where(is_launch, firsts, -np.inf)
 
 
-def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Generator) -> HoldOut:
+def hold_out(
+    pairs: Pairs,
+    only_next: bool,
+    repeats: bool,
+    rng: np.random.Generator,
+    item_features: FeatureMatrix | None = None,
+) -> HoldOut:
     """Hold out the end of the log, last baskets if times are positions, or else random pairs.
 
     With ``only_next``, a user's targets are one basket. With ``repeats``, they may be own items.
     """
-    pairs, n_items = inputs.pairs, inputs.pairs.matrix.shape[1]
+    n_items = pairs.matrix.shape[1]
     if pairs.has_times:
         earlier, later, is_timely = _by_time(pairs, only_next)
         targets = later.matrix
     else:
         rest, targets = hold_out_at_random(pairs.matrix, _RANDOM_SHARE, rng, _RANDOM_USERS)
         earlier, is_timely = Pairs(rest), np.ones(rest.shape[0], bool)
-    if inputs.item_features is not None:
-        has_row = np.diff(inputs.item_features.matrix.indptr) > 0
+    if item_features is not None:
+        has_row = np.diff(item_features.matrix.indptr) > 0
         launches = targets[:, has_row & (count_columns(earlier.matrix) == 0)]
         n_new, n_all = (np.count_nonzero(np.diff(each.indptr)) for each in (launches, targets))
         if (
@@ -108,7 +99,7 @@ def hold_out(inputs: Inputs, only_next: bool, repeats: bool, rng: np.random.Gene
     users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(earlier.matrix.indptr) > 0))
     users = thinned(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
     held = HoldOut(earlier, users, targets[users], is_timely[users])
-    if inputs.item_features is None or not pairs.has_times or pairs.are_positions or not len(users):
+    if item_features is None or not pairs.has_times or pairs.are_positions or not len(users):
         return held
     deadlines = user_spans(later.users, later.times, len(is_timely))[1][users]
     return held._replace(deadlines=deadlines, launches=_launches(pairs, has_row, deadlines))

@@ -7,17 +7,19 @@ from sklearn.base import clone
 
 from .._factor_model import FactorModel
 from .._kernels.layout import bias_of
-from .._scoring.term import Inputs
+from .._scoring.term import Inputs, Term, Trial
 from .._sparse import resized
 from .._training.data import TrainingData
 from .._training.fit import run_epochs, start_training
 from .._training.fold_in import count_steps, fold_in_users
+from .._training.resize import grown_model
+from .hold_out import hold_out
 
 # Weights do not need polished factors, so a trial has at most this many epochs and draws.
 _EPOCHS, _NEGATIVES = 6, 32
 
 
-def fit_trial(earlier: Inputs, users: np.ndarray, rng: np.random.Generator) -> FactorModel:
+def _fit_briefly(earlier: Inputs, users: np.ndarray, rng: np.random.Generator) -> FactorModel:
     """Return factors from a short fit, with vectors for some of the users."""
     settings, histories = earlier.settings, earlier.histories
     epochs = min(settings.iterations, _EPOCHS)
@@ -34,3 +36,16 @@ def fit_trial(earlier: Inputs, users: np.ndarray, rng: np.random.Generator) -> F
         trial, histories[users, : len(trial.items)], settings.num_threads
     )
     return replace(trial, user_factors=vectors)
+
+
+def start_trial(
+    inputs: Inputs, kinds: list[type[Term]], repeats: bool, rng: np.random.Generator
+) -> Trial | None:
+    """Hold out events for some terms, and fit factors without them, unless the log is too small."""
+    pairs, only_next = inputs.pairs, any(kind.needs_order for kind in kinds)
+    held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)
+    if not held.is_ample:
+        return None
+    earlier = replace(inputs, pairs=held.earlier)
+    factors = _fit_briefly(earlier, held.users, rng)
+    return Trial(earlier, grown_model(factors, *pairs.matrix.shape), held)

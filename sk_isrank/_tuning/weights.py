@@ -1,20 +1,21 @@
 """The one routine that chooses weights: those under which a trial best foresees the hold-out.
 
 A regression finds them all at once, for each kind of list. Likelihood is a poor guide to ranking
-for a part that has a grid, so NDCG sets its weight beforehand, or lowers it afterwards.
+for a part that has a grid, so NDCG sets its weight beforehand, or lowers it afterwards. Last,
+weights that clearly lose to the forecast or to the own history alone are moved towards that.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS
 from .._scoring.model import Model, WeightTable, rules_of
+from .._scoring.parts import Bias, Part
 from .._scoring.score import Weights
 from .._scoring.term import FALLBACK, ONLY_NEW, Inputs, Rule, Term
 from .choices import Choices
-from .hold_out import HoldOut
 from .regression import likeliest_weights
 
 # The standard error of a difference in NDCG, as a share of the NDCG, for a single user.
@@ -22,8 +23,11 @@ _NOISE = 0.5
 # Held-out items lie nearer to a history than later ones do, which flatters links. So each unit of
 # their weight must gain this share of the NDCG.
 _PRICE = 0.002
+# With this many items chosen in effect, a hold-out may move a bias's weight by its whole spread.
+_AMPLE_VARIETY = 90
 # The likeliest weight of links was up to three times the best one, so these shares of it are tried.
 _SHARES = np.linspace(0, 1, 5)
+_STEPS_TO_BASELINE = (2.0 ** np.arange(-2, 8)).tolist()
 
 
 def free_rules(terms: Iterable[Term | type[Term]], inputs: Inputs) -> dict[str, Rule]:
@@ -49,9 +53,32 @@ def along_grid(choices: Choices, weights: Weights, name: str, rule: Rule) -> flo
     return float(np.interp(softmax(ndcgs / error) @ steps, steps, rule.grid))
 
 
-def choose_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
+def _for_hold_out(rule: Rule, part: Part, choices: Choices) -> Rule:
+    """Return a bias's rule with less freedom if a few items have most of the choices.
+
+    On news, one moment's few hits decided such weights, and the next hour's lists lost up to 13%.
+    """
+    if rule.is_cold or not isinstance(part, Bias):
+        return rule
+    return rule._replace(spread=rule.spread * min(choices.variety / _AMPLE_VARIETY, 1) ** 2)
+
+
+def _reaching(choices: Choices, weights: Weights, baseline: Weights) -> Weights:
+    """Return weights that go as far towards a baseline as they must, so as not to lose to it."""
+    if len(choices.starts) < FEWEST_USERS:
+        return weights
+    base, line = choices.scores(weights), choices.scores(baseline)
+    if choices.ndcg(base) * (
+        1 + _NOISE / np.sqrt(min(len(choices.starts), choices.variety))
+    ) >= choices.ndcg(line):
+        return weights
+    step = max(_STEPS_TO_BASELINE, key=lambda step: choices.ndcg(base + step * line))
+    return {name: weight + step * baseline.get(name, 0) for name, weight in weights.items()}
+
+
+def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) -> WeightTable:
     """Return the weights of every kind of list, given a trial's model with the default ones."""
-    lists, free = Choices.of(trial, earlier, held).by_list(), free_rules(trial.terms, earlier)
+    free = free_rules(trial.terms, earlier)
     table, unseen = dict(trial.weights), lists[ONLY_NEW]
     settled: dict[str, float] = {}
     for name, rule in free.items():
@@ -60,10 +87,15 @@ def choose_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
             settled[name] = along_grid(unseen, {**table[ONLY_NEW], **settled}, name, rule)
     for kind in table.keys() & lists:
         choices, weights = lists[kind], {**table[kind], **settled}
-        rules = {name: free[name] for name in weights if name in free and name not in settled}
+        open_names = (name for name in weights if name in free and name not in settled)
+        rules = {name: _for_hold_out(free[name], trial.parts[name], choices) for name in open_names}
         table[kind] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
         for name, rule in rules.items():
             if rule.grid and weights[name]:
                 lower = rule._replace(grid=tuple(weights[name] * _SHARES))
                 weights[name] = along_grid(choices, weights, name, lower)
+        for term in trial.terms:
+            baseline = {name: rule.alone for name, rule in term.rules.items() if rule.alone}
+            if baseline and baseline.keys() <= rules.keys():
+                table[kind] = _reaching(choices, table[kind], baseline)
     return table

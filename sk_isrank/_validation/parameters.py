@@ -40,10 +40,23 @@ class Range:
         return text if self.word is None else f'"{self.word}" or {text}'
 
 
-def _flag(name: str, value: object) -> bool:
+def flag(name: str, value: object) -> bool:
+    """Accept True or False."""
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
+
+
+def _switch(name: str, value: object) -> bool | str:
+    if not isinstance(value, str):
+        return flag(name, value)
+    if value != "auto":
+        raise ValueError(f'{name} must be True, False or "auto"; got {value!r}.')
+    return value
+
+
+def _n_neighbors(name: str, value: object) -> object:
+    return None if value is None else Range(int, 0, 65_536)(name, value)
 
 
 def _float_dtype(name: str, value: Any) -> np.dtype:
@@ -62,24 +75,24 @@ CONSTRAINTS: dict[str, Rule] = {
     "n_negatives": Range(int, 1, 65_536),
     "group_size": Range(int, 1, 4096),
     "temperature": POSITIVE,
-    "importance_weighting": _flag,
+    "importance_weighting": flag,
     "learning_rate": POSITIVE,
     "regularization": Range(float, 0, word="auto"),
     "iterations": COUNT,
-    "n_neighbors": Range(int, 0, 65_536),
+    "n_neighbors": _n_neighbors,
     "neighbor_weight": Range(float, 0, 1_000_000, word="auto"),
     "n_partitions": Range(int, 1, 1024),
-    "use_values": _flag,
-    "early_stopping": _flag,
+    "use_values": flag,
+    "early_stopping": flag,
     "validation_fraction": _SHARE,
     "n_iter_no_change": COUNT,
-    "warm_start": _flag,
+    "warm_start": flag,
     "k": COUNT,
     "dtype": _float_dtype,
     "num_threads": Range(int, -1, 1024),
     "trend_strength": Range(float, 0, word="auto"),
-    "sequential": _flag,
-    "repeats": _flag,
+    "sequential": _switch,
+    "repeats": _switch,
     # The samplers
     "n_clusters": Range(int, 1, 16_384),
     "exponent": Range(float, 0, word="log"),
@@ -89,8 +102,8 @@ CONSTRAINTS: dict[str, Rule] = {
     # Lists, splits and plots
     "N": Range(int, 0),
     "K": COUNT,
-    "by_user": _flag,
-    "only_repeats": _flag,
+    "by_user": flag,
+    "only_repeats": flag,
     "max_per_group": Range(int, 1, 2**31),
     "chunk_size": COUNT,
     "train_percentage": _SHARE,

@@ -13,7 +13,7 @@ from sk_isrank.metrics import list_metrics
 from sk_isrank.model_selection import PerUserKFold, TimeSplit, backtest
 from sk_isrank.plotting import plot_backtest
 
-from ..events.logs import fashions, fit, small
+from ..events.logs import fashions, fit, habits, news, small
 
 EVENTS = fashions().query("user >= 30 or time >= 80")
 CV = TimeSplit(cuts=[80, 90])
@@ -130,3 +130,23 @@ def test_the_plot_shows_the_table_and_names_stay_text(table):
     assert np.array(bars.get_segments())[:, :, 1] == pytest.approx(rows[["low", "high"]].to_numpy())
     with pytest.raises(ValueError, match=r"metric must be one of .*ndcg"):
         plot_backtest(table, "auc")
+
+
+@pytest.mark.parametrize(
+    ("make", "baseline", "poor"), [(news, "recently popular", 0.1), (habits, "own history", 9)]
+)
+def test_a_baseline_has_about_its_best_half_life(make, baseline, poor):
+    events = make(0.003, 0)
+    past, later = events.query("time < 0.99"), events.query("time >= 0.99")
+    later = later[later["user"].isin(past["user"])]
+
+    def ndcg(half_life):
+        scored = past.assign(score=np.exp2((past["time"] - 1) / half_life))
+        lists = scored.groupby(["user", "item"], as_index=False)["score"].sum()
+        if make is news:
+            best = lists.groupby("item")["score"].sum().nlargest(10).reset_index()
+            lists = best.merge(later["user"].drop_duplicates(), how="cross")
+        return list_metrics(lists, later, 3)["ndcg"]
+
+    table = backtest({}, events, TimeSplit(cuts=[0.99]), K=3, repeats=True)
+    assert cell(table, baseline)["value"] > 0.95 * ndcg(0.002) > 1.1 * ndcg(poor)

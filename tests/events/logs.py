@@ -41,6 +41,12 @@ def fit(events, **params):
     return EventRecommender(small(), **params).fit(events)
 
 
+def fit_plain(events, **params):
+    """Fit taste and, with a time, the trend."""
+    model = EventRecommender(small(n_neighbors=0), sequential=False, repeats=False, **params)
+    return model.fit(events)
+
+
 def assert_same_factors(actual, expected):
     assert_array_equal(actual.item_factors_, expected.item_factors_)
     assert_array_equal(actual.estimator_.user_factors_, expected.estimator_.user_factors_)
@@ -100,3 +106,25 @@ def launches(n_days=40, n_users=300, per_day=250, new_share=0.5, seed=0):
     ids = np.unique(items)
     catalogue = pd.DataFrame({"item": ids, "kind": np.array(["tea", "jam", "saw", "axe"])[ids % 4]})
     return pd.DataFrame({"user": users, "item": items, "time": days}), catalogue
+
+
+def news(lifetime, seed):
+    """Readers have no taste. Each picks among the articles that are fresh."""
+    rng, size = np.random.default_rng(seed), 20_000
+    times, births, appeal = np.sort(rng.random(size)), rng.random(300), rng.lognormal(size=300)
+    ages = times[:, None] - births + 0.05
+    keys = np.where(ages > 0, np.log(appeal) - ages / lifetime, -np.inf)
+    items = (keys + rng.gumbel(size=keys.shape)).argmax(axis=1)
+    return pd.DataFrame({"user": rng.integers(2000, size=size), "item": items, "time": times})
+
+
+def habits(half_life, seed):
+    """A shopper buys again by nothing but their own decayed events, or else anything."""
+    rng, found = np.random.default_rng(seed), []
+    for user in range(300):
+        times, items = np.sort(rng.random(40)), rng.integers(500, size=40)
+        for n in np.flatnonzero(rng.random(40) < 0.7)[1:]:
+            chances = np.exp2((times[:n] - times[n - 1]) / half_life)
+            items[n] = rng.choice(items[:n], p=chances / chances.sum())
+        found.append(pd.DataFrame({"user": user, "item": items, "time": times}))
+    return pd.concat(found)

@@ -21,7 +21,7 @@ from sk_isrank.model_selection import TimeSplit
 from ..files.test_files import saved
 from .logs import assert_same_factors, fashions, fit, groceries, shop, small
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*holds dates")
 
 EVENTS = fashions()
 PAST, NEXT = EVENTS.query("time < 90"), EVENTS.query("90 <= time < 97")

@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 from .logs import CATALOGUE, fit, fit_everything, shop
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*holds dates")
 
 # User 205 has a profile and no events, and user 999 has neither.
 USERS = [*range(70), 205, 999]

@@ -24,7 +24,7 @@ from ..data import SAVED
 from ..files.test_files import saved
 from .logs import CATALOGUE, PROFILES, fit, fit_everything, groceries, share_in_block, shop, small
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*holds dates")
 
 # The last three have one profile, and no events.
 EVENTS, GONE = groceries(), [3, 199, 201, 205, 209]
@@ -239,7 +239,7 @@ def test_updates_go_on_and_an_id_may_be_readmitted(model):
             range(200), 3, filter_already_liked_items=True, items=range(100, 260)
         )
         assert share_in_block(lists) > 0.9 and not lists["fallback"].any()
-        if after.sequential:
+        if after.sequential is True:
             after.partial_fit(item_features=CATALOGUE[-1:].assign(item=900))
             assert len(EventRecommender.load(saved(after)).recommend(1, items=[900])) == 1
 

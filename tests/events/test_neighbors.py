@@ -29,7 +29,7 @@ def model():
 
 
 @pytest.mark.parametrize(
-    "estimator", [linked(), small(), make_pipeline(Binarizer(threshold=4), linked())]
+    "estimator", [linked(), small(n_neighbors=0), make_pipeline(Binarizer(threshold=4), linked())]
 )
 def test_lists_scores_and_explanations_agree(estimator):
     model = EventRecommender(estimator, value="quantity", time="time", trend_strength=0.4)

@@ -19,7 +19,7 @@ from sk_isrank.metrics import list_metrics
 
 from ..data import SAVED
 from ..files.test_files import saved
-from .logs import START, fashions, fit, groceries, small, walks
+from .logs import START, fashions, fit, fit_plain, groceries, small, walks
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -46,7 +46,7 @@ def model():
 
 
 def test_it_learns_what_follows_what(model):
-    plain = fit(WALKS, time="time")
+    plain = fit_plain(WALKS, time="time")
     hits = [
         np.mean(m.recommend(LAST.index, N=1)["item"] == (LAST.to_numpy() + 1) % 60)
         for m in (plain, model)
@@ -54,7 +54,7 @@ def test_it_learns_what_follows_what(model):
     assert hits[0] < 0.6 and hits[1] > 0.95
     assert model.weights_["successors"] > 1 and model.weights_["taste"] == 1
     assert (model.estimator_.item_factors_ == plain.estimator_.item_factors_).all()
-    assert set(plain.weights_) == {"taste", "trend", "count"} and fit(WALKS).weights_ == {
+    assert set(plain.weights_) == {"taste", "trend", "count"} and fit_plain(WALKS).weights_ == {
         "taste": 1
     }
 
@@ -221,9 +221,9 @@ def test_a_misspelled_id_in_a_table_is_not_skipped_in_silence():
 def test_mistakes_are_named(model):
     with pytest.raises(ValueError, match="need time="):
         ordered(WALKS, time=None)
-    with pytest.raises(ValueError, match="sequential must be True or False"):
+    with pytest.raises(ValueError, match="sequential must be True, False or"):
         ordered(WALKS, sequential="yes")
-    with pytest.raises(ValueError, match="fitted with sequential=True and repeats=False"):
+    with pytest.raises(ValueError, match="not fitted with repeats=True"):
         copy.copy(model).set_params(repeats=True).partial_fit(WALKS.assign(user=777))
     with pytest.raises(ValueError, match="value column"):
         model.recommend_for_history(WALKS, values=[1])

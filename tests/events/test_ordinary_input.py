@@ -25,7 +25,7 @@ from ..data import blocks
 from ..files.test_files import saved
 from .logs import START, assert_same_factors, fit, shop, small, walks
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*holds dates")
 
 EVENTS, ITEMS = shop(), np.arange(500, 588)
 DAYS = pd.Series(START + pd.to_timedelta(100 * (ITEMS % 4) + ITEMS % 29, "D"))

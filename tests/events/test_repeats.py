@@ -104,7 +104,7 @@ def test_scores_count_repeats_so_a_search_tunes_for_them(model):
 
 
 def test_a_backtest_counts_repeats_for_every_model(model):
-    models = {"repeats": model, "plain": EventRecommender(small(), time="time")}
+    models = {"repeats": model, "plain": EventRecommender(small(), time="time", repeats=False)}
     table = backtest(models, EVENTS, TimeSplit(cuts=[11]))
     values = table.query("users == 'known' and metric == 'ndcg'").set_index("model")["value"]
     assert values["repeats"] == pytest.approx(model.score(NEXT))
@@ -112,8 +112,8 @@ def test_a_backtest_counts_repeats_for_every_model(model):
 
 
 def test_rows_that_cannot_be_served_are_named(model):
-    with pytest.raises(ValueError, match="fitted with repeats=True"):
-        fit(PAST, time="time").recommend(0, only_repeats=True)
+    with pytest.raises(ValueError, match="has learned repeats"):
+        fit(PAST, time="time", repeats=False).recommend(0, only_repeats=True)
     with pytest.raises(ValueError, match="leave no item"):
         model.recommend(0, only_repeats=True, filter_already_liked_items=True)
     with pytest.raises(ValueError, match="True, False or"):

@@ -47,6 +47,7 @@ def test_plain_folds_of_a_sorted_log():
 def test_a_search_on_the_table(convert, splitter):
     scoring = {name: make_ranking_scorer(name) for name in ("ndcg", "recall")}
     grid = {"estimator__factors": [1, 8], "estimator__random_state": [0]}
+    grid["estimator__n_neighbors"] = [0]
     search = GridSearchCV(
         EventRecommender(), grid, cv=splitter, scoring=scoring, refit="ndcg", error_score="raise"
     )
@@ -97,7 +98,7 @@ def test_a_time_window_has_the_length_asked_for():
         list(TimeSplit(cuts=[99]).split(events))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*holds dates")
 @pytest.mark.parametrize("scoring", [None, make_ranking_scorer("recall")])
 def test_a_search_gets_its_training_scores_quietly(scoring):
     options = {"cv": PerUserKFold(2), "min_resources": 500, "scoring": scoring}

@@ -292,7 +292,7 @@ def test_a_slip_among_the_ids_is_kept_and_named(slip, message):
         assert {slip, "500"} <= set(model.item_ids_) and caught[0].filename == __file__
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*holds dates")
 def test_ordinary_text_ids_give_no_warning():
     events = shop().astype({"item": str})
     events.loc[events.item < "530", "item"] += "A"

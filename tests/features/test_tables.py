@@ -24,7 +24,7 @@ from ..data import SAVED
 from ..events.logs import START, share_in_block, shop, small
 from ..files.test_files import saved
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*holds dates")
 
 EVENTS, USERS, NEW = shop(), range(1000, 1120), range(580, 588)
 ITEMS, RNG = np.arange(500, 588), np.random.default_rng(0)

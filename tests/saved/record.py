@@ -67,6 +67,7 @@ def _ranker(**params):
 
 
 def _fit(events=EVENTS, estimator=None, tables=None, **params):
+    params = {"sequential": False, "repeats": False} | params
     return EventRecommender(estimator or _ranker(), **params).fit(events, **tables or {})
 
 
@@ -97,6 +98,7 @@ MODELS = {
     "matrix-search": lambda: GridSearchCV(_ranker(), {"factors": [3, 4]}, cv=2).fit(X),
     "plain": lambda: _fit(estimator=_ranker(n_neighbors=0), value="quantity"),
     "links": lambda: _fit(time="time", half_life="5 days", trend_strength=0.4),
+    "defaults": lambda: EventRecommender(_ranker(n_neighbors=None), time="time").fit(EVENTS),
     "order": lambda: _fit(time="time", sequential=True),
     "repeats": lambda: _fit(time="time", repeats=True),
     # With so few users, every weight has its default, and few of those are 0.
@@ -136,7 +138,7 @@ def _table_answers(model):
     pairs = pd.merge(pd.Series(users, name="user"), CATALOGUE["item"][2::7], "cross")
     kinds = {"default": {}, "new": {"filter_already_liked_items": True}}
     kinds["all"] = {"filter_already_liked_items": False}
-    kinds |= {"again": {"only_repeats": True}} if model.repeats else {}
+    kinds |= {"again": {"only_repeats": True}} if model.repeats is True else {}
     tables = {"similar": model.similar_items(["item 1", "item 50"], 3)}
     for kind, options in kinds.items():
         visitor = ["item 41", "item 3", "item 41", "item 4"]

@@ -209,7 +209,8 @@ def test_a_new_term_needs_its_own_file_and_one_line():
     events = walks(600).groupby("user").tail(3)
     ends = events.groupby("user")["item"].last().loc[lambda items: items < 59]
     with only([*TERMS, Sequels]):
-        model = EventRecommender(small(factors=1), time="time").fit(events)
+        ranker = small(factors=1, n_neighbors=0)
+        model = EventRecommender(ranker, time="time", sequential=False).fit(events)
         model = EventRecommender.load(saved(model))
     lists = model.recommend(ends.index, N=1)
     assert model.weights_["sequels"] > 1 and (lists["item"] == ends.to_numpy() + 1).mean() > 0.95

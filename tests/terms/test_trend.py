@@ -69,3 +69,13 @@ def test_with_positions_the_end_of_one_long_history_is_no_trend():
     events = pd.concat([short, long])
     pairs = pairs_of(events.assign(time=events.groupby("user").cumcount()))
     assert pairs.are_positions and forecast(pairs)[0].argmax() < 20
+
+
+def test_the_forecast_is_made_for_the_leading_items():
+    """Most events go to a steady tail, which would ask for a long half-life."""
+    hits, rng = fading(1, 6000), np.random.default_rng(0)
+    tail = hits.sample(30_000, replace=True, random_state=0).assign(
+        item=100 + rng.integers(3000, size=30_000), time=rng.uniform(0, 100, 30_000)
+    )
+    shares, half_life = forecast(pairs_of(pd.concat([hits, tail])))
+    assert set(np.argsort(-shares)[:2]) == {98, 99} and half_life < 2

@@ -14,7 +14,7 @@ from sk_isrank._scoring.term import Rule, Term
 class Sequels(Term):
     links: Links
 
-    name = "sequels"
+    name = title = "sequels"
     rules = {"sequels": Rule(default=1.0, spread=2.0, shown_as="sequels")}  # noqa: RUF012
 
     @classmethod

@@ -5,22 +5,23 @@ import pandas as pd
 import pytest
 
 from sk_isrank import EventRecommender, ISRank, _lifecycle
+from sk_isrank._tuning.choices import Choices
 
 from ..data import couples
-from ..events.logs import fashions, fit, fit_everything, small, walks
+from ..events.logs import fashions, fit_everything, fit_plain, small, walks
 
 
 @pytest.fixture
 def calls(monkeypatch):
     """The arguments of every choice of weights: the trial's model, its inputs and the hold-out."""
-    found, choose = [], _lifecycle.choose_weights
-    monkeypatch.setattr(_lifecycle, "choose_weights", lambda *a: found.append(a) or choose(*a))
+    found, offer = [], Choices.of
+    monkeypatch.setattr(Choices, "of", lambda *given: found.append(given) or offer(*given))
     return found
 
 
 def test_a_fit_with_every_term_has_one_trial_and_changes_no_parameter(calls, monkeypatch):
-    trials, run = [], _lifecycle.fit_trial
-    monkeypatch.setattr(_lifecycle, "fit_trial", lambda *given: trials.append(0) or run(*given))
+    trials, run = [], _lifecycle.start_trial
+    monkeypatch.setattr(_lifecycle, "start_trial", lambda *given: trials.append(0) or run(*given))
     model = fit_everything()
     assert len(calls) == len(trials) == 1
     assert model.estimator_.get_params() == model.estimator.get_params()
@@ -41,7 +42,7 @@ def test_the_trial_has_not_seen_what_it_is_scored_on(calls):
 
 
 def test_dates_hold_out_the_end_of_the_log(calls):
-    fit(events := fashions(), time="time")
+    fit_plain(events := fashions(), time="time")
     ((_, earlier, held),) = calls
     assert earlier.pairs.times.max() == pytest.approx(events["time"].quantile(0.88), abs=0.3)
     assert held.is_timely.all() and np.median(held.targets.indices) > 85

@@ -1,5 +1,6 @@
 """Choosing weights from held-out choices."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from sk_isrank._scoring.term import ONLY_NEW, Rule
 from sk_isrank._tuning.choices import Choices
 from sk_isrank._tuning.regression import likeliest_weights
-from sk_isrank._tuning.weights import along_grid, choose_weights
+from sk_isrank._tuning.weights import _reaching, along_grid, choose_weights
 
 
 def choices_by(sharpness=2.0, n_users=3000, **weights):
@@ -20,7 +21,8 @@ def choices_by(sharpness=2.0, n_users=3000, **weights):
     noisy = logits + rng.gumbel(size=shape)
     is_chosen = (noisy == noisy.max(axis=1, keepdims=True)).ravel()
     owners, never = np.repeat(np.arange(n_users), 40), np.zeros(40 * n_users, bool)
-    return Choices(owners, is_chosen, never, never, {n: v.ravel() for n, v in values.items()})
+    columns = np.arange(len(owners)), is_chosen, never, never
+    return Choices(np.arange(n_users), owners, *columns, {n: v.ravel() for n, v in values.items()})
 
 
 def regress(choices, **rules):
@@ -54,18 +56,18 @@ def test_a_grid_gives_the_weight_with_the_best_ndcg(true, n_users, expected):
     assert found == pytest.approx(expected, abs=0.15)
 
 
-def test_links_keep_only_as_much_of_their_likeliest_weight_as_the_ranking_needs(monkeypatch):
+def test_links_keep_only_as_much_of_their_likeliest_weight_as_the_ranking_needs():
     """The part rules out half of the candidates, which a low weight does as well as a high one."""
     choices, rule = choices_by(), Rule(1.5, 1.5, "")
     is_possible = choices.is_chosen | (np.random.default_rng(1).random(len(choices.owners)) < 0.5)
     choices.values["part"] = 4.0 * is_possible
-    monkeypatch.setattr(Choices, "of", lambda *_: choices)
     earlier = SimpleNamespace(pairs=SimpleNamespace(has_times=True), given=lambda _: None)
 
     def chosen(rule):
         terms = [SimpleNamespace(rules={"part": rule})]
-        trial = SimpleNamespace(terms=terms, weights={ONLY_NEW: {"taste": 1.0, "part": 1.5}})
-        return choose_weights(trial, earlier, None)[ONLY_NEW]["part"]
+        weights = {ONLY_NEW: {"taste": 1.0, "part": 1.5}}
+        trial = SimpleNamespace(terms=terms, weights=weights, parts={"part": None})
+        return choose_weights(trial, earlier, {ONLY_NEW: choices})[ONLY_NEW]["part"]
 
     assert 0.2 < chosen(rule._replace(grid=(0, 1))) < 0.7 * chosen(rule)
 
@@ -73,5 +75,23 @@ def test_links_keep_only_as_much_of_their_likeliest_weight_as_the_ranking_needs(
 def test_the_ndcg_is_that_of_the_users_who_chose_an_offered_item():
     owners, values = np.array([0, 0, 0, 1, 1, 2, 2]), np.array([1.0, 3, 2, 5, 5, 0, 1])
     is_chosen, is_offered = np.array([[1, 0, 0, 1, 0, 0, 1], [1, 1, 0, 1, 1, 1, 0]], bool)
-    choices = Choices(owners, is_chosen, is_offered, is_offered, {"": values}).among(is_offered)
+    choices = Choices(np.arange(3), owners, owners, is_chosen, is_offered, is_offered, {"": values})
+    choices = choices.among(is_offered)
     assert choices.ndcg(choices.values[""]) == pytest.approx(1 / np.log2(3))
+
+
+def test_a_surprise_of_one_item_is_not_put_down_to_a_part():
+    """Everyone is offered the same items. One of them is a hit, and has a high bias by chance."""
+    choices, biases = choices_by(hit=0), np.random.default_rng(1).normal(size=40) / 10
+    items, biases[0] = choices.items % 40, 1
+    is_chosen = np.where(choices.owners % 10 == 0, items == 0, choices.is_chosen)
+    values = {"taste": choices.values["taste"], "bias": biases[items]}
+    choices = replace(choices, items=items, is_chosen=is_chosen, values=values)
+    assert regress(choices, bias=Rule(0, 0.1, ""))["bias"] < 0.3
+
+
+def test_weights_that_lose_to_a_baseline_are_moved_towards_it():
+    choices, poor = choices_by(0, own=1), {"taste": 1.0, "own": 0.1}
+    found = _reaching(choices, poor, {"own": 1})
+    assert choices.ndcg(choices.scores(found)) > 0.995 * choices.ndcg(choices.values["own"])
+    assert _reaching(choices_by(own=0.1), poor, {"own": 1}) == poor

@@ -1,0 +1,72 @@
+"""The table that says what a fit found."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._evaluation.baselines import NAMES as BASELINES
+from .._scoring.score import TASTE
+from .._scoring.term import ANYTHING, ONLY_NEW
+from .._tables.answers import table_of_rows
+from .._tables.columns import Table
+from .._terms import TERMS
+from .._terms.repeats import Repeats
+from .._tuning.findings import WHOLE_MODEL
+from .fitted import EventModel
+
+_LISTS = {ONLY_NEW: "new", ANYTHING: "any"}
+
+
+class Row(NamedTuple):
+    """One row of a summary. With a note of up to 29 characters, pandas prints it in 80."""
+
+    list: str
+    term: str
+    weight: float = np.nan
+    gain: float = np.nan
+    ndcg: float = np.nan
+    note: str = ""
+
+
+def _note_on_repeats(fitted: EventModel) -> str:
+    """Return the share of the events that are repeats, and how to get them into a list."""
+    pairs, share, advice = fitted.pairs, fitted.pairs.repeat_share, "repeats=True lists them"
+    if not pairs.has_times:
+        if fitted.schema.columns.value is not None:
+            return (
+                "time= can learn them"  # The pairs hold sums of values, and not numbers of events.
+            )
+        share, advice = 1 - pairs.matrix.nnz / pairs.matrix.data.sum(), "time= can learn them"
+    percentage = f"{100 * share:.{int(0 < share < 0.01)}f}%"
+    is_settled = share == 0 or fitted.model.default_kind == ANYTHING
+    return f"{percentage} of the events" if is_settled else f"{percentage}; {advice}"
+
+
+def _rows(fitted: EventModel, kind: str) -> Iterator[Row]:
+    model, label = fitted.model, _LISTS[kind]
+    weights = model.weights[kind]
+    found = {name: round(value, 3) + 0.0 for name, value in model.findings.get(kind, {}).items()}
+    yield Row(label, TASTE, weights[TASTE], found.get(TASTE, np.nan))
+    for term in TERMS:
+        names = [name for name in term.rules if name in weights]
+        part = next((name for name in names if weights[name]), term.title)
+        row = Row(label, term.title, round(weights.get(part, 0.0), 3), found.get(term.name, np.nan))
+        if term is Repeats and (names or not model.find(Repeats)):
+            yield row._replace(note=_note_on_repeats(fitted))
+        elif names:
+            yield row._replace(note=f"weight of {part}" if part != term.title else "")
+        elif term.name in found:
+            yield row._replace(note="no gain, so not kept")
+    note = "the default list" if kind == model.default_kind else ""
+    note = note if found else "nothing was measured"
+    yield Row(label, WHOLE_MODEL, ndcg=found.get(WHOLE_MODEL, np.nan), note=note)
+    yield from (Row(label, n, ndcg=found[n], note="a baseline") for n in BASELINES if n in found)
+
+
+def summarize(fitted: EventModel) -> Table:
+    """Return the rows of each kind of list that has weights of its own, the default one first."""
+    model = fitted.model
+    kinds = [kind for kind in dict.fromkeys([model.default_kind, *_LISTS]) if kind in model.weights]
+    rows = [row for kind in kinds for row in _rows(fitted, kind)]
+    return table_of_rows(rows, fitted.schema.backend)

@@ -1,0 +1,74 @@
+"""Measure what each term gains on the hold-out, beside the baselines."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from .._evaluation.baselines import OWN, baseline_lists
+from .._evaluation.holdouts import HoldOut
+from .._evaluation.measures import mean_ndcg, ndcg_of_hits
+from .._scoring.model import Model
+from .._scoring.score import TASTE, Weights
+from .._scoring.term import ANYTHING, ONLY_NEW, Term
+from .._sparse import without
+from .choices import Choices
+from .regression import least_loss
+
+WHOLE_MODEL, LENGTH = "whole model", 10
+# A term that only fits noise makes the choices about this much likelier, in nats, once in twenty.
+_LEAST_EVIDENCE = 3.0
+
+
+def _omitting(weights: Weights, names: Iterable[str]) -> Weights:
+    return {name: weight for name, weight in weights.items() if name not in names}
+
+
+def _ndcg(choices: Choices, scores: np.ndarray, n_targets: np.ndarray) -> float:
+    """Return the NDCG of every user who has targets, also if none of those was a candidate."""
+    if len(scores) == 0:
+        return 0.0
+    each = ndcg_of_hits(choices.hits(scores), n_targets[choices.users], LENGTH)
+    return float(each.sum() / np.count_nonzero(n_targets))
+
+
+def _measure_list(model: Model, held: HoldOut, kind: str, choices: Choices) -> dict[str, float]:
+    targets, weights, repeats = held.targets, model.weights[kind], kind == ANYTHING
+    targets = targets if repeats else without(targets, held.earlier.matrix[held.users])
+    if targets.nnz == 0:
+        return {}
+    n_targets, found = np.diff(targets.indptr), {}
+    found[WHOLE_MODEL] = whole = _ndcg(choices, choices.scores(weights), n_targets)
+    for name, parts in ((TASTE, [TASTE]), *((term.name, term.rules) for term in model.terms)):
+        if weights.keys() & parts:
+            scores = choices.scores(_omitting(weights, parts))
+            if any(model.rules[part].is_cold for part in parts):
+                scores[choices.is_cold] = scores.min(initial=0)
+            found[name] = whole - _ndcg(choices, scores, n_targets)
+    lists = baseline_lists(held.earlier, held.users, LENGTH, repeats, held)
+    return found | {
+        name: mean_ndcg(ids, targets) for name, ids in lists.items() if repeats or name != OWN
+    }
+
+
+def measure(
+    model: Model, held: HoldOut, lists: Mapping[str, Choices]
+) -> dict[str, dict[str, float]]:
+    """Return a trial's findings. A term's gain is the NDCG that is lost when it is left out."""
+    kinds = [kind for kind in (ONLY_NEW, ANYTHING) if kind in model.weights]
+    return {kind: _measure_list(model, held, kind, lists[kind]) for kind in kinds}
+
+
+def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
+    """Say whether a term improves some list, and by more than it could by chance."""
+
+    def gains_in(kind: str) -> bool:
+        choices, weights = lists[kind], model.weights[kind]
+        if len(choices.starts) == 0:
+            return False
+        whole, rest = choices.scores(weights), choices.scores(_omitting(weights, term.rules))
+        return (
+            choices.ndcg(whole) > choices.ndcg(rest)
+            and least_loss(choices, rest) - least_loss(choices, whole) > _LEAST_EVIDENCE
+        )
+
+    return any(gains_in(kind) for kind in (ONLY_NEW, ANYTHING) if kind in model.weights)
