@@ -21,7 +21,8 @@ rng = np.random.default_rng(0)
 items = np.append(np.arange(n_items), (n_items * rng.random(n_rows - n_items) ** 2.5).astype(int))
 users, times = rng.integers(0, n_users, n_rows), rng.random(n_rows)
 log = pd.DataFrame({"user": users, "item": items, "time": times})
-model = EventRecommender(ISRank(iterations=1, random_state=0), time="time")
+ranker = ISRank(iterations=1, n_neighbors=0, random_state=0)
+model = EventRecommender(ranker, time="time", sequential=False, repeats=False)
 model.set_params(half_life=0.1, trend_strength=0.4).fit(log)
 model.set_params(half_life="auto", trend_strength="auto").estimator_.iterations = 40
 seconds[f"one event into {n_items:,} items and {n_rows:,} events"] = [

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from events import retail
 from harness import Bench
-from protocols import SWITCHES, Run
+from protocols import TREND, Run
 
 from sk_isrank.metrics import list_metrics
 
@@ -75,7 +75,7 @@ DAMAGES: dict[str, Damage] = {
     "1,000 events ten years ahead": partial(misdated, days=3650),
     "1,000 events 40 years back": partial(misdated, days=-14_600),
 }
-MODELS = {"time= alone": {"n_neighbors": 0, "time": "time"}, "every switch": SWITCHES}
+MODELS = {"trend alone": TREND, "default": {"time": "time"}}
 
 
 def _scores(model, past: pd.DataFrame, future: pd.DataFrame) -> Iterator[tuple[str, float]]:

@@ -12,6 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from sk_isrank import EventRecommender, ISRank
 
 ALS_GRID = {"alpha": [3, 10, 30], "regularization": [10, 30, 100], "days": [15, 45, 135]}
+NO_ORDER = {"sequential": False, "repeats": False}
 
 
 def generate(n_rows: int, n_users: int, n_items: int) -> pd.DataFrame:
@@ -50,8 +51,10 @@ def monthly_split(log: pd.DataFrame, cut: int, stop: int = 13) -> tuple[pd.DataF
 
 
 def fit_events(events, seed: int = 0, time: str | None = "time", **params) -> EventRecommender:
-    estimator = ISRank(num_threads=THREADS, random_state=seed, **params)
-    return EventRecommender(estimator, time=time).fit(events)
+    """Fit taste, the trend and any neighbours that are asked for, and no other term."""
+    estimator = ISRank(num_threads=THREADS, random_state=seed, **{"n_neighbors": 0} | params)
+    model = EventRecommender(estimator, time=time, **NO_ORDER)
+    return model.fit(events if time else events[["user", "item"]])
 
 
 def _recency_als(past: pd.DataFrame, future: pd.DataFrame, days: float, **params: float) -> float:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import content
 import numpy as np
 import pandas as pd
-from events import generate, retail
+from events import NO_ORDER, generate, retail
 from harness import Bench, race, spread
 from memory import measured
 from peers import THREADS
@@ -52,7 +52,7 @@ def load_profiles(bench: Bench) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _fit(events: pd.DataFrame, seed: int = 0, n_neighbors: int = 0, time=None, **tables):
     ranker = ISRank(n_neighbors=n_neighbors, num_threads=THREADS, random_state=seed)
-    return EventRecommender(ranker, time=time).fit(events, **tables)
+    return EventRecommender(ranker, time=time, **NO_ORDER).fit(events, **tables)
 
 
 @dataclass
@@ -208,7 +208,9 @@ def feature_scale(bench: Bench) -> None:
     """A large generated catalogue with text."""
     n_rows, n_users, n_items = (3000, 100, 200) if bench.is_smoke else (3 * 10**6, 10**5, 10**6)
     log, catalogue = generate(n_rows, n_users, n_items), _made_up(n_items, n_items // 5)
-    model = EventRecommender(ISRank(iterations=6, num_threads=THREADS, random_state=0))
+    model = EventRecommender(
+        ISRank(iterations=6, n_neighbors=0, num_threads=THREADS, random_state=0)
+    )
     steps = {
         "fit without features": partial(model.fit, log),
         "fit with them": partial(model.fit, log, item_features=catalogue),

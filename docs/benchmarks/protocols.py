@@ -1,4 +1,4 @@
-"""Every shared set under its own protocol, with the switches that suit it.
+"""Every shared set under its own protocol, with default settings or with switches set by hand.
 
 Only public names are used, so the same code measures a released commit. With ``is_validation``,
 a protocol drops its test part, and is applied again to what remains.
@@ -23,9 +23,13 @@ from sk_isrank.metrics import list_metrics
 # Each is a measure's name and one value of it. Values with the same name are averaged.
 Figures = Iterator[tuple[str, float]]
 
-SWITCHES = {"time": "time", "sequential": True, "repeats": True}
+SWITCHES = {"n_neighbors": 100, "time": "time", "sequential": True, "repeats": True}
+LINKS_AND_TREND = SWITCHES | {"sequential": False, "repeats": False}
+TREND = LINKS_AND_TREND | {"n_neighbors": 0}
+_LINKS, _NO_LINKS = {"n_neighbors": 100}, {"n_neighbors": 0}
+_ANY_ITEM = {"filter_already_liked_items": False}
 _ONLY_NEW = {"filter_already_liked_items": True}
-_CUTS = {
+CUTS = {
     "globo": (["2017-10-05 15:00", "2017-10-11 18:00", "2017-10-13 12:00"], "8h"),
     "movietweetings": (["2013-06-15", "2013-07-15", "2013-08-15"], "14D"),
 }
@@ -38,8 +42,18 @@ class Run:
     bench: Bench
     seed: int
     is_validation: bool = False
+    by_hand: bool = False  # Whether to try the switches that may suit a set, and report the best.
 
-    def fit(self, events: pd.DataFrame, n_neighbors: int = 100, tables=None, **params):
+    def models(self, events: pd.DataFrame, *switches: dict, tables=None) -> Iterator[tuple]:
+        """Yield a suffix for a figure's name and a model: the default one, or one for each set."""
+        default = {"time": switches[0].get("time")}
+        for place, params in enumerate(switches if self.by_hand else [default]):
+            yield f"#{place}", self.fit(events, tables=tables, **params)
+
+    def model(self, events: pd.DataFrame, switches: dict, tables=None):
+        return next(self.models(events, switches, tables=tables))[1]
+
+    def fit(self, events: pd.DataFrame, n_neighbors: int | None = None, tables=None, **params):
         ranker = ISRank(n_neighbors=n_neighbors, num_threads=THREADS, random_state=self.seed)
         return EventRecommender(ranker, **params).fit(events, **tables or {})
 
@@ -54,8 +68,8 @@ def _ndcg(model, test: pd.DataFrame, seen=None, k: int = 10, **options) -> float
 
 
 def _three_lists(model, past: pd.DataFrame, future: pd.DataFrame) -> Figures:
-    yield "any item", _ndcg(model, future)
-    yield "new items", _ndcg(model, future, past, **_ONLY_NEW)
+    yield "any item", _ndcg(model, future, **_ANY_ITEM)
+    yield "new items#0", _ndcg(model, future, past, **_ONLY_NEW)
     again = future.merge(past[["user", "item"]].drop_duplicates())
     yield "repeats", _ndcg(model, again, only_repeats=True)
 
@@ -64,25 +78,36 @@ def matrix(name: str, run: Run) -> Figures:
     train, test = run.bench.load(name)
     if run.is_validation:
         train, test = datasets.validation_split(train)
-    yield "neighbours", ndcg(fit_ours(train, run.seed, n_neighbors=100), train, test)
+    if run.by_hand:
+        yield "random split", ndcg(fit_ours(train, run.seed, n_neighbors=100), train, test)
+        return
+    train, test = (
+        pd.DataFrame(np.transpose(m.nonzero()), columns=["user", "item"]) for m in (train, test)
+    )
+    yield "random split", _ndcg(run.fit(train), test, k=20)
 
 
 def next_item(name: str, run: Run) -> Figures:
     log = ordered(run.bench, name)
     from_end = log.groupby("user").cumcount(ascending=False) - run.is_validation
     histories, test = log[from_end > 0], log[from_end == 0]
-    model = run.fit(histories if name == "movielens" else log[from_end > 1], **SWITCHES)
+    model = run.model(histories if name == "movielens" else log[from_end > 1], SWITCHES)
     lists = model.recommend_for_history(histories, **_ONLY_NEW)
     yield "next item", list_metrics(lists, test)["ndcg"]
 
 
-def next_basket(run: Run) -> Figures:
+def last_baskets(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the grocery's past, and the last baskets that one of its folds holds out."""
     log = ordered(run.bench, "tafeng").eval(f"back = back - {int(run.is_validation)}")
     log = log[log["back"] >= 0].eval("time = -back")
     role = log["user"].map(run.read("tafeng", "folds").set_index("user").iloc[:, run.seed % 5])
     is_held = (log["back"] == 0) & (role != "train")
-    past = log[~is_held]
-    yield from _three_lists(run.fit(past, **SWITCHES), past, log[is_held])
+    return log[~is_held], log[is_held]
+
+
+def next_basket(run: Run) -> Figures:
+    past, future = last_baskets(run)
+    yield from _three_lists(run.model(past, SWITCHES), past, future)
 
 
 def sessions(name: str, run: Run) -> Figures:
@@ -94,18 +119,18 @@ def sessions(name: str, run: Run) -> Figures:
     cases = test[test["time"] > 0].reset_index(names="case")
     histories = cases[["case", "user", "time"]].merge(test, on="user", suffixes=("_case", ""))
     histories = histories.query("time < time_case").assign(user=lambda rows: rows["case"])
-    lists = run.fit(train, **SWITCHES).recommend_for_history(histories, 20)
+    lists = run.model(train, SWITCHES).recommend_for_history(histories, 20, **_ANY_ITEM)
     yield "next click", list_metrics(lists, cases.assign(user=cases["case"]), K=20)["ndcg"]
 
 
 def by_time(name: str, run: Run) -> Figures:
-    log, (cuts, horizon) = run.read(name), _CUTS[name]
+    log, (cuts, horizon) = run.read(name), CUTS[name]
     log["time"], horizon = pd.to_datetime(log["time"]), pd.Timedelta(horizon)
     for cut in pd.to_datetime(cuts) - horizon.ceil("D") * int(run.is_validation):
         past, future = log[log["time"] < cut], log[log["time"].between(cut, cut + horizon, "left")]
         future = future[future["user"].isin(past["user"])]
-        yield "every switch", _ndcg(run.fit(past, **SWITCHES), future, past, **_ONLY_NEW)
-        yield "trend", _ndcg(run.fit(past, 0, time="time"), future, past)
+        for suffix, model in run.models(past, SWITCHES, TREND):
+            yield f"new items{suffix}", _ndcg(model, future, past, **_ONLY_NEW)
 
 
 def purchases(run: Run) -> Figures:
@@ -115,7 +140,7 @@ def purchases(run: Run) -> Figures:
         test = train[train["kind"] == "buy"].groupby("user").sample(1, random_state=0)
         train = train.drop(test.index)
     options = {"filter_already_liked_items": False, "filter_items": train[train["kind"] == "buy"]}
-    yield "neighbours", _ndcg(run.fit(train), test, **options)
+    yield "purchases", _ndcg(run.model(train, _LINKS), test, **options)
 
 
 def shop(run: Run) -> Figures:
@@ -123,11 +148,11 @@ def shop(run: Run) -> Figures:
     # The cuts for tuning lie between those for reporting, and each fit sees only its own past.
     for month in run.bench.some(range(4, 12, 2) if run.is_validation else range(5, 12, 2)):
         past, future = four_weeks(log, pd.Timestamp(2011, month, 1))
-        yield from _three_lists(run.fit(past, **SWITCHES), past, future)
-        yield "trend", _ndcg(run.fit(past, 0, time="time"), future, past)
-        yield "trend and neighbours", _ndcg(run.fit(past, time="time"), future, past)
+        yield from _three_lists(run.model(past, SWITCHES), past, future)
+        for suffix, model in run.models(past, TREND, LINKS_AND_TREND) if run.by_hand else ():
+            yield f"new items{suffix} without order", _ndcg(model, future, past)
         on_sale = catalogue[catalogue["item"].isin(monthly_split(log, month + 1)[0]["item"])]
-        model = run.fit(past, tables={"item_features": on_sale}, time="time")
+        model = run.model(past, LINKS_AND_TREND, {"item_features": on_sale})
         yield "with launches", _ndcg(model, future, past)
 
 
@@ -136,23 +161,24 @@ def daily_updates(run: Run) -> Figures:
     cut = pd.Timestamp("2011-08-03" if run.is_validation else "2011-11-07")
     past, future = four_weeks(retail(run.bench), cut)
     is_first = past["time"] < past["time"].quantile(1 / 3)
-    model = run.fit(past[is_first], **SWITCHES)
+    model = run.model(past[is_first], SWITCHES)
     for _, day in run.bench.some(past[~is_first].groupby(past["time"].dt.date)):
         model.partial_fit(day)
     for measure, value in _three_lists(model, past, future):
-        yield f"{measure}, after updates", value
+        yield f"{measure.partition('#')[0]}, after updates", value
 
 
 def features(name: str, run: Run) -> Figures:
     log, catalogue = load_catalogue(run.bench, name)
     split = ColdSplit(log, catalogue)
     split = split.validation() if run.is_validation else split
-    yield "cold items", split.our_ndcg(run.fit(split.train, 0, {"item_features": split.catalogue}))
+    model = run.model(split.train, _NO_LINKS, {"item_features": split.catalogue})
+    yield "cold items", split.our_ndcg(model)
     train = pairs = log[["user", "item"]].drop_duplicates()
     for _ in range(1 + run.is_validation):
         pairs, train = train, train.sample(frac=0.8, random_state=0)
-    model = run.fit(train, tables={"item_features": catalogue})
-    yield "features and neighbours", _ndcg(model, pairs.drop(train.index), k=20)
+    model = run.model(train, _LINKS, {"item_features": catalogue})
+    yield "with features", _ndcg(model, pairs.drop(train.index), k=20)
 
 
 def profiles(run: Run) -> Figures:
@@ -160,7 +186,8 @@ def profiles(run: Run) -> Figures:
     if run.is_validation:
         log = log[~log["user"].isin(users["user"][::5])]
     test = log[log["user"].isin(users["user"][int(run.is_validation) :: 5])]
-    yield "profiles", _ndcg(run.fit(log.drop(test.index), 0, {"user_features": users}), test, k=20)
+    model = run.model(log.drop(test.index), _NO_LINKS, {"user_features": users})
+    yield "profiles", _ndcg(model, test, k=20)
 
 
 _MATRICES = (*datasets.NAMES[::-1], datasets.UNTOUCHED, "gowalla-pris")
@@ -174,16 +201,17 @@ PROTOCOLS: list[tuple[str, Callable[[Run], Figures]]] = [
     *((name, partial(next_item, name)) for name in ("beauty", "lastfm-seq", "movielens")),
     ("tafeng", next_basket),
     *((name, partial(sessions, name)) for name in ("diginetica", "tmall")),
-    *((name, partial(by_time, name)) for name in _CUTS),
+    *((name, partial(by_time, name)) for name in CUTS),
     ("taobao", purchases),
     *((name, partial(matrix, name)) for name in _MATRICES),
 ]
 
 
 def measure(run: Run, protocols=PROTOCOLS) -> dict[str, float]:
-    """Return each set's figures."""
+    """Return each set's figures. Of those whose names differ only after a "#", the best counts."""
     found: dict[str, list[float]] = {}
     for name, protocol in protocols[: 4 if run.bench.is_smoke else None]:
         for label, value in protocol(run):
             found.setdefault(f"{name}: {label}", []).append(value)
-    return {key: float(np.mean(values)) for key, values in found.items()}
+    means = pd.Series({key: np.mean(values) for key, values in found.items()})
+    return means.groupby(lambda key: key.partition("#")[0], sort=False).max().to_dict()

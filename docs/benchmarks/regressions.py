@@ -13,7 +13,7 @@ _ACCURACY = """
 import harness
 peers.THREADS = harness.THREADS = 1  # Two of these run side by side.
 import protocols
-print(json.dumps(protocols.measure(protocols.Run(bench, ROUND))))
+print(json.dumps(protocols.measure(protocols.Run(bench, ROUND, by_hand=IS_RELEASE))))
 """
 _COSTS = """
 from features import load_catalogue
@@ -36,7 +36,7 @@ for name, (log, tables) in reversed(logs.items()):
 
 
 def released(bench: Bench) -> None:
-    """NDCG under each set's own protocol, and its ratio to the release's."""
+    """The default model's NDCG under each set's protocol, over the release's best by hand."""
     ours, theirs = run_on_both(bench, _BENCH + _ACCURACY, len(bench.seeds), at_once=2)
     rows = []
     for key in ours[0]:

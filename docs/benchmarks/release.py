@@ -33,6 +33,7 @@ def _run(bench: Bench, script: str, root: Path, number: int) -> dict:
     program = (
         f"import json, sys\nsys.path[:0] = {[str(root), str(_HERE)]!r}\n"
         f"SMOKE, DATA, ROUND = {bench.is_smoke}, {bench.data and str(bench.data)!r}, {number}\n"
+        f"IS_RELEASE = {root != _ROOT}\n"
     )
     return json.loads(subprocess.check_output([sys.executable, "-c", program + script]))
 

@@ -19,6 +19,7 @@ import features
 import neighbors
 import partitions
 import regressions
+import rivals
 import scale
 import sequences
 import serving
@@ -32,7 +33,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(accuracy.defaults, accuracy.densities, accuracy.tuned, accuracy.paper),
-        *(regressions.released, regressions.term_costs),
+        *(rivals.baselines, rivals.default_costs, regressions.released, regressions.term_costs),
         *(speed.speed, speed.first_fit, curves.curves, curves.samplers, scale.scale),
         *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
         *(events.trend, events.tables, damage.damage, daily.updates, daily.costs),

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from events import fit_events, generate, retail
+from experts import own_history
 from harness import Bench, spread
 from neighbors import N_NEIGHBORS
 from peers import THREADS
@@ -14,7 +15,10 @@ from peers import THREADS
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank.metrics import list_metrics
 
-_FOUR_WEEKS, _HALF_LIVES = pd.Timedelta(weeks=4), (15, 30, 60, 120, 240)
+_FOUR_WEEKS, SHOP_HALF_LIVES = (
+    pd.Timedelta(weeks=4),
+    pd.to_timedelta([15, 30, 60, 120, 240, 9999], "D"),
+)
 
 
 def fit_all_terms(events: pd.DataFrame, seed: int = 0) -> EventRecommender:
@@ -73,16 +77,6 @@ def next_item(bench: Bench) -> None:
     bench.write("next_item", rows)
 
 
-def _own_items(past: pd.DataFrame, days: float | None = None, ties: float = 0) -> pd.DataFrame:
-    """List each user's own items by their number of baskets, which halve every ``days``."""
-    past = past.drop_duplicates(["user", "item", "time"]).assign(score=1.0)
-    if days is not None:
-        past["score"] = 0.5 ** ((past["time"].max() - past["time"]) / pd.Timedelta(days=days))
-    own = past.groupby(["user", "item"], as_index=False)["score"].sum()
-    sales = own.groupby("item")["score"].transform("sum")
-    return own.assign(score=own["score"] * (1 + ties * sales / sales.max()))
-
-
 def next_basket(bench: Bench) -> None:
     """Recall@10 of the test users' last baskets in Ta-Feng, over five folds."""
     log, recalls = ordered(bench, "tafeng"), {}
@@ -98,7 +92,7 @@ def next_basket(bench: Bench) -> None:
         lists = {
             "every term": fit_all_terms(train).recommend(users),
             "time= alone": fit_events(train).recommend(users, filter_already_liked_items=False),
-            "own counts": _own_items(train, ties=1e-6),
+            "own counts": own_history(train, np.inf, True),
         }
         for label, table in lists.items():
             recalls.setdefault(label, []).append(list_metrics(table, test)["recall"])
@@ -110,11 +104,13 @@ def four_weeks(log: pd.DataFrame, cut: pd.Timestamp) -> tuple[pd.DataFrame, pd.D
     return past, future[future["user"].isin(past["user"])]
 
 
-def _own_history(log: pd.DataFrame, cut: pd.Timestamp, ties: float) -> pd.DataFrame:
+def _own_history(log: pd.DataFrame, cut: pd.Timestamp, ties: bool) -> pd.DataFrame:
     """Return the own items, with the half-life that was best in the four weeks before."""
     past, future = four_weeks(log, cut - _FOUR_WEEKS)
-    days = max(_HALF_LIVES, key=lambda d: list_metrics(_own_items(past, d, ties), future)["ndcg"])
-    return _own_items(log[log["time"] < cut], days, ties)
+    best = max(
+        SHOP_HALF_LIVES, key=lambda h: list_metrics(own_history(past, h, ties), future)["ndcg"]
+    )
+    return own_history(log[log["time"] < cut], best, ties)
 
 
 def _mean_ndcg(models: list, future: pd.DataFrame, seen=None, **options: bool) -> float:
@@ -129,7 +125,7 @@ def repeats(bench: Bench) -> None:
         past, future = four_weeks(log, cut := pd.Timestamp(2011, month, 1))
         ours = partial(_mean_ndcg, [fit_all_terms(past, seed) for seed in bench.seeds])
         timely = _mean_ndcg([fit_events(past, seed) for seed in bench.seeds], future, past)
-        own, sorted_own = (_own_history(log, cut, ties) for ties in (0, 1e-6))
+        own, sorted_own = (_own_history(log, cut, ties) for ties in (False, True))
         again = future.merge(past[["user", "item"]].drop_duplicates())
         anything, only_repeats = ours(future), ours(again, only_repeats=True)
         only_new = ours(future, past, filter_already_liked_items=True)

@@ -14,12 +14,13 @@ from threadpoolctl import threadpool_limits
 from sk_isrank import EventRecommender, ISRank
 
 _ONE_USER = """
-from events import generate
+from events import NO_ORDER, generate
 from harness import timed
 from sk_isrank import EventRecommender, ISRank
 log = generate(*((3000, 100, 200) if SMOKE else (500_000, 20_000, 10_000)))
 for time in (None, "time"):
-    model = EventRecommender(ISRank(iterations=3, random_state=0), time=time).fit(log)
+    ranker = ISRank(iterations=3, n_neighbors=0, random_state=0)
+    model = EventRecommender(ranker, time=time, **NO_ORDER).fit(log)
     name = f"one known user, of {len(model.item_ids_):,} items{', with time=' * bool(time)}"
     seconds[name] = [timed(model.recommend, user)[1] for user in model.user_ids_[:2000]]
 """
@@ -30,7 +31,8 @@ def _large(bench: Bench) -> dict[str, tuple]:
     rng, everyone = np.random.default_rng(0), np.arange(n_users)
     items = np.append(np.arange(n_items), (n_items * rng.random(n_items) ** 2.5).astype(int))
     log = pd.DataFrame({"user": np.resize(everyone, len(items)), "item": items})
-    model = EventRecommender(ISRank(iterations=1, num_threads=THREADS, random_state=0)).fit(log)
+    ranker = ISRank(iterations=1, n_neighbors=0, num_threads=THREADS, random_state=0)
+    model = EventRecommender(ranker).fit(log)
     X = csr_array((np.ones(len(log), np.float32), (log["user"], log["item"])))
     users = everyone.repeat(100)
     pairs = pd.DataFrame({"user": users, "item": rng.integers(0, n_items, len(users))})

@@ -8,7 +8,7 @@ from .._history.pairs import Pairs
 from .._history.timelines import Timelines
 from .._ranking.top_n import top_items
 from .._sparse import count_columns, largest_entries, select_entries, with_values, without
-from .holdouts import FEWEST_USERS, HoldOut
+from .holdouts import FEWEST_USERS, HoldOut, thinned
 from .measures import mean_ndcg
 
 POPULAR, RECENT, OWN = NAMES = ("popular", "recently popular", "own history")
@@ -17,6 +17,8 @@ POPULAR, RECENT, OWN = NAMES = ("popular", "recently popular", "own history")
 _RECENT_HALF_LIVES = 3.0 ** -np.array([3, 2, 4, 1, 5, 0, 6, 7, 8])
 _OWN_HALF_LIVES = 3.0 ** -np.array([1, 0, 2, -2, 3, 4, 5])
 _LENGTH = 10
+# These many users are enough to choose a half-life. A user's own items give more hits than others.
+_OWN_USERS, _RECENT_USERS = 500, 1500
 
 
 def _most_counted(counts: np.ndarray, own: csr_array, k: int, repeats: bool) -> np.ndarray:
@@ -46,18 +48,24 @@ def best_own_half_life(held: HoldOut | None) -> float:
     """Return the half-life, as a share of the duration, under which own events foresee the most."""
     if held is None or not held.is_ample:
         return float(_OWN_HALF_LIVES[0])
-    earlier, nothing = held.earlier, np.full((len(held.users), _LENGTH), -1)
-    timelines, counts = Timelines.of(earlier.take(held.users, True)), count_columns(earlier.matrix)
+    rows, earlier = thinned(np.arange(len(held.users)), _OWN_USERS), held.earlier
+    users, targets, nothing = (
+        held.users[rows],
+        held.targets[rows],
+        np.full((len(rows), _LENGTH), -1),
+    )
+    timelines, counts = Timelines.of(earlier.take(users, True)), count_columns(earlier.matrix)
     histories = (_decayed(timelines, h, counts) for h in _OWN_HALF_LIVES * earlier.span.duration)
-    ndcgs = [mean_ndcg(_largest_first(own, nothing), held.targets) for own in histories]
+    ndcgs = [mean_ndcg(_largest_first(own, nothing), targets) for own in histories]
     return float(_OWN_HALF_LIVES[np.argmax(ndcgs)])
 
 
 def _best_recent_half_life(pairs: Pairs, held: HoldOut, repeats: bool) -> float:
     """Return the half-life under which the recently popular items best foresee held-out events."""
     half_lives, earlier = _RECENT_HALF_LIVES * pairs.span.duration, held.earlier
-    own = earlier.matrix[held.users]
-    targets = held.targets if repeats else without(held.targets, own)
+    rows = thinned(np.arange(len(held.users)), _RECENT_USERS)
+    own, targets = earlier.matrix[held.users[rows]], held.targets[rows]
+    targets = targets if repeats else without(targets, own)
     if np.count_nonzero(np.diff(targets.indptr)) < FEWEST_USERS:
         return float(half_lives[0])
     lists = (_most_counted(recent_shares(earlier, h), own, _LENGTH, repeats) for h in half_lives)

@@ -15,8 +15,8 @@ from .choices import Choices
 from .regression import least_loss
 
 WHOLE_MODEL, LENGTH = "whole model", 10
-# A term that only fits noise makes the choices about this much likelier, in nats, once in twenty.
-_LEAST_EVIDENCE = 3.0
+# A part that only fits noise rarely makes the choices likelier by this much, in nats.
+_LEAST_EVIDENCE = 2.5
 
 
 def _omitting(weights: Weights, names: Iterable[str]) -> Weights:
@@ -66,9 +66,8 @@ def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
         if len(choices.starts) == 0:
             return False
         whole, rest = choices.scores(weights), choices.scores(_omitting(weights, term.rules))
-        return (
-            choices.ndcg(whole) > choices.ndcg(rest)
-            and least_loss(choices, rest) - least_loss(choices, whole) > _LEAST_EVIDENCE
-        )
+        return choices.ndcg(whole) > choices.ndcg(rest) and least_loss(choices, rest) - least_loss(
+            choices, whole
+        ) > _LEAST_EVIDENCE * len(term.rules)
 
     return any(gains_in(kind) for kind in (ONLY_NEW, ANYTHING) if kind in model.weights)

@@ -1,0 +1,95 @@
+"""The default model against one-line baselines, and what a default fit costs.
+
+A baseline gets the half-life that is best on each test itself, which no real one could have.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from events import retail
+from experts import own_history, recently_popular
+from harness import Bench, fit_ours, race, ratio_row
+from protocols import CUTS, Run, last_baskets
+from scipy.sparse import csr_matrix
+from sequences import SHOP_HALF_LIVES, four_weeks, ordered
+
+from sk_isrank.metrics import list_metrics
+
+_HORIZONS = {"globo": ["1h", "8h"], "movietweetings": ["14D"]}
+_SHORTEST_HALF_LIVES = {"globo": "5min", "movietweetings": "6h"}
+
+
+def _ndcg(lists: pd.DataFrame, future: pd.DataFrame, seen=None) -> float:
+    return list_metrics(lists, future, seen=seen)["ndcg"]
+
+
+def _row(test: str, baseline: str, figures: list[tuple[float, float]]) -> dict[str, str]:
+    ours, theirs = np.transpose(figures)
+    ratios = ours / theirs
+    cells = {"default": f"{ours.mean():.4f}", "its NDCG": f"{theirs.mean():.4f}"}
+    summary = {"mean ratio": f"{ratios.mean():.3f}", "lowest": f"{ratios.min():.3f}"}
+    return {"test": test, "baseline": baseline, **cells, **summary}
+
+
+def _against_recent(bench: Bench, name: str) -> Iterator[dict]:
+    log, found = Run(bench, 0).read(name), {}
+    log["time"] = pd.to_datetime(log["time"])
+    half_lives = [pd.Timedelta(_SHORTEST_HALF_LIVES[name]) * 2**n for n in range(9)]
+    for seed, cut in enumerate(pd.to_datetime(CUTS[name][0])):
+        model = Run(bench, seed).fit(past := log[log["time"] < cut], time="time")
+        for horizon in _HORIZONS[name]:
+            later = log[log["time"].between(cut, cut + pd.Timedelta(horizon), "left")]
+            for is_new, future in later.groupby(~later["user"].isin(past["user"])):
+                users = future["user"].unique()
+                best = max(
+                    _ndcg(recently_popular(past, h, users), future, past) for h in half_lives
+                )
+                test = f"{name}, {'strangers' if is_new else 'known users'}, {horizon}"
+                found.setdefault(test, []).append(
+                    (_ndcg(model.recommend(users), future, past), best)
+                )
+    return (_row(test, "recently popular", figures) for test, figures in found.items())
+
+
+def _against_own(bench: Bench, name: str, splits: list[tuple], half_lives) -> Iterator[dict]:
+    found = {False: [], True: []}
+    for seed, (past, future) in enumerate(splits):
+        model, users = Run(bench, seed).fit(past, time="time"), future["user"].unique()
+        ours = _ndcg(model.recommend(users, filter_already_liked_items=False), future)
+        for ties, figures in found.items():
+            figures.append(
+                (ours, max(_ndcg(own_history(past, h, ties), future) for h in half_lives))
+            )
+    yield _row(f"{name}, any item", "own history", found[False])
+    yield _row(f"{name}, any item", "own history, ties by sales", found[True])
+
+
+def baselines(bench: Bench) -> None:
+    """NDCG@10 of the default model, over that of the baseline that suits each log."""
+    log = retail(bench)
+    splits = [four_weeks(log, pd.Timestamp(2011, m, 1)) for m in bench.some(range(5, 12, 2))]
+    rows = list(_against_own(bench, "online-retail", splits, SHOP_HALF_LIVES))
+    if not bench.is_smoke:
+        splits = [last_baskets(Run(bench, seed)) for seed in bench.seeds]
+        rows += _against_own(bench, "tafeng", splits, [1, 2, 4, 8, 16, 9999])
+        rows += [row for name in _HORIZONS for row in _against_recent(bench, name)]
+    bench.write("baselines", rows)
+
+
+def default_costs(bench: Bench) -> None:
+    """Seconds of a default fit from a table, over those of a bare ISRank on its matrix."""
+    run, logs = Run(bench, 0), {"online-retail": retail(bench)}
+    if not bench.is_smoke:
+        logs |= {name: ordered(bench, name) for name in ("lastfm-seq", "beauty", "tafeng")}
+        logs |= {n: run.read(n).astype({"time": "datetime64[s]"}) for n in _HORIZONS}
+        logs["gowalla"] = pd.DataFrame(np.transpose(bench.load("gowalla")[0].nonzero()))
+        logs["gowalla"].columns = ["user", "item"]
+    rows = []
+    for name, log in logs.items():
+        places = tuple(pd.factorize(log[column])[0] for column in ("user", "item"))
+        ours = partial(run.fit, log, time="time" if "time" in log else None)
+        bare = partial(fit_ours, csr_matrix((np.ones(len(log)), places)))
+        rows.append(ratio_row(name, race(ours, bare, len(bench.seeds))))
+    bench.write("default_costs", rows)
