@@ -46,17 +46,20 @@ print(events.head(3))
 # A model in service predicts the future, so split by time. With ``time=``, tastes are still
 # learned from the whole log, but items that have done well lately get a lift. Films go out of
 # fashion slowly, and only a few dozen viewers come back after any cut, so here it helps at some
-# cuts and not at others. A shop gains much more: see :doc:`/benchmarks/index`.
+# cuts and not at others. A shop gains much more: see :doc:`/benchmarks/index`. This page keeps to
+# taste and the trend, which an index can serve. :doc:`what_to_watch_next` has the default model.
 
 years = ["2006", "2008", "2010", "2012", "2014", "2016"]
 splitter = TimeSplit(time="when", cuts=[f"{year}-01-01" for year in years])
-model = EventRecommender(ISRank(iterations=20, random_state=0), user="viewer", item="film")
+ranker = ISRank(iterations=20, n_neighbors=0, random_state=0)
+model = EventRecommender(ranker, user="viewer", item="film", sequential=False, repeats=False)
 
 scores = pd.DataFrame(index=years, columns=["without time", "with time"], dtype=float)
 for year, (before, after) in zip(years, splitter.split(events), strict=True):
     past, future = events.iloc[before], events.iloc[after]
     returning = future[future["viewer"].isin(past["viewer"])]
-    scores.loc[year] = [model.set_params(time=t).fit(past).score(returning) for t in (None, "when")]
+    timeless = model.set_params(time=None).fit(past[["viewer", "film"]]).score(returning)
+    scores.loc[year] = timeless, model.set_params(time="when").fit(past).score(returning)
 
 scores.plot.bar(rot=0, figsize=(6, 3.2), xlabel="Cut", ylabel="NDCG@10, returning viewers")
 plt.tight_layout()
@@ -96,9 +99,9 @@ model = EventRecommender.load(Path(folder.name, "films.npz"))
 # %%
 # A Faiss index
 # -------------
-# Without ``n_neighbors``, a score is the inner product of two rows, so any inner-product index can
-# serve it. That pays off from about a million items. Probing more lists finds more of the exact
-# top 10.
+# Without neighbours, order and repeats, a score is the inner product of two rows, so any
+# inner-product index can serve it. That pays off from about a million items. Probing more lists
+# finds more of the exact top 10.
 
 items, queries = model.item_factors_, model.estimator_.user_factors_
 index = faiss.index_factory(items.shape[1], "IVF64,Flat", faiss.METRIC_INNER_PRODUCT)

@@ -16,7 +16,7 @@ import numpy as np
 
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank.model_selection import backtest
-from sk_isrank.plotting import plot_backtest
+from sk_isrank.plotting import plot_backtest, plot_summary
 
 try:
     import matplotlib.pyplot as plt
@@ -35,14 +35,16 @@ events = pd.DataFrame(
 )
 
 # %%
-# Switch on order
-# ---------------
-# There is nothing to tune. Each term's weight is chosen on held-out events.
+# What the fit finds
+# ------------------
+# There is nothing to switch on or to tune. Each term's weight is chosen on held-out events, and the
+# summary says how much NDCG would be lost without it.
 
-ranker = ISRank(iterations=20, n_neighbors=100, random_state=0)
+ranker = ISRank(iterations=20, random_state=0)
 columns = {"user": "viewer", "item": "film", "time": "when"}
-model = EventRecommender(ranker, **columns, sequential=True).fit(events)
-print(pd.Series(model.weights_).round(2).to_string())
+model = EventRecommender(ranker, **columns).fit(events)
+print(model.summary().to_string())
+plot_summary(model)
 
 # %%
 # The same films, in another order
@@ -73,7 +75,7 @@ print(model.explain(first, N=2).drop(columns="viewer").to_string())
 
 from_end = events.groupby("viewer")["when"].rank(method="dense", ascending=False)
 splits = [(np.flatnonzero(from_end > n), np.flatnonzero(from_end == n)) for n in (3, 2, 1)]
-models = {"with order": model, "without": EventRecommender(ranker, **columns)}
+models = {"with order": model, "without": EventRecommender(ranker, **columns, sequential=False)}
 table = backtest(models, events, splits)
 
 known = table.query("metric == 'ndcg' and users == 'known'")

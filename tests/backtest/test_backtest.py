@@ -133,7 +133,7 @@ def test_the_plot_shows_the_table_and_names_stay_text(table):
 
 
 @pytest.mark.parametrize(
-    ("make", "baseline", "poor"), [(news, "recently popular", 0.1), (habits, "own history", 9)]
+    ("make", "baseline", "poor"), [(news, "recently popular", 9), (habits, "own history", 9)]
 )
 def test_a_baseline_has_about_its_best_half_life(make, baseline, poor):
     events = make(0.003, 0)
