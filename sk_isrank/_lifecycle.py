@@ -1,7 +1,8 @@
 """Fit, update and shrink a whole model: its factors, each of its terms, and their weights."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from ._tuning.findings import gains, measure
 from ._tuning.new_items import held_back
 from ._tuning.trial import start_trial
 from ._tuning.weights import choose_weights, free_rules
+
+Kind = TypeVar("Kind", Term, type[Term])
 
 
 def _with_given(
@@ -53,31 +56,25 @@ def trained_factors(model: Model) -> FactorModel:
     return factors
 
 
-def _tried(
-    kinds: list[type[Term]],
-    inputs: Inputs,
-    factors: FactorModel,
-    trial: Trial,
-    weights: WeightTable,
-) -> Model:
-    """Return the trial's model, with chosen weights and without any term that gains nothing."""
-    terms, is_shown = [], inputs.settings.show_progress
+def _fit_each(
+    kinds: Iterable[Kind], verb: str, inputs: Inputs, fit: Callable[[Kind], Term]
+) -> tuple[Term, ...]:
+    terms = []
     for kind in kinds:
-        with stage(f"Trying the {kind.title}", is_shown):
-            terms.append(kind.fit_trial(inputs, factors, trial))
-    with stage("Choosing the weights", is_shown):
-        served = _served(trial.factors, terms, trial.inputs, trial.held.users)
-        model = Model(served, tuple(terms), weights)
-        lists = Choices.of(model, trial.inputs, trial.held).by_list()
-        model = replace(model, weights=choose_weights(model, trial.inputs, lists))
-        for term in reversed(terms):
-            if term.is_optional(inputs) and not gains(term, model, lists):
-                model = model.without(term)
-        dropped = {term.name: 0.0 for term in terms if term not in model.terms}
-        findings = {
-            kind: found | dropped for kind, found in measure(model, trial.held, lists).items()
-        }
-    return replace(model, findings=findings)
+        with stage(f"{verb} the {kind.title}", inputs.settings.show_progress):
+            terms.append(fit(kind))
+    return tuple(terms)
+
+
+def _judged(model: Model, inputs: Inputs, trial: Trial) -> Model:
+    """Return a trial's model with chosen weights, its findings, and no term that gains nothing."""
+    lists, dropped = Choices.of(model, trial.inputs, trial.held).by_list(), {}
+    model = replace(model, weights=choose_weights(model, trial.inputs, lists))
+    for term in reversed(model.terms):
+        if term.is_optional(inputs) and not gains(term, model, lists):
+            model, dropped[term.name] = model.without(term), 0.0
+    findings = measure(model, trial.held, lists)
+    return replace(model, findings={kind: found | dropped for kind, found in findings.items()})
 
 
 def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) -> Model:
@@ -88,19 +85,21 @@ def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) ->
     if free_rules(kinds, inputs):
         with stage("Fitting a trial without the held-out events", is_shown):
             trial = start_trial(inputs, kinds, ANYTHING in model.weights, rng)
-    if trial is not None:
-        model = _tried(kinds, inputs, factors, trial, model.weights)
-    terms = []
-    for each in kinds if trial is None else model.terms:
-        with stage(f"Learning the {each.title}", is_shown):
-            terms.append(
-                each.after_trial(inputs, factors, trial)
-                if trial and isinstance(each, Term)
-                else each.fit(inputs, factors)
-            )
-    factors = _served(factors, terms, inputs, np.arange(shape[0]))
+    if trial is None:
+        terms = _fit_each(kinds, "Learning", inputs, lambda kind: kind.fit(inputs, factors))
+    else:
+        tried = _fit_each(
+            kinds, "Trying", inputs, lambda kind: kind.fit_trial(inputs, factors, trial)
+        )
+        with stage("Choosing the weights", is_shown):
+            served = _served(trial.factors, tried, trial.inputs, trial.held.users)
+            model = _judged(replace(model, factors=served, terms=tried), inputs, trial)
+        terms = _fit_each(
+            model.terms, "Learning", inputs, lambda term: term.after_trial(inputs, factors, trial)
+        )
+    served = _served(factors, terms, inputs, np.arange(shape[0]))
     kind = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
-    return held_back(replace(model, factors=factors, terms=tuple(terms), default_kind=kind), inputs)
+    return held_back(replace(model, factors=served, terms=terms, default_kind=kind), inputs)
 
 
 def update_model(

@@ -49,11 +49,8 @@ def best_own_half_life(held: HoldOut | None) -> float:
     if held is None or not held.is_ample:
         return float(_OWN_HALF_LIVES[0])
     rows, earlier = thinned(np.arange(len(held.users)), _OWN_USERS), held.earlier
-    users, targets, nothing = (
-        held.users[rows],
-        held.targets[rows],
-        np.full((len(rows), _LENGTH), -1),
-    )
+    users, targets = held.users[rows], held.targets[rows]
+    nothing = np.full((len(rows), _LENGTH), -1)
     timelines, counts = Timelines.of(earlier.take(users, True)), count_columns(earlier.matrix)
     histories = (_decayed(timelines, h, counts) for h in _OWN_HALF_LIVES * earlier.span.duration)
     ndcgs = [mean_ndcg(_largest_first(own, nothing), targets) for own in histories]

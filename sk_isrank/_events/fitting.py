@@ -129,13 +129,14 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
             raise ValueError(
                 f"The model was fitted with {role}={name!r}. Call fit to add or drop that column."
             )
-    has_terms = {"sequential": bool(model.find(Order)), "repeats": bool(model.find(Repeats))}
-    lists_repeats = model.default_kind == ANYTHING
-    for name, has_term in has_terms.items():
-        wish = check(name, call.params[name])
-        if wish not in (has_term, "auto") or (
-            name == "repeats" and lists_repeats != (wish is True)
-        ):
+    suitable: dict[str, list[bool | str]] = {
+        "sequential": [bool(model.find(Order)), "auto"],
+        "repeats": [True],
+    }
+    if model.default_kind != ANYTHING:
+        suitable["repeats"] = ["auto"] if model.find(Repeats) else ["auto", False]
+    for name, values in suitable.items():
+        if (wish := check(name, call.params[name])) not in values:
             raise ValueError(
                 f"The model was not fitted with {name}={wish!r}. Call fit to change it."
             )

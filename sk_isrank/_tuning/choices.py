@@ -23,13 +23,24 @@ _POPULAR = 10
 _LENGTH = 20
 
 
-def _generous(trial: Model) -> Model:
-    """Return a model with high weights, so that each part's favourites are among the candidates."""
-    weights = {
+def _unseen_candidates(trial: Model, earlier: Inputs, request: Request) -> np.ndarray:
+    """Return a row of items for each user, padded with -1. An item may stand twice in it."""
+
+    def best(weights: Weights, n: int, is_offered: np.ndarray) -> np.ndarray:
+        model = replace(trial, weights={**trial.weights, ONLY_NEW: weights})
+        predictor = Predictor(model, earlier.settings.num_threads, earlier.prepare)
+        return best_unseen(predictor, request, n, is_offered).ids
+
+    # High weights bring each part's favourites among the candidates.
+    generous = {
         name: weight + 2 * trial.rules[name].spread * (not trial.rules[name].is_signed)
         for name, weight in trial.weights[ONLY_NEW].items()
     }
-    return replace(trial, weights={**trial.weights, ONLY_NEW: weights})
+    masks = [mask for mask in (trial.factors.counts > 0, is_cold(trial)) if mask.any()]
+    ids = [best(generous, _CANDIDATES, mask) for mask in masks]
+    if earlier.pairs.has_times:
+        ids.append(best({POPULARITY: 1.0}, _POPULAR, masks[0]))
+    return np.hstack(ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +59,8 @@ class Choices:
     def of(cls, trial: Model, earlier: Inputs, held: HoldOut) -> "Choices":
         """Offer each user the best unseen items, and with repeats their own."""
         pairs, cold = earlier.pairs.take(held.users, trial.needs_order), is_cold(trial)
-        predictor = Predictor(_generous(trial), earlier.settings.num_threads, earlier.prepare)
-        request = Request(users=held.users, pairs=pairs)
-        masks = [mask for mask in (trial.factors.counts > 0, cold) if mask.any()]
-        ids = np.hstack([best_unseen(predictor, request, _CANDIDATES, mask).ids for mask in masks])
-        if earlier.pairs.has_times:
-            popular = replace(trial, weights={**trial.weights, ONLY_NEW: {POPULARITY: 1.0}})
-            predictor_of_popular = Predictor(popular, predictor.num_threads, earlier.prepare)
-            ids = np.hstack(
-                [ids, best_unseen(predictor_of_popular, request, _POPULAR, masks[0]).ids]
-            )
+        predictor = Predictor(trial, earlier.settings.num_threads, earlier.prepare)
+        ids = _unseen_candidates(trial, earlier, request := Request(users=held.users, pairs=pairs))
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
         if ANYTHING in trial.weights:

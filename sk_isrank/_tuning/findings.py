@@ -45,9 +45,8 @@ def _measure_list(model: Model, held: HoldOut, kind: str, choices: Choices) -> d
                 scores[choices.is_cold] = scores.min(initial=0)
             found[name] = whole - _ndcg(choices, scores, n_targets)
     lists = baseline_lists(held.earlier, held.users, LENGTH, repeats, held)
-    return found | {
-        name: mean_ndcg(ids, targets) for name, ids in lists.items() if repeats or name != OWN
-    }
+    names = (name for name in lists if repeats or name != OWN)
+    return found | {name: mean_ndcg(lists[name], targets) for name in names}
 
 
 def measure(
@@ -66,8 +65,9 @@ def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
         if len(choices.starts) == 0:
             return False
         whole, rest = choices.scores(weights), choices.scores(_omitting(weights, term.rules))
-        return choices.ndcg(whole) > choices.ndcg(rest) and least_loss(choices, rest) - least_loss(
-            choices, whole
-        ) > _LEAST_EVIDENCE * len(term.rules)
+        if choices.ndcg(whole) <= choices.ndcg(rest):
+            return False
+        evidence = least_loss(choices, rest) - least_loss(choices, whole)
+        return evidence > _LEAST_EVIDENCE * len(term.rules)
 
     return any(gains_in(kind) for kind in (ONLY_NEW, ANYTHING) if kind in model.weights)

@@ -206,3 +206,22 @@ def test_the_model_keeps_up_with_a_baseline_that_is_the_whole_truth(make, scale,
     table = backtest(models, make(scale, 0), cv, repeats=make is habits)
     means = table.query("users == 'known' and metric == 'ndcg'").groupby("model")["value"].mean()
     assert means["ours"] > 0.97 * means[baseline]
+
+
+def test_no_kind_of_unused_column_stops_a_fit():
+    size = len(SHOP)
+    odd = {
+        "interval": pd.interval_range(0, size),
+        "sparse": pd.arrays.SparseArray(np.zeros(size)),
+        "mixed": [1, "a", None, {}, b"x"] * (size // 5) + [2.5] * (size % 5),
+        "wait_time": pd.to_timedelta(np.arange(size), "D"),
+        "day": np.ones(size) * 1j,
+        "date": pd.array([None] * size, "Int64"),
+        "text": "9" * 400 + " " + "9" * 400,
+        "kind": pd.Categorical(["a"] * size),
+        7: True,
+    }
+    fit(pd.concat([SHOP[["user", "item"]], pd.DataFrame(odd)], axis=1))
+    nested = {"tags": [[{"a": 1}]] * size, "nothing": [None] * size, "raw": [b"x"] * size}
+    table = pa.table({"user": SHOP["user"], "item": SHOP["item"], **nested})
+    fit(table), fit(pl.from_arrow(table))

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from sk_isrank._scoring.parts import Bias, Own
 from sk_isrank._scoring.term import ONLY_NEW, Rule
 from sk_isrank._tuning.choices import Choices
 from sk_isrank._tuning.regression import likeliest_weights
-from sk_isrank._tuning.weights import _reaching, along_grid, choose_weights
+from sk_isrank._tuning.weights import _reaching, along_grid, choose_weights, narrowed
 
 
 def choices_by(sharpness=2.0, n_users=3000, **weights):
@@ -95,3 +96,10 @@ def test_weights_that_lose_to_a_baseline_are_moved_towards_it():
     found = _reaching(choices, poor, {"own": 1})
     assert choices.ndcg(choices.scores(found)) > 0.995 * choices.ndcg(choices.values["own"])
     assert _reaching(choices_by(own=0.1), poor, {"own": 1}) == poor
+
+
+def test_a_bias_has_less_freedom_where_few_items_have_the_choices():
+    varied, rule, bias = choices_by(), Rule(0.5, 0.2, ""), Bias(np.zeros(1))
+    few = replace(varied, items=varied.items % 9)
+    assert narrowed(rule, bias, varied) == narrowed(rule, Own(len), few) == rule
+    assert narrowed(rule, bias, few).spread == pytest.approx(0.002, rel=0.05)
