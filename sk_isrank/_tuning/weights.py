@@ -53,7 +53,7 @@ def along_grid(choices: Choices, weights: Weights, name: str, rule: Rule) -> flo
     return float(np.interp(softmax(ndcgs / error) @ steps, steps, rule.grid))
 
 
-def _for_hold_out(rule: Rule, part: Part, choices: Choices) -> Rule:
+def narrowed(rule: Rule, part: Part, choices: Choices) -> Rule:
     """Return a bias's rule with less freedom if a few items have most of the choices.
 
     On news, one moment's few hits decided such weights, and the next hour's lists lost up to 13%.
@@ -88,7 +88,7 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
     for kind in table.keys() & lists:
         choices, weights = lists[kind], {**table[kind], **settled}
         open_names = (name for name in weights if name in free and name not in settled)
-        rules = {name: _for_hold_out(free[name], trial.parts[name], choices) for name in open_names}
+        rules = {name: narrowed(free[name], trial.parts[name], choices) for name in open_names}
         table[kind] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
         for name, rule in rules.items():
             if rule.grid and weights[name]:
