@@ -205,7 +205,7 @@ def test_the_model_keeps_up_with_a_baseline_that_is_the_whole_truth(make, scale,
     )
     table = backtest(models, make(scale, 0), cv, repeats=make is habits)
     means = table.query("users == 'known' and metric == 'ndcg'").groupby("model")["value"].mean()
-    assert means["ours"] > 0.97 * means[baseline]
+    assert means["ours"] > (0.99 if scale < 1 else 0.97) * means[baseline]
 
 
 def test_no_kind_of_unused_column_stops_a_fit():

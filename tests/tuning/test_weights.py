@@ -103,3 +103,9 @@ def test_a_bias_has_less_freedom_where_few_items_have_the_choices():
     few = replace(varied, items=varied.items % 9)
     assert narrowed(rule, bias, varied) == narrowed(rule, Own(len), few) == rule
     assert narrowed(rule, bias, few).spread == pytest.approx(0.002, rel=0.05)
+
+
+def test_where_taste_tells_nothing_a_narrow_prior_leads_to_the_baseline():
+    rule = Rule(0.5, 1e-3, "", alone=1)
+    assert regress(choices_by(2, part=0.5), part=rule)["part"] == pytest.approx(0.5, abs=0.02)
+    assert regress(choices_by(0, part=0.5), part=rule)["part"] > 3.5
