@@ -1,6 +1,6 @@
 """Fit, update and shrink a whole model: its factors, each of its terms, and their weights."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -66,14 +66,38 @@ def _fit_each(
     return tuple(terms)
 
 
-def _judged(model: Model, inputs: Inputs, trial: Trial) -> Model:
-    """Return a trial's model with chosen weights, its findings, and no term that gains nothing."""
-    lists, dropped = Choices.of(model, trial.inputs, trial.held).by_list(), {}
-    model = replace(model, weights=choose_weights(model, trial.inputs, lists))
-    for term in reversed(model.terms):
+def _by_default(factors: FactorModel, terms: tuple[Term, ...], inputs: Inputs) -> Model:
+    return Model(factors, terms, _with_given(default_weights(terms), terms, inputs))
+
+
+def _weighed(
+    factors: FactorModel, terms: tuple[Term, ...], trial: Trial
+) -> tuple[Model, Mapping[str, Choices]]:
+    """Return a trial's model with chosen weights and no term that gains nothing, and the choices."""
+    inputs = trial.inputs
+    lists = Choices.of(_by_default(factors, terms, inputs), inputs, trial.held).by_list()
+
+    def weighed(kept: tuple[Term, ...]) -> Model:
+        model = _by_default(factors, kept, inputs)
+        return replace(model, weights=choose_weights(model, inputs, lists))
+
+    model = weighed(terms)
+    for term in reversed(terms):
         if term.is_optional(inputs) and not gains(term, model, lists):
-            model, dropped[term.name] = model.without(term), 0.0
+            model = weighed(tuple(other for other in model.terms if other is not term))
+    return model, lists
+
+
+def _judged(tried: tuple[Term, ...], trial: Trial) -> Model:
+    """Return the trial's model, with the terms that gain, their weights, and its findings."""
+    factors = _served(trial.factors, tried, trial.inputs, trial.held.users)
+    with stage("Choosing the weights", is_shown := trial.inputs.settings.show_progress):
+        model, lists = _weighed(factors, tried, trial)
+    with stage("Refining the terms that gain", is_shown):
+        if (refined := tuple(term.refined(trial) for term in model.terms)) != model.terms:
+            model, lists = _weighed(factors, refined, trial)
     findings = measure(model, trial.held, lists)
+    dropped = {term.name: 0.0 for term in tried if not model.find(type(term))}
     return replace(model, findings={kind: found | dropped for kind, found in findings.items()})
 
 
@@ -81,19 +105,19 @@ def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) ->
     """Return trained factors with the terms that the inputs ask for, and with chosen weights."""
     kinds, shape = [kind for kind in TERMS if kind.is_wanted(inputs)], inputs.pairs.matrix.shape
     factors, is_shown = grown_model(factors, *shape), inputs.settings.show_progress
-    model, trial = Model(weights=_with_given(default_weights(kinds), kinds, inputs)), None
+    trial = None
     if free_rules(kinds, inputs):
         with stage("Fitting a trial without the held-out events", is_shown):
-            trial = start_trial(inputs, kinds, ANYTHING in model.weights, rng)
+            trial = start_trial(inputs, kinds, ANYTHING in default_weights(kinds), rng)
     if trial is None:
+        kinds = [kind for kind in kinds if not kind.least_gain]
+        model = Model(weights=_with_given(default_weights(kinds), kinds, inputs))
         terms = _fit_each(kinds, "Learning", inputs, lambda kind: kind.fit(inputs, factors))
     else:
         tried = _fit_each(
             kinds, "Trying", inputs, lambda kind: kind.fit_trial(inputs, factors, trial)
         )
-        with stage("Choosing the weights", is_shown):
-            served = _served(trial.factors, tried, trial.inputs, trial.held.users)
-            model = _judged(replace(model, factors=served, terms=tried), inputs, trial)
+        model = _judged(tried, trial)
         terms = _fit_each(
             model.terms, "Learning", inputs, lambda term: term.after_trial(inputs, factors, trial)
         )

@@ -57,13 +57,12 @@ def load_up_to(array: np.ndarray, offset: int, count: int) -> Any:
 
 
 @subroutine
-def squared_norm(vector: np.ndarray) -> Any:
-    """Return the sum of squares of a vector whose length is a multiple of ``LANES``."""
-    squares = simd.zeros(vector)
-    for offset in range(0, len(vector), LANES):
-        part = simd.load(vector, offset)
-        squares = simd.fma(part, part, squares)
-    return simd.total(squares)
+def dot(left: np.ndarray, right: np.ndarray) -> Any:
+    """Return the product of two vectors whose length is a multiple of ``LANES``."""
+    products = simd.zeros(left)
+    for offset in range(0, len(left), LANES):
+        products = simd.fma(simd.load(left, offset), simd.load(right, offset), products)
+    return simd.total(products)
 
 
 @subroutine

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import csr_array
 
 from . import products
+from .compiler import WIDE_LANES
 from .group import Interactions
 from .simd import LANES
 
@@ -56,7 +57,12 @@ def as_interactions(matrix: csr_array, weights: ArrayLike = ()) -> Interactions:
 
 def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Return ``left @ right`` in float32, with the same bits however BLAS is set up."""
-    table, dimensions = pad_rows(right), np.arange(len(right), dtype=np.uint32)
-    out = aligned_zeros(len(left), table.shape[1])
-    products.multiply_dense(frozen(left, np.float32), table, dimensions, out)
-    return out[:, : right.shape[1]]
+    (n_rows, n_columns), width = left.shape, right.shape[1]
+    if width % WIDE_LANES:
+        right = np.pad(right, [(0, 0), (0, -width % WIDE_LANES)])
+    out = np.empty((n_rows, right.shape[1]), np.float32)
+    left, *steps = (left.T, 1, n_rows) if left.flags.f_contiguous else (left, n_columns, 1)
+    products.multiply_dense(
+        frozen(left, np.float32).ravel(), *steps, frozen(right, np.float32), out
+    )
+    return out[:, :width]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import simd
-from .arithmetic import load_up_to, random_bits, squared_norm
+from .arithmetic import dot, load_up_to, random_bits
 from .compiler import kernel, subroutine
 from .group import GroupSpace, Interactions, Objective, evaluate_group
 from .simd import LANES
@@ -59,7 +59,7 @@ def fold_in_rows(
                 mean = simd.load(space.gradient, offset) / weight
                 gradient = simd.fma(simd.load(user, offset), objective.regularization, mean)
                 simd.store(space.gradient, offset, gradient)
-            squares += squared_norm(space.gradient)
+            squares += dot(space.gradient, space.gradient)
             size = -FIRST_STEP * (1 - step / n_steps) / np.sqrt(squares)
             for offset in range(0, len(user), LANES):
                 moved = simd.fma(simd.load(space.gradient, offset), size, simd.load(user, offset))

@@ -3,22 +3,40 @@
 import numpy as np
 
 from . import simd
-from .arithmetic import combine_rows
-from .compiler import kernel
+from .compiler import WIDE_LANES, kernel
 from .group import Interactions
 from .simd import LANES
 
 
 @kernel
 def multiply_dense(
-    left: np.ndarray, right: np.ndarray, dimensions: np.ndarray, out: np.ndarray
+    left: np.ndarray, row_step: int, column_step: int, right: np.ndarray, out: np.ndarray
 ) -> None:
-    """Set ``out``, whose width is padded to ``LANES``, to ``left @ right``.
+    """Set ``out`` to a matrix times ``right``, whose width is a multiple of ``WIDE_LANES``.
 
-    ``dimensions`` is ``arange(len(right))``. Further columns of ``left`` are ignored.
+    The matrix is in the flat array ``left``, with the given steps between its rows and columns.
+    Six rows are summed at once, and past the end the last row is repeated.
     """
-    for row in range(len(left)):
-        combine_rows(right, right.shape[1], dimensions, left[row], out[row])
+    last, width = len(out) - 1, right.shape[1]
+    for offset in range(0, width, WIDE_LANES):
+        for a in range(0, len(out), 6):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            e, f = min(a + 4, last), min(a + 5, last)
+            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.zeros_wide(out)
+            for n in range(len(right)):
+                part, start = simd.load_wide(right, n * width + offset), n * column_step
+                sum0 = simd.fma(part, left[np.uint64(start + a * row_step)], sum0)
+                sum1 = simd.fma(part, left[np.uint64(start + b * row_step)], sum1)
+                sum2 = simd.fma(part, left[np.uint64(start + c * row_step)], sum2)
+                sum3 = simd.fma(part, left[np.uint64(start + d * row_step)], sum3)
+                sum4 = simd.fma(part, left[np.uint64(start + e * row_step)], sum4)
+                sum5 = simd.fma(part, left[np.uint64(start + f * row_step)], sum5)
+            simd.store(out, a * width + offset, sum0)
+            simd.store(out, b * width + offset, sum1)
+            simd.store(out, c * width + offset, sum2)
+            simd.store(out, d * width + offset, sum3)
+            simd.store(out, e * width + offset, sum4)
+            simd.store(out, f * width + offset, sum5)
 
 
 @kernel

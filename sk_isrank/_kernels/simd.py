@@ -134,6 +134,12 @@ def floor(call: Call) -> ir.Value:
     return _vector_function(call, "floor.{}", *call.values)
 
 
+@instruction(lambda vector: vector)
+def sqrt(call: Call) -> ir.Value:
+    """Return the square root of each lane."""
+    return _vector_function(call, "sqrt.{}", *call.values)
+
+
 def _choose(call: Call, comparison: str, left: ir.Value, right: ir.Value) -> ir.Value:
     return call.builder.select(call.builder.fcmp_ordered(comparison, left, right), left, right)
 

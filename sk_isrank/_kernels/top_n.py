@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import BLOCK, load_up_to, squared_norm
+from .arithmetic import BLOCK, dot, load_up_to
 from .compiler import WIDE_LANES, kernel, subroutine
 from .machine import lowest_bit, prefetch_block
 from .shortlists import Shortlists, offer, sort_heap
@@ -142,7 +142,7 @@ def rank_one(
     query, partials, bar = space[0], space[1:], lists.scores[0, 0]
     for column in range(len(values)):
         query[column] = values[column]
-    slack, rounding = 0.0, 2 * (len(values) + 8) * epsilon * np.sqrt(squared_norm(query))
+    slack, rounding = 0.0, 2 * (len(values) + 8) * epsilon * np.sqrt(dot(query, query))
     for start in range(0, len(order), LANES):
         items = order[start : start + LANES]
         rough = _rough_scores(catalogue, items, query, partials)

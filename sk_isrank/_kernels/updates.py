@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import squared_norm
+from .arithmetic import dot
 from .compiler import subroutine
 from .group import GroupSpace, Objective
 from .machine import prefetch_block, prefetch_block_to_write, prefetch_to_write
@@ -60,7 +60,7 @@ def list_updates(
         gradient = simd.fma(values, penalty * weight, simd.load(space.gradient, offset))
         simd.store(plan.users, slot * width + offset, values)
         simd.store(plan.gradients, slot * width + offset, gradient)
-    plan.mean_squares[slot] = squared_norm(user) / np.float32(objective.factors)
+    plan.mean_squares[slot] = dot(user, user) / np.float32(objective.factors)
     for n in range(first):
         pull -= space.slopes[n]
     share, counts, lists = np.float32(0.5 * weight) / pull, plan.counts[task], plan.updates[task]
@@ -129,7 +129,7 @@ def apply_shard(
         prefetch_block_to_write(learner.user_vectors, groups[upcoming, 0] * width)
         prefetch_to_write(learner.user_squares, groups[upcoming, 0])
         row, gradient = groups[run[n].slot, 0], plan.gradients[run[n].slot]
-        learner.user_squares[row] += squared_norm(gradient) / np.float32(objective.factors)
+        learner.user_squares[row] += dot(gradient, gradient) / np.float32(objective.factors)
         user, step = learner.user_vectors[row], -rate / np.sqrt(learner.user_squares[row])
         for offset in range(0, width, LANES):
             moved = simd.fma(simd.load(gradient, offset), step, simd.load(user, offset))

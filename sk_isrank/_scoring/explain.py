@@ -14,12 +14,12 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._kernels.layout import bias_of
-from .._ranking.bonus import pair_products
 from .._sparse import entry_rows, largest_entries, select_entries, with_values
 from .._training.fold_in import history_pulls
 from .model import POPULARITY, Model
+from .parts import Candidates
 from .predictor import Predictor, Request
-from .score import TASTE, Candidates, Score
+from .score import TASTE, Score
 from .term import FALLBACK
 
 # Without a penalty there is no optimum, and the fold-in's few steps act as one of about this size.
@@ -51,14 +51,6 @@ def _row_sums(matrix: csr_array, values: np.ndarray) -> np.ndarray:
     return np.bincount(rows, values)[rows]
 
 
-def _likeness(candidates: Candidates, histories: csr_array) -> np.ndarray:
-    """Return the product of each history item's vector with that of its row's candidate."""
-    factors, items = candidates.users.factors.items, candidates.items
-    bias_of(vectors := factors[items])[:] = 0
-    threads = candidates.users.num_threads
-    return pair_products(vectors, entry_rows(histories), factors, histories.indices, threads)
-
-
 def _taste_shares(
     candidates: Candidates, tastes: np.ndarray, shifts: np.ndarray | None
 ) -> csr_array:
@@ -66,7 +58,7 @@ def _taste_shares(
     vectors, penalty = users.vectors[users.rows], users.factors.loss.regularization
     pulls = history_pulls(users.factors, vectors, users.histories, users.num_threads, shifts)
     pulls = pulls[candidates.owners]
-    likeness, parts = _likeness(candidates, pulls), pulls.data / _row_sums(pulls, pulls.data)
+    likeness, parts = candidates.likeness(pulls), pulls.data / _row_sums(pulls, pulls.data)
     excess = (likeness - _row_sums(pulls, parts * likeness)) / max(penalty, _LEAST_PENALTY)
     return with_values(pulls, parts * tastes[entry_rows(pulls)] + pulls.data * excess)
 
@@ -75,9 +67,8 @@ def _part_shares(score: Score, candidates: Candidates) -> Iterator[csr_array]:
     """Yield what each history item adds through some parts, with a row for each candidate."""
     users, owners, items = candidates.users, candidates.owners, candidates.items
     for weight, part in score.queries:
-        if part.shares is not None:
-            shares = part.shares(users)[owners]
-            yield with_values(shares, weight * shares.data * _likeness(candidates, shares))
+        if part.reasons is not None:
+            yield weight * part.reasons(candidates)
     for weighted, sources in zip(score.links, score.sources(users), strict=True):
         sources = sources[owners]
         targets = items[entry_rows(sources)]

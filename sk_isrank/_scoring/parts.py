@@ -14,7 +14,10 @@ from scipy.sparse import csr_array
 from .._factor_model import FactorModel
 from .._history.pairs import Pairs
 from .._history.timelines import Timelines
+from .._kernels.layout import bias_of
 from .._links.links import Links
+from .._ranking.bonus import pair_products
+from .._sparse import entry_rows, locate
 
 # From stored histories to those that the factors were trained on, such as through a pipeline.
 Prepare = Callable[[csr_array], csr_array]
@@ -75,6 +78,32 @@ class Users:
         return replace(self, rows=self.rows[places], pairs=pairs)
 
 
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Items to score, each for one of a batch of users."""
+
+    users: Users
+    owners: np.ndarray  # Places in the batch.
+    items: np.ndarray
+
+    @cached_property
+    def own(self) -> tuple[np.ndarray, np.ndarray]:
+        """The candidates that their user has had, and their entries in ``users.owned``."""
+        entries, is_own = locate(self.users.owned, self.owners, self.items)
+        return np.flatnonzero(is_own), entries[is_own]
+
+    def take(self, places: np.ndarray) -> "Candidates":
+        """Return some of the candidates, with only the users who have one."""
+        distinct, owners = np.unique(self.owners[places], return_inverse=True)
+        return Candidates(self.users.take(distinct), owners, self.items[places])
+
+    def likeness(self, histories: csr_array) -> np.ndarray:
+        """Return the product of each entry's item vector with that of its row's candidate."""
+        factors, threads = self.users.factors.items, self.users.num_threads
+        bias_of(vectors := factors[self.items])[:] = 0
+        return pair_products(vectors, entry_rows(histories), factors, histories.indices, threads)
+
+
 class Bias(NamedTuple):
     """A value for each item, which is the same for every user."""
 
@@ -84,9 +113,11 @@ class Bias(NamedTuple):
 class Query(NamedTuple):
     """A vector for each user, whose product with an item's vector is the value."""
 
-    vectors: Callable[[Users], np.ndarray]  # Laid out as user factors, with 0 in the last column.
-    # If the vector is a weighted sum of history items' vectors, their weights, to explain it by.
-    shares: Callable[[Users], csr_array] | None = None
+    vectors: Callable[[Users], np.ndarray]
+    # What each history item adds to the value, with a row for each candidate.
+    reasons: Callable[[Candidates], csr_array] | None = None
+    # The items' vectors. By default they are the factors, and a user's vector then ends in a 0.
+    items: np.ndarray | None = None
 
 
 class Linked(NamedTuple):

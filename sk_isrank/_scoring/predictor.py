@@ -15,8 +15,7 @@ from .._ranking.top_n import Ranking, empty_lists, top_entries, top_items
 from .._sparse import entry_rows, locate, select_entries, with_values
 from .._training.fold_in import fold_in_users
 from .model import POPULARITY, Model
-from .parts import Prepare, Users, unchanged
-from .score import Candidates
+from .parts import Candidates, Prepare, Users, unchanged
 from .term import FALLBACK, ONLY_NEW, ONLY_REPEATS
 
 
@@ -100,7 +99,8 @@ class Predictor:
     def _rank(
         self, kind: str, users: Users, n: int, filters: Filters, excluded: csr_array | None
     ) -> Ranking:
-        score, items = self.model.score(kind), self.model.factors.items
+        score = self.model.score(kind)
+        items = self.model.wide_items if score.is_wide else self.model.factors.items
         batch, candidates = score.batch(users, n, kind == ONLY_REPEATS), filters.candidates
         if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
             if kind not in self._rankers:

@@ -1,8 +1,7 @@
 """The score: taste plus a weighted sum of parts, for whole lists and for single pairs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,32 +9,17 @@ from scipy.sparse import csr_array
 from .._kernels.layout import bias_of
 from .._ranking.batch import Batch, Served, WeightedLinks
 from .._ranking.bonus import pair_bonuses, pair_products
-from .._sparse import locate, with_values
-from .parts import Bias, Linked, Own, Part, Query, Users
+from .._sparse import with_values
+from .parts import Bias, Candidates, Linked, Own, Part, Query, Users
 
 # The product of a user's factors with an item's, which includes the item's bias.
 TASTE = "taste"
 Weights = Mapping[str, float]
 
 
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    """Items to score, each for one of a batch of users."""
-
-    users: Users
-    owners: np.ndarray  # Places in the batch.
-    items: np.ndarray
-
-    @cached_property
-    def own(self) -> tuple[np.ndarray, np.ndarray]:
-        """The candidates that their user has had, and their entries in ``users.owned``."""
-        entries, is_own = locate(self.users.owned, self.owners, self.items)
-        return np.flatnonzero(is_own), entries[is_own]
-
-    def take(self, places: np.ndarray) -> "Candidates":
-        """Return some of the candidates, with only the users who have one."""
-        distinct, owners = np.unique(self.owners[places], return_inverse=True)
-        return Candidates(self.users.take(distinct), owners, self.items[places])
+def wide_parts(parts: Mapping[str, Part]) -> dict[str, Query]:
+    """Return the parts with item vectors of their own, which stand left of the factors in a ranking."""
+    return {n: part for n, part in parts.items() if isinstance(part, Query) and part.items is not None}
 
 
 def _merged(weighted: list[tuple[float, Linked]]) -> WeightedLinks:
@@ -57,6 +41,9 @@ class Score:
         biases = [weight * part.values for weight, part in used if isinstance(part, Bias)]
         self.shifts = np.asarray(sum(biases), np.float64) if biases else None
         self.queries = [(weight, part) for weight, part in used if isinstance(part, Query)]
+        self._on_factors = [(weight, part) for weight, part in self.queries if part.items is None]
+        self.is_wide = len(self._on_factors) < len(self.queries)
+        self._columns = [(weights.get(name, 0), part) for name, part in wide_parts(parts).items()]
         self.own = [(weight, part) for weight, part in used if isinstance(part, Own)]
         alike: dict[tuple, list[tuple[float, Linked]]] = {}
         for weight, part in used:
@@ -79,11 +66,11 @@ class Score:
 
     def vectors(self, users: Users) -> tuple[np.ndarray, np.ndarray]:
         """Return vectors to multiply the item factors by, and each user's row of them."""
-        if self.has_taste and not self.queries:
+        if self.has_taste and not self._on_factors:
             return users.vectors, users.rows
         shape, dtype = (len(users.rows), users.vectors.shape[1]), users.factors.items.dtype
         vectors = users.vectors[users.rows] if self.has_taste else np.zeros(shape, dtype)
-        for weight, part in self.queries:
+        for weight, part in self._on_factors:
             vectors += weight * part.vectors(users)
         return vectors, np.arange(len(vectors))
 
@@ -93,7 +80,7 @@ class Score:
         return sum(values, np.zeros(users.owned.nnz)).astype(np.float32)
 
     def served(self, items: np.ndarray) -> Served:
-        """Return the items' side of a ranking, for some item factors."""
+        """Return the items' side of a ranking, for item factors that are wide if the score is."""
         if self.has_taste:
             return Served(items, self.shifts, self.links)
         # The kernels add the shifts to the bias, which is a part of taste.
@@ -102,7 +89,11 @@ class Score:
 
     def batch(self, users: Users, n: int, only_own: bool = False) -> Batch:
         """Return the users' side of a ranking."""
-        batch = Batch(*self.vectors(users), n, histories=self.sources(users))
+        vectors, rows = self.vectors(users)
+        if self.is_wide:
+            columns = [weight * part.vectors(users) for weight, part in self._columns]
+            vectors, rows = np.hstack([*columns, vectors[rows]]), np.arange(len(rows))
+        batch = Batch(vectors, rows, n, histories=self.sources(users))
         if not self.has_taste:
             bias_of(batch.queries)[:] = 1
         if self.own or only_own:
@@ -114,7 +105,7 @@ class Score:
         """Return the score of each candidate."""
         users, owners, items = candidates.users, candidates.owners, candidates.items
         factors, threads = users.factors.items, users.num_threads
-        if self.has_taste or self.queries:
+        if self.has_taste or self._on_factors:
             vectors, rows = self.vectors(users)
             rows, shifts = np.maximum(rows, 0)[owners], self.shifts if self.has_taste else None
             scores = pair_products(vectors, rows, factors, items, threads, shifts)
@@ -122,6 +113,9 @@ class Score:
             scores = np.zeros(len(items), factors.dtype)
         if self.shifts is not None and not self.has_taste:
             scores += self.shifts[items]
+        for weight, part in self.queries:
+            if part.items is not None:
+                scores += pair_products(weight * part.vectors(users), owners, part.items, items, threads)
         for links, sources in zip(self.links, self.sources(users), strict=True):
             scores += pair_bonuses(links, sources, owners, items, threads)
         if self.own:

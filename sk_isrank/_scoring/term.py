@@ -93,6 +93,8 @@ class Term(ABC):
     rules: ClassVar[Mapping[str, Rule]]  # By the name of each part, which is its key in weights_.
     needs_table: ClassVar[bool] = True  # If so, an ISRank does not serve it by itself.
     needs_order: ClassVar[bool] = False  # Whether its parts read ``Users.timelines``.
+    # A costly term is kept only if it makes each held-out choice likelier by this much, in nats.
+    least_gain: ClassVar[float] = 0.0
 
     @classmethod
     @abstractmethod
@@ -140,6 +142,10 @@ class Term(ABC):
     def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
         """Return the term as the trial serves it. Its parts must not reflect a held-out event."""
         return cls.fit(trial.inputs, trial.factors)
+
+    def refined(self, trial: Trial) -> Self:
+        """Return the trial's term after the work that is done only if it has shown a gain."""
+        return self
 
     def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
         """Return the term of the whole log, given that of the trial, whose work it may reuse."""

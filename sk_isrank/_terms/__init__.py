@@ -3,10 +3,11 @@
 from .._scoring.term import Term
 from .look_alikes import LookAlikes
 from .neighbors import Neighbors
+from .network import Network
 from .order import Order
 from .profiles import Profiles
 from .repeats import Repeats
 from .trend import Trend
 
 # An explanation lists them in this order.
-TERMS: list[type[Term]] = [Neighbors, LookAlikes, Trend, Order, Repeats, Profiles]
+TERMS: list[type[Term]] = [Neighbors, LookAlikes, Trend, Order, Network, Repeats, Profiles]

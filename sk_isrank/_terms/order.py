@@ -14,7 +14,7 @@ from .._history.timelines import Timelines
 from .._kernels.layout import bias_of
 from .._links.links import Links
 from .._links.search import nearest
-from .._scoring.parts import Bias, Linked, Part, Query, Users
+from .._scoring.parts import Bias, Candidates, Linked, Part, Query, Users
 from .._scoring.term import Inputs, Rule, Term
 from .._sparse import entry_rows, select_entries, with_values
 from .._validation.limits import check_links
@@ -88,6 +88,11 @@ def _latest_vectors(users: Users) -> np.ndarray:
     return np.asarray(vectors)
 
 
+def _latest_reasons(candidates: Candidates) -> csr_array:
+    shares = candidates.users.once(_recency)[candidates.owners]
+    return with_values(shares, shares.data * candidates.likeness(shares))
+
+
 @dataclass(frozen=True, eq=False)
 class Order(Term):
     """The parts that ``sequential`` adds."""
@@ -124,7 +129,7 @@ class Order(Term):
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {
-            "latest": Query(_latest_vectors, _recency),
+            "latest": Query(_latest_vectors, _latest_reasons),
             "successors": Linked(self.successors, _recency, is_rooted=True),
             "lateness": Bias(self.lateness),
         }

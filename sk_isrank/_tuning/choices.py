@@ -9,8 +9,9 @@ from scipy.sparse import csr_array
 from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import ndcg_of_hits
 from .._scoring.model import POPULARITY, Model
+from .._scoring.parts import Candidates
 from .._scoring.predictor import Predictor, Request
-from .._scoring.score import Candidates, Score, Weights
+from .._scoring.score import Score, Weights
 from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
 from .._sparse import entry_rows, locate, select_entries
 from .new_items import best_unseen, is_cold
@@ -58,7 +59,7 @@ class Choices:
     @classmethod
     def of(cls, trial: Model, earlier: Inputs, held: HoldOut) -> "Choices":
         """Offer each user the best unseen items, and with repeats their own."""
-        pairs, cold = earlier.pairs.take(held.users, trial.needs_order), is_cold(trial)
+        pairs, cold = held.earlier.take(held.users, trial.needs_order), is_cold(trial)
         predictor = Predictor(trial, earlier.settings.num_threads, earlier.prepare)
         ids = _unseen_candidates(trial, earlier, request := Request(users=held.users, pairs=pairs))
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]

@@ -19,7 +19,8 @@ from .hold_out import hold_out
 _EPOCHS, _NEGATIVES = 6, 32
 
 
-def _fit_briefly(earlier: Inputs, users: np.ndarray, rng: np.random.Generator) -> FactorModel:
+HIDE = 0
+def _fit_briefly(earlier: Inputs, held, rng: np.random.Generator) -> FactorModel:
     """Return factors from a short fit, with vectors for some of the users."""
     settings, histories = earlier.settings, earlier.histories
     epochs = min(settings.iterations, _EPOCHS)
@@ -32,8 +33,9 @@ def _fit_briefly(earlier: Inputs, users: np.ndarray, rng: np.random.Generator) -
     trial = replace(trial, fold_in_steps=count_steps(settings))
     vectors = np.zeros((histories.shape[0], trial.items.shape[1]), trial.items.dtype)
     bias_of(vectors)[:] = 1
+    users = held.users
     vectors[users] = fold_in_users(
-        trial, histories[users, : len(trial.items)], settings.num_threads
+        trial, earlier.prepare(held.earlier.matrix)[users, : len(trial.items)], settings.num_threads
     )
     return replace(trial, user_factors=vectors)
 
@@ -47,5 +49,9 @@ def start_trial(
     if not held.is_ample:
         return None
     earlier = replace(inputs, pairs=held.earlier)
-    factors = _fit_briefly(earlier, held.users, rng)
+    if HIDE and pairs.has_times and pairs.are_positions:
+        is_hidden = np.isin(held.earlier.users, held.users)
+        if is_hidden.mean() < HIDE:
+            earlier = replace(inputs, pairs=held.earlier.select_events(~is_hidden))
+    factors = _fit_briefly(earlier, held, rng)
     return Trial(earlier, grown_model(factors, *pairs.matrix.shape), held)

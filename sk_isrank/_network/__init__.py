@@ -1,0 +1,1 @@
+"""A small network that predicts the next basket from the latest ones."""
