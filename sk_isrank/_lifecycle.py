@@ -66,38 +66,27 @@ def _fit_each(
     return tuple(terms)
 
 
-def _by_default(factors: FactorModel, terms: tuple[Term, ...], inputs: Inputs) -> Model:
-    return Model(factors, terms, _with_given(default_weights(terms), terms, inputs))
-
-
 def _weighed(
     factors: FactorModel, terms: tuple[Term, ...], trial: Trial
 ) -> tuple[Model, Mapping[str, Choices]]:
-    """Return a trial's model with chosen weights and no term that gains nothing, and the choices."""
-    inputs = trial.inputs
-    lists = Choices.of(_by_default(factors, terms, inputs), inputs, trial.held).by_list()
-
-    def weighed(kept: tuple[Term, ...]) -> Model:
-        model = _by_default(factors, kept, inputs)
-        return replace(model, weights=choose_weights(model, inputs, lists))
-
-    model = weighed(terms)
-    for term in reversed(terms):
-        if term.is_optional(inputs) and not gains(term, model, lists):
-            model = weighed(tuple(other for other in model.terms if other is not term))
-    return model, lists
+    """Return a trial's model with chosen weights, and the choices on which they were chosen."""
+    model = Model(factors, terms, _with_given(default_weights(terms), terms, trial.inputs))
+    lists = Choices.of(model, trial.inputs, trial.held).by_list()
+    return replace(model, weights=choose_weights(model, trial.inputs, lists)), lists
 
 
 def _judged(tried: tuple[Term, ...], trial: Trial) -> Model:
     """Return the trial's model, with the terms that gain, their weights, and its findings."""
-    factors = _served(trial.factors, tried, trial.inputs, trial.held.users)
-    with stage("Choosing the weights", is_shown := trial.inputs.settings.show_progress):
+    factors, dropped = _served(trial.factors, tried, trial.inputs, trial.held.users), {}
+    with stage("Choosing the terms", is_shown := trial.inputs.settings.show_progress):
         model, lists = _weighed(factors, tried, trial)
-    with stage("Refining the terms that gain", is_shown):
-        if (refined := tuple(term.refined(trial) for term in model.terms)) != model.terms:
-            model, lists = _weighed(factors, refined, trial)
-    findings = measure(model, trial.held, lists)
-    dropped = {term.name: 0.0 for term in tried if not model.find(type(term))}
+        for term in reversed(tried):
+            if term.is_optional(trial.inputs) and not gains(term, model, lists):
+                model, dropped[term.name] = model.without(term), 0.0
+    with stage("Refining them, and choosing their weights", is_shown):
+        if (kept := tuple(term.refined(trial) for term in model.terms)) != tried:
+            model, lists = _weighed(factors, kept, trial)
+        findings = measure(model, trial.held, lists)
     return replace(model, findings={kind: found | dropped for kind, found in findings.items()})
 
 

@@ -259,7 +259,7 @@ def upgraded_events(
     shared = {
         "trend": header["trend"]["strength"] if header["trend"] else 0.0,
         "count": 0.0,
-        "repeat_history": 0.0,
+        **dict.fromkeys(["repeat_history", "repeat_latest", "repeat_previous"], 0.0),
         **model.weights[ONLY_NEW],
     }
     weights: dict[str, Any] = {FALLBACK: {"profile": 1.0}}  # The coefficients held the weight.

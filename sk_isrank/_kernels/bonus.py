@@ -15,7 +15,7 @@ from .group import Interactions
 from .machine import prefetch
 from .shortlists import Shortlists, offer, sort_heap
 from .simd import LANES
-from .top_n import Catalogue, last_value
+from .top_n import Catalogue, exact_product, last_value
 
 # Clearing a link's target costs as much as clearing this many neighbouring sums.
 _SUMS_PER_LINK = 24
@@ -95,27 +95,21 @@ def fill_pair_bonuses(
 
 
 @subroutine
-def _product(catalogue: Catalogue, query: np.ndarray, item: int) -> Any:
-    """Return an item's score without a bonus, with the bits that ranking gives it."""
-    vector, total = catalogue.vectors[np.uint32(item)], simd.zeros(query)
-    for column in range(len(query) - 1):
-        total = simd.fma(query[np.uint64(column)], vector[np.uint64(column)], total)
-    return simd.largest(simd.fma(query[-1], last_value(catalogue, item), total))
-
-
-@subroutine
-def _highest_product(catalogue: Catalogue, query: np.ndarray, item: int) -> Any:
-    """Return a bound on :func:`_product`, from sums across lanes, which are much faster."""
-    vector, last = catalogue.vectors[np.uint32(item)], len(query) - 1
+def _quick_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[Any, Any]:
+    """Return an item's product from sums across lanes, which are fast, and a bound on its error."""
     products = squares = simd.zeros(query)
-    for offset in range(0, last, LANES):
-        ours = load_up_to(query, offset, last - offset)
-        theirs = load_up_to(vector, offset, last - offset)
-        products = simd.fma(ours, theirs, products)
-        squares = simd.fma(ours, ours, simd.fma(theirs, theirs, squares))
+    start = 0
+    for vectors, end in ((catalogue.leading, 0), (catalogue.vectors, 1)):
+        width = vectors.shape[1]
+        for offset in range(0, width - end, LANES):
+            ours = load_up_to(query, start + offset, width - end - offset)
+            theirs = load_up_to(vectors, item * width + offset, width - end - offset)
+            products = simd.fma(ours, theirs, products)
+            squares = simd.fma(ours, ours, simd.fma(theirs, theirs, squares))
+        start += width
     bias = query[-1] * last_value(catalogue, item)
     rounding = (len(query) + 8) * _EPSILON * (simd.total(squares) + abs(bias))
-    return simd.total(products) + bias + rounding
+    return simd.total(products) + bias, rounding
 
 
 @kernel
@@ -123,13 +117,8 @@ def fill_pair_products(
     catalogue: Catalogue, queries: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
     """Set ``out`` to the products of ``queries[rows]`` with the items of the catalogue's order."""
-    last = queries.shape[1] - 1
     for pair, item in enumerate(catalogue.order):
-        query, vector, sums = queries[rows[pair]], catalogue.vectors[item], simd.zeros(out)
-        for offset in range(0, last, LANES):
-            ours = load_up_to(query, offset, last - offset)
-            sums = simd.fma(ours, load_up_to(vector, offset, last - offset), sums)
-        out[pair] = simd.total(sums) + query[last] * last_value(catalogue, item)
+        out[pair] = _quick_product(catalogue, queries[rows[pair]], item)[0]
 
 
 @subroutine
@@ -189,7 +178,7 @@ def merge_bonuses(
         items, amounts = _row(direct, row)
         for place, item in enumerate(items):
             if is_whole or contains(catalogue.order, item):
-                score = _product(catalogue, query, item) + (sums[item] + amounts[place])
+                score = exact_product(catalogue, query, item)[0] + (sums[item] + amounts[place])
                 bar = offer(lists, row, item, score)
             sums[item] = 0
         for place, item in enumerate(plain.ids[row]):
@@ -206,12 +195,13 @@ def merge_bonuses(
         for place in range(count):
             item, bonus, ahead = hopefuls[place], hopes[place], min(place + _ITEMS_AHEAD, count - 1)
             if ceiling + hopes[ahead] >= bar:
-                for offset in range(0, len(query) + LANES - 1, LANES):
-                    prefetch(catalogue.vectors, hopefuls[ahead] * len(query) + offset)
+                for vectors in (catalogue.leading, catalogue.vectors):
+                    for offset in range(0, vectors.shape[1] + LANES - 1, LANES):
+                        prefetch(vectors, hopefuls[ahead] * vectors.shape[1] + offset)
             if (
                 ceiling + bonus >= bar
-                and _highest_product(catalogue, query, item) + bonus * (1 + _EPSILON) >= bar
+                and sum(_quick_product(catalogue, query, item)) + bonus * (1 + _EPSILON) >= bar
                 and (is_whole or contains(catalogue.order, item))
             ):
-                bar = offer(lists, row, item, _product(catalogue, query, item) + bonus)
+                bar = offer(lists, row, item, exact_product(catalogue, query, item)[0] + bonus)
         sort_heap(lists.ids[row], lists.scores[row])

@@ -26,6 +26,8 @@ class Catalogue(NamedTuple):
     order: np.ndarray  # int32 ids of the allowed candidates, in the order of visiting
     scales: np.ndarray  # (all candidates,) multiplies each score; empty for none
     shifts: np.ndarray  # (all candidates,) float64, added to the last column; empty for none
+    # (all candidates, a multiple of LANES) or (0, 0): more columns, which come first in a query
+    leading: np.ndarray
 
 
 @subroutine
@@ -38,19 +40,35 @@ def last_value(catalogue: Catalogue, item: int) -> float:
 
 
 @subroutine
+def exact_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[Any, float]:
+    """Return an item's product with the bits that a panel gives it, and its squared length."""
+    total, square, start = simd.zeros(query), 0.0, 0
+    for vectors, end in ((catalogue.leading, 0), (catalogue.vectors, 1)):
+        for column in range(vectors.shape[1] - end):
+            value = vectors[np.uint32(item), np.uint64(column)]
+            total, square = simd.fma(query[np.uint64(start + column)], value, total), square + value**2
+        start += vectors.shape[1]
+    last = last_value(catalogue, item)
+    return simd.largest(simd.fma(query[-1], last, total)), square + last**2
+
+
+@subroutine
 def _score_tile(catalogue: Catalogue, start: int, queries: np.ndarray, tile: np.ndarray) -> None:
     """Score six candidates against a panel of queries, repeating the last one past the end."""
-    vectors, order, last = catalogue.vectors, catalogue.order, len(catalogue.order) - 1
-    row0, row1 = vectors[order[start]], vectors[order[min(start + 1, last)]]
-    row2, row3 = vectors[order[min(start + 2, last)]], vectors[order[min(start + 3, last)]]
-    row4, row5 = vectors[order[min(start + 4, last)]], vectors[order[min(start + 5, last)]]
+    order, last, place = catalogue.order, len(catalogue.order) - 1, 0
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.zeros_wide(tile)
-    for column in range(vectors.shape[1] - 1):
-        panel = simd.load_wide(queries, column * WIDE_LANES)
-        sum0, sum1 = simd.fma(panel, row0[column], sum0), simd.fma(panel, row1[column], sum1)
-        sum2, sum3 = simd.fma(panel, row2[column], sum2), simd.fma(panel, row3[column], sum3)
-        sum4, sum5 = simd.fma(panel, row4[column], sum4), simd.fma(panel, row5[column], sum5)
-    panel = simd.load_wide(queries, (vectors.shape[1] - 1) * WIDE_LANES)
+    for vectors, end in ((catalogue.leading, 0), (catalogue.vectors, 1)):
+        if len(vectors) == 0:
+            continue
+        row0, row1 = vectors[order[start]], vectors[order[min(start + 1, last)]]
+        row2, row3 = vectors[order[min(start + 2, last)]], vectors[order[min(start + 3, last)]]
+        row4, row5 = vectors[order[min(start + 4, last)]], vectors[order[min(start + 5, last)]]
+        for column in range(vectors.shape[1] - end):
+            panel, place = simd.load_wide(queries, place), place + WIDE_LANES
+            sum0, sum1 = simd.fma(panel, row0[column], sum0), simd.fma(panel, row1[column], sum1)
+            sum2, sum3 = simd.fma(panel, row2[column], sum2), simd.fma(panel, row3[column], sum3)
+            sum4, sum5 = simd.fma(panel, row4[column], sum4), simd.fma(panel, row5[column], sum5)
+    panel = simd.load_wide(queries, place)
     for n, sums in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
         value = last_value(catalogue, order[min(start + n, last)])
         simd.store(tile, n * WIDE_LANES, simd.fma(panel, value, sums))
@@ -101,7 +119,8 @@ def _rough_scores(
     catalogue: Catalogue, items: np.ndarray, query: np.ndarray, partials: np.ndarray
 ) -> Any:
     """Return the scores of up to ``LANES`` items."""
-    vectors = catalogue.vectors
+    vectors, leading = catalogue.vectors, catalogue.leading
+    front, query = query, query[leading.shape[1] :]
     width, last, offset = vectors.shape[1], vectors.shape[1] - 1, 0
     # The last column is spread over the lanes, which spares the usual widths a masked pass.
     share = simd.zeros(query) + query[last] / LANES
@@ -124,6 +143,12 @@ def _rough_scores(
             sums = simd.load(partials, n * LANES) if offset else share * last_value(catalogue, item)
             simd.store(partials, n * LANES, simd.fma(a, first, sums))
         offset += LANES
+    for n, item in enumerate(items[: len(leading)]):
+        sums, start = simd.load(partials, n * LANES), item * leading.shape[1]
+        prefetch_block(leading, start + 2 * LANES * leading.shape[1])
+        for offset in range(0, leading.shape[1], LANES):
+            sums = simd.fma(simd.load(leading, start + offset), simd.load(front, offset), sums)
+        simd.store(partials, n * LANES, sums)
     return simd.totals(partials, 0)
 
 
@@ -138,7 +163,7 @@ def rank_one(
     case for the longest vector scored so far, since measuring every vector would double the work.
     ``space`` is zeros of shape ``(1 + LANES, width padded to LANES)``, and is overwritten.
     """
-    vectors, order, scales, _ = catalogue
+    order, scales = catalogue.order, catalogue.scales
     query, partials, bar = space[0], space[1:], lists.scores[0, 0]
     for column in range(len(values)):
         query[column] = values[column]
@@ -152,16 +177,12 @@ def rank_one(
             rough = rough * simd.load(partials, 0)
         passed = simd.lanes_at_least(rough + slack, bar) & ((1 << len(items)) - 1)
         while passed:
-            item, exact, square = items[lowest_bit(passed)], simd.zeros(query), 0.0
-            for column in range(len(values) - 1):
-                exact = simd.fma(values[column], vectors[item, column], exact)
-                square += vectors[item, column] ** 2
-            value = last_value(catalogue, item)
-            exact, square = simd.fma(values[-1], value, exact), square + value**2
+            item = items[lowest_bit(passed)]
+            exact, square = exact_product(catalogue, values, item)
             if len(scales):
                 exact, square = exact * scales[item], square * scales[item] ** 2
             slack = max(slack, rounding * np.sqrt(square))
-            bar = offer(lists, 0, item, simd.largest(exact))
+            bar = offer(lists, 0, item, exact)
             passed &= passed - 1
     sort_heap(lists.ids[0], lists.scores[0])
 

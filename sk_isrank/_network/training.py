@@ -23,6 +23,7 @@ _LAYER_RATE, _VECTOR_RATE = 0.004, 0.12
 # A pass has about this many batches, unless they would have fewer or more blocks than these.
 _BATCHES_PER_PASS, _FEWEST_BLOCKS, _MOST_BLOCKS = 100, 2, 16
 _WARM_UP = 10
+PRIOR = 0, 0
 
 
 class Block(NamedTuple):
@@ -80,6 +81,7 @@ class _Optimizer:
     def __init__(self, vectors: np.ndarray, weights: np.ndarray) -> None:
         self.vectors, self.weights, self.n_steps = vectors, weights, 0
         self.sums, self.squares = aligned_zeros(*vectors.shape), aligned_zeros(len(vectors), 2)
+        self.squares[:] = PRIOR
         self.moments = aligned_zeros(2, len(weights))
 
     def step(self, gradients: list[Gradient], rate: float) -> None:

@@ -28,6 +28,7 @@ class Served:
     factors: np.ndarray
     shifts: np.ndarray | None = None  # (items,) added to the biases
     links: tuple[WeightedLinks, ...] = ()
+    leading: np.ndarray | None = None  # More columns, left of the factors.
 
 
 # Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.
@@ -74,6 +75,7 @@ def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
         candidates=batch.candidates,
         excluded=union(batch.excluded, batch.direct),
         shifts=served.shifts,
+        leading=served.leading,
         caps=batch.caps,
         num_threads=num_threads,
     )

@@ -37,7 +37,8 @@ def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int
     vectors, count = served.factors, len(batch.rows)
     if (not served.links and batch.direct is None) or plain[0].size == 0:
         return plain
-    dtype, catalogue = vectors.dtype, as_catalogue(vectors, batch.candidates, None, served.shifts)
+    dtype = vectors.dtype
+    catalogue = as_catalogue(vectors, batch.candidates, None, served.shifts, served.leading)
     before, (ids, scores) = (
         as_shortlists(plain, batch.excluded, batch.caps),
         empty_lists(count, batch.n, dtype),
@@ -67,12 +68,13 @@ def pair_products(
     items: np.ndarray,
     num_threads: int,
     shifts: np.ndarray | None = None,
+    leading: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return the product of each of ``queries[rows]`` with its item. No index is checked."""
     queries, found = frozen(queries, vectors.dtype), np.empty(len(items), vectors.dtype)
 
     def task(pairs: slice) -> None:
-        catalogue = as_catalogue(vectors, items[pairs], None, shifts)
+        catalogue = as_catalogue(vectors, items[pairs], None, shifts, leading)
         bonus.fill_pair_products(catalogue, queries, frozen(rows[pairs], np.int32), found[pairs])
 
     for_each_block(task, len(items), _PAIRS_PER_BLOCK, num_threads)

@@ -52,6 +52,7 @@ def as_catalogue(
     order: np.ndarray | None,
     scales: np.ndarray | None,
     shifts: np.ndarray | None,
+    leading: np.ndarray | None,
 ) -> top_n.Catalogue:
     """Return the kernels' view of the items."""
     return top_n.Catalogue(
@@ -59,6 +60,7 @@ def as_catalogue(
         _every_id(len(vectors)) if order is None else frozen(order, np.int32),
         frozen(() if scales is None else scales, vectors.dtype),
         frozen(() if shifts is None else shifts, np.float64),
+        frozen(np.empty((0, 0)) if leading is None else leading, vectors.dtype),
     )
 
 
@@ -132,6 +134,7 @@ def top_items(
     excluded: csr_array | None = None,
     scales: np.ndarray | None = None,
     shifts: np.ndarray | None = None,
+    leading: np.ndarray | None = None,
     caps: Caps | None = None,
     num_threads: int = 0,
 ) -> Ranking:
@@ -139,8 +142,8 @@ def top_items(
 
     The queries are ``queries[query_rows]``, or all of them. ``candidates`` are sorted, distinct
     rows of ``vectors``; ``excluded`` is a canonical matrix with a row for each query; ``scales``,
-    which are not negative, multiply each candidate's score; ``shifts`` are added to its bias. No
-    index is checked.
+    which are not negative, multiply each candidate's score; ``shifts`` are added to its bias;
+    ``leading`` are more columns, left of the vectors. No index is checked.
     """
     dtype = vectors.dtype
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
@@ -150,13 +153,13 @@ def top_items(
         # Likely winners go first, so that fewer entries are displaced.
         bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
         order = order[np.argsort(-bias[order])]
-    catalogue = as_catalogue(vectors, order, scales, shifts)
+    catalogue = as_catalogue(vectors, order, scales, shifts, leading)
     lists = as_shortlists(empty_lists(len(chosen), n, dtype), excluded, caps)
     if is_long:
         rank, block_size = _rank_by_sorting, WIDE_LANES
     else:
         rank = _rank_singly if len(chosen) < _FEWEST_FOR_PANELS else _rank_in_panels
-        panels = _OPERATIONS_PER_BLOCK // (max(len(order), 1) * vectors.shape[1] * WIDE_LANES)
+        panels = _OPERATIONS_PER_BLOCK // (max(len(order), 1) * queries.shape[1] * WIDE_LANES)
         block_size = min(max(panels, 1) * WIDE_LANES, 256 if len(order) > 2048 else 2048)
 
     def task(rows: slice) -> None:

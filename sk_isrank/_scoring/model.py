@@ -12,7 +12,7 @@ from .._factor_model import FactorModel
 from .._files.arrays import LARGEST
 from .._validation.parameters import Range, check
 from .parts import Bias, Part
-from .score import TASTE, Score, Weights, wide_parts
+from .score import TASTE, Score, Weights
 from .term import ANYTHING, FALLBACK, ONLY_NEW, PERSONAL, Rule, Term
 
 # A user without a vector gets the popular items. The bias alone would serve them badly, since
@@ -93,12 +93,6 @@ class Model:
         for term in self.terms:
             parts |= term.parts(self.factors)
         return parts
-
-    @cached_property
-    def wide_items(self) -> np.ndarray:
-        """The items' rows for a wide score, so that a ranking stays one product."""
-        blocks = (part.items for part in wide_parts(self.parts).values())
-        return np.hstack([*blocks, self.factors.items])  # type: ignore[list-item]
 
     @cached_property
     def needs_histories(self) -> bool:

@@ -99,8 +99,7 @@ class Predictor:
     def _rank(
         self, kind: str, users: Users, n: int, filters: Filters, excluded: csr_array | None
     ) -> Ranking:
-        score = self.model.score(kind)
-        items = self.model.wide_items if score.is_wide else self.model.factors.items
+        score, items = self.model.score(kind), self.model.factors.items
         batch, candidates = score.batch(users, n, kind == ONLY_REPEATS), filters.candidates
         if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
             if kind not in self._rankers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,11 +16,6 @@ from .parts import Bias, Candidates, Linked, Own, Part, Query, Users
 # The product of a user's factors with an item's, which includes the item's bias.
 TASTE = "taste"
 Weights = Mapping[str, float]
-
-
-def wide_parts(parts: Mapping[str, Part]) -> dict[str, Query]:
-    """Return the parts with item vectors of their own, which stand left of the factors in a ranking."""
-    return {n: part for n, part in parts.items() if isinstance(part, Query) and part.items is not None}
 
 
 def _merged(weighted: list[tuple[float, Linked]]) -> WeightedLinks:
@@ -41,9 +37,9 @@ class Score:
         biases = [weight * part.values for weight, part in used if isinstance(part, Bias)]
         self.shifts = np.asarray(sum(biases), np.float64) if biases else None
         self.queries = [(weight, part) for weight, part in used if isinstance(part, Query)]
-        self._on_factors = [(weight, part) for weight, part in self.queries if part.items is None]
-        self.is_wide = len(self._on_factors) < len(self.queries)
-        self._columns = [(weights.get(name, 0), part) for name, part in wide_parts(parts).items()]
+        blocks = [part.items for _, part in self.queries if part.items is not None]
+        # Parts' own item vectors stand left of the factors, so that a ranking stays one product.
+        self.leading = reduce(lambda *two: np.hstack(two), blocks) if blocks else None
         self.own = [(weight, part) for weight, part in used if isinstance(part, Own)]
         alike: dict[tuple, list[tuple[float, Linked]]] = {}
         for weight, part in used:
@@ -65,14 +61,18 @@ class Score:
         return tuple(users.once(shares) if shares else users.histories for shares in self._shares)
 
     def vectors(self, users: Users) -> tuple[np.ndarray, np.ndarray]:
-        """Return vectors to multiply the item factors by, and each user's row of them."""
-        if self.has_taste and not self._on_factors:
+        """Return vectors to multiply the items' rows by, and each user's row of them."""
+        if self.has_taste and not self.queries:
             return users.vectors, users.rows
         shape, dtype = (len(users.rows), users.vectors.shape[1]), users.factors.items.dtype
         vectors = users.vectors[users.rows] if self.has_taste else np.zeros(shape, dtype)
-        for weight, part in self._on_factors:
-            vectors += weight * part.vectors(users)
-        return vectors, np.arange(len(vectors))
+        leading = []
+        for weight, part in self.queries:
+            if part.items is None:
+                vectors += weight * part.vectors(users)
+            else:
+                leading.append(weight * part.vectors(users))
+        return np.hstack([*leading, vectors]), np.arange(len(vectors))
 
     def own_values(self, users: Users) -> np.ndarray:
         """Return what is added to each item that its user has had."""
@@ -80,20 +80,16 @@ class Score:
         return sum(values, np.zeros(users.owned.nnz)).astype(np.float32)
 
     def served(self, items: np.ndarray) -> Served:
-        """Return the items' side of a ranking, for item factors that are wide if the score is."""
+        """Return the items' side of a ranking, for some item factors."""
         if self.has_taste:
-            return Served(items, self.shifts, self.links)
+            return Served(items, self.shifts, self.links, self.leading)
         # The kernels add the shifts to the bias, which is a part of taste.
         shifts = -bias_of(items) if self.shifts is None else self.shifts - bias_of(items)
-        return Served(items, shifts, self.links)
+        return Served(items, shifts, self.links, self.leading)
 
     def batch(self, users: Users, n: int, only_own: bool = False) -> Batch:
         """Return the users' side of a ranking."""
-        vectors, rows = self.vectors(users)
-        if self.is_wide:
-            columns = [weight * part.vectors(users) for weight, part in self._columns]
-            vectors, rows = np.hstack([*columns, vectors[rows]]), np.arange(len(rows))
-        batch = Batch(vectors, rows, n, histories=self.sources(users))
+        batch = Batch(*self.vectors(users), n, histories=self.sources(users))
         if not self.has_taste:
             bias_of(batch.queries)[:] = 1
         if self.own or only_own:
@@ -105,17 +101,14 @@ class Score:
         """Return the score of each candidate."""
         users, owners, items = candidates.users, candidates.owners, candidates.items
         factors, threads = users.factors.items, users.num_threads
-        if self.has_taste or self._on_factors:
+        if self.has_taste or self.queries:
             vectors, rows = self.vectors(users)
             rows, shifts = np.maximum(rows, 0)[owners], self.shifts if self.has_taste else None
-            scores = pair_products(vectors, rows, factors, items, threads, shifts)
+            scores = pair_products(vectors, rows, factors, items, threads, shifts, self.leading)
         else:
             scores = np.zeros(len(items), factors.dtype)
         if self.shifts is not None and not self.has_taste:
             scores += self.shifts[items]
-        for weight, part in self.queries:
-            if part.items is not None:
-                scores += pair_products(weight * part.vectors(users), owners, part.items, items, threads)
         for links, sources in zip(self.links, self.sources(users), strict=True):
             scores += pair_bonuses(links, sources, owners, items, threads)
         if self.own:

@@ -24,7 +24,7 @@ from .._sparse import grown, with_values
 
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
 # and to go on with the held-out events.
-_FIRST_PASSES, _PASSES, _LAST_PASSES = 0.025, 0.3, 0.05
+_FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.05
 # A log with more steps than this needs fewer passes.
 _AMPLE_STEPS = 1e6
 # Later training has this share of the rate. An update makes this many passes over its events.
@@ -126,7 +126,7 @@ class Network(Term):
         return reading.reasons(candidates.owners, candidates.items, candidates.users.num_threads)
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
-        return {"network": Query(self._queries, self._reasons, self.vectors)}
+        return {"network": Query(self._queries, self._reasons, self.vectors.astype(factors.items.dtype, copy=False))}
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
         return type(self)(self.vectors[items], self.weights)

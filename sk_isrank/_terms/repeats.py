@@ -48,10 +48,12 @@ class Repeats(Term):
 
     name: ClassVar = "repeats"
     title: ClassVar = "repeats"
-    # The first four rank a user's own items. The others weigh those against new items.
+    # The first six rank a user's own items. The others weigh those against new items.
     rules: ClassVar = {
         "repeat_frequency": _rule(0.35, ONLY_REPEATS),
         "repeat_recency": _rule(0.35, ONLY_REPEATS),
+        "repeat_latest": _rule(0.0, ONLY_REPEATS),
+        "repeat_previous": _rule(0.0, ONLY_REPEATS),
         "repeat_history": _rule(0.0, ONLY_REPEATS)._replace(alone=1),
         "repeat_rate": _rule(0.15, ONLY_REPEATS),
         "repeat": _rule(0.7),
@@ -92,6 +94,8 @@ class Repeats(Term):
         return {
             "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
             "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(_DECAY**u.timelines.ages))),
+            "repeat_latest": Own(lambda u: u.timelines.totals(u.timelines.ages == 0)),
+            "repeat_previous": Own(lambda u: u.timelines.totals(u.timelines.ages == 1)),
             "repeat_history": Own(self._own_history),
             "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
             "repeat": Own(lambda u: np.ones(u.owned.nnz)),

@@ -19,7 +19,7 @@ from .hold_out import hold_out
 _EPOCHS, _NEGATIVES = 6, 32
 
 
-HIDE = 0
+HIDE = .2
 def _fit_briefly(earlier: Inputs, held, rng: np.random.Generator) -> FactorModel:
     """Return factors from a short fit, with vectors for some of the users."""
     settings, histories = earlier.settings, earlier.histories
