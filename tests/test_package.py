@@ -101,7 +101,7 @@ LAYERS = [
     "_sparse",
     "_kernels _validation",
     "_proposal _factor_model samplers _training _ranking _evaluation _history _files _links",
-    "_features _tables",
+    "_features _network _tables",
     "_scoring",
     "_terms _tuning",
     "_lifecycle _migrations",

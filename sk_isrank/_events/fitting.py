@@ -16,6 +16,7 @@ from .._tables.schema import Schema
 from .._tables.times import Clock, read_duration
 from .._tables.unused import warn_of_unused_dates
 from .._terms.look_alikes import LookAlikes
+from .._terms.network import Network
 from .._terms.order import Order
 from .._terms.repeats import Repeats
 from .._training.progress import stage
@@ -130,7 +131,7 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
                 f"The model was fitted with {role}={name!r}. Call fit to add or drop that column."
             )
     suitable: dict[str, list[bool | str]] = {
-        "sequential": [bool(model.find(Order)), "auto"],
+        "sequential": [bool(model.find(Order) or model.find(Network)), "auto"],
         "repeats": [True],
     }
     if model.default_kind != ANYTHING:

@@ -89,7 +89,7 @@ class _Optimizer:
         for gradient in gradients[1:]:
             total += gradient.weights
         start = np.sqrt(1 - optimizers.MEMORY**self.n_steps)
-        start /= 1 - optimizers.MOMENTUM**self.n_steps
+        start *= min(self.n_steps / _WARM_UP, 1) / (1 - optimizers.MOMENTUM**self.n_steps)
         optimizers.step_adam(self.weights, total, self.moments, _LAYER_RATE * rate * start)
         for _, items, rows in gradients:
             optimizers.add_rows(items, rows, self.sums)
@@ -125,5 +125,5 @@ def train(
         for n in range(n_batches):
             compute = partial(objective.gradient, objective.layers.for_backward())
             gradients = list(pool.map(compute, map(with_noise, islice(blocks, size))))
-            optimizer.step(gradients, rate * min((n + 1) / _WARM_UP, 1) * (1 - n / n_batches))
+            optimizer.step(gradients, rate * (1 - n / n_batches))
     return vectors, weights

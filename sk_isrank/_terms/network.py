@@ -24,7 +24,7 @@ from .._sparse import grown, with_values
 
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
 # and to go on with the held-out events.
-_FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.05
+_FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.15
 # A log with more steps than this needs fewer passes.
 _AMPLE_STEPS = 1e6
 # Later training has this share of the rate. An update makes this many passes over its events.

@@ -128,3 +128,18 @@ def habits(half_life, seed):
             items[n] = rng.choice(items[:n], p=chances / chances.sum())
         found.append(pd.DataFrame({"user": user, "item": items, "time": times}))
     return pd.concat(found)
+
+
+def riddles(n_users=300, length=25, seed=0):
+    """The next item's genre, its number modulo 6, is mostly that of two steps before.
+
+    So the latest item says nothing of what follows it. Times are positions.
+    """
+    rng = np.random.default_rng(seed)
+    genres = rng.integers(6, size=(n_users, length))
+    for n in range(2, length):
+        follows = rng.random(n_users) < 0.8
+        genres[follows, n] = genres[follows, n - 2]
+    items = genres + 6 * rng.permuted(np.tile(np.arange(30), (n_users, 1)), axis=1)[:, :length]
+    users, times = np.indices(items.shape).reshape(2, -1)
+    return pd.DataFrame({"user": users, "item": items.ravel(), "time": times})

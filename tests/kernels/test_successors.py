@@ -52,13 +52,14 @@ def test_timelines_and_successors_equal_their_twins(users):
     allowed_share=st.sampled_from([0.3, 1]),
     only_direct=st.booleans(),
     dtype=st.sampled_from([np.float32, np.float64]),
+    lead=st.sampled_from([0, 32]),
 )
 def test_lists_with_every_bonus_equal_their_twin(
-    seed, n_users, n, weight, allowed_share, only_direct, dtype
+    seed, n_users, n, weight, allowed_share, only_direct, dtype, lead
 ):
     """Small whole numbers make every sum exact, and one recent item makes the roots whole."""
     rng, n_items, rows = np.random.default_rng(seed), 220, np.arange(n_users)
-    users, items = (rng.integers(-2, 3, (count, 20)).astype(dtype) for count in (n_users, n_items))
+    users, items = (rng.integers(-2, 3, (count, lead + 20)).astype(dtype) for count in (n_users, n_items))
     strengths, roots = rng.integers(1, 6, (2, 220, 220)) * (rng.random((2, 220, 220)) < 0.1)
     owned, allowed = rng.random((n_users, n_items)) < 0.04, rng.random(n_items) < allowed_share
     recency, direct = (
@@ -68,7 +69,8 @@ def test_lists_with_every_bonus_equal_their_twin(
     direct.data = rng.integers(-20, 20, direct.nnz) * 1.0
     links = WeightedLinks(Links(csr_array(strengths, dtype="f")), weight)
     successors = WeightedLinks(Links(csr_array(roots**2, dtype="f")), 0.5, None, True, True)
-    served, candidates = Served(items, None, (links, successors)), np.flatnonzero(allowed)
+    served = Served(items[:, lead:], None, (links, successors), items[:, :lead] if lead else None)
+    candidates = np.flatnonzero(allowed)
     batch = Batch(
         users, rows, n, candidates, None, (csr_array(owned), recency), direct, only_direct
     )
@@ -80,4 +82,5 @@ def test_lists_with_every_bonus_equal_their_twin(
     assert_array_equal(scores[ids >= 0], np.take_along_axis(exact, ids, axis=1)[ids >= 0])
     pairs = rng.integers(0, n_users, 400), rng.integers(0, n_items, 400)
     assert_array_equal(pair_bonuses(successors, recency, *pairs, 2), (recency @ roots)[pairs] / 4)
-    assert_array_equal(pair_products(users, pairs[0], items, pairs[1], 2), (users @ items.T)[pairs])
+    products = pair_products(users, pairs[0], served.factors, pairs[1], 2, None, served.leading)
+    assert_array_equal(products, (users @ items.T)[pairs])

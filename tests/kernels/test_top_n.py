@@ -20,16 +20,18 @@ from . import twins
     dtype=st.sampled_from([np.float32, np.float64]),
     is_scaled=st.booleans(),
     is_shifted=st.booleans(),
+    lead=st.sampled_from([0, 32, 64]),
 )
-def test_top_n_equals_its_twin(n_queries, n_items, width, n, dtype, is_scaled, is_shifted):
+def test_top_n_equals_its_twin(n_queries, n_items, width, n, dtype, is_scaled, is_shifted, lead):
     # Small whole numbers make every sum exact, and give many ties.
     rng = np.random.default_rng(0)
-    queries, vectors = (rng.integers(-2, 3, (k, width)).astype(dtype) for k in (n_queries, n_items))
+    queries, vectors = (rng.integers(-2, 3, (k, lead + width)).astype(dtype) for k in (n_queries, n_items))
     scales = rng.integers(1, 4, n_items) if is_scaled else None
     excluded, listed = rng.random((n_queries, n_items)) < 0.2, rng.random(n_items) < 0.9
     options = {"candidates": np.flatnonzero(listed), "excluded": csr_matrix(excluded)}
     shifts = rng.integers(-2, 3, n_items) if is_shifted else None
-    ids, scores = top_items(queries, vectors, n, scales=scales, shifts=shifts, **options)
+    options["leading"] = vectors[:, :lead] if lead else None
+    ids, scores = top_items(queries, vectors[:, lead:], n, scales=scales, shifts=shifts, **options)
 
     vectors[:, -1] += shifts if is_shifted else 0
     exact = queries @ vectors.T * (scales if is_scaled else 1)

@@ -164,3 +164,41 @@ def look_alikes(rows, counts, n_best):
     np.fill_diagonal(cosines, 0)
     powers = (cosines * (np.argsort(np.argsort(-cosines, 0, "stable"), 0) < n_best)) ** 3
     return powers / (powers.sum(axis=0) + 0.03)
+
+
+def running_means(vectors, baskets, kept, decays):
+    """Return a row for each of one history's baskets, which are lists of items, oldest first."""
+    inputs = np.array([vectors[basket].sum(axis=0) / np.sqrt(len(basket)) for basket in baskets])
+    ages = [np.arange(n, -1, -1) for n in range(len(baskets))]
+    return np.array(
+        [
+            np.concatenate([np.average((inputs * kept)[: len(a)], 0, decay**a) for decay in decays])
+            for a in ages
+        ]
+    )
+
+
+def gated(both):
+    gates, values = np.hsplit(both, 2)
+    return gates * expit(gates) * values
+
+
+def queries(layers, means):
+    raw = means @ layers.direct + gated(means @ layers.gates) @ layers.output
+    return 8 * raw / np.linalg.norm(raw, axis=1, keepdims=True)
+
+
+def sampled_softmax(target_logit, negative_logits):
+    return np.logaddexp.reduce([target_logit, *negative_logits]) - target_logit
+
+
+def adam(weights, gradient, moments, rate):
+    moments = np.array([[0.9], [0.98]]) * moments + [0.1 * gradient, 0.02 * gradient**2]
+    return weights - rate * moments[0] / np.sqrt(moments[1]), moments
+
+
+def step_on_sphere(vectors, gradients, squares, rate):
+    across = gradients - vectors * (gradients * vectors).sum(axis=1, keepdims=True)
+    squares = 0.99 * squares + np.c_[(across**2).sum(axis=1), np.ones(len(vectors))]
+    moved = vectors - rate * across / np.sqrt(squares[:, :1] / squares[:, 1:])
+    return moved / np.linalg.norm(moved, axis=1, keepdims=True), squares

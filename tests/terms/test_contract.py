@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import combinations
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
 from sk_isrank._terms import TERMS
+from sk_isrank._terms.network import Network
 from sk_isrank.metrics import list_metrics
 
 from ..events.logs import CATALOGUE, PROFILES, groceries, launches, small, walks
@@ -40,7 +42,9 @@ def label(kinds):
 def only(kinds):
     released, TERMS[:] = TERMS[:], kinds
     try:
-        yield
+        # So small a log would not keep a network.
+        with patch.multiple(Network, least_gain=0, is_optional=lambda *_: False):
+            yield
     finally:
         TERMS[:] = released
 
@@ -51,7 +55,7 @@ def fit(num_threads=1, events=PAST, catalogue=CATALOGUE, iterations=4):
     ranker = small(
         iterations=iterations, n_neighbors=10 * ("neighbors" in names), num_threads=num_threads
     )
-    switches = {"sequential": "order" in names, "repeats": "repeats" in names}
+    switches = {"sequential": bool(names & {"order", "network"}), "repeats": "repeats" in names}
     model = EventRecommender(ranker, time="time", **switches).fit(
         events,
         item_features=catalogue if "look_alikes" in names else None,
@@ -174,8 +178,8 @@ def test_forgetting_users_learns_each_term_again_without_them(model):
     inner = model.forget([7, 30]).estimator_._model
     others = fit(events=PAST.query("user not in (7, 30)")).estimator_._model
     for term, expected in zip(inner.terms, others.terms, strict=True):
-        # These two learn from the factors, in which a user remains until a refit.
-        if term.name not in ("look_alikes", "profiles"):
+        # These learn from the factors, in which a user remains until a refit.
+        if term.name not in ("look_alikes", "network", "profiles"):
             for name, array in term.pack().items():
                 assert_array_equal(array, expected.pack()[name], err_msg=name)
     assert_agreement(model, PAST)
