@@ -3,7 +3,12 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from ._history.pairs import Pairs
+from ._history.timelines import Timelines
 from ._isrank import ISRank
+from ._network.layers import WIDTHS, first_weights
+from ._network.steps import Steps
+from ._network.training import train
 from ._ranking.top_n import LONG_LIST
 
 
@@ -25,3 +30,6 @@ def warm_up() -> None:
         model.recommend(users, X, items=X)
         model.similar_items(0)
         model.explain(0, X[:1], 0)
+    steps = Steps.of(Timelines.of(Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))), None)
+    start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)
+    train(start, steps, model._factors, passes=1, rate=1, num_threads=1)

@@ -46,7 +46,10 @@ def exact_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[A
     for vectors, end in ((catalogue.leading, 0), (catalogue.vectors, 1)):
         for column in range(vectors.shape[1] - end):
             value = vectors[np.uint32(item), np.uint64(column)]
-            total, square = simd.fma(query[np.uint64(start + column)], value, total), square + value**2
+            total, square = (
+                simd.fma(query[np.uint64(start + column)], value, total),
+                square + value**2,
+            )
         start += vectors.shape[1]
     last = last_value(catalogue, item)
     return simd.largest(simd.fma(query[-1], last, total)), square + last**2

@@ -16,7 +16,9 @@ class Reading:
         (n_users, n_items), near = timelines.histories.shape, timelines.ages < REACH
         entries, baskets = timelines.entries[near], timelines.baskets[near]
         users = entry_rows(timelines.histories)[entries]
-        shares = FADING[timelines.ages[near]] * RATES[np.minimum(timelines.n_baskets, REACH)[users] - 1]
+        shares = (
+            FADING[timelines.ages[near]] * RATES[np.minimum(timelines.n_baskets, REACH)[users] - 1]
+        )
         shares *= np.sqrt(vectors.shape[1] / np.bincount(baskets)[baskets])[:, None]
         lengths = np.tile(np.bincount(users, minlength=n_users), len(DECAYS))
         items = np.tile(timelines.histories.indices[entries], len(DECAYS))

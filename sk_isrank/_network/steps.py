@@ -33,7 +33,9 @@ class Steps:
     lengths: np.ndarray  # (users with a step,) their numbers of steps
 
     @classmethod
-    def of(cls, timelines: Timelines, user_weights: np.ndarray | None, most: ArrayLike = 2**62) -> "Steps":
+    def of(
+        cls, timelines: Timelines, user_weights: np.ndarray | None, most: ArrayLike = 2**62
+    ) -> "Steps":
         """Return the steps of some histories, or at most some number of each one's latest."""
         sizes, counts = np.bincount(timelines.baskets)[::-1], timelines.n_baskets[::-1]
         items = timelines.histories.indices[timelines.entries[::-1]].astype(np.int32)
@@ -42,7 +44,10 @@ class Steps:
         if user_weights is not None:
             weights *= np.repeat(user_weights[::-1], counts)
         lengths = np.minimum(timelines.n_baskets - 1, most)[::-1]
-        baskets, firsts = Baskets(np.append(0, np.cumsum(sizes)), items), np.cumsum(counts) - 1 - lengths
+        baskets, firsts = (
+            Baskets(np.append(0, np.cumsum(sizes)), items),
+            np.cumsum(counts) - 1 - lengths,
+        )
         return cls(baskets, weights, firsts[lengths > 0], lengths[lengths > 0])
 
     def __len__(self) -> int:

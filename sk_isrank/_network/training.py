@@ -12,18 +12,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._factor_model import FactorModel
 from .._kernels import network, optimizers
 from .._kernels.arrays import aligned_zeros, multiply, pad_rows
 from .layers import DECAYS, Forward, Layers
 from .negatives import Negatives
 from .steps import BLOCK, Steps, rates_of
 
+# From 128 to 512 negatives for a block rank alike.
 _NEGATIVES, _DROPOUT = 256, 0.25
 _LAYER_RATE, _VECTOR_RATE = 0.004, 0.12
 # A pass has about this many batches, unless they would have fewer or more blocks than these.
 _BATCHES_PER_PASS, _FEWEST_BLOCKS, _MOST_BLOCKS = 100, 2, 16
+# The layers' rate rises over this many batches.
 _WARM_UP = 10
-PRIOR = 0, 0
+# An item's first squared gradient is averaged with this, so that a faint one, such as from a bot or
+# from one draw in an update, makes only a small step.
+_USUAL_SQUARE = 16
 
 
 class Block(NamedTuple):
@@ -81,7 +86,7 @@ class _Optimizer:
     def __init__(self, vectors: np.ndarray, weights: np.ndarray) -> None:
         self.vectors, self.weights, self.n_steps = vectors, weights, 0
         self.sums, self.squares = aligned_zeros(*vectors.shape), aligned_zeros(len(vectors), 2)
-        self.squares[:] = PRIOR
+        self.squares[:] = _USUAL_SQUARE, 1
         self.moments = aligned_zeros(2, len(weights))
 
     def step(self, gradients: list[Gradient], rate: float) -> None:
@@ -101,7 +106,7 @@ class _Optimizer:
 def train(
     start: tuple[np.ndarray, np.ndarray],
     steps: Steps,
-    negatives: Negatives,
+    factors: FactorModel,
     passes: float,
     rate: float,
     num_threads: int,
@@ -109,8 +114,12 @@ def train(
     """Return item vectors and weights after some passes, at a share of the rate that falls to 0."""
     vectors, weights = pad_rows(start[0]), pad_rows(start[1][None])[0]
     width, rng = vectors.shape[1], np.random.default_rng([len(steps), round(passes)])
-    objective = Objective(steps, negatives, vectors, Layers.of(weights, width))
-    optimizer, blocks, n_blocks = _Optimizer(vectors, weights), steps.blocks(rng), len(steps) / BLOCK
+    objective = Objective(steps, Negatives(factors), vectors, Layers.of(weights, width))
+    optimizer, blocks, n_blocks = (
+        _Optimizer(vectors, weights),
+        steps.blocks(rng),
+        len(steps) / BLOCK,
+    )
     size = 2 * int(np.clip(n_blocks / _BATCHES_PER_PASS, _FEWEST_BLOCKS, _MOST_BLOCKS) / 2 + 0.5)
     # A random window of this is a block's dropout. The inputs' entries are about 1 in size.
     is_kept = rng.random((2 * BLOCK, width)) >= _DROPOUT

@@ -93,7 +93,8 @@ class Term(ABC):
     rules: ClassVar[Mapping[str, Rule]]  # By the name of each part, which is its key in weights_.
     needs_table: ClassVar[bool] = True  # If so, an ISRank does not serve it by itself.
     needs_order: ClassVar[bool] = False  # Whether its parts read ``Users.timelines``.
-    # A costly term is kept only if it makes each held-out choice likelier by this much, in nats.
+    # A costly term must make a held-out user's choice likelier by this much, in nats for each of
+    # its parts. So a log that is too small for a trial goes without it.
     least_gain: ClassVar[float] = 0.0
 
     @classmethod

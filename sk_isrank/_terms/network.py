@@ -7,14 +7,12 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._evaluation.holdouts import thinned
 from .._factor_model import FactorModel
 from .._files.arrays import Reader, require
 from .._history.pairs import Pairs
 from .._history.timelines import Timelines
 from .._kernels.layout import vectors_of
 from .._network.layers import WIDTHS, Layers, first_weights, unit_rows
-from .._network.negatives import Negatives
 from .._network.serving import Reading
 from .._network.steps import Steps
 from .._network.training import train
@@ -23,22 +21,24 @@ from .._scoring.term import Inputs, Rule, Term, Trial
 from .._sparse import grown, with_values
 
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
-# and to go on with the held-out events.
-_FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.15
+# and to go on with the held-out events as well.
+_FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.125
 # A log with more steps than this needs fewer passes.
 _AMPLE_STEPS = 1e6
-# Later training has this share of the rate. An update makes this many passes over its events.
+# The share of the rate with which training goes on, and the passes of an update over its events.
 _LATER_RATE, _UPDATE_PASSES = 0.3, 2
 # An update reads this many of a user's baskets before the new ones.
-_CONTEXT = 10
-_REHEARSED = 1
+_CONTEXT = 15
 _HEAVIEST = 1e3
+
+
+def _first_vectors(item_factors: np.ndarray, width: int) -> np.ndarray:
+    return unit_rows(grown(vectors_of(item_factors).T[:width], width).T.astype(np.float32))[0]
 
 
 def _n_events(pairs: Pairs, users: np.ndarray) -> np.ndarray:
     indptr = pairs.matrix.indptr
-    ends = pairs.starts[indptr[np.minimum([users, users + 1], len(indptr) - 1)]]
-    return np.asarray(ends[1] - ends[0])
+    return np.diff(pairs.starts[indptr.take([users, users + 1], mode="clip")], axis=0)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,54 +64,57 @@ class Network(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        start = vectors_of(factors.items)[:, : WIDTHS[-1]] * (factors.counts > 0)[:, None]
-        width = min(width for width in WIDTHS if width >= start.shape[1])
-        vectors = unit_rows(grown(start.T, width).T.astype(np.float32))[0]
+        width = next((w for w in WIDTHS if w >= vectors_of(factors.items).shape[1]), WIDTHS[-1])
+        vectors = _first_vectors(factors.items, width) * (factors.counts > 0)[:, None]
         term = cls(vectors, first_weights(width, np.random.default_rng(0)))
-        return term._trained(inputs, factors, _FIRST_PASSES, 1)
+        return term._after_passes(inputs, factors, _FIRST_PASSES, 1)
 
     def refined(self, trial: Trial) -> Self:
-        return self._trained(trial.inputs, trial.factors, _PASSES, 1)
+        return self._after_passes(trial.inputs, trial.factors, _PASSES, 1)
 
     def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
         term = self._with_new_items(inputs.pairs.matrix, factors)
-        return term._trained(inputs, factors, _LAST_PASSES, _LATER_RATE)
+        return term._after_passes(inputs, factors, _LAST_PASSES, _LATER_RATE)
 
-    def _trained(self, inputs: Inputs, factors: FactorModel, passes: float, rate: float) -> Self:
+    def _after_passes(
+        self, inputs: Inputs, factors: FactorModel, passes: float, rate: float
+    ) -> Self:
         pairs, settings = inputs.pairs, inputs.settings
-        steps = Steps.of(Timelines.of(pairs), pairs.user_weights)
+        size = max(len(steps := Steps.of(Timelines.of(pairs), pairs.user_weights)), 1)
         # The factors' cost follows the distinct pairs, and so does ours where most are repeats.
-        size = max(len(steps), 1)
-        passes *= settings.iterations * min(1, pairs.matrix.nnz / size) * min(1, _AMPLE_STEPS / size) ** 0.5
-        start, negatives = (self.vectors, self.weights), Negatives(factors)
-        return type(self)(*train(start, steps, negatives, passes, rate, settings.num_threads))
+        passes *= settings.iterations * min(pairs.matrix.nnz / size, 1)
+        passes *= min(_AMPLE_STEPS / size, 1) ** 0.5
+        start = self.vectors, self.weights
+        return type(self)(*train(start, steps, factors, passes, rate, settings.num_threads))
 
     def _with_new_items(self, histories: csr_array, factors: FactorModel) -> Self:
         """Start each item that has just had its first events among the other items of its users."""
         vectors = grown(self.vectors, len(factors.items))
         new = np.flatnonzero((factors.counts > 0) & ~vectors.any(axis=1))
         histories = with_values(histories, np.ones(histories.nnz, np.float32))
-        takers = histories[:, new]
-        users = np.flatnonzero(np.diff(takers.indptr))
-        vectors[new] = unit_rows(takers[users].T @ unit_rows(histories[users] @ vectors)[0])[0]
+        histories = histories[np.diff(histories[:, new].indptr) > 0]
+        around = histories[:, new].T @ unit_rows(histories @ vectors)[0]
+        # The factors decide only if all those items are new too.
+        own = _first_vectors(factors.items[new], vectors.shape[1])
+        vectors[new] = unit_rows(around + 1e-3 * own)[0]
         return type(self)(vectors, self.weights)
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Learn from the new events, and from as many others, so that the old are not forgotten."""
-        pairs, n_users = inputs.pairs, len(factors.users)
         assert inputs.previous is not None
-        reaches = _n_events(pairs, changed) - _n_events(inputs.previous, changed) + _CONTEXT
+        pairs, threads = inputs.pairs, inputs.settings.num_threads
         rng = np.random.default_rng(len(pairs.times))
-        others = rng.choice(n_users, min(_REHEARSED * len(changed), n_users), replace=False)
-        users, reaches = np.append(changed, others), np.append(reaches, reaches.repeat(_REHEARSED)[: len(others)])
+        users = np.append(changed, rng.choice(len(factors.users), len(changed), replace=False))
+        reaches = _n_events(pairs, changed) - _n_events(inputs.previous, changed) + _CONTEXT
         some, weights = pairs.take(users, True), pairs.user_weights
-        steps = Steps.of(Timelines.of(some), None if weights is None else weights[users], reaches)
+        weights = None if weights is None else weights[users]
+        steps = Steps.of(Timelines.of(some), weights, np.tile(reaches, 2))
         term = self._with_new_items(some.matrix, factors)
-        start, threads = (term.vectors, term.weights), inputs.settings.num_threads
-        return type(self)(*train(start, steps, Negatives(factors), _UPDATE_PASSES, _LATER_RATE, threads))
+        start = term.vectors, term.weights
+        return type(self)(*train(start, steps, factors, _UPDATE_PASSES, _LATER_RATE, threads))
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
-        """As in the factors, no event can be worked out from what training has left."""
+        """What training has learned stays until a refit, as it does in the factors."""
         return type(self)(self.vectors * (factors.counts > 0)[:, None], self.weights)
 
     @cached_property
@@ -126,7 +129,11 @@ class Network(Term):
         return reading.reasons(candidates.owners, candidates.items, candidates.users.num_threads)
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
-        return {"network": Query(self._queries, self._reasons, self.vectors.astype(factors.items.dtype, copy=False))}
+        return {
+            "network": Query(
+                self._queries, self._reasons, self.vectors.astype(factors.items.dtype, copy=False)
+            )
+        }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
         return type(self)(self.vectors[items], self.weights)
@@ -136,4 +143,6 @@ class Network(Term):
         vectors = stored.array("vectors", np.float32, len(factors.items), -1, low=-2, high=2)
         require(vectors.shape[1] in WIDTHS, "network's width")
         size = Layers.size(vectors.shape[1])
-        return cls(vectors, stored.array("weights", np.float32, size, low=-_HEAVIEST, high=_HEAVIEST))
+        return cls(
+            vectors, stored.array("weights", np.float32, size, low=-_HEAVIEST, high=_HEAVIEST)
+        )

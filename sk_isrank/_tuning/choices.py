@@ -24,12 +24,12 @@ _POPULAR = 10
 _LENGTH = 20
 
 
-def _unseen_candidates(trial: Model, earlier: Inputs, request: Request) -> np.ndarray:
+def _unseen_candidates(trial: Model, inputs: Inputs, request: Request) -> np.ndarray:
     """Return a row of items for each user, padded with -1. An item may stand twice in it."""
 
     def best(weights: Weights, n: int, is_offered: np.ndarray) -> np.ndarray:
         model = replace(trial, weights={**trial.weights, ONLY_NEW: weights})
-        predictor = Predictor(model, earlier.settings.num_threads, earlier.prepare)
+        predictor = Predictor(model, inputs.settings.num_threads, inputs.prepare)
         return best_unseen(predictor, request, n, is_offered).ids
 
     # High weights bring each part's favourites among the candidates.
@@ -39,7 +39,7 @@ def _unseen_candidates(trial: Model, earlier: Inputs, request: Request) -> np.nd
     }
     masks = [mask for mask in (trial.factors.counts > 0, is_cold(trial)) if mask.any()]
     ids = [best(generous, _CANDIDATES, mask) for mask in masks]
-    if earlier.pairs.has_times:
+    if inputs.pairs.has_times:
         ids.append(best({POPULARITY: 1.0}, _POPULAR, masks[0]))
     return np.hstack(ids)
 
@@ -57,11 +57,11 @@ class Choices:
     values: dict[str, np.ndarray]  # Of taste, and of each part.
 
     @classmethod
-    def of(cls, trial: Model, earlier: Inputs, held: HoldOut) -> "Choices":
+    def of(cls, trial: Model, inputs: Inputs, held: HoldOut) -> "Choices":
         """Offer each user the best unseen items, and with repeats their own."""
         pairs, cold = held.earlier.take(held.users, trial.needs_order), is_cold(trial)
-        predictor = Predictor(trial, earlier.settings.num_threads, earlier.prepare)
-        ids = _unseen_candidates(trial, earlier, request := Request(users=held.users, pairs=pairs))
+        predictor = Predictor(trial, inputs.settings.num_threads, inputs.prepare)
+        ids = _unseen_candidates(trial, inputs, request := Request(users=held.users, pairs=pairs))
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
         if ANYTHING in trial.weights:

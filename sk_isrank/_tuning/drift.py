@@ -1,7 +1,5 @@
 """Let the weights follow the updates, each of which is a hold-out for the model before it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from .._scoring.model import Model, WeightTable
@@ -32,7 +30,7 @@ def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
     held = held_in_update(inputs.previous, inputs.pairs, changed, model.needs_order)
     if len(held.users) == 0:
         return model.weights
-    lists = Choices.of(model, replace(inputs, pairs=held.earlier), held).by_list()
+    lists = Choices.of(model, inputs, held).by_list()
     table = dict(model.weights)
     for kind in table.keys() & lists:
         free = {name: rule for name, rule in rules.items() if name in table[kind]}

@@ -14,9 +14,9 @@ from .._sparse import without
 from .choices import Choices
 from .regression import least_loss
 
-DEBUG = 0
 WHOLE_MODEL, LENGTH = "whole model", 10
-# A part that only fits noise rarely makes the choices likelier by this much, in nats.
+# A part that only fits noise rarely makes the choices likelier by the first, in nats, and never by
+# the second.
 _LEAST_EVIDENCE, _CLEAR_EVIDENCE = 2.5, 6.0
 
 
@@ -66,11 +66,9 @@ def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
         if len(choices.starts) == 0:
             return False
         whole, rest = choices.scores(weights), choices.scores(_omitting(weights, term.rules))
-        evidence = least_loss(choices, rest) - least_loss(choices, whole)
-        DEBUG and print('   ', term.name, kind, len(choices.starts), round(evidence), round(evidence/len(choices.starts),4), round(choices.ndcg(whole)/choices.ndcg(rest),3))
-        if evidence <= max(_LEAST_EVIDENCE * len(term.rules), term.least_gain * len(choices.starts)):
+        evidence = (least_loss(choices, rest) - least_loss(choices, whole)) / len(term.rules)
+        if evidence <= max(_LEAST_EVIDENCE, term.least_gain * len(choices.starts)):
             return False
-        # NDCG is too noisy to overrule clear evidence.
-        return evidence > _CLEAR_EVIDENCE * len(term.rules) or choices.ndcg(whole) > choices.ndcg(rest)
+        return evidence > _CLEAR_EVIDENCE or choices.ndcg(whole) > choices.ndcg(rest)
 
     return any(gains_in(kind) for kind in (ONLY_NEW, ANYTHING) if kind in model.weights)

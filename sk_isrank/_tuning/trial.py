@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 from sklearn.base import clone
 
+from .._evaluation.holdouts import HoldOut
 from .._factor_model import FactorModel
+from .._history.pairs import Pairs
 from .._kernels.layout import bias_of
 from .._scoring.term import Inputs, Term, Trial
 from .._sparse import resized
@@ -17,11 +19,26 @@ from .hold_out import hold_out
 
 # Weights do not need polished factors, so a trial has at most this many epochs and draws.
 _EPOCHS, _NEGATIVES = 6, 32
+# A trial can do without this share of the events.
+_SPARE_SHARE = 0.2
 
 
-HIDE = .2
-def _fit_briefly(earlier: Inputs, held, rng: np.random.Generator) -> FactorModel:
-    """Return factors from a short fit, with vectors for some of the users."""
+def _to_learn_from(held: HoldOut, are_sessions: bool) -> Pairs:
+    """Return the earlier events, but not those of the held-out users if they stand for visitors.
+
+    A model that has trained on a session rates its items too highly for the weights to suit a
+    visitor's, which cost 2 to 4% on a shop's sessions.
+    """
+    if (
+        are_sessions
+        and (is_theirs := np.isin(held.earlier.users, held.users)).mean() < _SPARE_SHARE
+    ):
+        return held.earlier.select_events(~is_theirs)
+    return held.earlier
+
+
+def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> FactorModel:
+    """Return factors from a short fit, with vectors for the held-out users."""
     settings, histories = earlier.settings, earlier.histories
     epochs = min(settings.iterations, _EPOCHS)
     loss = replace(settings.loss, n_negatives=min(settings.loss.n_negatives, _NEGATIVES))
@@ -33,10 +50,8 @@ def _fit_briefly(earlier: Inputs, held, rng: np.random.Generator) -> FactorModel
     trial = replace(trial, fold_in_steps=count_steps(settings))
     vectors = np.zeros((histories.shape[0], trial.items.shape[1]), trial.items.dtype)
     bias_of(vectors)[:] = 1
-    users = held.users
-    vectors[users] = fold_in_users(
-        trial, earlier.prepare(held.earlier.matrix)[users, : len(trial.items)], settings.num_threads
-    )
+    theirs = earlier.prepare(held.earlier.matrix[held.users])[:, : len(trial.items)]
+    vectors[held.users] = fold_in_users(trial, theirs, settings.num_threads)
     return replace(trial, user_factors=vectors)
 
 
@@ -48,10 +63,8 @@ def start_trial(
     held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)
     if not held.is_ample:
         return None
-    earlier = replace(inputs, pairs=held.earlier)
-    if HIDE and pairs.has_times and pairs.are_positions:
-        is_hidden = np.isin(held.earlier.users, held.users)
-        if is_hidden.mean() < HIDE:
-            earlier = replace(inputs, pairs=held.earlier.select_events(~is_hidden))
+    earlier = replace(
+        inputs, pairs=_to_learn_from(held, repeats and pairs.has_times and pairs.are_positions)
+    )
     factors = _fit_briefly(earlier, held, rng)
     return Trial(earlier, grown_model(factors, *pairs.matrix.shape), held)

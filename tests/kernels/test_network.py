@@ -95,7 +95,9 @@ def test_gradients_equal_finite_differences(negatives, histories):
         masks = np.split(kept, np.cumsum([len(baskets) - 1 for baskets in histories]))
         for baskets, mask, weight in zip(histories, masks, user_weights, strict=False):
             means = twins.running_means(vectors, baskets[:-1], mask, DECAYS)
-            for logits, basket in zip(twins.queries(layers, means) @ vectors.T, baskets[1:], strict=True):
+            for logits, basket in zip(
+                twins.queries(layers, means) @ vectors.T, baskets[1:], strict=True
+            ):
                 targets, others = (logits + negatives.log_priors)[basket], logits[drawn] + offsets
                 losses = (twins.sampled_softmax(target, others) for target in targets)
                 total += weight * sum(losses) / np.sqrt(len(basket))

@@ -59,7 +59,9 @@ def test_lists_with_every_bonus_equal_their_twin(
 ):
     """Small whole numbers make every sum exact, and one recent item makes the roots whole."""
     rng, n_items, rows = np.random.default_rng(seed), 220, np.arange(n_users)
-    users, items = (rng.integers(-2, 3, (count, lead + 20)).astype(dtype) for count in (n_users, n_items))
+    users, items = (
+        rng.integers(-2, 3, (count, lead + 20)).astype(dtype) for count in (n_users, n_items)
+    )
     strengths, roots = rng.integers(1, 6, (2, 220, 220)) * (rng.random((2, 220, 220)) < 0.1)
     owned, allowed = rng.random((n_users, n_items)) < 0.04, rng.random(n_items) < allowed_share
     recency, direct = (

@@ -25,7 +25,9 @@ from . import twins
 def test_top_n_equals_its_twin(n_queries, n_items, width, n, dtype, is_scaled, is_shifted, lead):
     # Small whole numbers make every sum exact, and give many ties.
     rng = np.random.default_rng(0)
-    queries, vectors = (rng.integers(-2, 3, (k, lead + width)).astype(dtype) for k in (n_queries, n_items))
+    queries, vectors = (
+        rng.integers(-2, 3, (k, lead + width)).astype(dtype) for k in (n_queries, n_items)
+    )
     scales = rng.integers(1, 4, n_items) if is_scaled else None
     excluded, listed = rng.random((n_queries, n_items)) < 0.2, rng.random(n_items) < 0.9
     options = {"candidates": np.flatnonzero(listed), "excluded": csr_matrix(excluded)}

@@ -120,7 +120,9 @@ def test_updates_teach_it_new_items_and_it_keeps_the_old(model):
 
     model = copy.copy(model)
     for day in range(1, 4):
-        model.partial_fit(with_new_items(riddles(150, seed=day + 1)).eval(f"user = user + {day}000"))
+        model.partial_fit(
+            with_new_items(riddles(150, seed=day + 1)).eval(f"user = user + {day}000")
+        )
     visits = with_new_items(riddles(400, 6, seed=1))
     ends_new = visits.query("time == 4 and item >= 180")["user"]
     assert solved(model, visits[visits["user"].isin(ends_new)]) > 0.8 and solved(model) > 0.9
@@ -132,7 +134,9 @@ def test_an_update_costs_what_its_events_do(model, n_trained):
 
 
 def test_a_user_with_only_new_items_leaves_it_whole(model):
-    model = copy.copy(model).partial_fit(pd.DataFrame({"user": 999, "item": [500, 501], "time": [0, 1]}))
+    model = copy.copy(model).partial_fit(
+        pd.DataFrame({"user": 999, "item": [500, 501], "time": [0, 1]})
+    )
     assert_allclose(np.linalg.norm(network_of(model).vectors, axis=1), 1, atol=1e-4)
     assert solved(model) > 0.9
 
