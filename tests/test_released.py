@@ -98,6 +98,12 @@ def test_every_format_since_the_second_has_a_model_of_every_kind():
         ) - later
 
 
+def test_every_term_is_in_a_model_of_the_present_format():
+    files = SAVED.glob(f"format-{FORMAT_VERSION}/*.npz")
+    stored = {name.partition(".")[0] for file in files for name in np.load(file)}
+    assert stored >= {term.name for term in TERMS}
+
+
 def assert_answers(model, expected):
     found = record.answers(model)
     for name, values in expected.items():

@@ -61,8 +61,7 @@ def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     if width % WIDE_LANES:
         right = np.pad(right, [(0, 0), (0, -width % WIDE_LANES)])
     out = np.empty((n_rows, right.shape[1]), np.float32)
-    left, *steps = (left.T, 1, n_rows) if left.flags.f_contiguous else (left, n_columns, 1)
-    products.multiply_dense(
-        frozen(left, np.float32).ravel(), *steps, frozen(right, np.float32), out
-    )
+    left, down, across = (left.T, 1, n_rows) if left.flags.f_contiguous else (left, n_columns, 1)
+    flat = frozen(left, np.float32).ravel()
+    products.multiply_dense(flat, down, across, frozen(right, np.float32), out)
     return out[:, :width]

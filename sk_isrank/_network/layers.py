@@ -13,7 +13,7 @@ from .._kernels.arrays import multiply
 DECAYS = np.array([0.0, 0.7, 0.95])
 # Past this many baskets, an earlier one counts for next to nothing.
 REACH = 100
-# The weight of a basket of each age, and the share of a history's n-th basket while it is the latest.
+# The weight of a basket of each age, and the share of the latest in a history of each length.
 FADING = (DECAYS ** np.arange(REACH)[:, None]).astype(np.float32)
 RATES = 1 / np.cumsum(FADING, axis=0)
 # The lengths that an item's vector may have, which are whole SIMD vectors on any machine.

@@ -25,7 +25,7 @@ def rates_of(steps: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Each user's baskets, oldest first. A step has the number of the basket that it starts from."""
+    """Each user's baskets, oldest first. A step is numbered as the basket that it leaves."""
 
     baskets: Baskets
     weights: np.ndarray  # (baskets,) of each of a basket's items, as a target
@@ -44,10 +44,8 @@ class Steps:
         if user_weights is not None:
             weights *= np.repeat(user_weights[::-1], counts)
         lengths = np.minimum(timelines.n_baskets - 1, most)[::-1]
-        baskets, firsts = (
-            Baskets(np.append(0, np.cumsum(sizes)), items),
-            np.cumsum(counts) - 1 - lengths,
-        )
+        baskets = Baskets(np.append(0, np.cumsum(sizes)), items)
+        firsts = np.cumsum(counts) - 1 - lengths
         return cls(baskets, weights, firsts[lengths > 0], lengths[lengths > 0])
 
     def __len__(self) -> int:

@@ -115,11 +115,8 @@ def train(
     vectors, weights = pad_rows(start[0]), pad_rows(start[1][None])[0]
     width, rng = vectors.shape[1], np.random.default_rng([len(steps), round(passes)])
     objective = Objective(steps, Negatives(factors), vectors, Layers.of(weights, width))
-    optimizer, blocks, n_blocks = (
-        _Optimizer(vectors, weights),
-        steps.blocks(rng),
-        len(steps) / BLOCK,
-    )
+    optimizer, blocks = _Optimizer(vectors, weights), steps.blocks(rng)
+    n_blocks = len(steps) / BLOCK
     size = 2 * int(np.clip(n_blocks / _BATCHES_PER_PASS, _FEWEST_BLOCKS, _MOST_BLOCKS) / 2 + 0.5)
     # A random window of this is a block's dropout. The inputs' entries are about 1 in size.
     is_kept = rng.random((2 * BLOCK, width)) >= _DROPOUT

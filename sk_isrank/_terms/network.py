@@ -13,7 +13,7 @@ from .._history.pairs import Pairs
 from .._history.timelines import Timelines
 from .._kernels.layout import vectors_of
 from .._network.layers import WIDTHS, Layers, first_weights, unit_rows
-from .._network.serving import Reading
+from .._network.reading import Reading
 from .._network.steps import Steps
 from .._network.training import train
 from .._scoring.parts import Candidates, Part, Query, Users

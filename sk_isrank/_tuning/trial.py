@@ -29,12 +29,11 @@ def _to_learn_from(held: HoldOut, are_sessions: bool) -> Pairs:
     A model that has trained on a session rates its items too highly for the weights to suit a
     visitor's, which cost 2 to 4% on a shop's sessions.
     """
-    if (
-        are_sessions
-        and (is_theirs := np.isin(held.earlier.users, held.users)).mean() < _SPARE_SHARE
-    ):
-        return held.earlier.select_events(~is_theirs)
-    return held.earlier
+    if not are_sessions:
+        return held.earlier
+    is_theirs = np.isin(held.earlier.users, held.users)
+    is_spare = is_theirs.mean() < _SPARE_SHARE
+    return held.earlier.select_events(~is_theirs) if is_spare else held.earlier
 
 
 def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> FactorModel:

@@ -65,7 +65,7 @@ def arrays_of(model):
 
 # All that is learned by training, from the factors, or from profiles. The manual lists it.
 LEARNED = re.compile(
-    r"header|user_factors|item_factors|item_squares|history|proposal|erased|"
+    r"header|user_factors|item_factors|item_squares|history|proposal|erased|network|"
     r"profiles|look_alikes\.(group_weights|scales|coefficients|links|patiences)|user_encoder"
 )
 

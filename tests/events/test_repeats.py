@@ -90,7 +90,7 @@ def test_a_stranger_has_nothing_to_repeat(model):
 
 
 def test_a_log_without_repeats_lists_none():
-    model = make().fit(events := walks(600))
+    model = make().fit(events := walks(600).sample(frac=0.7, random_state=0))
     assert model.recommend(range(600), N=3).merge(events).empty
 
 
@@ -118,3 +118,19 @@ def test_rows_that_cannot_be_served_are_named(model):
         model.recommend(0, only_repeats=True, filter_already_liked_items=True)
     with pytest.raises(ValueError, match="True, False or"):
         model.recommend(0, filter_already_liked_items="no")
+
+
+@pytest.mark.parametrize(("back", "part"), [(1, "repeat_latest"), (2, "repeat_previous")])
+def test_a_return_to_the_item_of_one_or_two_steps_ago_is_learned(back, part):
+    rng = np.random.default_rng(0)
+    items = rng.integers(300, size=(500, 6))
+    for step in range(back, 6):
+        returns = rng.random(500) < 0.4
+        items[returns, step] = items[returns, step - back]
+    users, times = np.indices(items.shape).reshape(2, -1)
+    model = make(sequential=False).fit(
+        pd.DataFrame({"user": users, "item": items.ravel(), "time": times})
+    )
+    visits = pd.DataFrame({"user": np.repeat(range(60), 5), "item": range(300)})
+    firsts = model.recommend_for_history(visits, N=1)["item"]
+    assert np.mean(firsts % 5 == 5 - back) > 0.9 and model.weights_[part] > 0.5

@@ -14,7 +14,7 @@ from sk_isrank._kernels import network, optimizers
 from sk_isrank._kernels.arrays import multiply
 from sk_isrank._network.layers import DECAYS, Forward, Layers, first_weights, unit_rows
 from sk_isrank._network.negatives import Negatives
-from sk_isrank._network.serving import Reading
+from sk_isrank._network.reading import Reading
 from sk_isrank._network.steps import BLOCK, Steps, rates_of
 from sk_isrank._network.training import Block, Objective
 

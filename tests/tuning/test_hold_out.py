@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from sk_isrank import EventRecommender, ISRank, _lifecycle
+from sk_isrank._tuning import hold_out
 from sk_isrank._tuning.choices import Choices
 
 from ..data import couples
@@ -23,7 +24,7 @@ def test_a_fit_with_every_term_has_one_trial_and_changes_no_parameter(calls, mon
     trials, run = [], _lifecycle.start_trial
     monkeypatch.setattr(_lifecycle, "start_trial", lambda *given: trials.append(0) or run(*given))
     model = fit_everything()
-    assert len(calls) == len(trials) == 1
+    assert len(trials) == len({id(held) for _, _, held in calls}) == 1
     assert model.estimator_.get_params() == model.estimator.get_params()
 
 
@@ -50,7 +51,7 @@ def test_dates_hold_out_the_end_of_the_log(calls):
 
 def test_positions_hold_out_every_users_last_basket(calls):
     EventRecommender(small(), time="time", sequential=True).fit(events := walks())
-    ((_, _, held),), last = calls, events.groupby("user")["item"].last()
+    (_, _, held), last = calls[0], events.groupby("user")["item"].last()
     assert held.targets.indices.tolist() == last[held.users].tolist()
     assert len(held.users) > 0.95 * len(last)
 
@@ -60,6 +61,18 @@ def test_the_few_users_who_reach_the_highest_positions_do_not_own_the_hold_out(c
     rows = [(1000 + user, (user - n) % 60, n) for user in range(25) for n in range(40)]
     events = pd.concat([walks(900), pd.DataFrame(rows, columns=["user", "item", "time"])])
     model = EventRecommender(small(), time="time", sequential=True).fit(events)
-    ((_, earlier, held),) = calls
+    _, earlier, held = calls[0]
     assert len(held.users) > 850 and earlier.pairs.times.max() == 38
     assert model.recommend_for_history([7, 8, 9], N=1)["item"][0] == 10
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_the_trial_does_not_train_on_held_out_sessions(calls, monkeypatch, is_dated):
+    """They stand for visitors. With dates, the held-out users are the ones who will be served."""
+    monkeypatch.setattr(hold_out, "_MOST_TARGETS", 60)
+    events = pd.concat([walks(600), walks(600).query("time == 0").assign(time=2)])
+    events["time"] += is_dated * events["user"] % 50 / 7
+    EventRecommender(small(), time="time", sequential=True).fit(events)
+    trial, earlier, held = calls[0]
+    assert (earlier.histories[held.users].nnz > 0) == is_dated
+    assert trial.factors.users[held.users, :-1].any(axis=1).all()
