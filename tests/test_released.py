@@ -14,6 +14,7 @@ from sklearn.model_selection import cross_val_score
 
 from sk_isrank import EventRecommender
 from sk_isrank._files.archive import FORMAT_VERSION
+from sk_isrank._terms import TERMS
 
 from .data import SAMPLERS, SAVED, blocks, share_in_block
 from .events.logs import shop

@@ -1,4 +1,4 @@
-"""The default model against a transformer, on long histories. ``sasrec.py`` says how to run it."""
+"""The default model against deep ones: a transformer that we run, and published figures."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from harness import Bench, spread
+from protocols import Run, next_clicks
 from sequences import ordered
 
 from sk_isrank import EventRecommender, ISRank
@@ -20,6 +21,7 @@ _GRIDS = {
     "movietweetings": [(20, 128, 0.002), (20, 128, 0.001), (50, 64, 0.002)],
     "movielens": [(50, 16, 0.002), (200, 16, 0.002), (100, 16, 0.005)],
 }
+_PUBLISHED = {"diginetica": "55.93 and 19.65 (RESTC)", "tmall": "48.48 and 21.45 (GraphFine)"}
 
 
 def _sasrec(file: Path, settings: dict):
@@ -50,7 +52,7 @@ def _ours(histories: pd.DataFrame, test: pd.DataFrame, seed: int) -> tuple[float
 
 
 def transformers(bench: Bench) -> None:
-    """NDCG@10 of each user's last event, and the CPU seconds of a fit on one thread."""
+    """NDCG@10 of each user's last event, and CPU seconds. ``sasrec.py`` says what to install."""
     if "SASREC_PYTHON" not in os.environ:
         print("transformers is left out, because SASREC_PYTHON is not set.")
         return
@@ -68,3 +70,17 @@ def transformers(bench: Bench) -> None:
         rows[-1]["CPU seconds"] = f"{np.median(seconds):.3g} / {their_seconds:.3g}"
         rows[-1]["ratio"] = f"{np.median(seconds) / their_seconds:.3f}"
     bench.write("transformers", rows)
+
+
+def next_click(bench: Bench) -> None:
+    """HR@20 and MRR@20 of the next click in new sessions, in per cent."""
+    if bench.is_smoke:
+        return
+    rows = []
+    for name, published in _PUBLISHED.items():
+        found = pd.DataFrame([next_clicks(name, Run(bench, seed)) for seed in bench.seeds]) * 100
+        rows.append({"set": name})
+        for label, metric in (("HR@20", "hit_rate"), ("MRR@20", "mrr")):
+            rows[-1][label] = f"{found[metric].mean():.2f} ± {np.ptp(found[metric]) / 2:.2f}"
+        rows[-1]["best published"] = published
+    bench.write("next_click", rows)

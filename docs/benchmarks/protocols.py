@@ -110,8 +110,8 @@ def next_basket(run: Run) -> Figures:
     yield from _three_lists(run.model(past, SWITCHES), past, future)
 
 
-def sessions(name: str, run: Run) -> Figures:
-    """Each event of a test session is predicted from those before it."""
+def next_clicks(name: str, run: Run) -> dict[str, float]:
+    """Return the metrics at 20 when each event of a test session is predicted from those before."""
     train, test = run.read(name), run.read(name, "test")
     if run.is_validation:
         is_last = train["user"] > train["user"].quantile(0.93)
@@ -120,7 +120,11 @@ def sessions(name: str, run: Run) -> Figures:
     histories = cases[["case", "user", "time"]].merge(test, on="user", suffixes=("_case", ""))
     histories = histories.query("time < time_case").assign(user=lambda rows: rows["case"])
     lists = run.model(train, SWITCHES).recommend_for_history(histories, 20, **_ANY_ITEM)
-    yield "next click", list_metrics(lists, cases.assign(user=cases["case"]), K=20)["ndcg"]
+    return list_metrics(lists, cases.assign(user=cases["case"]), K=20)
+
+
+def sessions(name: str, run: Run) -> Figures:
+    yield "next click", next_clicks(name, run)["ndcg"]
 
 
 def by_time(name: str, run: Run) -> Figures:

@@ -4,13 +4,12 @@ A baseline gets the half-life that is best on each test itself, which no real on
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
 from events import retail
 from experts import own_history, recently_popular
-from harness import Bench, fit_ours, race, ratio_row
+from harness import Bench, fit_ours, ratio_row, timed
 from protocols import CUTS, Run, last_baskets
 from scipy.sparse import csr_matrix
 from sequences import SHOP_HALF_LIVES, four_weeks, ordered
@@ -78,18 +77,34 @@ def baselines(bench: Bench) -> None:
     bench.write("baselines", rows)
 
 
+def _generated_walks(n_events: int) -> pd.DataFrame:
+    """Return histories of 25 events, in which an item is near the one from two steps before."""
+    rng, n_items = np.random.default_rng(0), n_events // 100
+    steps = rng.integers(1, 40, (n_events // 25, 25))
+    steps[:, :2] = rng.integers(n_items, size=(len(steps), 2))
+    steps[:, ::2], steps[:, 1::2] = steps[:, ::2].cumsum(axis=1), steps[:, 1::2].cumsum(axis=1)
+    users, times = np.indices(steps.shape).reshape(2, -1)
+    return pd.DataFrame({"user": users, "item": steps.ravel() % n_items, "time": times})
+
+
 def default_costs(bench: Bench) -> None:
     """Seconds of a default fit from a table, over those of a bare ISRank on its matrix."""
     run, logs = Run(bench, 0), {"online-retail": retail(bench)}
     if not bench.is_smoke:
-        logs |= {name: ordered(bench, name) for name in ("lastfm-seq", "beauty", "tafeng")}
+        names = ("lastfm-seq", "movielens", "beauty", "tafeng")
+        logs |= {name: ordered(bench, name) for name in names}
         logs |= {n: run.read(n).astype({"time": "datetime64[s]"}) for n in _HORIZONS}
+        logs |= {name: run.read(name) for name in ("tmall", "diginetica")}
         logs["gowalla"] = pd.DataFrame(np.transpose(bench.load("gowalla")[0].nonzero()))
         logs["gowalla"].columns = ["user", "item"]
+        logs |= {f"generated, {n:,} events": _generated_walks(n) for n in (500_000, 5_000_000)}
     rows = []
     for name, log in logs.items():
         places = tuple(pd.factorize(log[column])[0] for column in ("user", "item"))
-        ours = partial(run.fit, log, time="time" if "time" in log else None)
-        bare = partial(fit_ours, csr_matrix((np.ones(len(log)), places)))
-        rows.append(ratio_row(name, race(ours, bare, len(bench.seeds))))
+        matrix, seconds = csr_matrix((np.ones(len(log)), places)), []
+        for _ in bench.seeds[: 1 if len(log) > 400_000 else None]:
+            model, ours = timed(run.fit, log, time="time" if "time" in log else None)
+            seconds.append((ours, timed(fit_ours, matrix)[1]))
+        rows.append(ratio_row(name, np.median(seconds, axis=0)))
+        rows[-1]["network"] = "kept" if "network" in model.weights_ else "not kept"
     bench.write("default_costs", rows)

@@ -40,7 +40,8 @@ PARTS = {
         *(events.trend, events.tables, damage.damage, daily.updates, daily.costs),
         *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
         *(neighbors.link_updates, scale.link_scale, partitions.partitions, partitions.cluster),
-        *(sequences.next_item, sequences.next_basket, sequences.repeats, attention.transformers),
+        *(sequences.next_item, sequences.next_basket, sequences.repeats),
+        *(attention.transformers, attention.next_click),
         *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
         *(features.profiles, features.feature_costs, features.feature_scale, serving.serving),
     )

@@ -27,6 +27,10 @@ def fit_all_terms(events: pd.DataFrame, seed: int = 0) -> EventRecommender:
     return EventRecommender(ranker, time="time", sequential=True, repeats=True).fit(events)
 
 
+def _fit_default(events: pd.DataFrame, seed: int) -> EventRecommender:
+    return EventRecommender(ISRank(num_threads=THREADS, random_state=seed), time="time").fit(events)
+
+
 def ordered(bench: Bench, name: str) -> pd.DataFrame:
     """Return a log in each user's order, with ``back``, which is 0 in a user's last basket."""
     if bench.data is None:
@@ -67,7 +71,7 @@ def next_item(bench: Bench) -> None:
         histories, test = log[from_end > 0], log[from_end == 0]
         train = histories if name == "movielens" else log[from_end > 1]
         rows.append({"set": name})
-        for label, fit in (("every term", fit_all_terms), ("time= alone", fit_events)):
+        for label, fit in (("default", _fit_default), ("time= alone", fit_events)):
             models = (fit(train, seed) for seed in bench.seeds)
             lists = (
                 m.recommend_for_history(histories, filter_already_liked_items=True) for m in models

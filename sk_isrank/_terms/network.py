@@ -52,7 +52,7 @@ class Network(Term):
     title: ClassVar = "network"
     rules: ClassVar = {"network": Rule(0.4, 0.3, "network")}
     needs_order: ClassVar = True
-    least_gain: ClassVar = 0.02
+    least_gain: ClassVar = 0.012
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:

@@ -118,13 +118,20 @@ class Choices:
         means = np.bincount(self.owners, scores) / np.bincount(self.owners)
         return float((scores - means[self.owners]).std())
 
-    def hits(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each chosen candidate's owner, and its place by the scores. A tie is lost."""
+    def _places(self, scores: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+        """Return some candidates' places among their users', by the scores. A tie is lost."""
         # One key for the user and the score sorts ten times as fast as two.
-        keys = self.owners * (float(np.ptp(scores)) + 1) - scores
-        owners = self.owners[self.is_chosen]
-        places = np.searchsorted(np.sort(keys), keys[self.is_chosen], "right") - 1
-        return owners, places - self.starts[owners]
+        keys = self.owners * float(scores.max(initial=0) - scores.min(initial=0) + 1) - scores
+        places = np.searchsorted(np.sort(keys), keys[some], "right") - 1
+        return np.asarray(places - self.starts[self.owners[some]])
+
+    def leading(self, scores: np.ndarray) -> "Choices":
+        """Return the choices among the candidates that some scores would list."""
+        return self.among(self._places(scores, slice(None)) < _LENGTH)
+
+    def hits(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each chosen candidate's owner, and its place by the scores."""
+        return self.owners[self.is_chosen], self._places(scores, self.is_chosen)
 
     def ndcg(self, scores: np.ndarray) -> float:
         """Return the mean NDCG of the candidates in the order of their scores."""

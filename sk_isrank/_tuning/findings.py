@@ -15,9 +15,8 @@ from .choices import Choices
 from .regression import least_loss
 
 WHOLE_MODEL, LENGTH = "whole model", 10
-# A part that only fits noise rarely makes the choices likelier by the first, in nats, and never by
-# the second.
-_LEAST_EVIDENCE, _CLEAR_EVIDENCE = 2.5, 6.0
+# A part that only fits noise rarely makes the choices likelier by this much, in nats.
+_LEAST_EVIDENCE = 1.5
 
 
 def _omitting(weights: Weights, names: Iterable[str]) -> Weights:
@@ -59,16 +58,18 @@ def measure(
 
 
 def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
-    """Say whether a term improves some list, and by more than it could by chance."""
+    """Say whether a term improves the top of some list, and by more than it could by chance.
+
+    NDCG is too noisy to tell. The likelihood of all the candidates would also reward a term that
+    only pushes the last ones further down.
+    """
 
     def gains_in(kind: str) -> bool:
-        choices, weights = lists[kind], model.weights[kind]
-        if len(choices.starts) == 0:
+        whole, rest = model.weights[kind], _omitting(model.weights[kind], term.rules)
+        top = lists[kind].leading(lists[kind].scores(whole) + lists[kind].scores(rest))
+        if len(top.starts) == 0:
             return False
-        whole, rest = choices.scores(weights), choices.scores(_omitting(weights, term.rules))
-        evidence = (least_loss(choices, rest) - least_loss(choices, whole)) / len(term.rules)
-        if evidence <= max(_LEAST_EVIDENCE, term.least_gain * len(choices.starts)):
-            return False
-        return evidence > _CLEAR_EVIDENCE or choices.ndcg(whole) > choices.ndcg(rest)
+        evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
+        return evidence / len(term.rules) > max(_LEAST_EVIDENCE, term.least_gain * len(top.starts))
 
     return any(gains_in(kind) for kind in (ONLY_NEW, ANYTHING) if kind in model.weights)

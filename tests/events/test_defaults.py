@@ -13,7 +13,6 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._terms.network import Network
 from sk_isrank.bpr import BayesianPersonalizedRanking
 from sk_isrank.metrics import list_metrics
 from sk_isrank.model_selection import TimeSplit, backtest
@@ -88,9 +87,8 @@ def test_an_update_cannot_change_a_switch(grocer, change):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_terms_that_gain_nothing_are_not_kept_and_no_history_is_read_for_them(seed, monkeypatch):
+def test_terms_that_gain_nothing_are_not_kept_and_no_history_is_read_for_them(seed):
     """Four blocks of taste, in a random order and without repeats."""
-    monkeypatch.setattr(Network, "least_gain", 1)  # It would refine the taste of so small a log.
     events = shop(400, 200, seed)
     model = fit(events, time="time")
     assert kept(model) == {"trend"} and set(model.weights_) == {"taste", "trend", "count"}
@@ -107,7 +105,7 @@ def test_terms_that_gain_nothing_are_not_kept_and_no_history_is_read_for_them(se
 
 def test_a_term_that_was_asked_for_stays():
     model = EventRecommender(small(n_neighbors=5), time="time", sequential=True, repeats=True)
-    assert kept(model.fit(shop(400, 200))) >= {"neighbors", "trend", "order", "repeats"}
+    assert kept(model.fit(shop(400, 200))) == {"neighbors", "trend", "order", "repeats"}
     weighted = EventRecommender(small(neighbor_weight=0.3), time="time").fit(shop(400, 200))
     assert weighted.weights_["neighbours"] == 0.3
 
