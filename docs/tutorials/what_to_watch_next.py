@@ -2,8 +2,8 @@
 7. What to watch next
 =====================
 
-Taste says what someone likes. Order says what they will take *now*. Here the model learns what
-follows what, and a backtest shows how much that is worth. :doc:`/next` has the rules.
+Taste says what someone likes. Their latest films say what they will watch *now*. Here the model
+finds that out by itself, and a backtest shows what it is worth. :doc:`/next` has the rules.
 """
 
 # %%
@@ -38,7 +38,10 @@ events = pd.DataFrame(
 # What the fit finds
 # ------------------
 # There is nothing to switch on or to tune. Each term's weight is chosen on held-out events, and the
-# summary says how much NDCG would be lost without it.
+# summary says how much NDCG would be lost without it. Two terms learn what follows what. "Order"
+# counts which film comes after which. "Network" is a small neural network that reads a viewer's
+# last 100 films. It is the slowest part of a fit, so a short trial first checks that it pays, as it
+# does on histories as long as these.
 
 ranker = ISRank(iterations=20, random_state=0)
 columns = {"user": "viewer", "item": "film", "time": "when"}
@@ -49,7 +52,8 @@ plot_summary(model)
 # %%
 # The same films, in another order
 # --------------------------------
-# A history is read oldest first. One table can hold many visitors'.
+# The model also serves visitors whom it has never seen. A history is read oldest first, so these
+# two get different lists.
 
 films = ["Toy Story (1995)", "Godfather, The (1972)"]
 visits = pd.DataFrame({"viewer": [1, 1, 2, 2], "film": [*films, *films[::-1]]})
@@ -59,7 +63,8 @@ print(model.recommend_for_history(visits, N=2).to_string())
 # An event counts at once
 # -----------------------
 # After ``partial_fit``, the viewer's next list follows the new film, and ``explain`` says so. Its
-# rows add up to the score, and those that name no film hold the rest of each term.
+# rows add up to the score, also those of the network. A row that names no film holds the rest of
+# its term.
 
 watched = {"viewer": [1], "film": ["Kill Bill: Vol. 1 (2003)"], "when": [model.last_time_]}
 first = model.partial_fit(pd.DataFrame(watched)).recommend(1, N=1)
@@ -70,12 +75,12 @@ print(model.explain(first, N=2).drop(columns="viewer").to_string())
 # ----------
 # ``backtest`` fits each model on each split, and adds three baselines. It takes any splitter, or
 # pairs of row numbers. Few viewers here come back after a date, so each split tests one step of
-# every viewer: their third last, their second last, and their last. In a live service, prefer
+# every viewer: their second last, and their last. In a live service, prefer
 # :class:`~sk_isrank.model_selection.TimeSplit`.
 
 from_end = events.groupby("viewer")["when"].rank(method="dense", ascending=False)
-splits = [(np.flatnonzero(from_end > n), np.flatnonzero(from_end == n)) for n in (3, 2, 1)]
-models = {"with order": model, "without": EventRecommender(ranker, **columns, sequential=False)}
+splits = [(np.flatnonzero(from_end > n), np.flatnonzero(from_end == n)) for n in (2, 1)]
+models = {"default": model, "no order": EventRecommender(ranker, **columns, sequential=False)}
 table = backtest(models, events, splits)
 
 known = table.query("metric == 'ndcg' and users == 'known'")

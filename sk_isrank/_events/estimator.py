@@ -68,7 +68,8 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         How much the trend adds to an item's score. ``"auto"`` chooses it on held-out events.
     sequential : "auto" or bool, default="auto"
         Whether a user's latest items count for more, and the model learns what follows what.
-        ``"auto"`` does so if there is a ``time`` and held-out events gain by it.
+        ``"auto"`` does so if there is a ``time`` and held-out events gain by it. Unless it is
+        False, a small network over the latest items is added where a short trial shows a gain.
     repeats : "auto" or bool, default="auto"
         Whether the model learns who takes what again. ``"auto"`` does if there is a ``time`` and
         the log has repeats. Only with True does the default list hold the user's own items.
@@ -81,7 +82,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         The ids, in the order of the factors' rows.
     item_factors_ : ndarray of shape (n_items, factors + 1)
         The served item factors, with the trend in the bias, and without any links, order,
-        repeats or look-alikes. With ``time`` it is a copy, so make any change in
+        network, repeats or look-alikes. With ``time`` it is a copy, so make any change in
         ``estimator_.item_factors_``.
     weights_ : dict of float
         The weight of each term of the score, in the default list. With repeats, the other two

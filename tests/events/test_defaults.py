@@ -80,7 +80,7 @@ def test_a_backtest_of_the_default_model_counts_only_new_items(grocer):
     assert_frame_equal(*tables)
 
 
-@pytest.mark.parametrize("change", [{"repeats": True}, {"repeats": False}, {"sequential": False}])
+@pytest.mark.parametrize("change", [{"repeats": True}, {"repeats": False}, {"sequential": True}])
 def test_an_update_cannot_change_a_switch(grocer, change):
     with pytest.raises(ValueError, match="Call fit to change it"):
         copy.copy(grocer).set_params(**change).partial_fit(NEXT)

@@ -33,7 +33,7 @@ def model():
 )
 def test_lists_scores_and_explanations_agree(estimator):
     model = EventRecommender(estimator, value="quantity", time="time", trend_strength=0.4)
-    lists = model.fit(EVENTS).recommend([1003, 7, 1001], N=4)
+    lists = model.set_params(sequential=False).fit(EVENTS).recommend([1003, 7, 1001], N=4)
     assert_allclose(model.predict(lists), lists["score"], atol=1e-5)
     table = model.explain(lists, N=2)
     by_pair = table.groupby(["user", "item"], sort=False)
