@@ -100,8 +100,8 @@ def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) ->
             trial = start_trial(inputs, kinds, ANYTHING in default_weights(kinds), rng)
     if trial is None:
         kinds = [kind for kind in kinds if not kind.least_gain]
-        model = Model(weights=_with_given(default_weights(kinds), kinds, inputs))
         terms = _fit_each(kinds, "Learning", inputs, lambda kind: kind.fit(inputs, factors))
+        model = Model(weights=_with_given(default_weights(terms), terms, inputs))
     else:
         tried = _fit_each(
             kinds, "Trying", inputs, lambda kind: kind.fit_trial(inputs, factors, trial)

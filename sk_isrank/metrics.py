@@ -18,6 +18,7 @@ from ._isrank import measure_histories
 from ._sparse import without
 from ._tables.answers import make_table
 from ._tables.columns import Table, backend_of
+from ._tables.kinds import KindNames, target_rows
 from ._tables.lazy import collected
 from ._tables.log import Columns, read_log
 from ._validation.labels import column_labels, refuse_reordered
@@ -85,6 +86,9 @@ def list_metrics(
     item: str = "item",
     seen: Table | None = None,
     by_user: bool = False,
+    kind: str | None = None,
+    target: KindNames = None,
+    negative: KindNames = None,
 ) -> dict[str, float] | Table:
     """Score a finished table of lists, from any system, against what users then chose.
 
@@ -104,6 +108,9 @@ def list_metrics(
         Events, such as the training ones, whose pairs are not to be found again.
     by_user : bool, default=False
         If True, return a table with a row for each user.
+    kind, target, negative : optional
+        As in :class:`~sk_isrank.EventRecommender`. Only the target rows of ``events`` and of
+        ``seen`` then count.
 
     Returns
     -------
@@ -125,11 +132,20 @@ def list_metrics(
     1  bob  0.0
     """
     columns, k, is_by_user = Columns(user, item), check("K", K), check("by_user", by_user)
-    lists, events, seen = collected(lists), columns.collect(events), columns.collect(seen)
-    log = read_log(events, columns)
+    lists, (events, seen) = (
+        collected(lists),
+        map(Columns(user, item, kind=kind).collect, (events, seen)),
+    )
+    are_targets = target_rows([t for t in (events, seen) if t is not None], kind, target, negative)
+    log = read_log(events, columns).select(are_targets[0])
     targets = log.pairs().matrix
     if seen is not None:
-        past = read_log(seen, columns, log.user_ids, log.item_ids).pairs().matrix
+        past = (
+            read_log(seen, columns, log.user_ids, log.item_ids)
+            .select(are_targets[1])
+            .pairs()
+            .matrix
+        )
         targets = without(targets, past[: targets.shape[0], : targets.shape[1]])
     if len(users := np.flatnonzero(np.diff(targets.indptr))) == 0:
         raise ValueError("events has no pair to find, so there is nothing to score.")
@@ -153,9 +169,8 @@ class _RankingScorer:
         estimator, X = unwrap(estimator, X)
         if isinstance(estimator, EventRecommender):
             model = event_model_of(estimator)
-            return measure_events(model, model.schema.columns.collect(X, "time"), self.K)[
-                self.metric
-            ]
+            events = model.schema.columns.collect(X, "time", "kind")
+            return measure_events(model, events, self.K)[self.metric]
         return measure_histories(estimator, X, y, self.K)[self.metric]
 
 

@@ -12,6 +12,7 @@ from ._backtest.setup import prepare, splitter
 from ._evaluation.holdouts import hide_at_random
 from ._tables.answers import table_of_rows
 from ._tables.columns import Table, backend_of
+from ._tables.kinds import KindNames
 from ._tables.log import Columns
 from ._tables.splitters import LeaveLastOut, PerUserKFold, TimeSplit
 from ._validation.matrices import MatrixLike, as_matrix
@@ -67,6 +68,9 @@ def backtest(
     n_jobs: int | None = None,
     item_features: Table = None,
     user_features: Table = None,
+    kind: str | None = None,
+    target: KindNames = None,
+    negative: KindNames = None,
 ) -> Table:
     """Fit a copy of each model on each split of a log, and score its lists beside three baselines.
 
@@ -96,6 +100,10 @@ def backtest(
         How many splits joblib runs at once.
     item_features, user_features : table, optional
         Every ``EventRecommender`` gets them whole, in every split.
+    kind, target, negative : optional
+        As in :class:`~sk_isrank.EventRecommender`, and by default the models'. Only target events
+        are then looked for, and counted by the baselines. A fourth, ``"own events"``, lists the
+        items with which the user had recent events of any kind that is not negative.
 
     Returns
     -------
@@ -118,8 +126,10 @@ def backtest(
     [['ours', 1.0], ['popular', 0.2], ['recently popular', 0.2], ['own history', 1.0]]
     """
     features = {"item_features": item_features, "user_features": user_features}
-    columns = Columns(user, item, None, time)
-    test = prepare(models, events, cv, columns, check("K", K), repeats, features)
-    splits = enumerate(splitter(cv, test.columns).split(events))
+    columns = Columns(user, item, None, time, kind)
+    test = prepare(
+        models, events, cv, (columns, target, negative), check("K", K), repeats, features
+    )
+    splits = enumerate(splitter(cv, test).split(events))
     jobs = (delayed(test.run)(number, *rows) for number, rows in splits)
     return table_of_rows(list(chain.from_iterable(Parallel(n_jobs)(jobs))), backend_of(events))

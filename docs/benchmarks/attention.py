@@ -44,9 +44,11 @@ def _tuned(bench: Bench, name: str, file: Path) -> dict:
     return json.loads(best) | {"epochs": trials[best][1]}
 
 
-def _ours(histories: pd.DataFrame, test: pd.DataFrame, seed: int) -> tuple[float, float]:
+def _ours(
+    histories: pd.DataFrame, test: pd.DataFrame, column: str, seed: int
+) -> tuple[float, float]:
     start, ranker = time.process_time(), ISRank(num_threads=1, random_state=seed)
-    model = EventRecommender(ranker, time="time").fit(histories)
+    model = EventRecommender(ranker, time=column).fit(histories)
     seconds = time.process_time() - start
     return list_metrics(model.recommend(test["user"]), test)["ndcg"], seconds
 
@@ -59,16 +61,19 @@ def transformers(bench: Bench) -> None:
     rows = []
     for name in _GRIDS:
         log = ordered(bench, name)
+        log["position"] = log.groupby("user").cumcount()
         is_last = (by_user := log.groupby("user")).cumcount(ascending=False) == 0
         histories, test = log[~is_last], log[is_last & (by_user.cumcount() > 0)]
         with TemporaryDirectory() as folder:
             histories[["user", "item"]].to_csv(file := Path(folder, "events.csv"), index=False)
             their_seconds = _sasrec(file, _tuned(bench, name, file))
             theirs = list_metrics(pd.read_csv(file.with_name("lists.csv")), test)["ndcg"]
-        ours, seconds = np.transpose([_ours(histories, test, seed) for seed in bench.seeds])
-        rows.append({"set": name, "default": spread(ours), "SASRec": f"{theirs:.4f}"})
-        rows[-1]["CPU seconds"] = f"{np.median(seconds):.3g} / {their_seconds:.3g}"
-        rows[-1]["ratio"] = f"{np.median(seconds) / their_seconds:.3f}"
+        for column, label in (("position", "positions"), ("time", "dates")):
+            ours, seconds = np.transpose([_ours(histories, test, column, s) for s in bench.seeds])
+            rows.append({"set": name, "times": label, "default": spread(ours)})
+            rows[-1] |= {"SASRec": f"{theirs:.4f}"}
+            rows[-1]["CPU seconds"] = f"{np.median(seconds):.3g} / {their_seconds:.3g}"
+            rows[-1]["ratio"] = f"{np.median(seconds) / their_seconds:.3f}"
     bench.write("transformers", rows)
 
 

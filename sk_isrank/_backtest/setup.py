@@ -12,6 +12,7 @@ from .._base.wrappers import unwrap
 from .._evaluation.baselines import NAMES
 from .._events.estimator import EventRecommender, event_model_of
 from .._tables.columns import Table, as_table, get_column, read_numbers
+from .._tables.kinds import KindNames, Roles
 from .._tables.lazy import collected
 from .._tables.log import Columns, read_log
 from .._tables.splitters import PerUserKFold, TimeSplit
@@ -42,6 +43,18 @@ def _column(role: str, given: Hashable, sources: list[object], default: str | No
     return names[0] if names else default
 
 
+def _roles(given: Roles, sources: list[Any]) -> Roles:
+    kinded = (source for source in sources if getattr(source, "kind", None) is not None)
+    found = {Roles.given(source.kind, source.target, source.negative) for source in kinded}
+    if len(found) > 1 and not any(given):
+        raise ValueError(
+            "The models and the splitter differ in target or negative. Pass target=, and any "
+            "negative=, to choose the backtest's."
+        )
+    theirs = found.pop() if len(found) == 1 else Roles()
+    return Roles(given.targets or theirs.targets, given.negatives or theirs.negatives)
+
+
 def _require_features(model: object, features: Mapping[str, Table]) -> None:
     if not (isinstance(model, EventRecommender) and model.__sklearn_is_fitted__()):
         return
@@ -58,7 +71,7 @@ def prepare(
     models: Mapping[str, BaseEstimator],
     events: Table,
     cv: object,
-    given: Columns,
+    arguments: tuple[Columns, KindNames, KindNames],
     k: int,
     repeats: bool | None,
     features: Mapping[str, Table],
@@ -69,29 +82,34 @@ def prepare(
     if taken := sorted(set(models) & set(NAMES)):
         raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
     ours = [part for model in models.values() for part in _recommenders_in(model)]
+    given, target, negative = arguments
     columns = Columns(
         user=_column("user", given.user, [*ours, cv], "user"),
         item=_column("item", given.item, [*ours, cv], "item"),
         time=_column("time", given.time, [*ours, cv], None),
+        kind=_column("kind", given.kind, [*ours, cv], None),
     )
+    roles = _roles(Roles.given(columns.kind, target, negative), [*ours, cv])
     if repeats is None:
         repeats = any(check("repeats", model.repeats) is True for model in ours)
     repeats = check("repeats", repeats, flag)
     features = {name: collected(table) for name, table in features.items() if table is not None}
     for model in (*ours, *(unwrap(model)[0] for model in models.values())):
         _require_features(model, features)
-    log = read_log(events, columns)
-    is_event = np.ones(len(log.users), bool)
+    log = read_log(events, columns, kinds=roles)
+    is_event, rows = np.ones(len(log.users), bool), np.flatnonzero(log.are_targets)
     for name in {model.value for model in ours} - {None}:
-        is_event &= read_numbers(get_column(as_table(events), "value", name), "value") != 0
-    return Backtest(models, events, log, is_event, columns, k, repeats, features)
+        values = read_numbers(get_column(as_table(events), "value", name, rows), "value")
+        is_event[rows] &= values != 0
+    return Backtest(models, events, log, is_event, columns, roles, k, repeats, features)
 
 
-def splitter(cv: Any, columns: Columns) -> BaseCrossValidator:
+def splitter(cv: Any, test: Backtest) -> BaseCrossValidator:
     """Return the splitter that ``cv`` stands for."""
     if not isinstance(cv, int | np.integer):
         return check_cv(cv)
-    names: dict[str, Any] = asdict(columns)
-    if columns.time is None:
-        return PerUserKFold(int(cv), user=names["user"], item=names["item"])
-    return TimeSplit(int(cv), time=names["time"])
+    names: dict[str, Any] = asdict(test.columns)
+    if test.columns.time is not None:
+        return TimeSplit(int(cv), time=names["time"])
+    names |= {"target": test.roles.targets or None, "negative": test.roles.negatives}
+    return PerUserKFold(int(cv), **{n: names[n] for n in names.keys() - {"time", "value"}})

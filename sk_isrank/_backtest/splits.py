@@ -15,6 +15,7 @@ from .._events.estimator import EventRecommender
 from .._sparse import without
 from .._tables.answers import make_table
 from .._tables.columns import Table, as_table, backend_of
+from .._tables.kinds import Roles
 from .._tables.log import Columns, Log
 from .._tuning.hold_out import hold_out
 from .lists import read_lists
@@ -57,6 +58,7 @@ class Backtest(NamedTuple):
     log: Log  # The same events, row for row.
     is_event: np.ndarray  # False where a value is 0.
     columns: Columns
+    roles: Roles
     k: int
     repeats: bool
     features: Mapping[str, Table]  # By the name of their argument.
@@ -75,9 +77,10 @@ class Backtest(NamedTuple):
 
     def _results(self, split: int, train: np.ndarray, test: np.ndarray) -> Iterator[Result]:
         past, later = (self.log.select(rows[self.is_event[rows]]).pairs() for rows in (train, test))
-        targets = later.matrix if self.repeats else without(later.matrix, past.matrix)
+        targets = later.liked.matrix
+        targets = targets if self.repeats else without(targets, past.liked.matrix)
         users = np.flatnonzero(np.diff(targets.indptr))
-        if len(users) == 0 or past.matrix.nnz == 0:
+        if len(users) == 0 or past.liked.matrix.nnz == 0:
             raise ValueError(
                 f"Split {split} has nothing to learn from, or nothing to find. Pairs that are also "
                 "in training count only with repeats=True."

@@ -6,12 +6,22 @@ from scipy.sparse import csr_array
 from .._history.forecast import recent_shares
 from .._history.pairs import Pairs
 from .._history.timelines import Timelines
+from .._ranking.filters import union
 from .._ranking.top_n import top_items
-from .._sparse import count_columns, largest_entries, select_entries, with_values, without
+from .._sparse import (
+    count_columns,
+    entry_rows,
+    largest_entries,
+    locate,
+    select_entries,
+    with_values,
+    without,
+)
 from .holdouts import FEWEST_USERS, HoldOut, thinned
 from .measures import mean_ndcg
 
-POPULAR, RECENT, OWN = NAMES = ("popular", "recently popular", "own history")
+NAMES = ("popular", "recently popular", "own history", "own events")
+POPULAR, RECENT, OWN, OWN_EVENTS = NAMES
 # The half-lives to try, as shares of the log's duration. The first wins a tie, and serves a log
 # that is too small to choose on.
 _RECENT_HALF_LIVES = 3.0 ** -np.array([3, 2, 4, 1, 5, 0, 6, 7, 8])
@@ -21,11 +31,16 @@ _LENGTH = 10
 _OWN_USERS, _RECENT_USERS = 500, 1500
 
 
-def _most_counted(counts: np.ndarray, own: csr_array, k: int, repeats: bool) -> np.ndarray:
-    excluded = select_entries(own, np.full(own.nnz, not repeats))
+def _excluded(pairs: Pairs, repeats: bool) -> csr_array:
+    """Return the pairs that a list must not hold."""
+    liked = pairs.liked.matrix
+    return union(select_entries(liked, np.full(liked.nnz, not repeats)), pairs.disliked)
+
+
+def _most_counted(counts: np.ndarray, excluded: csr_array, k: int) -> np.ndarray:
     needed = min(k + np.diff(excluded.indptr).max(initial=0), np.count_nonzero(counts))
     candidates = np.sort(np.argsort(-counts, kind="stable")[:needed])
-    queries, scores = np.ones((own.shape[0], 1)), counts[:, None].astype(np.float64)
+    queries, scores = np.ones((excluded.shape[0], 1)), counts[:, None].astype(np.float64)
     return top_items(queries, scores, k, candidates=candidates, excluded=excluded)[0]
 
 
@@ -40,32 +55,40 @@ def _largest_first(own: csr_array, others: np.ndarray) -> np.ndarray:
 
 def _decayed(timelines: Timelines, half_life: float, counts: np.ndarray) -> csr_array:
     """Return each user's own history. Popularity breaks the ties, of which there are many."""
-    ties = 1 + 1e-9 * counts[timelines.histories.indices] / counts.max()
+    ties = 1 + 1e-9 * counts[timelines.histories.indices] / max(counts.max(), 1e-30)
     return with_values(timelines.histories, timelines.decayed_totals(half_life) * ties)
 
 
-def best_own_half_life(held: HoldOut | None) -> float:
+def best_own_half_life(
+    held: HoldOut | None, only_liked: bool = True, repeats: bool = True
+) -> float:
     """Return the half-life, as a share of the duration, under which own events foresee the most."""
     if held is None or not held.is_ample:
         return float(_OWN_HALF_LIVES[0])
     rows, earlier = thinned(np.arange(len(held.users)), _OWN_USERS), held.earlier
-    users, targets = held.users[rows], held.targets[rows]
-    nothing = np.full((len(rows), _LENGTH), -1)
-    timelines, counts = Timelines.of(earlier.take(users, True)), count_columns(earlier.matrix)
-    histories = (_decayed(timelines, h, counts) for h in _OWN_HALF_LIVES * earlier.span.duration)
-    ndcgs = [mean_ndcg(_largest_first(own, nothing), targets) for own in histories]
+    own, nothing = earlier.take(held.users[rows], True), np.full((len(rows), _LENGTH), -1)
+    timelines, excluded = Timelines.of(own.liked if only_liked else own), _excluded(own, repeats)
+    counts, ndcgs = count_columns(earlier.liked.matrix), []
+    for half_life in _OWN_HALF_LIVES * earlier.span.duration:
+        scores = _only(_decayed(timelines, half_life, counts), excluded)
+        ndcgs.append(mean_ndcg(_largest_first(scores, nothing), held.targets[rows]))
     return float(_OWN_HALF_LIVES[np.argmax(ndcgs)])
+
+
+def _only(scores: csr_array, excluded: csr_array) -> csr_array:
+    """Return the scores without some pairs. Those that have decayed to 0 stay."""
+    return select_entries(scores, ~locate(excluded, entry_rows(scores), scores.indices)[1])
 
 
 def _best_recent_half_life(pairs: Pairs, held: HoldOut, repeats: bool) -> float:
     """Return the half-life under which the recently popular items best foresee held-out events."""
-    half_lives, earlier = _RECENT_HALF_LIVES * pairs.span.duration, held.earlier
+    half_lives, earlier = _RECENT_HALF_LIVES * pairs.span.duration, held.earlier.liked
     rows = thinned(np.arange(len(held.users)), _RECENT_USERS)
-    own, targets = earlier.matrix[held.users[rows]], held.targets[rows]
-    targets = targets if repeats else without(targets, own)
-    if np.count_nonzero(np.diff(targets.indptr)) < FEWEST_USERS:
+    excluded = _excluded(held.earlier.take(held.users[rows], False), repeats)
+    targets = without(held.targets[rows], excluded)
+    if np.count_nonzero(np.diff(targets.indptr)) < FEWEST_USERS or not earlier.has_times:
         return float(half_lives[0])
-    lists = (_most_counted(recent_shares(earlier, h), own, _LENGTH, repeats) for h in half_lives)
+    lists = (_most_counted(recent_shares(earlier, h), excluded, _LENGTH) for h in half_lives)
     return float(half_lives[np.argmax([mean_ndcg(ids, targets) for ids in lists])])
 
 
@@ -75,16 +98,27 @@ def baseline_lists(
     """Return each baseline's lists for some users, with the half-lives that suit a hold-out.
 
     Without times, none is recently popular. Without repeats, the own history has only its filling.
+    They count the target events. Only "own events", which a log with other kinds has, counts all.
     """
-    own, counts = pairs.matrix[users], count_columns(pairs.matrix)
-    lists = {POPULAR: _most_counted(counts, own, k, repeats)}
-    if pairs.has_times:
-        counts = recent_shares(pairs, _best_recent_half_life(pairs, held, repeats))
-        lists[RECENT] = _most_counted(counts, own, k, repeats)
-    lists[OWN] = _most_counted(counts, own, k, False)
-    if repeats and pairs.has_times:
-        half_life = best_own_half_life(held) * pairs.span.duration
-        own = _decayed(Timelines.of(pairs.take(users, True)), half_life, counts)
-    elif repeats:
-        own.data = own.data * (1 + 1e-6 * counts[own.indices] / counts.max())
-    return lists | {OWN: _largest_first(own, lists[OWN])} if repeats else lists
+    own, liked = pairs.take(users, pairs.has_times), pairs.liked
+    counts, excluded = count_columns(liked.matrix), _excluded(own, repeats)
+    lists = {POPULAR: _most_counted(counts, excluded, k)}
+    if liked.has_times:
+        counts = recent_shares(liked, _best_recent_half_life(liked, held, repeats))
+        lists[RECENT] = _most_counted(counts, excluded, k)
+
+    def own_first(events: Pairs) -> np.ndarray:
+        scores = events.matrix
+        if pairs.has_times:
+            half_life = best_own_half_life(held, events is own.liked, repeats) * pairs.span.duration
+            scores = _decayed(Timelines.of(events), half_life, counts)
+        else:
+            scores = with_values(
+                scores, scores.data * (1 + 1e-6 * counts[scores.indices] / counts.max())
+            )
+        return _largest_first(
+            _only(scores, excluded), _most_counted(counts, union(excluded, scores), k)
+        )
+
+    lists[OWN] = own_first(own.liked) if repeats else _most_counted(counts, excluded, k)
+    return lists | ({OWN_EVENTS: own_first(own)} if liked.matrix.nnz < pairs.matrix.nnz else {})

@@ -38,7 +38,7 @@ def _find(known: Vocabulary, ids: np.ndarray, erased: Erased) -> np.ndarray:
 
 def _reopenings(pairs: Pairs, users: np.ndarray) -> np.ndarray:
     """Return the time from which each user's events are new ones. User -1 had none."""
-    if not pairs.has_times:
+    if not (pairs := pairs.by_kind).has_times:
         return np.full(len(users), NEVER)
     own = user_spans(pairs.users, pairs.times, pairs.matrix.shape[0] + 1)[1][users]
     lasts = np.where(pairs.are_positions & (users >= 0), own, np.maximum(own, pairs.horizon))
@@ -47,7 +47,7 @@ def _reopenings(pairs: Pairs, users: np.ndarray) -> np.ndarray:
 
 def _remaining_items(fitted: EventModel, users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """Return those of some items that some users or the catalogue still have."""
-    has_events = count_columns(fitted.pairs.matrix[users])[items] > 0
+    has_events = count_columns(fitted.pairs.touched[users])[items] > 0
     if (described := fitted.model.find(LookAlikes)) is None:
         return items[has_events]
     is_listed = ~has_events & (np.diff(described.matrix.indptr)[items] > 0)
@@ -73,7 +73,7 @@ def forget(
             erased[role] = before.with_ids(ids[is_news], np.asarray(times)[is_news])
         kept.append(np.setdiff1d(np.arange(len(known)), positions))
     users, items = kept[0], _remaining_items(fitted, *kept)
-    if (pairs := fitted.pairs.keeping(users, items)).matrix.nnz == 0:
+    if (pairs := fitted.pairs.keeping(users, items)).liked.matrix.nnz == 0:
         raise ValueError("That would forget every event. Delete the model instead.")
     model, params = select_model(fitted.model, users, items), fitted.core.get_params(deep=False)
     has_traces = not np.array_equal(model.factors.counts, count_columns(pairs.matrix))

@@ -17,6 +17,7 @@ from .._kernels.layout import bias_of
 from .._migrations import upgraded_events, upgraded_model, upgraded_state
 from .._scoring.term import ONLY_NEW, ONLY_REPEATS
 from .._tables.columns import Table, as_table
+from .._tables.kinds import KindNames
 from .._tables.lazy import collected
 from .._tables.log import Columns
 from .._tables.times import Duration
@@ -73,6 +74,16 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     repeats : "auto" or bool, default="auto"
         Whether the model learns who takes what again. ``"auto"`` does if there is a ``time`` and
         the log has repeats. Only with True does the default list hold the user's own items.
+    kind : str, optional
+        A column of up to 32 kinds of event, such as views, carts and purchases. Letter case and
+        outer spaces do not matter.
+    target : kind, or collection of kinds, optional
+        The kinds to rank for, by default all that are not negative. Only these make an item
+        "already liked", and only their ``value`` is read. Held-out events decide what each other
+        kind is worth.
+    negative : kind, or collection of kinds, optional
+        Kinds such as a dislike. They never count as liking, and keep the item out of that user's
+        lists until a later target event.
 
     Attributes
     ----------
@@ -132,6 +143,9 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         trend_strength: str | float = "auto",
         sequential: bool | str = "auto",
         repeats: bool | str = "auto",
+        kind: str | None = None,
+        target: KindNames = None,
+        negative: KindNames = None,
     ) -> None:
         self.estimator = estimator
         self.user = user
@@ -142,6 +156,9 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         self.trend_strength = trend_strength
         self.sequential = sequential
         self.repeats = repeats
+        self.kind = kind
+        self.target = target
+        self.negative = negative
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None
@@ -191,7 +208,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         return ISRank() if self.estimator is None else self.estimator
 
     def _call(self, events: Table, item_features: Table, user_features: Table) -> Call:
-        columns = Columns(self.user, self.item, self.value, self.time)
+        columns = Columns(self.user, self.item, self.value, self.time, self.kind)
         items = unsplit("item_features", collected(item_features))
         users = unsplit("user_features", collected(user_features))
         params = self.get_params(deep=False)
@@ -322,7 +339,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
         float
         """
         model = self._fitted
-        events = model.schema.columns.collect(events, "time")
+        events = model.schema.columns.collect(events, "time", "kind")
         # No list is longer than the catalogue, and the test's items add at most one for each row.
         k = min(check("k", model.core.k), len(model.schema.item_ids) + len(as_table(events)))
         return measure_events(model, events, k)["ndcg"]

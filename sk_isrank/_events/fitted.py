@@ -18,6 +18,7 @@ from .._scoring.predictor import Predictor, Request
 from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS
 from .._tables.schema import Schema
 from .._tables.storage import pack_tables, read_pairs, read_schema
+from .._terms.kinds import OtherKinds
 from .._terms.look_alikes import LookAlikes
 from .._validation.parameters import check
 from .pipelines import as_trained, final_model
@@ -41,6 +42,11 @@ class EventModel:
     def model(self) -> Model:
         """Its present model."""
         return model_of(self.core)
+
+    @property
+    def reads_order(self) -> bool:
+        """Whether the order of a visitor's events matters."""
+        return self.model.needs_order or self.schema.kinds is not None
 
     def predictor(self) -> Predictor:
         """Return a predictor that takes histories through any pipeline."""
@@ -91,6 +97,9 @@ class EventModel:
         schema = read_schema(header, arrays, (len(users), len(items)))
         pairs = read_pairs(header, arrays, (len(users), len(items)))
         require(pairs.has_times or not model.needs_order, "terms")
+        if (term := model.find(OtherKinds)) is not None:
+            require(schema.kinds and schema.kinds.names == term.kinds.names, "kinds")
+            require(bool(term.duration) == pairs.has_times, "duration")
         if (encoder := schema.item_encoder) is not None:
             require(described and np.array_equal(encoder.groups, described.groups), "encoder")
         return cls(estimator, schema, pairs, dict(header["template_params"]))

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from .._history.kinds import INTEREST, MISLEADING, KindedPairs
 from .._history.pairs import Pairs
 from .._history.span import next_horizon
 from .._scoring.term import ANYTHING, Inputs
 from .._tables.columns import Table, backend_of
+from .._tables.kinds import Roles
 from .._tables.log import Columns, Log, read_log
 from .._tables.schema import Schema
 from .._tables.times import Clock, read_duration
@@ -20,6 +22,7 @@ from .._terms.network import Network
 from .._terms.order import Order
 from .._terms.repeats import Repeats
 from .._training.progress import stage
+from .._tuning.interest import without_misleading_kinds
 from .._validation.matrices import as_training_matrix
 from .._validation.parameters import check
 from .._validation.warn import warn
@@ -37,6 +40,11 @@ class Call(NamedTuple):
     template: BaseEstimator
     columns: Columns
     params: dict[str, Any]
+
+    @property
+    def roles(self) -> Roles:
+        """The checked ``target`` and ``negative``."""
+        return Roles.given(self.columns.kind, self.params["target"], self.params["negative"])
 
 
 def describe(template: BaseEstimator) -> dict[str, str]:
@@ -97,9 +105,10 @@ def fit_events(call: Call) -> EventModel:
     """Fit a clone of the template."""
     is_shown = bool(final_model(call.template).verbose)
     with stage("Reading the table", is_shown):
-        log = read_log(events := call.columns.collect(call.events), call.columns)
+        events = call.columns.collect(call.events)
+        log = read_log(events, call.columns, kinds=call.roles)
     params = _checked_params(call, log.clock)
-    if len(log.users) == 0:
+    if not log.are_targets.any():
         raise ValueError(
             "The table has no events to fit on: "
             + ("every value is 0." if len(events) else "it has columns, but no rows.")
@@ -112,8 +121,12 @@ def fit_events(call: Call) -> EventModel:
     log.item_ids.warn_of_mistakes()
     warn_of_unused_dates(call.events, call.columns)
     with stage("Sorting the events", is_shown):
-        fit_steps(estimator, (logged := log.pairs()).matrix)
-        pairs = _with_horizon(log, logged.with_shape((len(schema.user_ids), len(schema.item_ids))))
+        if isinstance(logged := log.pairs(), KindedPairs):
+            logged = without_misleading_kinds(logged, core.num_threads)
+            schema = replace(schema, kinds=logged.kinds)
+        fit_steps(estimator, logged.matrix)
+        pairs = logged.with_shape((len(schema.user_ids), len(schema.item_ids)))
+        pairs = pairs.regrouped(_with_horizon(log, pairs.by_kind))
     features = {
         "item_features": items and items.features,
         "user_features": users and users.features,
@@ -125,11 +138,15 @@ def fit_events(call: Call) -> EventModel:
 def _read_update(fitted: EventModel, call: Call) -> Log:
     """Return the events that the model does not have yet. Refuse what only a fit can change."""
     schema, columns, model = fitted.schema, call.columns, fitted.model
-    for role in ("value", "time"):
+    for role in ("value", "time", "kind"):
         if (getattr(columns, role) is None) != ((name := getattr(schema.columns, role)) is None):
             raise ValueError(
                 f"The model was fitted with {role}={name!r}. Call fit to add or drop that column."
             )
+    if (kinds := schema.kinds) is not None:
+        roles = np.where(kinds.roles == MISLEADING, INTEREST, kinds.roles)
+        if (call.roles.of(kinds.names) != roles).any():
+            raise ValueError("The model was fitted with another target or negative. Call fit.")
     suitable: dict[str, list[bool | str]] = {
         "sequential": [bool(model.find(Order) or model.find(Network)), "auto"],
         "repeats": [True],
@@ -147,11 +164,12 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
     log = None if call.events is None else schema.read(columns.collect(call.events), columns)
     if log is None or len(log.users) == 0:
         nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
-        return Log(schema.user_ids, schema.item_ids, nobody, nobody, None, no_times, schema.clock)
+        events = nobody, nobody, None, no_times, schema.clock, schema.kinds, nobody
+        return Log(schema.user_ids, schema.item_ids, *events)
     log = schema.without_erased(replace(log, clock=schema.clock.followed_by(log.clock)))
     if log.times is None:
         return log
-    is_stored = fitted.pairs.holds(log.users, log.items, log.times, log.values)
+    is_stored = fitted.pairs.by_kind.holds(log.users, log.columns[0], log.times, log.values)
     if count := np.count_nonzero(is_stored):
         warn(
             f"Skipped {count:,} event(s) that the model already has, with the same user, item, "
@@ -183,11 +201,12 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     log.user_ids.warn_of_mistakes(len(known.user_ids))
     log.item_ids.warn_of_mistakes(len(known.item_ids))
     added = log.pairs().with_shape((len(schema.user_ids), len(schema.item_ids)))
-    pairs = _with_horizon(log, fitted.pairs.merged(added), fitted.pairs.horizon)
+    pairs = fitted.pairs.merged(added)
+    pairs = pairs.regrouped(_with_horizon(log, pairs.by_kind, fitted.pairs.horizon))
     core = type(fitted.core)(**_next_params(fitted, call.template))
     item_features = items and described and items.over(described.matrix)
     features = {"item_features": item_features, "user_features": users and users.features}
     inputs = inputs_of(core, pairs, params, previous=fitted.pairs, **features)
-    model = core._updated(fitted.model, inputs, np.unique(log.users))
+    model = core._updated(fitted.model, inputs, np.flatnonzero(np.diff(added.matrix.indptr)))
     core = core._of(core.get_params(deep=False), model)
     return EventModel(core, schema.without_traces(), pairs, describe(call.template))

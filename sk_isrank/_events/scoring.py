@@ -12,8 +12,8 @@ from .._history.pairs import Pairs
 from .._history.timing import user_spans
 from .._scoring.predictor import Request
 from .._scoring.term import ANYTHING, ONLY_NEW
-from .._sparse import resized, select_entries, without
-from .._tables.columns import Table, as_table
+from .._sparse import locate, resized, select_entries, without
+from .._tables.columns import Table
 from .._tables.log import Log
 from .._tables.visitors import known_pairs
 from .._validation.matrices import as_matrix
@@ -24,31 +24,32 @@ from .fitted import EventModel
 
 def _split_strangers(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pairs, csr_array]:
     """Return what the unknown users show, and what they hide: with times, their last basket."""
-    n_users, n_items = fitted.pairs.matrix.shape
-    strangers = test[n_users:]
+    n_users, is_target = fitted.pairs.matrix.shape[0], log.are_targets
     if log.times is not None:
-        is_last = log.times == user_spans(log.users, log.times, test.shape[0])[1][log.users]
-        earlier, hidden = log.select(~is_last), log.select(is_last).pairs().matrix[n_users:]
+        lasts = user_spans(log.users[is_target], log.times[is_target], test.shape[0])[1][log.users]
+        earlier = log.select(log.times < lasts)
+        hidden = log.select(is_target & (log.times == lasts)).pairs().matrix[n_users:]
         if fitted.model.default_kind == ONLY_NEW:
-            hidden = without(hidden, earlier.pairs().matrix[n_users:])
-        shown = known_pairs(fitted.schema, earlier)
-        return shown.take(np.arange(n_users, test.shape[0]), True), hidden
-    kept, _ = hide_fixed_part(strangers)
-    # A stranger's only event cannot be split. It is the target, and popular items the answer.
-    kept = select_entries(kept, np.repeat(np.diff(strangers.indptr) > 1, np.diff(kept.indptr)))
-    known = kept[:, :n_items]
-    return Pairs(known, np.zeros(known.nnz), np.ones(known.nnz, np.int32)), without(strangers, kept)
+            hidden = without(hidden, earlier.pairs().liked.matrix[n_users:])
+    else:
+        kept, _ = hide_fixed_part(strangers := test[n_users:])
+        # A stranger's only event cannot be split. It is the target, and popular items the answer.
+        kept = select_entries(kept, np.repeat(np.diff(strangers.indptr) > 1, np.diff(kept.indptr)))
+        hidden, log = without(strangers, kept), log.select(log.users >= n_users)
+        is_hidden = log.are_targets & locate(hidden, log.users - n_users, log.items)[1]
+        earlier = replace(log, times=np.zeros(len(log.users))).select(~is_hidden)
+    return known_pairs(fitted.schema, earlier).take(np.arange(n_users, test.shape[0]), True), hidden
 
 
 def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float]:
     """Return every metric at ``k``, over the users who have something left to find."""
     columns, predictor = fitted.schema.columns, fitted.predictor()
-    is_ordered = predictor.model.needs_order and columns.time in as_table(events).columns
-    log = fitted.schema.read(events, columns if is_ordered else replace(columns, time=None))
-    if len(log.users) == 0:
-        raise ValueError("The test set is empty, so there is nothing to score.")
+    log = fitted.schema.read(events, columns.present(events, fitted.reads_order))
+    if not log.are_targets.any():
+        cause = "has no event of a target kind" if len(log.users) else "is empty"
+        raise ValueError(f"The test set {cause}, so there is nothing to score.")
     # Unknown users and items come after the known ones. Such items stay in the targets, as misses.
-    test, (n_users, n_items) = log.pairs().matrix, fitted.pairs.matrix.shape
+    test, (n_users, n_items) = log.pairs().liked.matrix, fitted.pairs.matrix.shape
     if (share := np.mean(test.indices >= n_items)) > 0.5:
         warn(
             f"{share:.0%} of the test pairs have an item that the fit never saw, and count as "
@@ -58,13 +59,13 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
     users = np.flatnonzero(np.diff(test.indptr)[:n_users])
     request = fitted.request(users, kind := predictor.model.default_kind, check("k", k))
     wanted, (shown, hidden) = test[users], _split_strangers(fitted, log, test)
-    seen = fitted.pairs.matrix[users]
+    seen = fitted.pairs.liked.matrix[users]
     if kind == ONLY_NEW:
         wanted = without(wanted, resized(seen, wanted.shape))
     targets = as_matrix(sparse.vstack([wanted, hidden]))
     if (
         targets.nnz == 0
-        and test.nnz == fitted.pairs.matrix.nnz
+        and test.nnz == fitted.pairs.liked.matrix.nnz
         and caller()[0].startswith("sklearn.")
     ):
         # A search wants the training score, which is how well the lists recall the histories.

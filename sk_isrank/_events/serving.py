@@ -13,6 +13,7 @@ from .._tables.answers import make_table
 from .._tables.columns import Table, as_table, backend_of, get_column, text_form
 from .._tables.filters import read_candidates, read_filters
 from .._tables.ids import Vocabulary, as_ids, factorize
+from .._tables.kinds import KindNames
 from .._tables.lazy import collected_in_order
 from .._tables.schema import Schema
 from .._tables.visitors import read_visitor, read_visitors
@@ -191,6 +192,7 @@ class EventServer:
         N: int = 10,
         *,
         values: ArrayLike | None = None,
+        kinds: KindNames = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
         filter_items: Ids | Table | None = None,
@@ -204,13 +206,15 @@ class EventServer:
         ----------
         items : id, collection of ids, or table
             One history, oldest first; a set is one basket. Or a table of many, with the user and
-            item columns. Its time and value columns are used if it has them, and otherwise its rows
-            are oldest first. Unknown items are skipped; with no known one, the answer is popular
-            items.
+            item columns. Its time, value and kind columns are used if it has them, and otherwise
+            its rows are oldest first. Unknown items are skipped; with no known one, the answer is
+            popular items.
         N, filter_already_liked_items, only_repeats, filter_items, item_groups, max_per_group
             As in :meth:`recommend`.
         values : array-like, optional
             One for each item of a single history, for a model that was fitted with ``value``.
+        kinds : kind, or sequence of kinds, optional
+            Likewise for ``kind``, or one for them all. By default every event is a target.
         candidates : collection of ids, or table, optional
             As ``items`` in :meth:`recommend`. A table of pairs needs a table of histories.
 
@@ -221,15 +225,17 @@ class EventServer:
             column.
         """
         fitted, visitors = self._fitted, None
-        schema, in_order = fitted.schema, fitted.model.needs_order
+        schema, in_order = fitted.schema, fitted.reads_order
         kind, forms = fitted.kind_of_list(filter_already_liked_items, only_repeats), schema.forms
-        items = schema.columns.collect(items, "value", "time")
+        items = schema.columns.collect(items, "value", "time", "kind")
         if not hasattr(items, "columns"):
-            pairs = read_visitor(schema, items, values, in_order)
-        elif values is None:
+            pairs = read_visitor(schema, items, values, kinds, in_order)
+        elif values is None and kinds is None:
             visitors, pairs = read_visitors(schema, items, in_order)
         else:
-            raise ValueError("A table's values go in its value column, and not in values=.")
+            raise ValueError(
+                "A table's values and kinds go in its columns, and not in values= or kinds=."
+            )
         ids = None if visitors is None else visitors.ids
         filters = read_filters(schema, ids, candidates, filter_items, item_groups, max_per_group)
         request = Request(kind=kind, pairs=pairs, n=_length(schema, N), filters=filters)

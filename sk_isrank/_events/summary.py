@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._evaluation.baselines import NAMES as BASELINES
-from .._scoring.score import TASTE
+from .._history.kinds import MISLEADING
+from .._scoring.score import TASTE, Weights
 from .._scoring.term import ANYTHING, ONLY_NEW
 from .._tables.answers import table_of_rows
 from .._tables.columns import Table
@@ -31,16 +32,27 @@ class Row(NamedTuple):
 
 def _note_on_repeats(fitted: EventModel) -> str:
     """Return the share of the events that are repeats, and how to get them into a list."""
-    pairs, share, advice = fitted.pairs, fitted.pairs.repeat_share, "repeats=True lists them"
-    if not pairs.has_times:
-        if fitted.schema.columns.value is not None:
-            return (
-                "time= can learn them"  # The pairs hold sums of values, and not numbers of events.
-            )
+    pairs = fitted.pairs.liked
+    share, advice = pairs.repeat_share, "repeats=True lists them"
+    if not fitted.pairs.has_times:
         share, advice = 1 - pairs.matrix.nnz / pairs.matrix.data.sum(), "time= can learn them"
+        if fitted.schema.columns.value is not None:
+            return advice  # The pairs hold sums of values, and not numbers of events.
     percentage = f"{100 * share:.{int(0 < share < 0.01)}f}%"
     is_settled = share == 0 or fitted.model.default_kind == ANYTHING
     return f"{percentage} of the events" if is_settled else f"{percentage}; {advice}"
+
+
+def _rows_of_kinds(
+    fitted: EventModel, label: str, weights: Weights, found: Weights
+) -> Iterator[Row]:
+    if (kinds := fitted.schema.kinds) is None:
+        return
+    for kind in kinds.others:
+        part = f"{kinds.names[kind]}.open"
+        term, is_misleading = fitted.model.rules[part].shown_as, kinds.roles[kind] == MISLEADING
+        note = "no sign of taste" if is_misleading else ""
+        yield Row(label, term, round(weights[part], 3), found.get(term, np.nan), note=note)
 
 
 def _rows(fitted: EventModel, kind: str) -> Iterator[Row]:
@@ -58,6 +70,7 @@ def _rows(fitted: EventModel, kind: str) -> Iterator[Row]:
             yield row._replace(note=f"weight of {part}" if part != term.title else "")
         elif term.name in found:
             yield row._replace(note="no gain, so not kept")
+    yield from _rows_of_kinds(fitted, label, weights, found)
     note = "the default list" if kind == model.default_kind else ""
     note = note if found else "nothing was measured"
     yield Row(label, WHOLE_MODEL, ndcg=found.get(WHOLE_MODEL, np.nan), note=note)

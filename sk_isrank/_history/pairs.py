@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .._sparse import (
     entry_rows,
@@ -24,6 +25,42 @@ class Pairs(Timing):
 
     # (events,) float32, to tell a copy from a second order at the same time; 0 where it is unknown.
     values: np.ndarray | None = None
+
+    # A log with kinds of event overrides the members from here to ``regrouped``.
+
+    @property
+    def liked(self) -> "Pairs":
+        """The events of the target kinds, whose items are "already liked"."""
+        return self
+
+    @property
+    def disliked(self) -> csr_array | None:
+        """The pairs with a negative event that no target event has followed."""
+        return None
+
+    @property
+    def touched(self) -> csr_array:
+        """The pairs with an event of any kind."""
+        return self.matrix
+
+    @property
+    def liked_places(self) -> np.ndarray | slice:
+        """Where the liked pairs are among the touched ones."""
+        return slice(None)
+
+    @property
+    def by_kind(self) -> "Pairs":
+        """All the events, with a column for each item and kind."""
+        return self
+
+    @property
+    def are_targets(self) -> np.ndarray:
+        """Which entries of ``by_kind`` are of a target kind."""
+        return np.ones(self.matrix.nnz, bool)
+
+    def regrouped(self, by_kind: "Pairs") -> "Pairs":
+        """Return the pairs whose ``by_kind`` is given, with the same kinds as these."""
+        return by_kind
 
     def item_totals(self, values: np.ndarray) -> np.ndarray:
         """Return each item's sum of a value for each entry, in which bots count for little."""
@@ -73,6 +110,11 @@ class Pairs(Timing):
         # A single event's value may be unknown, so each has an equal share of its pair's total.
         matrix.data *= counts[has_any] / self.n_times[has_any]
         return Pairs(matrix, self.times[is_kept], counts[has_any], self.horizon)
+
+    def among(self, has_user: np.ndarray, has_item: np.ndarray) -> "Pairs":
+        """Return the events of the users and the items that two masks keep, in the same shape."""
+        is_kept = has_user[entry_rows(self.matrix)] & has_item[self.matrix.indices]
+        return self.select_events(np.repeat(is_kept, self.n_times) if self.has_times else is_kept)
 
     def with_shape(self, shape: tuple[int, int]) -> "Pairs":
         """Return the same pairs among more users and items."""

@@ -43,10 +43,15 @@ class Timelines:
         """Return, for each entry of the histories, its events' total weight or their number."""
         return np.bincount(self.entries, weights, self.histories.nnz)
 
-    def decayed_totals(self, half_life: float) -> np.ndarray:
-        """Return the totals of weights that halve with the time before the user's latest event."""
+    @property
+    def lags(self) -> np.ndarray:
+        """The time from each event to its user's latest."""
         is_latest, lags = self.ages == 0, np.zeros(len(self.ages))
         latest = self.times[np.maximum.accumulate(is_latest * np.arange(len(lags)))]
         with np.errstate(over="ignore"):
-            np.subtract(latest, self.times, out=lags, where=~is_latest)
-            return self.totals(np.exp2(lags / -max(half_life, 5e-324)))
+            return np.asarray(np.subtract(latest, self.times, out=lags, where=~is_latest))
+
+    def decayed_totals(self, half_life: float) -> np.ndarray:
+        """Return the totals of weights that halve with the time before the user's latest event."""
+        with np.errstate(over="ignore"):
+            return self.totals(np.exp2(self.lags / -max(half_life, 5e-324)))

@@ -35,7 +35,7 @@ def _count_shared(
         prefetch_block(data.indices, data.indptr[audiences.indices[min(entry + ahead, last)]])
         user = audiences.indices[entry]
         history = data.indices[data.indptr[user] : data.indptr[user + 1]]
-        step = (len(history) - 1) // MOST_ITEMS + 1
+        step = max((len(history) - 1) // MOST_ITEMS + 1, 1)
         weight = audiences.weights[entry] * np.float32(step * stride)
         for n in range(item % step, len(history), step):
             other = np.uint32(history[np.uint64(n)])

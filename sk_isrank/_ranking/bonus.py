@@ -11,7 +11,7 @@ from .top_n import Ranking, as_catalogue, as_shortlists, empty_lists
 
 _ROWS_PER_BLOCK, _PAIRS_PER_BLOCK = 256, 2**16
 # The kernel is compiled for each number of bonuses, so fewer than this are padded with empty ones.
-_USUAL_BONUSES = 3
+_USUAL_BONUSES = 4
 _NO_ENTRIES = frozen((), np.int32), frozen((), np.float32)
 
 

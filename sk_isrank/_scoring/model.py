@@ -31,7 +31,8 @@ def log_shares(counts: np.ndarray) -> Bias:
 
 def rules_of(terms: Iterable[Term | type[Term]]) -> dict[str, Rule]:
     """Return the rules of all the terms' parts."""
-    return {name: rule for term in terms for name, rule in term.rules.items()}
+    each = (term.all_rules if isinstance(term, Term) else term.rules for term in terms)
+    return {name: rule for rules in each for name, rule in rules.items()}
 
 
 def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[str, float]]:
@@ -75,7 +76,7 @@ class Model:
     def without(self, term: Term) -> "Model":
         """Return the model without a term that all the personal lists share."""
         weights = {
-            kind: {name: weight for name, weight in each.items() if name not in term.rules}
+            kind: {name: weight for name, weight in each.items() if name not in term.all_rules}
             for kind, each in self.weights.items()
         }
         return replace(self, terms=tuple(t for t in self.terms if t is not term), weights=weights)

@@ -6,7 +6,7 @@ Each form has an exact way to rank, so a term that is made of them needs no rank
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -21,6 +21,7 @@ from .._sparse import entry_rows, locate
 
 # From stored histories to those that the factors were trained on, such as through a pipeline.
 Prepare = Callable[[csr_array], csr_array]
+Result = TypeVar("Result")
 
 
 def unchanged(histories: csr_array) -> csr_array:
@@ -47,9 +48,23 @@ class Users:
 
     @property
     def owned(self) -> csr_array:
-        """The items that each user has had."""
+        """The items that each user has had, by any kind of event that shows interest."""
+        return self.events.matrix
+
+    @property
+    def events(self) -> Pairs:
+        """Their histories, which the request must have brought."""
         assert self.pairs is not None
-        return self.pairs.matrix
+        return self.pairs
+
+    @property
+    def liking(self) -> "Users":
+        """The same users, with only their events of the target kinds."""
+        return self if self.events.liked is self.pairs else self._liking
+
+    @cached_property
+    def _liking(self) -> "Users":
+        return replace(self, pairs=self.events.liked)
 
     @cached_property
     def histories(self) -> csr_array:
@@ -59,17 +74,21 @@ class Users:
     @cached_property
     def timelines(self) -> Timelines:
         """The same, as baskets in order. Only a term that ``needs_order`` may ask for them."""
-        assert self.pairs is not None
-        return Timelines.of(self.pairs)
+        return Timelines.of(self.events)
 
-    def once(self, compute: Callable[["Users"], csr_array]) -> csr_array:
+    def tastes(self, pairs: csr_array) -> np.ndarray:
+        """Return the taste for each entry of a matrix that has a row for each user."""
+        rows, items = np.maximum(self.rows, 0)[entry_rows(pairs)], self.factors.items
+        return pair_products(self.vectors, rows, items, pairs.indices, self.num_threads)
+
+    def once(self, compute: Callable[["Users"], Result]) -> Result:
         """Return a function of these users that several parts need, and compute it only once."""
         if compute not in self._computed:
             self._computed[compute] = compute(self)
-        return self._computed[compute]
+        return cast(Result, self._computed[compute])
 
     @cached_property
-    def _computed(self) -> dict[object, csr_array]:
+    def _computed(self) -> dict[object, object]:
         return {}
 
     def take(self, places: np.ndarray) -> "Users":
@@ -88,8 +107,8 @@ class Candidates:
 
     @cached_property
     def own(self) -> tuple[np.ndarray, np.ndarray]:
-        """The candidates that their user has had, and their entries in ``users.owned``."""
-        entries, is_own = locate(self.users.owned, self.owners, self.items)
+        """The candidates that their user has touched, and their entries among those pairs."""
+        entries, is_own = locate(self.users.events.touched, self.owners, self.items)
         return np.flatnonzero(is_own), entries[is_own]
 
     def take(self, places: np.ndarray) -> "Candidates":
@@ -130,9 +149,12 @@ class Linked(NamedTuple):
 
 
 class Own(NamedTuple):
-    """A value for each entry of ``Users.owned``, and 0 for every other item."""
+    """A value for each of a user's own items, and 0 for every other item."""
 
+    # It gets users with only their target events, and gives a value for each entry of ``owned``.
     values: Callable[[Users], np.ndarray]
+    # If so, it gets all their events, and gives a value for each of the ``touched`` pairs.
+    of_any_kind: bool = False
 
 
 Part = Bias | Query | Linked | Own

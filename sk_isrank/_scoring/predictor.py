@@ -71,7 +71,8 @@ class Predictor:
     def rank(self, request: Request) -> Lists:
         """Return the best items for each user or history."""
         (users, lacks_vector), filters, n = self.users_of(request), request.filters, request.n
-        excluded = union(users.owned if request.kind == ONLY_NEW else None, filters.banned)
+        excluded = union(users.liking.owned if request.kind == ONLY_NEW else None, filters.banned)
+        excluded = union(excluded, request.pairs and request.pairs.disliked)
         # A list that cannot fill would never raise its bar, and would look at every item.
         longest = n if filters.caps is None else filters.caps.longest(n, filters.candidates)
         is_popular, n_fallbacks = lacks_vector.copy(), np.count_nonzero(lacks_vector)
@@ -130,7 +131,7 @@ class Predictor:
         if filters.candidates is not None:
             allowed = select_entries(allowed, np.isin(allowed.indices, filters.candidates))
         if request.kind == ONLY_REPEATS:
-            _, is_own = locate(users.owned, entry_rows(allowed), allowed.indices)
+            _, is_own = locate(users.liking.owned, entry_rows(allowed), allowed.indices)
             allowed = select_entries(allowed, is_own)
         candidates = Candidates(users, entry_rows(allowed), allowed.indices)
         scored = with_values(allowed, self._score(request.kind, candidates, lacks_vector))

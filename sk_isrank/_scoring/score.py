@@ -75,9 +75,12 @@ class Score:
         return np.hstack([*leading, vectors]), np.arange(len(vectors))
 
     def own_values(self, users: Users) -> np.ndarray:
-        """Return what is added to each item that its user has had."""
-        values = (weight * part.values(users) for weight, part in self.own)
-        return sum(values, np.zeros(users.owned.nnz)).astype(np.float32)
+        """Return what is added to each item that its user has touched."""
+        liked = (w * part.values(users.liking) for w, part in self.own if not part.of_any_kind)
+        others = (w * part.values(users) for w, part in self.own if part.of_any_kind)
+        values = sum(others, np.zeros(users.events.touched.nnz))
+        values[users.events.liked_places] += sum(liked)
+        return values.astype(np.float32)
 
     def served(self, items: np.ndarray) -> Served:
         """Return the items' side of a ranking, for some item factors."""
@@ -92,9 +95,11 @@ class Score:
         batch = Batch(*self.vectors(users), n, histories=self.sources(users))
         if not self.has_taste:
             bias_of(batch.queries)[:] = 1
-        if self.own or only_own:
-            direct = with_values(users.owned, self.own_values(users))
-            return replace(batch, direct=direct, only_direct=only_own)
+        if only_own:
+            values = self.own_values(users)[users.events.liked_places]
+            return replace(batch, direct=with_values(users.liking.owned, values), only_direct=True)
+        if self.own:
+            return replace(batch, direct=with_values(users.events.touched, self.own_values(users)))
         return batch
 
     def of(self, candidates: Candidates) -> np.ndarray:

@@ -134,6 +134,11 @@ class Term(ABC):
 
     # Few terms need any of the methods below.
 
+    @property
+    def all_rules(self) -> Mapping[str, Rule]:
+        """The class's rules, and those of any parts that depend on the log."""
+        return self.rules
+
     @classmethod
     def is_optional(cls, inputs: Inputs) -> bool:
         """Say whether a fit leaves the term out if it gains nothing on held-out events."""

@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._history.kinds import TARGET, KindedPairs, Kinds
 from .._history.pairs import Pairs
 from .._sparse import make_csr
 from .._validation.matrices import as_amounts
 from .columns import Table, as_table, get_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
+from .kinds import Found, Roles
 from .lazy import collected
 from .times import Clock, read_times
 
 NO_USERS, NO_ITEMS = Vocabulary("user", np.empty(0)), Vocabulary("item", np.empty(0))
+_ADVICE_ON_NEGATIVES = (
+    "To learn from returns or dislikes, give those rows a kind of their own: add a column such as "
+    "event = 'return' where the value is negative and 'buy' elsewhere, and pass kind='event', "
+    "target='buy'. Or drop them."
+)
 
 
 @dataclass(frozen=True)
@@ -26,12 +33,19 @@ class Columns:
     item: Hashable
     value: Hashable = None
     time: Hashable = None
+    kind: Hashable = None
 
     def collect(self, table: Table, *optional: str) -> Table:
         """Return these columns of a lazy table, which may lack the ``optional`` roles."""
         named = {role: name for role, name in vars(self).items() if name is not None}
         others = [named.pop(role) for role in optional if role in named]
         return collected(table, named, *others)
+
+    def present(self, table: Table, in_order: bool) -> "Columns":
+        """Return these without a time or a kind that a table lacks, or a time that is not needed."""
+        names = as_table(table).columns
+        time = self.time if in_order and self.time in names else None
+        return replace(self, time=time, kind=self.kind if self.kind in names else None)
 
     @property
     def ids(self) -> "Columns":
@@ -50,11 +64,28 @@ class Log:
     values: np.ndarray | None
     times: np.ndarray | None
     clock: Clock
+    kinds: Kinds | None = None
+    kind_codes: np.ndarray | None = None  # (events,) places among the kinds
 
     def select(self, rows: np.ndarray) -> "Log":
         """Return some of the events, with the same vocabularies."""
-        arrays = {name: getattr(self, name) for name in ("users", "items", "values", "times")}
-        return replace(self, **{n: array[rows] for n, array in arrays.items() if array is not None})
+        arrays = {n: each for n, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **{name: array[rows] for name, array in arrays.items()})
+
+    @property
+    def are_targets(self) -> np.ndarray:
+        """Which events are of a target kind."""
+        if self.kinds is None:
+            return np.ones(len(self.users), bool)
+        return np.asarray(self.kinds.roles[self.kind_codes] == TARGET)
+
+    @property
+    def columns(self) -> tuple[np.ndarray, int]:
+        """Each event's column in ``Pairs.by_kind``, and the number of those."""
+        if self.kinds is None:
+            return self.items, len(self.item_ids)
+        n_kinds = len(self.kinds.names)
+        return self.items * n_kinds + self.kind_codes, len(self.item_ids) * n_kinds
 
     def without_unused(self, n_users: int, n_items: int) -> "Log":
         """Return the log without the ids, after some known ones, that none of its events has."""
@@ -68,10 +99,10 @@ class Log:
 
     def sort_pairs(self) -> tuple[np.ndarray, np.ndarray, csr_array]:
         """Return the events' order by pair, where each pair starts in it, and the pairs' matrix."""
-        shape = (len(self.user_ids), len(self.item_ids))
-        keys = self.users.astype(np.int64)
-        keys *= shape[1]
-        keys += self.items
+        columns, width = self.columns
+        shape, keys = (len(self.user_ids), width), self.users.astype(np.int64)
+        keys *= width
+        keys += columns
         # A sum of fractions depends on its order, which the order of the rows must not decide.
         is_exact = self.values is None or not (self.values % 1).any()
         order = np.argsort(keys) if is_exact else np.lexsort((self.values, keys))  # type: ignore[arg-type]
@@ -81,11 +112,15 @@ class Log:
         del keys  # The peak of memory is here.
         starts = np.flatnonzero(is_first)
         row_starts = np.append(0, np.cumsum(np.bincount(self.users, minlength=shape[0])))
-        indices, indptr = self.items[order][is_first], np.searchsorted(starts, row_starts)
+        indices, indptr = columns[order][is_first], np.searchsorted(starts, row_starts)
         return order, starts, make_csr(np.ones(len(starts), np.float32), indices, indptr, shape)
 
     def pairs(self) -> Pairs:
         """Return each pair's total and times."""
+        by_kind = self._by_kind()
+        return by_kind if self.kinds is None else KindedPairs.of(by_kind, self.kinds)
+
+    def _by_kind(self) -> Pairs:
         order, starts, matrix = self.sort_pairs()
         counts = np.empty(len(starts), np.int32)
         np.subtract(starts[1:], starts[:-1], out=counts[:-1], casting="unsafe")
@@ -100,22 +135,47 @@ class Log:
         return Pairs(matrix, self.times[order], counts, values=values)
 
 
+def _read_values(table: Table, name: Hashable, is_target: np.ndarray | None) -> np.ndarray:
+    """Return the values. Any event that is no target counts 1, whatever its cell holds."""
+    rows = None if is_target is None else np.flatnonzero(is_target)
+    given = read_numbers(get_column(table, "value", name, rows), "value")
+    as_amounts(given, f"the value column {name!r}", _ADVICE_ON_NEGATIVES)
+    if rows is None:
+        return given
+    values = np.ones(len(table))
+    values[rows] = given
+    return values
+
+
 def read_log(
     events: Table,
     columns: Columns,
     user_ids: Vocabulary = NO_USERS,
     item_ids: Vocabulary = NO_ITEMS,
     known: Clock | None = None,
+    kinds: Kinds | Roles | None = None,
 ) -> Log:
-    """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event."""
-    table, rows, values, times, clock = as_table(events), None, None, None, Clock()
+    """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event.
+
+    A fit passes the roles that it was given, and any later call the fit's kinds. Without a column
+    of kinds, every event is then of the first target kind.
+    """
+    table, values, times, clock = as_table(events), None, None, Clock()
     if columns.user == columns.item:
         raise ValueError(f"user and item must name different columns; both are {columns.user!r}.")
+    is_event, codes, is_target = np.ones(len(table), bool), None, None
+    if columns.kind is not None and kinds is not None and len(table):
+        found = Found.read(get_column(table, "kind", columns.kind))
+        kinds = kinds.kinds(found) if isinstance(kinds, Roles) else kinds
+        is_event = (codes := found.among(kinds)) >= 0
+        is_target = is_event & (kinds.roles[codes] == TARGET)
+    elif (kinds := kinds if isinstance(kinds, Kinds) else None) is not None:
+        codes = np.zeros(len(table), np.int32)
     if columns.value is not None:
-        values = read_numbers(get_column(table, "value", columns.value), "value")
-        if not as_amounts(values, f"the value column {columns.value!r}").all():
-            rows = np.flatnonzero(values)
-            values = values[rows]
+        is_event &= (values := _read_values(table, columns.value, is_target)) != 0
+    rows = None if is_event.all() else np.flatnonzero(is_event)
+    if rows is not None:
+        values, codes = (None if each is None else each[rows] for each in (values, codes))
     if columns.time is not None:
         times, clock = read_times(get_column(table, "time", columns.time, rows), known)
 
@@ -126,4 +186,4 @@ def read_log(
 
     user_ids, users = positions(columns.user, user_ids)
     item_ids, items = positions(columns.item, item_ids)
-    return Log(user_ids, item_ids, users, items, values, times, clock)
+    return Log(user_ids, item_ids, users, items, values, times, clock, kinds, codes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .._history.kinds import Kinds
 from .._validation.warn import warn
 from .columns import Table, TextForm
 from .encoder import Encoded, Encoder, encode
@@ -26,6 +27,7 @@ class Schema:
     item_encoder: Encoder | None = None
     user_encoder: Encoder | None = None
     erased: Mapping[str, Erased] = field(default_factory=dict)  # By "user" and "item".
+    kinds: Kinds | None = None
 
     @property
     def forms(self) -> dict[Hashable, TextForm]:
@@ -35,7 +37,7 @@ class Schema:
 
     def read(self, events: Table, columns: Columns) -> Log:
         """Read events, whose new ids come after the known ones."""
-        return read_log(events, columns, self.user_ids, self.item_ids, self.clock)
+        return read_log(events, columns, self.user_ids, self.item_ids, self.clock, self.kinds)
 
     def without_erased(self, log: Log) -> Log:
         """Drop the events of forgotten items, and those of forgotten users from before then."""

@@ -13,7 +13,8 @@ from .._sparse import entry_rows, ranks_in_rows
 from .._validation.parameters import Range, Seed, check, make_rng
 from .._validation.warn import warn
 from .columns import Table, as_table, distinct_rows, get_column
-from .log import Columns, read_log
+from .kinds import KindNames, target_rows
+from .log import Columns, Log, read_log
 from .times import Clock, Duration, read_cuts, read_duration, read_times
 
 Splits = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -29,21 +30,34 @@ def _rows(is_train: np.ndarray, is_test: np.ndarray, advice: str) -> tuple[np.nd
     return np.flatnonzero(is_train), np.flatnonzero(is_test)
 
 
-def _sort_pairs(X: Table, user: str, item: str) -> tuple[np.ndarray, np.ndarray, csr_array]:
-    log = read_log(X, Columns(user, item))
-    if len(log.users) == 0:
-        raise ValueError(_NO_ROWS)
-    return log.sort_pairs()
+class _PairSplitter(BaseCrossValidator):
+    """A splitter that holds out users' distinct items, among the events of the target kinds."""
+
+    user: str
+    item: str
+    kind: str | None = None
+    target: KindNames = None
+    negative: KindNames = None
+
+    def _sort_pairs(self, X: Table) -> tuple[Log, np.ndarray, np.ndarray, csr_array]:
+        """Return the log, its target rows in the order of their pairs, the starts, and the pairs."""
+        if len((log := read_log(X, Columns(self.user, self.item))).users) == 0:
+            raise ValueError(_NO_ROWS)
+        (is_target,) = target_rows([X], self.kind, self.target, self.negative)
+        order, starts, pairs = log.select(is_target).sort_pairs()
+        return log, np.flatnonzero(is_target)[order], starts, pairs
 
 
-def _for_events(per_pair: np.ndarray, order: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Give each event its pair's value."""
-    per_event = np.empty(len(order), per_pair.dtype)
+def _for_events(
+    per_pair: np.ndarray, log: Log, order: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    """Give each target event its pair's number, and any other event -1."""
+    per_event = np.full(len(log.users), -1)
     per_event[order] = np.repeat(per_pair, np.diff(starts, append=len(order)))
     return per_event
 
 
-class PerUserKFold(BaseCrossValidator):
+class PerUserKFold(_PairSplitter):
     """Deal each user's distinct items into folds at random. Repeats of a pair stay together.
 
     Parameters
@@ -54,6 +68,9 @@ class PerUserKFold(BaseCrossValidator):
         The id columns.
     random_state : int, RandomState, Generator or None, default=0
         An int gives the same folds for the same events, in any order.
+    kind, target, negative : optional
+        As in :class:`~sk_isrank.EventRecommender`. Only the target events are then dealt, and the
+        others are always for training, also those that came later.
 
     Examples
     --------
@@ -65,12 +82,23 @@ class PerUserKFold(BaseCrossValidator):
     """
 
     def __init__(
-        self, n_splits: int = 5, *, user: str = "user", item: str = "item", random_state: Seed = 0
+        self,
+        n_splits: int = 5,
+        *,
+        user: str = "user",
+        item: str = "item",
+        random_state: Seed = 0,
+        kind: str | None = None,
+        target: KindNames = None,
+        negative: KindNames = None,
     ) -> None:
         self.n_splits = n_splits
         self.user = user
         self.item = item
         self.random_state = random_state
+        self.kind = kind
+        self.target = target
+        self.negative = negative
 
     def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
         """Return the number of splits."""
@@ -79,15 +107,15 @@ class PerUserKFold(BaseCrossValidator):
     def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
         n_splits, rng = self.get_n_splits(), make_rng(self.random_state)
-        order, starts, pairs = _sort_pairs(X, self.user, self.item)
+        log, order, starts, pairs = self._sort_pairs(X)
         # Each user's deal goes on where the last one's stopped, which keeps the folds level.
         places = pairs.indptr[entry_rows(pairs)] + ranks_in_rows(pairs, rng.random(pairs.nnz))
-        folds = _for_events(places % n_splits, order, starts)
+        folds = _for_events(places % n_splits, log, order, starts)
         for fold in range(n_splits):
             yield _rows(folds != fold, folds == fold, "Lower n_splits.")
 
 
-class LeaveLastOut(BaseCrossValidator):
+class LeaveLastOut(_PairSplitter):
     """One split, which tests on the last items that each user discovered.
 
     Repeats of a pair stay together, and so do the items that a user discovered at one time. Every
@@ -100,6 +128,9 @@ class LeaveLastOut(BaseCrossValidator):
         How many items to hold out for each user, with the rest of their baskets.
     user, item, time : str, default="user", "item" and "time"
         The columns.
+    kind, target, negative : optional
+        As in :class:`~sk_isrank.EventRecommender`. Only the target events are then held out. A
+        user's other events are for training if they came before the first of those.
 
     Examples
     --------
@@ -111,12 +142,23 @@ class LeaveLastOut(BaseCrossValidator):
     """
 
     def __init__(
-        self, n_items: int = 1, *, user: str = "user", item: str = "item", time: str = "time"
+        self,
+        n_items: int = 1,
+        *,
+        user: str = "user",
+        item: str = "item",
+        time: str = "time",
+        kind: str | None = None,
+        target: KindNames = None,
+        negative: KindNames = None,
     ) -> None:
         self.n_items = n_items
         self.user = user
         self.item = item
         self.time = time
+        self.kind = kind
+        self.target = target
+        self.negative = negative
 
     def get_n_splits(self, X: Table = None, y: object = None, groups: object = None) -> int:
         """Return 1."""
@@ -126,14 +168,16 @@ class LeaveLastOut(BaseCrossValidator):
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
         count = check("n_items", self.n_items)
         times, _ = read_times(get_column(as_table(X), "time", self.time))
-        order, starts, pairs = _sort_pairs(X, self.user, self.item)
+        log, order, starts, pairs = self._sort_pairs(X)
         found, users = np.minimum.reduceat(times[order], starts), entry_rows(pairs)
-        is_last = ranks_in_rows(pairs, -found) < count
-        firsts, cuts = (
-            user_spans(users[m], found[m], pairs.shape[0])[0][users] for m in (slice(None), is_last)
-        )
-        is_test = _for_events((found >= cuts) & (found > firsts), order, starts)
-        yield _rows(~is_test, is_test, "No user has two items with different times.")
+        is_last, n_users = ranks_in_rows(pairs, -found) < count, pairs.shape[0]
+        firsts = user_spans(log.users, times, n_users)[0]
+        cuts = user_spans(users[is_last], found[is_last], n_users)[0]
+        is_held = (found >= cuts[users]) & (found > firsts[users])
+        sides = _for_events(is_held, log, order, starts)
+        ends = user_spans(users[is_held], found[is_held], n_users)[0][log.users]
+        is_train = (sides == 0) | ((sides < 0) & (times < ends))
+        yield _rows(is_train, sides == 1, "No user has two items with different times.")
 
 
 class TimeSplit(BaseCrossValidator):

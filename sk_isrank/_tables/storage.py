@@ -9,6 +9,7 @@ import numpy as np
 
 from .._files.archive import Arrays, from_json_array, to_json_array
 from .._files.arrays import Reader, flatten, require
+from .._history.kinds import KindedPairs, Kinds
 from .._history.pairs import Pairs
 from .._validation.limits import MAX_MAGNITUDE
 from .amounts import DECIMAL_MARKS, Style
@@ -25,11 +26,12 @@ from .times import KINDS, Clock
 
 def pack_tables(schema: Schema, pairs: Pairs) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the header and the arrays."""
+    pairs = pairs.by_kind
     encoders, arrays = {}, flatten(pairs.matrix, "events")
     if pairs.has_times:
         events = {"times": pairs.times, "n_times": pairs.n_times, "values": pairs.values}
         arrays |= flatten(events, "events")
-    arrays |= flatten(schema.erased, "erased")
+    arrays |= flatten(schema.erased, "erased") | flatten(schema.kinds, "events.kinds")
     for role, encoder in (("item", schema.item_encoder), ("user", schema.user_encoder)):
         if encoder is not None:
             kinds = encoder.kinds
@@ -86,8 +88,22 @@ def _read_encoder(entry: dict[str, Any], stored: Reader) -> Encoder:
     return Encoder(kinds, keys)
 
 
+def _read_kinds(header: dict[str, Any], arrays: Arrays) -> Kinds | None:
+    has_kinds = Columns(**header["columns"]).kind is not None
+    return Kinds.read(Reader(arrays, "events.kinds.")) if has_kinds else None
+
+
 def read_pairs(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Pairs:
     """Return the stored pairs."""
+    if (kinds := _read_kinds(header, arrays)) is None:
+        return _read_events(header, arrays, shape)
+    events = _read_events(header, arrays, (shape[0], shape[1] * len(kinds.names)))
+    pairs = KindedPairs.of(events, kinds)
+    require(pairs.matrix.nnz, "histories")
+    return pairs
+
+
+def _read_events(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Pairs:
     stored, dtype = Reader(arrays), np.float32 if arrays["events.data"].dtype == "f4" else float
     matrix = stored.matrix("events", dtype, *shape, low=0, high=MAX_MAGNITUDE)
     require(matrix.nnz, "histories")
@@ -120,4 +136,5 @@ def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) 
         for role in ("user", "item")
         if f"erased.{role}.salt" in arrays
     }
-    return Schema(columns, users, items, clock, header["backend"], **encoders, erased=erased)
+    others = {"erased": erased, "kinds": _read_kinds(header, arrays), **encoders}
+    return Schema(columns, users, items, clock, header["backend"], **others)

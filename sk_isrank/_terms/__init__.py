@@ -1,6 +1,7 @@
 """The terms of the score beside taste, one in each file."""
 
 from .._scoring.term import Term
+from .kinds import OtherKinds
 from .look_alikes import LookAlikes
 from .neighbors import Neighbors
 from .network import Network
@@ -10,4 +11,13 @@ from .repeats import Repeats
 from .trend import Trend
 
 # An explanation lists them in this order.
-TERMS: list[type[Term]] = [Neighbors, LookAlikes, Trend, Order, Network, Repeats, Profiles]
+TERMS: list[type[Term]] = [
+    Neighbors,
+    LookAlikes,
+    Trend,
+    Order,
+    Network,
+    Repeats,
+    OtherKinds,
+    Profiles,
+]

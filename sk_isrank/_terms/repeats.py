@@ -9,7 +9,6 @@ from .._evaluation.baselines import best_own_half_life
 from .._factor_model import FactorModel
 from .._files.arrays import LARGEST, Reader
 from .._history.pairs import Pairs
-from .._ranking.bonus import pair_products
 from .._scoring.parts import Own, Part, Users
 from .._scoring.term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term, Trial
 from .._sparse import entry_rows
@@ -30,11 +29,6 @@ def return_rates_of(pairs: Pairs) -> np.ndarray:
     starts = pairs.starts[:-1]
     came_back = np.maximum.reduceat(pairs.times, starts) > np.minimum.reduceat(pairs.times, starts)
     return pairs.item_means(came_back, (came_back.sum() + 1) / (len(came_back) + 1))
-
-
-def _tastes(users: Users) -> np.ndarray:
-    rows, items = np.maximum(users.rows, 0)[entry_rows(users.owned)], users.owned.indices
-    return pair_products(users.vectors, rows, users.factors.items, items, users.num_threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +62,7 @@ class Repeats(Term):
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
         wish = inputs.params.get("repeats", False)
-        return wish is True or (wish == "auto" and inputs.pairs.repeat_share > 0)
+        return wish is True or (wish == "auto" and inputs.pairs.liked.repeat_share > 0)
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
@@ -81,7 +75,7 @@ class Repeats(Term):
     @classmethod
     def _counted(cls, inputs: Inputs, half_life: float) -> Self:
         pairs = inputs.pairs
-        return cls(return_rates_of(pairs), inputs.counts, half_life, pairs.span.duration)
+        return cls(return_rates_of(pairs.liked), inputs.counts, half_life, pairs.span.duration)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         return self._counted(inputs, self.half_life)
@@ -99,7 +93,7 @@ class Repeats(Term):
             "repeat_history": Own(self._own_history),
             "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
             "repeat": Own(lambda u: np.ones(u.owned.nnz)),
-            "repeat_taste": Own(_tastes),
+            "repeat_taste": Own(lambda u: u.tastes(u.owned)),
             "repeat_count": Own(lambda u: np.log1p(self.counts[u.owned.indices])),
             "repeat_baskets": Own(lambda u: np.log1p(u.timelines.n_baskets)[entry_rows(u.owned)]),
             "repeat_items": Own(lambda u: np.log1p(np.diff(u.owned.indptr))[entry_rows(u.owned)]),

@@ -8,12 +8,13 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import ndcg_of_hits
+from .._ranking.filters import Filters
 from .._scoring.model import POPULARITY, Model
 from .._scoring.parts import Candidates
 from .._scoring.predictor import Predictor, Request
 from .._scoring.score import Score, Weights
 from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
-from .._sparse import entry_rows, locate, select_entries
+from .._sparse import entry_rows, locate, select_entries, without
 from .new_items import best_unseen, is_cold
 
 # Each held-out user chooses among this many unseen items with events, and as many without.
@@ -58,14 +59,19 @@ class Choices:
 
     @classmethod
     def of(cls, trial: Model, inputs: Inputs, held: HoldOut) -> "Choices":
-        """Offer each user the best unseen items, and with repeats their own."""
+        """Offer each user the best unseen items, those that they have touched, and any repeats."""
         pairs, cold = held.earlier.take(held.users, trial.needs_order), is_cold(trial)
         predictor = Predictor(trial, inputs.settings.num_threads, inputs.prepare)
-        ids = _unseen_candidates(trial, inputs, request := Request(users=held.users, pairs=pairs))
+        request = Request(users=held.users, pairs=pairs, filters=Filters(banned=pairs.touched))
+        ids = _unseen_candidates(trial, inputs, request)
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
-        if ANYTHING in trial.weights:
-            offered = offered + pairs.matrix.astype(bool)
+        own = (
+            pairs.touched
+            if ANYTHING in trial.weights
+            else without(pairs.touched, pairs.liked.matrix)
+        )
+        offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
         if held.launches is not None and held.deadlines is not None:
             is_out = held.launches[offered.indices] <= held.deadlines[entry_rows(offered)]
             offered = select_entries(offered, is_out)
@@ -73,8 +79,7 @@ class Choices:
         _, is_chosen = locate(held.targets, owners, items)
         kept = np.flatnonzero(np.bincount(owners, is_chosen)[owners])
         candidates = Candidates(predictor.users_of(request)[0], owners, items).take(kept)
-        is_own, values = np.zeros(len(kept), bool), {}
-        is_own[candidates.own[0]] = True
+        (_, is_own), values = locate(pairs.liked.matrix, owners[kept], items[kept]), {}
         for name in trial.weights_for(ANYTHING):
             values[name] = Score(trial.parts, {name: 1.0}).of(candidates).astype(np.float32)
             if trial.rules[name].is_current:

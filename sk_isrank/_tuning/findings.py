@@ -31,14 +31,24 @@ def _ndcg(choices: Choices, scores: np.ndarray, n_targets: np.ndarray) -> float:
     return float(each.sum() / np.count_nonzero(n_targets))
 
 
+def _groups(model: Model) -> dict[str, list[str]]:
+    """Return the parts of each term, and those that depend on the log by how they are shown."""
+    groups = {TASTE: [TASTE]}
+    for term in model.terms:
+        groups[term.name] = list(term.all_rules)
+        for name in (name for name in term.all_rules if name not in term.rules):
+            groups.setdefault(term.all_rules[name].shown_as, []).append(name)
+    return groups
+
+
 def _measure_list(model: Model, held: HoldOut, kind: str, choices: Choices) -> dict[str, float]:
     targets, weights, repeats = held.targets, model.weights[kind], kind == ANYTHING
-    targets = targets if repeats else without(targets, held.earlier.matrix[held.users])
+    targets = targets if repeats else without(targets, held.earlier.liked.matrix[held.users])
     if targets.nnz == 0:
         return {}
     n_targets, found = np.diff(targets.indptr), {}
     found[WHOLE_MODEL] = whole = _ndcg(choices, choices.scores(weights), n_targets)
-    for name, parts in ((TASTE, [TASTE]), *((term.name, term.rules) for term in model.terms)):
+    for name, parts in _groups(model).items():
         if weights.keys() & parts:
             scores = choices.scores(_omitting(weights, parts))
             if any(model.rules[part].is_cold for part in parts):
@@ -65,11 +75,12 @@ def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
     """
 
     def gains_in(kind: str) -> bool:
-        whole, rest = model.weights[kind], _omitting(model.weights[kind], term.rules)
+        whole, rest = model.weights[kind], _omitting(model.weights[kind], term.all_rules)
         top = lists[kind].leading(lists[kind].scores(whole) + lists[kind].scores(rest))
         if len(top.starts) == 0:
             return False
+        least = max(_LEAST_EVIDENCE, term.least_gain * len(top.starts))
         evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
-        return evidence / len(term.rules) > max(_LEAST_EVIDENCE, term.least_gain * len(top.starts))
+        return evidence / (len(whole) - len(rest)) > least
 
     return any(gains_in(kind) for kind in (ONLY_NEW, ANYTHING) if kind in model.weights)

@@ -1,12 +1,13 @@
 """The one hold-out: the part of a log that stands for the future while weights are chosen."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import FEWEST_USERS, HoldOut, hold_out_at_random, thinned
 from .._history.influence import SLIGHT
 from .._history.pairs import Pairs
 from .._history.timing import user_spans
-from .._sparse import count_columns, runs, without
+from .._sparse import count_columns, entry_rows, locate, runs, without
 from .._validation.features import FeatureMatrix
 
 # Without times, this share of some users' pairs is held out.
@@ -21,19 +22,27 @@ _AMPLE_TARGETS = 2000
 _LAUNCH_USERS, _LAUNCH_SHARE, _HIDDEN_ITEMS = 100, 0.15, 0.15
 
 
-def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
+def _are_target_events(pairs: Pairs) -> np.ndarray:
+    return np.repeat(pairs.are_targets, pairs.by_kind.n_times)
+
+
+def _by_time(log: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
     """Cut a log before its last part, or before some users' last baskets.
 
     Outliers, copies and bots are left out, and an event of slight influence is no target.
     """
+    pairs = log.by_kind
     are_positions, n_users = pairs.are_positions, pairs.matrix.shape[0]
     cut = np.inf if are_positions else pairs.window[0]
     is_kept = pairs.influences > 0
     if pairs.user_weights is not None:
         is_kept &= (pairs.user_weights == 1)[pairs.users]
-    is_evidence, pairs = pairs.influences[is_kept] > SLIGHT, pairs.select_events(is_kept)
+    is_wanted = _are_target_events(log)[is_kept]
+    is_evidence = is_wanted & (pairs.influences[is_kept] > SLIGHT)
+    pairs = pairs.select_events(is_kept)
     users, times = pairs.users, pairs.times
-    firsts, lasts = user_spans(users, times, n_users)
+    firsts = user_spans(users, times, n_users)[0]
+    lasts = user_spans(users[is_wanted], times[is_wanted], n_users)[1]
     is_later = times >= cut
     is_target = is_later & is_evidence & (firsts < cut)[users]
     if only_next:
@@ -42,14 +51,20 @@ def _by_time(pairs: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
     if are_positions or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
         is_added[thinned(np.flatnonzero((firsts < lasts) & (lasts < cut)), _MOST_TARGETS)] = True
     is_last = is_added[users] & is_evidence & (times == lasts[users])
-    earlier, later = (pairs.select_events(m) for m in (~is_later & ~is_last, is_target | is_last))
+    is_later |= is_added[users] & (times >= lasts[users]) & (is_evidence | ~is_wanted)
+    earlier, later = (
+        log.regrouped(pairs.select_events(m)) for m in (~is_later, is_target | is_last)
+    )
     return earlier, later, are_positions | ~is_added
 
 
-def _without(pairs: Pairs, is_hidden: np.ndarray) -> Pairs:
-    return pairs.select_events(
-        np.repeat(~is_hidden, pairs.n_times) if pairs.has_times else ~is_hidden
-    )
+def _at_random(pairs: Pairs, rng: np.random.Generator) -> tuple[Pairs, csr_array]:
+    """Hold out the target events of random pairs. Their events of other kinds stay."""
+    _, targets = hold_out_at_random(pairs.liked.matrix, _RANDOM_SHARE, rng, _RANDOM_USERS)
+    events = pairs.by_kind.matrix
+    items = events.indices // (events.shape[1] // targets.shape[1])
+    is_held = pairs.are_targets & locate(targets, entry_rows(events), items)[1]
+    return pairs.regrouped(pairs.by_kind.select_events(~is_held)), targets
 
 
 def _launches(pairs: Pairs, has_row: np.ndarray, deadlines: np.ndarray) -> np.ndarray:
@@ -77,13 +92,12 @@ def hold_out(
 
     With ``only_next``, a user's targets are one basket. With ``repeats``, they may be own items.
     """
-    n_items = pairs.matrix.shape[1]
+    n_users, n_items = pairs.matrix.shape
     if pairs.has_times:
         earlier, later, is_timely = _by_time(pairs, only_next)
         targets = later.matrix
     else:
-        rest, targets = hold_out_at_random(pairs.matrix, _RANDOM_SHARE, rng, _RANDOM_USERS)
-        earlier, is_timely = Pairs(rest), np.ones(rest.shape[0], bool)
+        (earlier, targets), is_timely = _at_random(pairs, rng), np.ones(n_users, bool)
     if item_features is not None:
         has_row = np.diff(item_features.matrix.indptr) > 0
         launches = targets[:, has_row & (count_columns(earlier.matrix) == 0)]
@@ -93,9 +107,9 @@ def hold_out(
             or not pairs.has_times
         ):
             is_hidden = has_row & (rng.random(n_items) < _HIDDEN_ITEMS)
-            earlier = _without(earlier, is_hidden[earlier.matrix.indices])
+            earlier = earlier.among(np.ones(n_users, bool), ~is_hidden)
     if not repeats:
-        targets = without(targets, earlier.matrix)
+        targets = without(targets, earlier.liked.matrix)
     users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(earlier.matrix.indptr) > 0))
     users = thinned(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
     held = HoldOut(earlier, users, targets[users], is_timely[users])
@@ -112,16 +126,18 @@ def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: 
     users = thinned(users[np.diff(before.matrix.indptr)[users] > 0], _USERS_OF_UPDATE)
     old, new = before.take(users, before.has_times), after.take(users, after.has_times)
     if new.has_times:
-        lasts = user_spans(old.users, old.times, len(users))[1]
+        lasts = user_spans(old.by_kind.users, old.by_kind.times, len(users))[1]
+        after, events = after.by_kind, new.by_kind
         lasts = lasts if after.are_positions else np.maximum(lasts, before.horizon)
         starts = after.starts[after.matrix.indptr[[users, users + 1]]]
         is_target = after.influences[runs(starts[0], starts[1] - starts[0])] > SLIGHT
-        is_target &= (new.times > lasts[owners := new.users]) & (new.times <= after.span.last)
+        is_target &= _are_target_events(new) & (events.times <= after.span.last)
+        is_target &= events.times > lasts[owners := events.users]
         if only_next:
-            nexts, _ = user_spans(owners[is_target], new.times[is_target], len(users))
-            is_target &= new.times == nexts[owners]
-        targets = new.select_events(is_target).matrix[:, :n_items]
+            nexts, _ = user_spans(owners[is_target], events.times[is_target], len(users))
+            is_target &= events.times == nexts[owners]
+        targets = new.regrouped(events.select_events(is_target)).matrix[:, :n_items]
     else:
-        targets = without(new.matrix[:, :n_items], old.matrix)
+        targets = without(new.liked.matrix[:, :n_items], old.liked.matrix)
     has_any = np.diff(targets.indptr) > 0
     return HoldOut(before, users[has_any], targets[has_any], np.ones(has_any.sum(), bool))

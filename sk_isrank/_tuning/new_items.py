@@ -6,7 +6,6 @@ import numpy as np
 
 from .._evaluation.holdouts import thinned
 from .._kernels.layout import is_trained
-from .._ranking.filters import Filters
 from .._scoring.model import Model
 from .._scoring.parts import Bias
 from .._scoring.predictor import Lists, Predictor, Request
@@ -24,7 +23,8 @@ def is_cold(model: Model) -> np.ndarray:
 
 def best_unseen(predictor: Predictor, request: Request, n: int, is_offered: np.ndarray) -> Lists:
     """Return a request's lists, of some length and from some of the items."""
-    return predictor.rank(replace(request, n=n, filters=Filters(np.flatnonzero(is_offered))))
+    filters = replace(request.filters, candidates=np.flatnonzero(is_offered))
+    return predictor.rank(replace(request, n=n, filters=filters))
 
 
 def held_back(model: Model, inputs: Inputs) -> Model:

@@ -31,9 +31,10 @@ def _to_learn_from(held: HoldOut, are_sessions: bool) -> Pairs:
     """
     if not are_sessions:
         return held.earlier
-    is_theirs = np.isin(held.earlier.users, held.users)
-    is_spare = is_theirs.mean() < _SPARE_SHARE
-    return held.earlier.select_events(~is_theirs) if is_spare else held.earlier
+    n_users, n_items = (earlier := held.earlier).matrix.shape
+    is_other = np.isin(np.arange(n_users), held.users, invert=True)
+    is_spare = 1 - is_other[earlier.users].mean() < _SPARE_SHARE
+    return earlier.among(is_other, np.ones(n_items, bool)) if is_spare else earlier
 
 
 def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> FactorModel:

@@ -81,9 +81,10 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
     free = free_rules(trial.terms, earlier)
     table, unseen = dict(trial.weights), lists[ONLY_NEW]
     settled: dict[str, float] = {}
+    # A regression lost up to 4% of the NDCG on random hold-outs, and 11% among new items.
+    is_needed = earlier.pairs.has_times or not all(r.grid or r.is_cold for r in free.values())
     for name, rule in free.items():
-        # A regression lost up to 4% of the NDCG on random hold-outs, and 11% among new items.
-        if rule.grid and (rule.is_cold or not earlier.pairs.has_times):
+        if rule.grid and (rule.is_cold or not is_needed):
             settled[name] = along_grid(unseen, {**table[ONLY_NEW], **settled}, name, rule)
     for kind in table.keys() & lists:
         choices, weights = lists[kind], {**table[kind], **settled}
@@ -95,7 +96,7 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
                 lower = rule._replace(grid=tuple(weights[name] * _SHARES))
                 weights[name] = along_grid(choices, weights, name, lower)
         for term in trial.terms:
-            baseline = {name: rule.alone for name, rule in term.rules.items() if rule.alone}
+            baseline = {name: rule.alone for name, rule in term.all_rules.items() if rule.alone}
             if baseline and baseline.keys() <= rules.keys():
                 table[kind] = _reaching(choices, table[kind], baseline)
     return table

@@ -15,6 +15,10 @@ from .limits import MAX_MAGNITUDE, MAX_SIDE, check_model_size, check_sides
 from .warn import warn
 
 MatrixLike = Any  # A sparse matrix, a data frame or an array-like: SciPy has no types.
+_ADVICE_ON_NEGATIVES = (
+    "Interactions are positive signals, so drop dislikes and returns. A dropped item can be "
+    "recommended to that user: to keep it out of a list, pass it to recommend in filter_items."
+)
 
 
 def _check_structure(X: MatrixLike, name: str) -> None:
@@ -30,7 +34,7 @@ def _check_structure(X: MatrixLike, name: str) -> None:
         raise ValueError(f"{name} has a broken sparse structure: {error}.") from None
 
 
-def as_amounts(values: np.ndarray, name: str) -> np.ndarray:
+def as_amounts(values: np.ndarray, name: str, advice: str = _ADVICE_ON_NEGATIVES) -> np.ndarray:
     """Return floats that are finite and not negative, or count those that are not."""
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers; got dtype {values.dtype}.")
@@ -41,9 +45,7 @@ def as_amounts(values: np.ndarray, name: str) -> np.ndarray:
                 "was no interaction."
             )
         raise ValueError(
-            f"Negative values in data: {name} has {np.count_nonzero(values < 0):,}. Interactions "
-            "are positive signals, so drop dislikes and returns. A dropped item can be recommended "
-            "to that user: to keep it out of a list, pass it to recommend in filter_items."
+            f"Negative values in data: {name} has {np.count_nonzero(values < 0):,}. {advice}"
         )
     return (
         values

@@ -1,0 +1,185 @@
+"""Events of several kinds, such as views, carts and purchases, and what each kind is used for."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._files.archive import from_json_array
+from .._files.arrays import Reader, require
+from .._sparse import count_columns, entry_rows, locate, make_csr, select_entries
+from .pairs import Pairs
+
+# A kind's role. Every term learns from the first two. A misleading kind tells only of its own item.
+TARGET, INTEREST, MISLEADING, NEGATIVE = range(4)
+# Each kind has weights of its own, which the held-out events must choose.
+MAX_KINDS = 32
+# An item's rate of target events counts the overall rate as this many more users.
+_BORROWED_USERS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Kinds:
+    """The kinds of a log's events. The first is a target."""
+
+    encoded_names: np.ndarray  # As JSON, so that they are stored like any array.
+    roles: np.ndarray
+
+    @classmethod
+    def read(cls, stored: Reader) -> "Kinds":
+        """Return stored kinds."""
+        roles = stored.array("roles", np.int64, -1, low=TARGET, high=NEGATIVE)
+        kinds = cls(stored.array("encoded_names", np.uint8, -1), roles)
+        require(
+            0 < len(set(kinds.names)) == len(roles) <= MAX_KINDS and roles[0] == TARGET, "kinds"
+        )
+        return kinds
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Their names, without capitals or outer spaces."""
+        return list(map(str, from_json_array(self.encoded_names)))
+
+    @cached_property
+    def others(self) -> np.ndarray:
+        """The kinds that are neither a target nor negative."""
+        return np.flatnonzero((self.roles != TARGET) & (self.roles != NEGATIVE))
+
+
+def joined(by_kind: Pairs, is_kept: np.ndarray) -> tuple[Pairs, np.ndarray]:
+    """Return the events of some kinds as if they were of one, and each pair's first entry."""
+    matrix, n_kinds = by_kind.matrix, len(is_kept)
+    entries = np.flatnonzero(has_kind := is_kept[matrix.indices % n_kinds])
+    items, indptr = matrix.indices[entries] // n_kinds, np.searchsorted(entries, matrix.indptr)
+    is_first = np.ones(len(entries) + 1, bool)
+    is_first[1:-1], is_first[indptr] = items[1:] != items[:-1], True
+    starts, shape = np.flatnonzero(is_first[:-1]), (matrix.shape[0], matrix.shape[1] // n_kinds)
+    totals = np.add.reduceat(matrix.data[entries], starts)
+    matrix = make_csr(totals, items[starts], np.searchsorted(starts, indptr), shape)
+    if not by_kind.has_times:
+        return Pairs(matrix), entries[starts]
+    counts = np.add.reduceat(by_kind.n_times[entries], starts, dtype=np.int32)
+    times = by_kind.times[np.repeat(has_kind, by_kind.n_times)]
+    return Pairs(matrix, times, counts, by_kind.horizon), entries[starts]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KindedPairs(Pairs):
+    """The pairs of the kinds that show interest. They are derived from all the events."""
+
+    events: Pairs  # An item has a column for each kind, side by side.
+    kinds: Kinds
+
+    @classmethod
+    def of(cls, events: Pairs, kinds: Kinds) -> Self:
+        """Return the pairs of events whose columns are split by kind."""
+        pairs, _ = joined(events, kinds.roles <= INTEREST)
+        fields = pairs.matrix, pairs.times, pairs.n_times, events.horizon
+        return cls(*fields, events=events, kinds=kinds)
+
+    @property
+    def by_kind(self) -> Pairs:
+        return self.events
+
+    def regrouped(self, by_kind: Pairs) -> Self:
+        return self.of(by_kind, self.kinds)
+
+    def _columns(self, items: np.ndarray) -> np.ndarray:
+        n_kinds = len(self.kinds.names)
+        return np.add.outer(items * n_kinds, np.arange(n_kinds)).ravel()
+
+    def take(self, users: np.ndarray, with_times: bool) -> Self:
+        """Times always come along, since they decide whether a negative event still stands."""
+        return self.regrouped(self.events.take(users, self.events.has_times))
+
+    def keeping(self, users: np.ndarray, items: np.ndarray) -> Self:
+        return self.regrouped(self.events.keeping(users, self._columns(items)))
+
+    def among(self, has_user: np.ndarray, has_item: np.ndarray) -> Self:
+        return self.regrouped(self.events.among(has_user, has_item.repeat(len(self.kinds.names))))
+
+    def with_shape(self, shape: tuple[int, int]) -> Self:
+        if shape == self.matrix.shape:
+            return self
+        return self.regrouped(self.events.with_shape((shape[0], shape[1] * len(self.kinds.names))))
+
+    def merged(self, added: Pairs) -> Self:
+        """Without times, only a target event of a later update can lift a negative one."""
+        events = self.events
+        if not events.has_times:
+            items = events.matrix.indices // len(self.kinds.names)
+            _, is_liked = locate(added.liked.matrix, entry_rows(events.matrix), items)
+            events = events.select_events(~is_liked | (self._roles != NEGATIVE))
+        return self.regrouped(events.merged(added.by_kind))
+
+    @cached_property
+    def entry_kinds(self) -> np.ndarray:
+        """The kind of each entry of the events."""
+        return self.events.matrix.indices % len(self.kinds.names)
+
+    @cached_property
+    def _roles(self) -> np.ndarray:
+        return self.kinds.roles[self.entry_kinds]
+
+    @property
+    def are_targets(self) -> np.ndarray:
+        return np.asarray(self._roles == TARGET)
+
+    @cached_property
+    def _liked(self) -> tuple[Pairs, np.ndarray]:
+        return joined(self.events, self.kinds.roles == TARGET)
+
+    @property
+    def liked(self) -> Pairs:
+        return self._liked[0]
+
+    @cached_property
+    def _touched(self) -> tuple[Pairs, np.ndarray]:
+        return joined(Pairs(self.events.matrix), np.ones(len(self.kinds.names), bool))
+
+    @property
+    def touched(self) -> csr_array:
+        return self._touched[0].matrix
+
+    @cached_property
+    def entry_pairs(self) -> np.ndarray:
+        """The place of each entry of the events among those of ``touched``."""
+        return np.searchsorted(self._touched[1], np.arange(self.events.matrix.nnz), "right") - 1
+
+    @property
+    def liked_places(self) -> np.ndarray:
+        return self.entry_pairs[self._liked[1]]
+
+    @cached_property
+    def _latest(self) -> np.ndarray:
+        """The last time of each entry of the events. Without times, all are at once."""
+        if not self.events.has_times:
+            return np.zeros(self.events.matrix.nnz)
+        return np.maximum.reduceat(self.events.times, self.events.starts[:-1])
+
+    @cached_property
+    def liked_at(self) -> np.ndarray:
+        """For each entry of the events, the last time of a target event of its pair."""
+        times = np.where(self.are_targets, self._latest, -np.inf)
+        return np.maximum.reduceat(times, self._touched[1])[self.entry_pairs]
+
+    @cached_property
+    def disliked(self) -> csr_array | None:
+        if NEGATIVE not in self.kinds.roles:
+            return None
+        stands = (self._roles == NEGATIVE) & (self._latest >= self.liked_at)
+        return select_entries(self.touched, np.logical_or.reduceat(stands, self._touched[1]))
+
+    def conversions(self, counts: np.ndarray, left_out: int = 0) -> np.ndarray:
+        """Return the share of some users of each item who liked it, over the usual share."""
+        liked = count_columns(self.liked.matrix)
+        usual = max(liked.sum(), 1) / max(counts.sum(), 1)
+        liked, counts = np.maximum(liked - left_out, 0), np.maximum(counts - left_out, 0)
+        return np.asarray((liked / usual + _BORROWED_USERS) / (counts + _BORROWED_USERS))
+
+    def with_role(self, kind: int, role: int) -> Self:
+        """Return the same events, with another role for one kind."""
+        roles = np.where(np.arange(len(self.kinds.roles)) == kind, role, self.kinds.roles)
+        return self.of(self.events, replace(self.kinds, roles=roles))

@@ -1,0 +1,147 @@
+"""Other kinds of event: what a view, a cart or a return says of a coming target event."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import ClassVar, Self, cast
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._factor_model import FactorModel
+from .._files.arrays import Reader
+from .._history.kinds import INTEREST, KindedPairs, Kinds
+from .._history.timelines import Timelines
+from .._links.links import Links
+from .._links.search import nearest
+from .._scoring.model import POPULARITY
+from .._scoring.parts import Bias, Linked, Own, Part, Users
+from .._scoring.term import FALLBACK, Inputs, Rule, Term
+from .._sparse import count_columns, entry_rows, with_values
+
+_N_LINKS, _SHRINKAGE = 50, 2.0
+# An event weighs one over its age, as a share of the log's duration, plus this.
+_FRESH = 1e-3
+_OPEN = Rule(0.0, 0.5, "other events", is_signed=True)
+
+
+def _cosines(sources: csr_array, targets: csr_array, num_threads: int) -> csr_array:
+    """Return links from the items that users have in one matrix to those that they have in another."""
+    scales, source_scales = ((count_columns(m) + _SHRINKAGE) ** -0.5 for m in (targets, sources))
+    audiences = with_values(sources, np.ones(sources.nnz, np.float32)).T.tocsr()
+    links = nearest(audiences, targets, scales, _N_LINKS, num_threads)
+    links.data *= source_scales[entry_rows(links)]
+    return links
+
+
+def _liked_shares(users: Users) -> csr_array:
+    liked = users.liking.owned
+    return with_values(liked, np.diff(liked.indptr)[entry_rows(liked)].astype(np.float32) ** -0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class OtherKinds(Term):
+    """The parts that ``kind`` adds. An event is open until a target event of its pair follows."""
+
+    kinds: Kinds
+    conversions: np.ndarray  # (items,) the log of each one's rate of target events, over the usual
+    popularities: np.ndarray  # (items,) likewise, of its count
+    links: Links
+    duration: float  # Or 0, without times.
+
+    name: ClassVar = "kinds"
+    title: ClassVar = "kinds"
+    rules: ClassVar = {
+        "conversion": Rule(0.3, 0.3, POPULARITY),
+        "popular conversion": Rule(1, 0, POPULARITY, lists=(FALLBACK,)),
+        "target links": Rule(0.0, 3.0, "neighbours", grid=(0.0,)),
+        # A user has already shown a taste for an open item, and has already been led to it.
+        "open taste": _OPEN,
+        "open conversion": _OPEN,
+        "open count": _OPEN,
+    }
+
+    @cached_property
+    def all_rules(self) -> Mapping[str, Rule]:
+        return self.rules | {name: rule for name, rule, _ in self._by_kind()}
+
+    def _by_kind(self) -> Iterator[tuple[str, Rule, Own]]:
+        for kind in self.kinds.others:
+            name, default = self.kinds.names[kind], DEFAULT * (self.kinds.roles[kind] == INTEREST)
+            rule = Rule(default, SPREAD, f"{name} events", is_signed=True)
+            for row, part in enumerate(("open", "strength")):
+                yield f"{name}.{part}", rule, Own(partial(self._cell, row, kind), of_any_kind=True)
+
+    @classmethod
+    def is_wanted(cls, inputs: Inputs) -> bool:
+        return isinstance(inputs.pairs, KindedPairs) and len(inputs.pairs.kinds.others) > 0
+
+    @classmethod
+    def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        pairs, threads = inputs.pairs, inputs.settings.num_threads
+        every, liked = pairs.matrix, pairs.liked.matrix
+        links = _cosines(every, liked, threads) + _cosines(liked, every, threads)
+        return cls._counted(inputs, Links(links))
+
+    @classmethod
+    def _counted(cls, inputs: Inputs, links: Links) -> Self:
+        pairs, logs = cast(KindedPairs, inputs.pairs), np.log1p(inputs.counts)
+        conversions = np.log(pairs.conversions(count_columns(pairs.matrix)))
+        popularities = logs - np.average(logs, weights=inputs.counts)
+        duration = pairs.span.duration if pairs.has_times else 0.0
+        return cls(pairs.kinds, conversions, popularities, links, duration)
+
+    def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
+        links = self.links.aged(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
+        return self._counted(inputs, links) if links else self.fit(inputs, factors)
+
+    def _table(self, users: Users) -> np.ndarray:
+        """Return, for each kind and touched pair, whether an event is open, and their strength."""
+        pairs = cast(KindedPairs, users.events)
+        if self.duration:
+            timelines = Timelines.of(pairs.events)
+            is_open = timelines.times > pairs.liked_at[timelines.entries]
+            totals = timelines.totals(is_open / (timelines.lags / self.duration + _FRESH))
+        else:
+            totals = pairs.events.matrix.data * np.isinf(pairs.liked_at)
+        table = np.zeros((2, len(self.kinds.names), pairs.touched.nnz))
+        strengths = np.log(np.maximum(totals, 1)) / (3 if self.duration else 1)
+        table[:, pairs.entry_kinds, pairs.entry_pairs] = totals > 0, strengths
+        return table
+
+    def _cell(self, row: int, kind: int, users: Users) -> np.ndarray:
+        return np.asarray(users.once(self._table)[row, kind])
+
+    def _are_open(self, users: Users) -> np.ndarray:
+        return np.asarray(users.once(self._table)[0, self.kinds.others].any(axis=0))
+
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
+        def if_open(values: np.ndarray) -> Own:
+            return Own(lambda u: u.once(self._are_open) * values[u.events.touched.indices], True)
+
+        return {
+            "conversion": Bias(self.conversions),
+            "popular conversion": Bias(self.conversions),
+            "target links": Linked(self.links, _liked_shares, is_rooted=True),
+            "open taste": Own(lambda u: u.once(self._are_open) * u.tastes(u.events.touched), True),
+            "open conversion": if_open(self.conversions),
+            "open count": if_open(self.popularities),
+            **{name: part for name, _, part in self._by_kind()},
+        }
+
+    def select(self, users: np.ndarray, items: np.ndarray) -> Self:
+        arrays = {"conversions": self.conversions[items], "popularities": self.popularities[items]}
+        return replace(self, links=self.links.select(items), **arrays)
+
+    @classmethod
+    def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
+        conversions, popularities = (
+            stored.array(name, float, len(factors.items), low=-100, high=100)
+            for name in ("conversions", "popularities")
+        )
+        kinds, links = Kinds.read(stored.within("kinds")), stored.within("links")
+        duration = float(stored.array("duration", float, low=0))
+        return cls(kinds, conversions, popularities, Links.read(links, len(conversions)), duration)
+
+
+DEFAULT, SPREAD = 0.5, 1.0
