@@ -1,5 +1,7 @@
 """Operations on canonical CSR matrices that SciPy lacks, or does with more time or memory."""
 
+import copy
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
@@ -15,7 +17,18 @@ def make_csr(
 
 def with_values(matrix: csr_array, values: np.ndarray) -> csr_array:
     """Return a matrix with the same entries, and other values in them."""
-    return make_csr(values, matrix.indices, matrix.indptr, matrix.shape)
+    other = copy.copy(matrix)  # SciPy's constructor would take a tenth of a small request's time.
+    other.data = values
+    return other
+
+
+def with_entries(
+    matrix: csr_array, values: np.ndarray, indices: np.ndarray, indptr: np.ndarray
+) -> csr_array:
+    """Return a canonical matrix of the same shape as another, whose index type must suffice."""
+    other, index = with_values(matrix, values), matrix.indptr.dtype
+    other.indices, other.indptr = np.asarray(indices, index), np.asarray(indptr, index)
+    return other
 
 
 def count_columns(matrix: csr_array) -> np.ndarray:
@@ -35,7 +48,7 @@ def entry_rows(matrix: csr_array) -> np.ndarray:
 def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
     indptr = np.append(0, np.cumsum(keep))[matrix.indptr]
-    return make_csr(matrix.data[keep], matrix.indices[keep], indptr, matrix.shape)
+    return with_entries(matrix, matrix.data[keep], matrix.indices[keep], indptr)
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ def _own_events(past: pd.DataFrame, half_life: float, banned: pd.DataFrame) -> p
     return own.assign(score=own["score"] * (1 + 1e-6 * own["item"].map(sales).fillna(0)))
 
 
-def compare(run: Run, past: pd.DataFrame, future: pd.DataFrame, repeats: bool, rivals=True) -> dict:
+def compare(run: Run, past: pd.DataFrame, future: pd.DataFrame, repeats: bool) -> dict:
     """Return the NDCG@10 of the model and its rivals. No list holds an item that it should not."""
     users, bought = future["user"].unique(), past[past["kind"] == "buy"]
     disliked, liking = past[past["kind"] == "dislike"], past[past["kind"] != "dislike"]
@@ -100,7 +100,7 @@ def compare(run: Run, past: pd.DataFrame, future: pd.DataFrame, repeats: bool, r
     ours = fit(past, kind="kind", target="buy", negative="dislike" if len(disliked) else None)
     lists = {"with kinds": ours.recommend(users, filter_already_liked_items=not repeats)}
     assert lists["with kinds"].merge(banned, on=["user", "item"]).empty
-    for name, events in (("target alone", bought), ("all as one", liking)) if rivals else ():
+    for name, events in (("target alone", bought), ("all as one", liking)):
         model = fit(events)
         known = banned[banned["item"].isin(model.item_ids_)][["user", "item"]]
         # Where nobody takes an item twice, an expert would leave out all that a user has had.
@@ -122,3 +122,77 @@ LOGS = {
     "movietweetings": _ratings,
     "online-retail, any item": _returns,
 }
+
+
+def kinds(bench: Bench) -> None:
+    """NDCG@10 of the target events, and its ratio to that of the best rival."""
+    rows, run = [], Run(bench, 0)
+    for name, splits in (
+        LOGS.items() if not bench.is_smoke else [("smoke", partial(_funnels, 60, 1))]
+    ):
+        found = pd.DataFrame([compare(run, *split, "any" in name) for split in splits(run)]).mean()
+        rows.append({"log": name, **found.map("{:.4f}".format)})
+        rows[-1]["ratio"] = f"{found.iloc[0] / found.iloc[1:].max():.3f}"
+        print(rows[-1], flush=True)
+    bench.write("kinds", rows)
+
+
+def purchases(bench: Bench) -> None:
+    """HR@10 and NDCG@10 of one held-out purchase for each user of taobao."""
+    if bench.is_smoke:
+        return
+    ((train, test),), found = _taobao(Run(bench, 0)), {}
+    is_touched = test.set_index(["user", "item"]).index.isin(
+        train.set_index(["user", "item"]).index
+    )
+    groups = {"all": test, "viewed or carted": test[is_touched], "untouched": test[~is_touched]}
+    for seed in bench.seeds:
+        model = Run(bench, seed).fit(train, kind="kind", target="buy")
+        lists = dict.fromkeys(groups, model.recommend(test["user"]))
+        label = "untouched, in a list of such items"
+        groups[label], lists[label] = (
+            test[~is_touched],
+            model.recommend(test["user"], filter_items=train),
+        )
+        for name, targets in groups.items():
+            found.setdefault(name, []).append(list_metrics(lists[name], targets))
+    rows = [{"purchases": name, "users": f"{len(targets):,}"} for name, targets in groups.items()]
+    for row, each in zip(rows, map(pd.DataFrame, found.values()), strict=True):
+        row |= {"HR@10": spread(each["hit_rate"]), "NDCG@10": spread(each["ndcg"])}
+    bench.write("purchases", rows)
+
+
+def returns(bench: Bench) -> None:
+    """NDCG@10 of the shop's next four weeks, by what is done with its returns."""
+    if bench.is_smoke:
+        return
+    run, found = Run(bench, 0), {}
+    for past, future in _returns(run):
+        fit = partial(run.fit, time="time", repeats=True)
+        models = {
+            "dropped": fit(past[past["kind"] == "buy"]),
+            "an ordinary kind": fit(past, kind="kind", target="buy"),
+            "negative": fit(past, kind="kind", negative="return"),
+        }
+        for name, model in models.items():
+            lists = model.recommend(future["user"].unique())
+            found.setdefault(name, []).append(list_metrics(lists, future)["ndcg"])
+    bench.write("returns", [{name: f"{np.mean(each):.4f}" for name, each in found.items()}])
+
+
+def kind_costs(bench: Bench) -> None:
+    """Seconds with three kinds, over those of the same events as one kind."""
+    run, rows = Run(bench, 0), []
+    logs = {"simulated": funnel(60 if bench.is_smoke else 5000, 0)}
+    for name, log in (logs if bench.is_smoke else logs | {"taobao": run.read("taobao")}).items():
+        one = partial(run.fit, log, time="time" if "time" in log else None)
+        fits = partial(one, kind="kind", target="buy"), one
+        models = [fit() for fit in fits]
+        rows.append(ratio_row(f"fit, {name}", race(*fits, len(bench.seeds))))
+        users = log["user"].unique()
+        for label, asked, rounds in (("one user", users[7], 1000), ("all users", users, 5)):
+            calls = (partial(model.recommend, asked) for model in models)
+            rows.append(
+                ratio_row(f"{label}, {name}", race(*calls, 1 if bench.is_smoke else rounds))
+            )
+    bench.write("kind_costs", rows)

@@ -17,6 +17,7 @@ import daily
 import damage
 import events
 import features
+import kinds
 import neighbors
 import partitions
 import regressions
@@ -42,6 +43,7 @@ PARTS = {
         *(neighbors.link_updates, scale.link_scale, partitions.partitions, partitions.cluster),
         *(sequences.next_item, sequences.next_basket, sequences.repeats),
         *(attention.transformers, attention.next_click),
+        *(kinds.kinds, kinds.purchases, kinds.returns, kinds.kind_costs),
         *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
         *(features.profiles, features.feature_costs, features.feature_scale, serving.serving),
     )

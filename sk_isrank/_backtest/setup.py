@@ -96,7 +96,7 @@ def prepare(
     features = {name: collected(table) for name, table in features.items() if table is not None}
     for model in (*ours, *(unwrap(model)[0] for model in models.values())):
         _require_features(model, features)
-    log = read_log(events, columns, kinds=roles)
+    log = read_log(events, columns, given_kinds=roles)
     is_event, rows = np.ones(len(log.users), bool), np.flatnonzero(log.are_targets)
     for name in {model.value for model in ours} - {None}:
         values = read_numbers(get_column(as_table(events), "value", name, rows), "value")

@@ -106,7 +106,7 @@ def fit_events(call: Call) -> EventModel:
     is_shown = bool(final_model(call.template).verbose)
     with stage("Reading the table", is_shown):
         events = call.columns.collect(call.events)
-        log = read_log(events, call.columns, kinds=call.roles)
+        log = read_log(events, call.columns, given_kinds=call.roles)
     params = _checked_params(call, log.clock)
     if not log.are_targets.any():
         raise ValueError(

@@ -17,7 +17,7 @@ TARGET, INTEREST, MISLEADING, NEGATIVE = range(4)
 # Each kind has weights of its own, which the held-out events must choose.
 MAX_KINDS = 32
 # An item's rate of target events counts the overall rate as this many more users.
-_BORROWED_USERS = 10
+_BORROWED_USERS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +51,17 @@ class Kinds:
 def joined(by_kind: Pairs, is_kept: np.ndarray) -> tuple[Pairs, np.ndarray]:
     """Return the events of some kinds as if they were of one, and each pair's first entry."""
     matrix, n_kinds = by_kind.matrix, len(is_kept)
-    entries = np.flatnonzero(has_kind := is_kept[matrix.indices % n_kinds])
-    items, indptr = matrix.indices[entries] // n_kinds, np.searchsorted(entries, matrix.indptr)
+    entries = (has_kind := is_kept[matrix.indices % n_kinds]).nonzero()[0]
+    items, indptr = matrix.indices[entries] // n_kinds, entries.searchsorted(matrix.indptr)
     is_first = np.ones(len(entries) + 1, bool)
     is_first[1:-1], is_first[indptr] = items[1:] != items[:-1], True
-    starts, shape = np.flatnonzero(is_first[:-1]), (matrix.shape[0], matrix.shape[1] // n_kinds)
+    starts, shape = is_first[:-1].nonzero()[0], (matrix.shape[0], matrix.shape[1] // n_kinds)
     totals = np.add.reduceat(matrix.data[entries], starts)
-    matrix = make_csr(totals, items[starts], np.searchsorted(starts, indptr), shape)
+    matrix = make_csr(totals, items[starts], starts.searchsorted(indptr), shape)
     if not by_kind.has_times:
         return Pairs(matrix), entries[starts]
     counts = np.add.reduceat(by_kind.n_times[entries], starts, dtype=np.int32)
-    times = by_kind.times[np.repeat(has_kind, by_kind.n_times)]
+    times = by_kind.times[has_kind.repeat(by_kind.n_times)]
     return Pairs(matrix, times, counts, by_kind.horizon), entries[starts]
 
 
@@ -71,13 +71,14 @@ class KindedPairs(Pairs):
 
     events: Pairs  # An item has a column for each kind, side by side.
     kinds: Kinds
+    firsts: np.ndarray  # (pairs,) each one's first entry of the events
 
     @classmethod
     def of(cls, events: Pairs, kinds: Kinds) -> Self:
         """Return the pairs of events whose columns are split by kind."""
-        pairs, _ = joined(events, kinds.roles <= INTEREST)
+        pairs, firsts = joined(events, kinds.roles <= INTEREST)
         fields = pairs.matrix, pairs.times, pairs.n_times, events.horizon
-        return cls(*fields, events=events, kinds=kinds)
+        return cls(*fields, events=events, kinds=kinds, firsts=firsts)
 
     @property
     def by_kind(self) -> Pairs:
@@ -136,12 +137,15 @@ class KindedPairs(Pairs):
         return self._liked[0]
 
     @cached_property
-    def _touched(self) -> tuple[Pairs, np.ndarray]:
-        return joined(Pairs(self.events.matrix), np.ones(len(self.kinds.names), bool))
+    def _touched(self) -> tuple[csr_array, np.ndarray]:
+        if self.kinds.roles.max() <= INTEREST:
+            return self.matrix, self.firsts
+        pairs, firsts = joined(Pairs(self.events.matrix), np.ones(len(self.kinds.names), bool))
+        return pairs.matrix, firsts
 
     @property
     def touched(self) -> csr_array:
-        return self._touched[0].matrix
+        return self._touched[0]
 
     @cached_property
     def entry_pairs(self) -> np.ndarray:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._sparse import with_entries, with_values
+
 # Finding a group's worst item reads the whole list, so the cost grows with the square of this.
 MAX_CAPPED_LENGTH = 1000
 
@@ -58,10 +60,10 @@ def union(first: csr_array | None, second: csr_array | None) -> csr_array | None
     """Return a canonical matrix with the entries of two optional ones, even those that are 0."""
     if first is None or second is None:
         return second if first is None else first
-    marks = (
-        csr_array((np.ones(each.nnz, bool), each.indices, each.indptr), each.shape)
-        for each in (first, second)
-    )
+    if first.shape[0] == 1:  # SciPy's sum would take a tenth of a small request's time.
+        items = np.union1d(first.indices, second.indices)
+        return with_entries(first, np.ones(len(items), bool), items, np.array([0, len(items)]))
+    marks = (with_values(each, np.ones(each.nnz, bool)) for each in (first, second))
     return next(marks) + next(marks)
 
 

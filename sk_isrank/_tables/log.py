@@ -42,7 +42,7 @@ class Columns:
         return collected(table, named, *others)
 
     def present(self, table: Table, in_order: bool) -> "Columns":
-        """Return these without a time or a kind that a table lacks, or a time that is not needed."""
+        """Return these without a time or a kind that a table lacks, or an unneeded time."""
         names = as_table(table).columns
         time = self.time if in_order and self.time in names else None
         return replace(self, time=time, kind=self.kind if self.kind in names else None)
@@ -135,6 +135,17 @@ class Log:
         return Pairs(matrix, self.times[order], counts, values=values)
 
 
+def _read_kinds(
+    table: Table, name: Hashable, given: Kinds | Roles | None
+) -> tuple[Kinds | None, np.ndarray | None]:
+    """Return the kinds, and each row's place among them, or -1."""
+    if name is None or given is None or len(table) == 0:
+        return (given, np.zeros(len(table), np.int32)) if isinstance(given, Kinds) else (None, None)
+    found = Found.read(get_column(table, "kind", name))
+    kinds = given.kinds(found) if isinstance(given, Roles) else given
+    return kinds, found.among(kinds)
+
+
 def _read_values(table: Table, name: Hashable, is_target: np.ndarray | None) -> np.ndarray:
     """Return the values. Any event that is no target counts 1, whatever its cell holds."""
     rows = None if is_target is None else np.flatnonzero(is_target)
@@ -153,7 +164,7 @@ def read_log(
     user_ids: Vocabulary = NO_USERS,
     item_ids: Vocabulary = NO_ITEMS,
     known: Clock | None = None,
-    kinds: Kinds | Roles | None = None,
+    given_kinds: Kinds | Roles | None = None,
 ) -> Log:
     """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event.
 
@@ -163,14 +174,10 @@ def read_log(
     table, values, times, clock = as_table(events), None, None, Clock()
     if columns.user == columns.item:
         raise ValueError(f"user and item must name different columns; both are {columns.user!r}.")
-    is_event, codes, is_target = np.ones(len(table), bool), None, None
-    if columns.kind is not None and kinds is not None and len(table):
-        found = Found.read(get_column(table, "kind", columns.kind))
-        kinds = kinds.kinds(found) if isinstance(kinds, Roles) else kinds
-        is_event = (codes := found.among(kinds)) >= 0
-        is_target = is_event & (kinds.roles[codes] == TARGET)
-    elif (kinds := kinds if isinstance(kinds, Kinds) else None) is not None:
-        codes = np.zeros(len(table), np.int32)
+    kinds, codes = _read_kinds(table, columns.kind, given_kinds)
+    is_event, is_target = np.ones(len(table), bool), None
+    if kinds is not None and codes is not None:
+        is_event, is_target = codes >= 0, (codes >= 0) & (kinds.roles[codes] == TARGET)
     if columns.value is not None:
         is_event &= (values := _read_values(table, columns.value, is_target)) != 0
     rows = None if is_event.all() else np.flatnonzero(is_event)

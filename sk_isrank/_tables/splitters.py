@@ -40,7 +40,7 @@ class _PairSplitter(BaseCrossValidator):
     negative: KindNames = None
 
     def _sort_pairs(self, X: Table) -> tuple[Log, np.ndarray, np.ndarray, csr_array]:
-        """Return the log, its target rows in the order of their pairs, the starts, and the pairs."""
+        """Return the log, its target rows by pair, where each pair starts, and the pairs."""
         if len((log := read_log(X, Columns(self.user, self.item))).users) == 0:
             raise ValueError(_NO_ROWS)
         (is_target,) = target_rows([X], self.kind, self.target, self.negative)

@@ -136,5 +136,5 @@ def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) 
         for role in ("user", "item")
         if f"erased.{role}.salt" in arrays
     }
-    others = {"erased": erased, "kinds": _read_kinds(header, arrays), **encoders}
-    return Schema(columns, users, items, clock, header["backend"], **others)
+    kinds, backend = _read_kinds(header, arrays), header["backend"]
+    return Schema(columns, users, items, clock, backend, **encoders, erased=erased, kinds=kinds)

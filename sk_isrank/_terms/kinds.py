@@ -26,7 +26,7 @@ _OPEN = Rule(0.0, 0.5, "other events", is_signed=True)
 
 
 def _cosines(sources: csr_array, targets: csr_array, num_threads: int) -> csr_array:
-    """Return links from the items that users have in one matrix to those that they have in another."""
+    """Return links from users' items in one matrix to their items in another."""
     scales, source_scales = ((count_columns(m) + _SHRINKAGE) ** -0.5 for m in (targets, sources))
     audiences = with_values(sources, np.ones(sources.nnz, np.float32)).T.tocsr()
     links = nearest(audiences, targets, scales, _N_LINKS, num_threads)
@@ -45,7 +45,6 @@ class OtherKinds(Term):
 
     kinds: Kinds
     conversions: np.ndarray  # (items,) the log of each one's rate of target events, over the usual
-    popularities: np.ndarray  # (items,) likewise, of its count
     links: Links
     duration: float  # Or 0, without times.
 
@@ -54,11 +53,10 @@ class OtherKinds(Term):
     rules: ClassVar = {
         "conversion": Rule(0.3, 0.3, POPULARITY),
         "popular conversion": Rule(1, 0, POPULARITY, lists=(FALLBACK,)),
-        "target links": Rule(0.0, 3.0, "neighbours", grid=(0.0,)),
-        # A user has already shown a taste for an open item, and has already been led to it.
+        "target links": Rule(0.0, 3.0, "neighbours"),
+        # Among the items that a user has looked at, taste counts less and conversion more.
         "open taste": _OPEN,
         "open conversion": _OPEN,
-        "open count": _OPEN,
     }
 
     @cached_property
@@ -67,8 +65,8 @@ class OtherKinds(Term):
 
     def _by_kind(self) -> Iterator[tuple[str, Rule, Own]]:
         for kind in self.kinds.others:
-            name, default = self.kinds.names[kind], DEFAULT * (self.kinds.roles[kind] == INTEREST)
-            rule = Rule(default, SPREAD, f"{name} events", is_signed=True)
+            name, default = self.kinds.names[kind], 0.5 * (self.kinds.roles[kind] == INTEREST)
+            rule = Rule(default, 1.0, f"{name} events", is_signed=True)
             for row, part in enumerate(("open", "strength")):
                 yield f"{name}.{part}", rule, Own(partial(self._cell, row, kind), of_any_kind=True)
 
@@ -85,11 +83,10 @@ class OtherKinds(Term):
 
     @classmethod
     def _counted(cls, inputs: Inputs, links: Links) -> Self:
-        pairs, logs = cast(KindedPairs, inputs.pairs), np.log1p(inputs.counts)
+        pairs = cast(KindedPairs, inputs.pairs)
         conversions = np.log(pairs.conversions(count_columns(pairs.matrix)))
-        popularities = logs - np.average(logs, weights=inputs.counts)
         duration = pairs.span.duration if pairs.has_times else 0.0
-        return cls(pairs.kinds, conversions, popularities, links, duration)
+        return cls(pairs.kinds, conversions, links, duration)
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         links = self.links.aged(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
@@ -105,6 +102,7 @@ class OtherKinds(Term):
         else:
             totals = pairs.events.matrix.data * np.isinf(pairs.liked_at)
         table = np.zeros((2, len(self.kinds.names), pairs.touched.nnz))
+        # Ages span about three times as many orders of magnitude as counts do.
         strengths = np.log(np.maximum(totals, 1)) / (3 if self.duration else 1)
         table[:, pairs.entry_kinds, pairs.entry_pairs] = totals > 0, strengths
         return table
@@ -115,33 +113,29 @@ class OtherKinds(Term):
     def _are_open(self, users: Users) -> np.ndarray:
         return np.asarray(users.once(self._table)[0, self.kinds.others].any(axis=0))
 
-    def parts(self, factors: FactorModel) -> dict[str, Part]:
-        def if_open(values: np.ndarray) -> Own:
-            return Own(lambda u: u.once(self._are_open) * values[u.events.touched.indices], True)
+    def _open_tastes(self, users: Users) -> np.ndarray:
+        return np.asarray(users.once(self._are_open) * users.tastes(users.events.touched))
 
+    def _open_conversions(self, users: Users) -> np.ndarray:
+        items = users.events.touched.indices
+        return np.asarray(users.once(self._are_open) * self.conversions[items])
+
+    def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {
             "conversion": Bias(self.conversions),
             "popular conversion": Bias(self.conversions),
             "target links": Linked(self.links, _liked_shares, is_rooted=True),
-            "open taste": Own(lambda u: u.once(self._are_open) * u.tastes(u.events.touched), True),
-            "open conversion": if_open(self.conversions),
-            "open count": if_open(self.popularities),
+            "open taste": Own(self._open_tastes, of_any_kind=True),
+            "open conversion": Own(self._open_conversions, of_any_kind=True),
             **{name: part for name, _, part in self._by_kind()},
         }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
-        arrays = {"conversions": self.conversions[items], "popularities": self.popularities[items]}
-        return replace(self, links=self.links.select(items), **arrays)
+        return replace(self, conversions=self.conversions[items], links=self.links.select(items))
 
     @classmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
-        conversions, popularities = (
-            stored.array(name, float, len(factors.items), low=-100, high=100)
-            for name in ("conversions", "popularities")
-        )
-        kinds, links = Kinds.read(stored.within("kinds")), stored.within("links")
+        conversions = stored.array("conversions", float, len(factors.items), low=-100, high=100)
+        links = Links.read(stored.within("links"), len(conversions))
         duration = float(stored.array("duration", float, low=0))
-        return cls(kinds, conversions, popularities, Links.read(links, len(conversions)), duration)
-
-
-DEFAULT, SPREAD = 0.5, 1.0
+        return cls(Kinds.read(stored.within("kinds")), conversions, links, duration)
