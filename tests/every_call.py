@@ -14,7 +14,7 @@ from sk_isrank.model_selection import TimeSplit, backtest
 from sk_isrank.samplers import LearnedClusterSampler, check_sampler
 
 from .data import SAMPLERS, blocks
-from .events.logs import groceries
+from .events.logs import groceries, with_views
 
 
 def reloaded(model):
@@ -78,4 +78,6 @@ def make():
         serve_tables(plain.fit(events), events)
         full = EventRecommender(ranker, time="time", sequential=True, repeats=True)
         serve_tables(reloaded(full.fit(events, **tables)), events)
+        full.set_params(kind="event", target="buy")
+        serve_tables(full.fit(kinded := with_views(events), **tables), kinded)
     backtest({"plain": plain}, events, TimeSplit(1))

@@ -93,7 +93,7 @@ def test_released_pickles_of_the_parts_of_a_search_work():
 
 def test_every_format_since_the_second_has_a_model_of_every_kind():
     for version in range(2, FORMAT_VERSION + 1):
-        later = {"defaults"} if version == 2 else set()
+        later = {"defaults", "kinds"} if version == 2 else set()
         assert {path.stem for path in SAVED.glob(f"format-{version}/*")} >= set(
             record.MODELS
         ) - later
@@ -134,7 +134,9 @@ def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
         getattr(model, "partial_fit", model.fit)(record.X)
         assert np.corrcoef(before[:48].ravel(), model.item_factors[:48].ravel())[0, 1] > 0.8
         return
-    newcomer = record.LATER[:3].assign(user=777, item=["item 11", "item 12", "item 99"])
+    newcomer = record.LATER[:3].assign(
+        user=777, item=["item 11", "item 12", "item 99"], event="buy"
+    )
     if path.stem == "pipeline":  # It has never taken an update.
         model.fit(pd.concat([record.EVENTS, newcomer]))
     else:

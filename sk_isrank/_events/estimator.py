@@ -460,7 +460,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     @property
     def last_time_(self) -> datetime.date | float | None:
         """The latest time that is no outlier."""
-        pairs = (fitted := self._fitted).pairs
+        pairs = (fitted := self._fitted).pairs.by_kind
         return fitted.schema.clock.written(pairs.last_time) if pairs.has_times else None
 
 

@@ -1,6 +1,7 @@
 """Estimators' parameters as JSON. A file can choose only among the classes listed here."""
 
 import datetime
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..samplers._names import NAMED_SAMPLERS
 from ..samplers._saved import SavedProposal
 
 _SAMPLERS = {kind.__name__: kind for kind in (type(make()) for make in NAMED_SAMPLERS.values())}
+_COLLECTIONS = ("target", "negative")
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
@@ -40,6 +42,11 @@ def encode_value(name: str, value: Any) -> Any:
         return {"type": "Generator", "state": value.bit_generator.state}
     if isinstance(value, np.random.SeedSequence):
         return {"type": "SeedSequence", "state": value.state}
+    if name in _COLLECTIONS and isinstance(value, Iterable):
+        return {
+            "type": "kinds",
+            "kinds": [encode_value(f"a kind in {name}", kind) for kind in value],
+        }
     if isinstance(value, np.dtype | type):
         return {"type": "dtype", "name": np.dtype(value).name, "class": isinstance(value, type)}
     raise ValueError(f"{name}={value!r} cannot be saved in a model file.")
@@ -82,6 +89,8 @@ def decode_value(value: Any, proposal: Proposal | None) -> Any:
         case {"type": "SeedSequence"}:
             check("pool_size", value["state"]["pool_size"], Range(int, 4, 1024))
             return np.random.SeedSequence(**value["state"])
+        case {"type": "kinds"}:
+            return list(value["kinds"])
         case {"type": "dtype"}:
             return np.dtype(value["name"]).type if value["class"] else np.dtype(value["name"])
         case dict() | list():

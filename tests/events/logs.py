@@ -76,6 +76,27 @@ def groceries(n_users=200, n_days=12, seed=0):
     return pd.DataFrame(rows, columns=["user", "item", "time"])
 
 
+def with_views(events, share=0.3):
+    """Make a random share of some purchases mere views."""
+    is_view = np.random.default_rng(0).random(len(events)) < share
+    return events.assign(event=np.where(is_view, "view", "buy"))
+
+
+def funnel(n_users=400, n_views=24, seed=0):
+    """Users view the items that equal them modulo 4, and buy half of their carts days later.
+
+    Items from 100 on are viewed as often as the others, and seldom bought.
+    """
+    rng, users = np.random.default_rng(seed), np.repeat(range(n_users), n_views)
+    items = users % 4 + 4 * rng.integers(50, size=len(users))
+    views = pd.DataFrame({"user": users, "item": items, "time": rng.uniform(0, 60, len(users))})
+    carts = views[rng.random(len(views)) < 0.3].eval("time = time + 0.01")
+    buys = carts[rng.random(len(carts)) < np.where(carts["item"] < 100, 0.8, 0.15)]
+    buys = buys.assign(time=buys["time"] + rng.exponential(4, len(buys)))
+    events = pd.concat({"view": views, "cart": carts, "buy": buys}, names=["event"])
+    return events.reset_index(level=0).query("time < 60").reset_index(drop=True)
+
+
 CATALOGUE = pd.DataFrame({"item": [*range(30), *range(100, 270)]})
 CATALOGUE["kind"] = [f"no. {item % 4 + 4 * (item < 30)}" for item in CATALOGUE["item"]]
 PROFILES = pd.DataFrame({"user": range(210), "town": list("abcd") * 52 + ["a", "b"]})

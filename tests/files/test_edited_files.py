@@ -21,7 +21,10 @@ from .test_files import rewritten, saved
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 X, EVENTS = blocks(24, 20, density=0.7), shop(24, 20).astype({"item": str})
-CATALOGUE = EVENTS.groupby("item", as_index=False).first().eval("user = user % 4")
+EVENTS["event"] = np.resize(["buy", "view", "buy", "dislike", "view"], len(EVENTS))
+CATALOGUE = (
+    EVENTS.drop(columns="event").groupby("item", as_index=False).first().eval("user = user % 4")
+)
 CATALOGUE = CATALOGUE.assign(kind=CATALOGUE["user"].map("no. {}".format), vector=list(np.eye(19)))
 PEOPLE = pd.DataFrame({"user": range(1000, 1028), "town": list("abcd") * 7})
 ARRAY_EDITS = [
@@ -52,6 +55,9 @@ def fitted(kind):
         return EventRecommender(ISRank(**params), time="time", sequential=True, repeats=True).fit(
             EVENTS
         )
+    if kind == "kinds":
+        roles = {"kind": "event", "target": "buy", "negative": "dislike"}
+        return EventRecommender(ISRank(**params), time="time", **roles).fit(EVENTS)
     if kind == "forgetful":
         return copy.copy(fitted("terms")).forget(1001, "502")
     if kind == "features":
@@ -97,7 +103,15 @@ def places(node):
 
 @pytest.mark.parametrize(
     "kind",
-    [ISRank, BayesianPersonalizedRanking, EventRecommender, "terms", "features", "forgetful"],
+    [
+        ISRank,
+        BayesianPersonalizedRanking,
+        EventRecommender,
+        "terms",
+        "features",
+        "forgetful",
+        "kinds",
+    ],
 )
 @settings(max_examples=250)
 @given(data=st.data())

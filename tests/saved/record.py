@@ -44,6 +44,7 @@ def _events():
 
 
 EVENTS = _events()
+KINDS = np.resize(["buy", "view", "buy", "buy", "view", "buy", "dislike"], len(EVENTS))
 EARLIER, LATER = (part for _, part in EVENTS.groupby(EVENTS["time"] >= "2024-01-28"))
 # The last four items and the last five users have no events.
 CATALOGUE = pd.DataFrame({"item": [f"item {item}" for item in range(52)]})
@@ -115,6 +116,9 @@ MODELS = {
         **SWITCHES,
     ),
     "search": _search,
+    "kinds": lambda: _fit(
+        EVENTS.assign(event=KINDS), time="time", kind="event", target="buy", negative="dislike"
+    ),
     "own-sampler": lambda: _fit(estimator=_ranker(sampler=OwnSampler()), time="time"),
 }
 

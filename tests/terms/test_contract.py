@@ -20,7 +20,7 @@ from sk_isrank._terms.network import Network
 from sk_isrank._terms.trend import Trend
 from sk_isrank.metrics import list_metrics
 
-from ..events.logs import CATALOGUE, PROFILES, groceries, launches, small, walks
+from ..events.logs import CATALOGUE, PROFILES, groceries, launches, small, walks, with_views
 from ..files.test_files import saved
 from .toy import Sequels
 
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 EVERY_TERM = (*TERMS, Sequels)
 CASES = [*combinations(EVERY_TERM, 1), *combinations(EVERY_TERM, 2), EVERY_TERM]
-EVENTS = groceries(90, 7)
+EVENTS = with_views(groceries(90, 7))
 PAST, LATER = EVENTS.query("time < 6"), EVENTS.query("time >= 6")
 # Users with events, one with only a profile, and one with nothing.
 USERS = [0, 1, 2, 50, 89, 205, 999]
@@ -57,6 +57,7 @@ def fit(num_threads=1, events=PAST, catalogue=CATALOGUE, iterations=4):
         iterations=iterations, n_neighbors=10 * ("neighbors" in names), num_threads=num_threads
     )
     switches = {"sequential": bool(names & {"order", "network"}), "repeats": "repeats" in names}
+    switches |= {"kind": "event", "target": "buy"} if "kinds" in names else {}
     model = EventRecommender(ranker, time="time", **switches).fit(
         events,
         item_features=catalogue if "look_alikes" in names else None,
@@ -96,7 +97,7 @@ def model(weighted):
 def kinds_of_list(model):
     yield {"filter_already_liked_items": True}
     yield {"filter_already_liked_items": False}
-    if model.repeats:
+    if "only_repeats.taste" in model.weights_:
         yield {"only_repeats": True}
 
 
@@ -106,7 +107,10 @@ def all_pairs(model, users=USERS):
 
 def assert_agreement(model, events, users=USERS):
     """A list has the best scores that ``predict`` gives, and each is the sum of its reasons."""
-    pairs = all_pairs(model, users)
+    pairs, events = (
+        all_pairs(model, users),
+        events.query("event == 'buy'") if model.kind else events,
+    )
     is_own = pairs.set_index(["user", "item"]).index.isin(events.set_index(["user", "item"]).index)
     for options in kinds_of_list(model):
         scored = pairs.assign(score=model.predict(pairs, **options))
@@ -132,7 +136,7 @@ def assert_same_answers(actual, expected):
 
 def test_every_part_reaches_the_score(model):
     pairs, options = all_pairs(model), {"filter_already_liked_items": False}
-    for name in (name for kind in TERMS for name in kind.rules):
+    for name in (name for term in model.estimator_._model.terms for name in term.all_rules):
         without = reweighted(model, lambda each, weight, name=name: weight * (each != name))
         assert (without.predict(pairs, **options) != model.predict(pairs, **options)).any(), name
 
@@ -152,7 +156,7 @@ def test_a_file_and_a_pickle_change_nothing_now_or_after_an_update(model):
 
 @pytest.mark.parametrize("size", [3, len(LATER)])
 def test_an_update_takes_new_users_and_items(model, size):
-    newcomer = pd.DataFrame({"user": 300, "item": [3, 104, 777], "time": 6.0})
+    newcomer = pd.DataFrame({"user": 300, "item": [3, 104, 777], "time": 6.0, "event": "buy"})
     before = model.predict(newcomer[:2])
     model.partial_fit(update := pd.concat([LATER[:size], newcomer]))
     assert np.isfinite(after := model.predict(newcomer)).all() and (after[:2] != before).all()
@@ -196,7 +200,7 @@ def test_threads_change_no_bit(fitted):
 @cache
 def quality(kinds, log):
     """Return the NDCG of the next day's new items, with some terms."""
-    events, catalogue = LOGS[log]
+    events, catalogue = with_views(LOGS[log][0], 0.05), LOGS[log][1]
     past, later = (part for _, part in events.groupby(events["time"] >= events["time"].max() // 1))
     with only(kinds):
         model = fit(events=past, catalogue=catalogue, iterations=12)
