@@ -84,7 +84,8 @@ class Log:
         """Each event's column in ``Pairs.by_kind``, and the number of those."""
         if self.kinds is None:
             return self.items, len(self.item_ids)
-        n_kinds = len(self.kinds.names)
+        if len(self.item_ids) * (n_kinds := len(self.kinds.names)) >= 2**31:
+            raise ValueError("The items times the kinds are past the limit of 2**31.")
         return self.items * n_kinds + self.kind_codes, len(self.item_ids) * n_kinds
 
     def without_unused(self, n_users: int, n_items: int) -> "Log":
