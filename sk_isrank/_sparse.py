@@ -1,16 +1,24 @@
 """Operations on canonical CSR matrices that SciPy lacks, or does with more time or memory."""
 
 import copy
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 
+@lru_cache(maxsize=16)
+def _empty_row(width: int) -> csr_array:
+    return csr_array((1, width))
+
+
 def make_csr(
     data: ArrayLike, indices: ArrayLike, indptr: ArrayLike, shape: tuple[int, ...]
 ) -> csr_array:
     """Return a CSR array of valid parts, with 32-bit indices where they suffice."""
+    if shape[0] == 1:
+        return with_entries(_empty_row(shape[1]), np.asarray(data), indices, indptr)
     index = np.int32 if np.asarray(indptr)[-1] < 2**31 else np.int64
     return csr_array((data, np.asarray(indices, index), np.asarray(indptr, index)), shape=shape)
 
@@ -23,7 +31,7 @@ def with_values(matrix: csr_array, values: np.ndarray) -> csr_array:
 
 
 def with_entries(
-    matrix: csr_array, values: np.ndarray, indices: np.ndarray, indptr: np.ndarray
+    matrix: csr_array, values: np.ndarray, indices: ArrayLike, indptr: ArrayLike
 ) -> csr_array:
     """Return a canonical matrix of the same shape as another, whose index type must suffice."""
     other, index = with_values(matrix, values), matrix.indptr.dtype
@@ -42,7 +50,7 @@ def count_columns(matrix: csr_array) -> np.ndarray:
 
 def entry_rows(matrix: csr_array) -> np.ndarray:
     """Return the row of each entry."""
-    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+    return np.arange(matrix.shape[0], dtype=np.int32).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
 
 
 def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:

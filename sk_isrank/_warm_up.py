@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from ._history.kinds import joined
 from ._history.pairs import Pairs
 from ._history.timelines import Timelines
 from ._isrank import ISRank
@@ -30,6 +31,7 @@ def warm_up() -> None:
         model.recommend(users, X, items=X)
         model.similar_items(0)
         model.explain(0, X[:1], 0)
-    steps = Steps.of(Timelines.of(Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))), None)
+    pairs = Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))
+    steps = Steps.of(Timelines.of(joined(pairs, np.ones(1, bool))[0]), None)
     start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)
     train(start, steps, model._factors, passes=1, rate=1, num_threads=1)

@@ -9,6 +9,8 @@ from scipy.sparse import csr_array
 
 from .._files.archive import from_json_array
 from .._files.arrays import Reader, require
+from .._kernels.arrays import frozen
+from .._kernels.histories import Events, join_kinds
 from .._sparse import count_columns, entry_rows, locate, make_csr, select_entries
 from .pairs import Pairs
 
@@ -50,19 +52,19 @@ class Kinds:
 
 def joined(by_kind: Pairs, is_kept: np.ndarray) -> tuple[Pairs, np.ndarray]:
     """Return the events of some kinds as if they were of one, and each pair's first entry."""
-    matrix, n_kinds = by_kind.matrix, len(is_kept)
-    entries = (has_kind := is_kept[matrix.indices % n_kinds]).nonzero()[0]
-    items, indptr = matrix.indices[entries] // n_kinds, entries.searchsorted(matrix.indptr)
-    is_first = np.ones(len(entries) + 1, bool)
-    is_first[1:-1], is_first[indptr] = items[1:] != items[:-1], True
-    starts, shape = is_first[:-1].nonzero()[0], (matrix.shape[0], matrix.shape[1] // n_kinds)
-    totals = np.add.reduceat(matrix.data[entries], starts)
-    matrix = make_csr(totals, items[starts], starts.searchsorted(indptr), shape)
+    matrix, (n_users, width) = by_kind.matrix, by_kind.matrix.shape
+    arrays = matrix.indptr, matrix.indices, matrix.data, by_kind.n_times, by_kind.times
+    given = Events(*map(frozen, arrays, (np.int64, np.int32, np.float64, np.int32, np.float64)))
+    (items, counts), size = np.empty((2, matrix.nnz), np.int32), len(given.times)
+    out = Events(
+        np.zeros(n_users + 1, np.int64), items, np.empty(len(items)), counts, np.empty(size)
+    )
+    size = join_kinds(given, frozen(is_kept, bool), out, firsts := np.empty(len(items), np.int64))
+    totals = out.totals[: (end := out.indptr[-1])].astype(matrix.dtype, copy=False)
+    matrix = make_csr(totals, items[:end], out.indptr, (n_users, width // len(is_kept)))
     if not by_kind.has_times:
-        return Pairs(matrix), entries[starts]
-    counts = np.add.reduceat(by_kind.n_times[entries], starts, dtype=np.int32)
-    times = by_kind.times[has_kind.repeat(by_kind.n_times)]
-    return Pairs(matrix, times, counts, by_kind.horizon), entries[starts]
+        return Pairs(matrix), firsts[:end]
+    return Pairs(matrix, out.times[:size], counts[:end], by_kind.horizon), firsts[:end]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,12 +1,12 @@
 """Histories with the order of their events. A user's events at one time are one basket."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._sparse import entry_rows
+from .._kernels.arrays import frozen
+from .._kernels.histories import fill_timelines
 from .pairs import Pairs
 
 
@@ -17,27 +17,24 @@ class Timelines:
     histories: csr_array
     entries: np.ndarray  # (events,) places in the histories
     ages: np.ndarray  # (events,) 0 in a user's latest basket, 1 in the one before, and so on
+    baskets: np.ndarray  # (events,) numbered user after user, and for each from the latest
     times: np.ndarray  # (events,)
     n_baskets: np.ndarray  # (users,)
 
     @classmethod
     def of(cls, pairs: Pairs) -> "Timelines":
         """Order the events. One after the pairs' horizon counts as its user's oldest."""
-        histories, times = pairs.matrix, np.where(pairs.times > pairs.horizon, -np.inf, pairs.times)
-        entries = np.repeat(np.arange(histories.nnz), pairs.n_times)
-        order = np.lexsort((-times, rows := entry_rows(histories)[entries]))
-        entries, times, is_first = entries[order], times[order], np.ones(len(order), bool)
-        is_first[1:] = (rows[1:] != rows[:-1]) | (times[1:] != times[:-1])
-        n_baskets = np.bincount(rows[is_first], minlength=histories.shape[0])
-        ages = np.cumsum(is_first) - 1 - (np.cumsum(n_baskets) - n_baskets)[rows]
-        is_first[1:] |= entries[1:] != entries[:-1]
-        return cls(histories, entries[is_first], ages[is_first], times[is_first], n_baskets)
-
-    @cached_property
-    def baskets(self) -> np.ndarray:
-        """Each event's basket, numbered user after user, and for each from the latest."""
-        firsts = np.cumsum(self.n_baskets) - self.n_baskets
-        return firsts[entry_rows(self.histories)[self.entries]] + self.ages
+        histories, size = pairs.matrix, len(pairs.times)
+        entries, ages, baskets = np.empty((3, size), np.int64)
+        times, n_baskets = np.empty(size), np.empty(histories.shape[0], np.int64)
+        end = fill_timelines(
+            frozen(histories.indptr, np.int64),
+            frozen(pairs.n_times, np.int32),
+            frozen(pairs.times, np.float64),
+            float(pairs.horizon),
+            (entries, ages, baskets, times, n_baskets),
+        )
+        return cls(histories, entries[:end], ages[:end], baskets[:end], times[:end], n_baskets)
 
     def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Return, for each entry of the histories, its events' total weight or their number."""
