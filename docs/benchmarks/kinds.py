@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -166,9 +167,9 @@ def returns(bench: Bench) -> None:
     """NDCG@10 of the shop's next four weeks, by what is done with its returns."""
     if bench.is_smoke:
         return
-    run, found = Run(bench, 0), {}
-    for past, future in _returns(run):
-        fit = partial(run.fit, time="time", repeats=True)
+    found = {}
+    for seed, (past, future) in product(bench.seeds, _returns(Run(bench, 0))):
+        fit = partial(Run(bench, seed).fit, time="time", repeats=True)
         models = {
             "dropped": fit(past[past["kind"] == "buy"]),
             "an ordinary kind": fit(past, kind="kind", target="buy"),
@@ -177,7 +178,8 @@ def returns(bench: Bench) -> None:
         for name, model in models.items():
             lists = model.recommend(future["user"].unique())
             found.setdefault(name, []).append(list_metrics(lists, future)["ndcg"])
-    bench.write("returns", [{name: f"{np.mean(each):.4f}" for name, each in found.items()}])
+    means = {name: np.reshape(each, (len(bench.seeds), -1)).mean(1) for name, each in found.items()}
+    bench.write("returns", [{name: spread(each) for name, each in means.items()}])
 
 
 def kind_costs(bench: Bench) -> None:

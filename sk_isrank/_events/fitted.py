@@ -18,8 +18,8 @@ from .._scoring.predictor import Predictor, Request
 from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS
 from .._tables.schema import Schema
 from .._tables.storage import pack_tables, read_pairs, read_schema
-from .._terms.kinds import OtherKinds
 from .._terms.look_alikes import LookAlikes
+from .._terms.other_kinds import OtherKinds
 from .._validation.parameters import check
 from .pipelines import as_trained, final_model
 
@@ -99,6 +99,7 @@ class EventModel:
         require(pairs.has_times or not model.needs_order, "terms")
         if (term := model.find(OtherKinds)) is not None:
             require(schema.kinds and schema.kinds.names == term.kinds.names, "kinds")
+            require(schema.kinds and np.array_equal(schema.kinds.roles, term.kinds.roles), "roles")
             require(bool(term.duration) == pairs.has_times, "duration")
         if (encoder := schema.item_encoder) is not None:
             require(described and np.array_equal(encoder.groups, described.groups), "encoder")

@@ -1,11 +1,11 @@
 """The terms of the score beside taste, one in each file."""
 
 from .._scoring.term import Term
-from .kinds import OtherKinds
 from .look_alikes import LookAlikes
 from .neighbors import Neighbors
 from .network import Network
 from .order import Order
+from .other_kinds import OtherKinds
 from .profiles import Profiles
 from .repeats import Repeats
 from .trend import Trend

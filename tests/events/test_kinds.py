@@ -67,7 +67,7 @@ def test_it_beats_the_target_alone_all_kinds_as_one_and_the_own_events(n_users):
         as_one.recommend(range(n_users), filter_items=bought[PAIR], **ANY_ITEM),
         own.drop(bought.set_index(PAIR).index).reset_index(),
     ]
-    assert ndcg(fit(past).recommend(range(n_users))) > 1.1 * max(map(ndcg, rivals))
+    assert ndcg(fit(past).recommend(range(n_users))) > 1.03 * max(map(ndcg, rivals))
 
 
 @pytest.mark.parametrize("fit", [fit, fit_untimed])

@@ -225,7 +225,7 @@ def test_mistakes_are_named(model):
         ordered(WALKS, sequential="yes")
     with pytest.raises(ValueError, match="not fitted with repeats=True"):
         copy.copy(model).set_params(repeats=True).partial_fit(WALKS.assign(user=777))
-    with pytest.raises(ValueError, match="value column"):
+    with pytest.raises(ValueError, match="go in its columns"):
         model.recommend_for_history(WALKS, values=[1])
     with pytest.raises(ValueError, match="user='user' is not a column"):
         model.recommend_for_history(WALKS[["item"]])

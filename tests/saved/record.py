@@ -119,6 +119,7 @@ MODELS = {
     "kinds": lambda: _fit(
         EVENTS.assign(event=KINDS), time="time", kind="event", target="buy", negative="dislike"
     ),
+    "untimed-kinds": lambda: _fit(EVENTS.assign(event=KINDS), kind="event", target="buy"),
     "own-sampler": lambda: _fit(estimator=_ranker(sampler=OwnSampler()), time="time"),
 }
 

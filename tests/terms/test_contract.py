@@ -204,7 +204,7 @@ def quality(kinds, log):
     past, later = (part for _, part in events.groupby(events["time"] >= events["time"].max() // 1))
     with only(kinds):
         model = fit(events=past, catalogue=catalogue, iterations=12)
-        lists = model.recommend(later["user"].unique(), filter_already_liked_items=True)
+        lists = model.recommend(later["user"].unique(), filter_items=past)
     return list_metrics(lists, later, seen=past)["ndcg"]
 
 

@@ -65,7 +65,7 @@ def test_links_keep_only_as_much_of_their_likeliest_weight_as_the_ranking_needs(
     earlier = SimpleNamespace(pairs=SimpleNamespace(has_times=True), given=lambda _: None)
 
     def chosen(rule):
-        terms = [SimpleNamespace(rules={"part": rule})]
+        terms = [SimpleNamespace(rules={"part": rule}, all_rules={"part": rule})]
         weights = {ONLY_NEW: {"taste": 1.0, "part": 1.5}}
         trial = SimpleNamespace(terms=terms, weights=weights, parts={"part": None})
         return choose_weights(trial, earlier, {ONLY_NEW: choices})[ONLY_NEW]["part"]

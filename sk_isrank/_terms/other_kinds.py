@@ -19,7 +19,7 @@ from .._scoring.parts import Bias, Linked, Own, Part, Users
 from .._scoring.term import FALLBACK, Inputs, Rule, Term
 from .._sparse import count_columns, entry_rows, with_values
 
-_N_LINKS, _SHRINKAGE = 50, 2.0
+_LINKS, _N_LINKS, _SHRINKAGE = "target links", 50, 2.0
 # An event weighs one over its age, as a share of the log's duration, plus this.
 _FRESH = 1e-3
 _OPEN = Rule(0.0, 0.5, "other events", is_signed=True)
@@ -45,7 +45,7 @@ class OtherKinds(Term):
 
     kinds: Kinds
     conversions: np.ndarray  # (items,) the log of each one's rate of target events, over the usual
-    links: Links
+    links: Links  # Empty with times. They then gain nothing, and cost 8% where items date fast.
     duration: float  # Or 0, without times.
 
     name: ClassVar = "kinds"
@@ -53,7 +53,7 @@ class OtherKinds(Term):
     rules: ClassVar = {
         "conversion": Rule(0.3, 0.3, POPULARITY),
         "popular conversion": Rule(1, 0, POPULARITY, lists=(FALLBACK,)),
-        "target links": Rule(0.0, 3.0, "neighbours"),
+        _LINKS: Rule(0.0, 3.0, "neighbours"),
         # Among the items that a user has looked at, taste counts less and conversion more.
         "open taste": _OPEN,
         "open conversion": _OPEN,
@@ -61,7 +61,8 @@ class OtherKinds(Term):
 
     @cached_property
     def all_rules(self) -> Mapping[str, Rule]:
-        return self.rules | {name: rule for name, rule, _ in self._by_kind()}
+        rules = {n: r for n, r in self.rules.items() if n != _LINKS or not self.duration}
+        return rules | {name: rule for name, rule, _ in self._by_kind()}
 
     def _by_kind(self) -> Iterator[tuple[str, Rule, Own]]:
         for kind in self.kinds.others:
@@ -78,6 +79,8 @@ class OtherKinds(Term):
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
         pairs, threads = inputs.pairs, inputs.settings.num_threads
         every, liked = pairs.matrix, pairs.liked.matrix
+        if pairs.has_times:
+            return cls._counted(inputs, Links(csr_array((every.shape[1],) * 2, dtype=np.float32)))
         links = _cosines(every, liked, threads) + _cosines(liked, every, threads)
         return cls._counted(inputs, Links(links))
 
@@ -124,7 +127,7 @@ class OtherKinds(Term):
         return {
             "conversion": Bias(self.conversions),
             "popular conversion": Bias(self.conversions),
-            "target links": Linked(self.links, _liked_shares, is_rooted=True),
+            _LINKS: Linked(self.links, _liked_shares, is_rooted=True),
             "open taste": Own(self._open_tastes, of_any_kind=True),
             "open conversion": Own(self._open_conversions, of_any_kind=True),
             **{name: part for name, _, part in self._by_kind()},
