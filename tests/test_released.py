@@ -93,7 +93,7 @@ def test_released_pickles_of_the_parts_of_a_search_work():
 
 def test_every_format_since_the_second_has_a_model_of_every_kind():
     for version in range(2, FORMAT_VERSION + 1):
-        later = {"defaults", "kinds"} if version == 2 else set()
+        later = {"defaults", "kinds", "untimed-kinds"} if version == 2 else set()
         assert {path.stem for path in SAVED.glob(f"format-{version}/*")} >= set(
             record.MODELS
         ) - later
