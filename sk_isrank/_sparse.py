@@ -74,6 +74,9 @@ def locate(
 
     The cells may lie outside the canonical matrix. Only their rows are read.
     """
+    if matrix.shape[0] == 1 and not rows.any():  # A small request has no time for the rest.
+        found = matrix.indices.searchsorted(columns)
+        return found, matrix.indices.searchsorted(columns, "right") > found
     distinct, local = np.unique(np.minimum(rows, matrix.shape[0]), return_inverse=True)
     starts = matrix.indptr[distinct]
     lengths = matrix.indptr[np.minimum(distinct + 1, matrix.shape[0])] - starts
@@ -93,6 +96,8 @@ def grown(array: np.ndarray, length: int) -> np.ndarray:
 
 def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
     """Return the same entries in another shape, which must have room for all of them."""
+    if shape == matrix.shape:
+        return matrix
     indptr = np.pad(matrix.indptr[: shape[0] + 1], (0, max(shape[0] - matrix.shape[0], 0)), "edge")
     return make_csr(matrix.data, matrix.indices, indptr, shape)
 

@@ -149,7 +149,7 @@ def list_metrics(
         targets = without(targets, past[: targets.shape[0], : targets.shape[1]])
     if len(users := np.flatnonzero(np.diff(targets.indptr))) == 0:
         raise ValueError("events has no pair to find, so there is nothing to score.")
-    if ((ids := read_lists(lists, columns, log, k)[users]) < 0).all():
+    if ((ids := read_lists(lists, columns, log, users, k)) < 0).all():
         warn("None of the users in events has a list, so every metric is 0.")
     values = measure_each(ids, targets[users], k)
     if is_by_user:

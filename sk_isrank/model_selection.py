@@ -71,13 +71,16 @@ def backtest(
     kind: str | None = None,
     target: KindNames = None,
     negative: KindNames = None,
+    replay: bool = False,
 ) -> Table:
-    """Fit a copy of each model on each split of a log, and score its lists beside three baselines.
+    """Fit a copy of each model on each split of a log, and score its lists beside the baselines.
 
-    The baselines are ``"popular"``; ``"recently popular"``, if there are times; and ``"own
-    history"``, in which recent events count for more. That one is filled up with recently popular
-    items, and without repeats it has only those. In each split, both take the half-life that best
-    foresees the end of the training events.
+    The baselines are ``"popular"``; ``"own history"``, in which recent events count for more; and
+    ``"item kNN"``, which adds up cosines with the user's items. With times, there are also
+    ``"recently popular"``, and ``"successors"``, which lists what most often came straight after
+    the user's last items. A list is filled up with recently popular items, and without repeats the
+    own history has only those. In each split, a half-life is the one that best foresees the end of
+    the training events. A model with a baseline's name takes its place.
 
     Parameters
     ----------
@@ -102,8 +105,11 @@ def backtest(
         Every ``EventRecommender`` gets them whole, in every split.
     kind, target, negative : optional
         As in :class:`~sk_isrank.EventRecommender`, and by default the models'. Only target events
-        are then looked for, and counted by the baselines. A fourth, ``"own events"``, lists the
+        are then looked for, and counted by the baselines. One more, ``"own events"``, lists the
         items with which the user had recent events of any kind that is not negative.
+    replay : bool, default=False
+        If True, each test basket is predicted from its user's training events and earlier test
+        events, which a model gets as ``recent=`` and is not trained on. It needs times.
 
     Returns
     -------
@@ -111,7 +117,8 @@ def backtest(
         A row for each ``model``, ``split`` from 0, kind of ``users`` and ``metric`` of
         :func:`~sk_isrank.metrics.list_metrics`. Users are ``"known"`` in training, ``"new"``, or
         ``"all"``. ``value`` is the mean over ``n_users``, and ``low`` and ``high`` are its 95%
-        interval.
+        interval. In a replay it is the mean over their baskets, and a new user's first basket,
+        which nothing precedes, counts only under ``"no history"``.
 
     Examples
     --------
@@ -122,13 +129,14 @@ def backtest(
     >>> events = pd.DataFrame(rows, columns=["user", "item", "time"])
     >>> models = {"ours": EventRecommender(time="time", repeats=True)}
     >>> table = backtest(models, events, TimeSplit(cuts=[5]), K=1)
-    >>> table.query("users == 'known' and metric == 'recall'")[["model", "value"]].values.tolist()
+    >>> recalls = table.query("users == 'known' and metric == 'recall'")
+    >>> recalls[["model", "value"]].values.tolist()[:4]
     [['ours', 1.0], ['popular', 0.2], ['recently popular', 0.2], ['own history', 1.0]]
     """
     features = {"item_features": item_features, "user_features": user_features}
     columns = Columns(user, item, None, time, kind)
     test = prepare(
-        models, events, cv, (columns, target, negative), check("K", K), repeats, features
+        models, events, cv, (columns, target, negative), check("K", K), repeats, replay, features
     )
     splits = enumerate(splitter(cv, test).split(events))
     jobs = (delayed(test.run)(number, *rows) for number, rows in splits)

@@ -103,7 +103,7 @@ LAYERS = [
     "_proposal _factor_model samplers _training _ranking _evaluation _history _files _links",
     "_features _network _tables",
     "_scoring",
-    "_terms _tuning",
+    "_terms _tuning _pages",
     "_lifecycle _migrations",
     "_base",
     "_isrank bpr",

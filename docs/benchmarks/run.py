@@ -19,6 +19,7 @@ import events
 import features
 import kinds
 import neighbors
+import pages
 import partitions
 import regressions
 import rivals
@@ -44,6 +45,7 @@ PARTS = {
         *(sequences.next_item, sequences.next_basket, sequences.repeats),
         *(attention.transformers, attention.next_click),
         *(kinds.kinds, kinds.purchases, kinds.returns, kinds.kind_costs),
+        *(pages.bought_together, pages.similar, pages.campaign, pages.cart_costs, pages.replay),
         *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
         *(features.profiles, features.feature_costs, features.feature_scale, serving.serving),
     )

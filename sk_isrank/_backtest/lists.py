@@ -29,8 +29,10 @@ def _sort_keys(table: nw.DataFrame[Table], columns: Columns, log: Log) -> np.nda
     return np.zeros(len(table))
 
 
-def read_lists(lists: Table, columns: Columns, known: Log, k: int) -> np.ndarray:
-    """Return the first ``k`` items for each user of ``known``, padded with -1.
+def read_lists(
+    lists: Table, columns: Columns, known: Log, wanted: np.ndarray, k: int
+) -> np.ndarray:
+    """Return the first ``k`` items for some users of ``known``, which are sorted. -1 is padding.
 
     An item that is listed again keeps its place, and is no second hit.
     """
@@ -39,12 +41,12 @@ def read_lists(lists: Table, columns: Columns, known: Log, k: int) -> np.ndarray
     log.user_ids.warn_of_mistakes(n_users)
     log.item_ids.warn_of_mistakes(len(known.item_ids))
     keys = _sort_keys(table, columns, log)
-    rows = np.flatnonzero(log.users < n_users)
+    rows = np.flatnonzero(np.isin(log.users, wanted))
     rows = rows[np.lexsort((keys[rows], log.users[rows]))]
-    users, items = log.users[rows], log.items[rows]
+    users, items = np.searchsorted(wanted, log.users[rows]), log.items[rows]
     places = np.arange(len(rows)) - np.searchsorted(users, users)
     firsts = np.unique(users.astype(np.int64) * len(log.item_ids) + items, return_index=True)[1]
     kept = firsts[places[firsts] < k]
-    ids, _ = empty_lists(n_users, min(k, places.max(initial=0) + 1), np.dtype(np.float32))
+    ids, _ = empty_lists(len(wanted), min(k, places.max(initial=0) + 1), np.dtype(np.float32))
     ids[users[kept], places[kept]] = items[kept]
     return ids

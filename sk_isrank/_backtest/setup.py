@@ -1,5 +1,6 @@
 """Check a backtest's arguments, and take those that are missing from its models."""
 
+import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +10,6 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
 from .._base.wrappers import unwrap
-from .._evaluation.baselines import NAMES
 from .._events.estimator import EventRecommender, event_model_of
 from .._tables.columns import Table, as_table, get_column, read_numbers
 from .._tables.kinds import KindNames, Roles
@@ -67,6 +67,20 @@ def _require_features(model: object, features: Mapping[str, Table]) -> None:
         )
 
 
+def _require_replay(models: Mapping[str, Any], columns: Columns) -> None:
+    if columns.time is None:
+        raise ValueError("replay=True needs the order of the events. Pass time= to name a column.")
+    for name, model in models.items():
+        if not _recommenders_in(model):
+            try:
+                inspect.signature(model.recommend).bind(None, None, recent=None)
+            except TypeError:
+                raise TypeError(
+                    f"To be replayed, the model {name!r} needs recommend(users, N, recent=None), "
+                    "where recent is a table of the users' events since the fit."
+                ) from None
+
+
 def prepare(
     models: Mapping[str, BaseEstimator],
     events: Table,
@@ -74,13 +88,12 @@ def prepare(
     arguments: tuple[Columns, KindNames, KindNames],
     k: int,
     repeats: bool | None,
+    replay: bool,
     features: Mapping[str, Table],
 ) -> Backtest:
     """Return the backtest of some models, before any is fitted."""
     if not isinstance(models, Mapping) or not all(isinstance(name, str) for name in models):
         raise TypeError('models must be a dict from names to models, such as {"ours": model}.')
-    if taken := sorted(set(models) & set(NAMES)):
-        raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
     ours = [part for model in models.values() for part in _recommenders_in(model)]
     given, target, negative = arguments
     columns = Columns(
@@ -90,6 +103,8 @@ def prepare(
         kind=_column("kind", given.kind, [*ours, cv], None),
     )
     roles = _roles(Roles.given(columns.kind, target, negative), [*ours, cv])
+    if replay := check("replay", replay, flag):
+        _require_replay(models, columns)
     if repeats is None:
         repeats = any(check("repeats", model.repeats) is True for model in ours)
     repeats = check("repeats", repeats, flag)
@@ -101,7 +116,7 @@ def prepare(
     for name in {model.value for model in ours} - {None}:
         values = read_numbers(get_column(as_table(events), "value", name, rows), "value")
         is_event[rows] &= values != 0
-    return Backtest(models, events, log, is_event, columns, roles, k, repeats, features)
+    return Backtest(models, events, log, is_event, columns, roles, k, repeats, replay, features)
 
 
 def splitter(cv: Any, test: Backtest) -> BaseCrossValidator:

@@ -1,7 +1,8 @@
 """Fit and measure models on one split of a log."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -9,15 +10,16 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from .._base.wrappers import unwrap
-from .._evaluation.baselines import baseline_lists
+from .._evaluation.baselines import Baselines
 from .._evaluation.measures import measure_each
 from .._events.estimator import EventRecommender
-from .._sparse import without
 from .._tables.answers import make_table
 from .._tables.columns import Table, as_table, backend_of
 from .._tables.kinds import Roles
 from .._tables.log import Columns, Log
 from .._tuning.hold_out import hold_out
+from .cases import cases_of
+from .item_to_item import ItemToItem
 from .lists import read_lists
 
 
@@ -34,11 +36,16 @@ class Result(NamedTuple):
     n_users: int
 
 
-def _mean_and_interval(values: np.ndarray) -> tuple[float, float, float]:
-    """Return the mean of values from 0 to 1, and its 95% interval by Student's t."""
-    mean, count = values.mean(), len(values)
-    reach = stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count) if count > 1 else 1
-    return mean, max(mean - reach, 0.0), min(mean + reach, 1.0)
+def _mean_and_interval(values: np.ndarray, users: np.ndarray) -> tuple[float, float, float, int]:
+    """Return the mean of values from 0 to 1, its 95% interval, and the number of users.
+
+    One user's values are not independent, so their errors are added up before Student's t is used.
+    """
+    errors = np.bincount(np.unique(users, return_inverse=True)[1], values - (mean := values.mean()))
+    if (count := len(errors)) == 1:
+        return mean, 0.0, 1.0, count
+    reach = stdtrit(count - 1, 0.975) * errors.std(ddof=1) * np.sqrt(count) / len(values)
+    return mean, max(mean - reach, 0.0), min(mean + reach, 1.0), count
 
 
 def _prefixes(model: object) -> list[str]:
@@ -61,41 +68,58 @@ class Backtest(NamedTuple):
     roles: Roles
     k: int
     repeats: bool
+    replay: bool
     features: Mapping[str, Table]  # By the name of their argument.
 
-    def _lists(self, model: BaseEstimator, train: np.ndarray, users: np.ndarray) -> np.ndarray:
+    def _rows(self, rows: np.ndarray) -> Table:
+        return as_table(self.events)[rows].to_native()
+
+    def _fitted(self, model: BaseEstimator, train: np.ndarray) -> BaseEstimator:
         model = clone(model, safe=False)
         features = {prefix + n: t for prefix in _prefixes(model) for n, t in self.features.items()}
-        model.fit(as_table(self.events)[train].to_native(), **features)
-        model, _ = unwrap(model)
+        model.fit(self._rows(train), **features)
+        return model
+
+    def _lists(self, fitted: BaseEstimator, users: np.ndarray, shown: np.ndarray) -> np.ndarray:
+        model, recent = unwrap(fitted, self._rows(shown) if len(shown) else None)
         ids = make_table([("id", self.log.user_ids.ids[users])], backend_of(self.events))["id"]
+        options = {} if recent is None else {"recent": recent}
         if isinstance(model, EventRecommender):
-            lists = model.recommend(ids, self.k, filter_already_liked_items=not self.repeats)
-        else:
-            lists = model.recommend(ids, self.k)
-        return read_lists(lists, self.columns, self.log, self.k)[users]
+            options |= {"filter_already_liked_items": not self.repeats, "filter_recent": False}
+        return read_lists(
+            model.recommend(ids, self.k, **options), self.columns, self.log, users, self.k
+        )
 
     def _results(self, split: int, train: np.ndarray, test: np.ndarray) -> Iterator[Result]:
-        past, later = (self.log.select(rows[self.is_event[rows]]).pairs() for rows in (train, test))
-        targets = later.liked.matrix
-        targets = targets if self.repeats else without(targets, past.liked.matrix)
-        users = np.flatnonzero(np.diff(targets.indptr))
-        if len(users) == 0 or past.liked.matrix.nnz == 0:
+        past = self.log.select(train[self.is_event[train]]).pairs()
+        turns = cases_of(self.log, past, test[self.is_event[test]], self.repeats, self.replay)
+        if past.liked.matrix.nnz == 0 or (first := next(turns, None)) is None:
             raise ValueError(
                 f"Split {split} has nothing to learn from, or nothing to find. Pairs that are also "
                 "in training count only with repeats=True."
             )
-        is_known = np.diff(past.matrix.indptr)[users] > 0
-        groups = {"known": is_known, "new": ~is_known, "all": np.ones(len(users), bool)}
-        lists = {name: self._lists(model, train, users) for name, model in self.models.items()}
+        models = {name: self._fitted(model, train) for name, model in self.models.items()}
         held = hold_out(past, False, self.repeats, np.random.default_rng(0))
-        lists |= baseline_lists(past, users, min(self.k, targets.shape[1]), self.repeats, held)
-        for name, ids in lists.items():
-            measures = measure_each(ids, targets[users], self.k)
-            for group, is_in in groups.items():
-                for metric, values in measures.items() if is_in.any() else ():
-                    estimate = _mean_and_interval(values[is_in])
-                    yield Result(name, split, group, metric, *estimate, int(is_in.sum()))
+        baselines, k = Baselines(past, held, self.repeats), min(self.k, past.matrix.shape[1])
+        experts, found = ItemToItem(past.liked, baselines.filling, self.repeats), []
+        for users, own, targets, shown in chain([first], turns):
+            lists = {name: self._lists(model, users, shown) for name, model in models.items()}
+            theirs = baselines.lists(own, k) | experts.lists(own, k)
+            lists |= {name: ids for name, ids in theirs.items() if name not in models}
+            found.append({"user": users, "has history": np.diff(own.touched.indptr) > 0})
+            for name, ids in lists.items():
+                found[-1] |= {(name, m): v for m, v in measure_each(ids, targets, self.k).items()}
+        columns: dict[Any, np.ndarray] = {
+            key: np.concatenate([each[key] for each in found]) for key in found[0]
+        }
+        users, is_counted = columns.pop("user"), columns.pop("has history") | (not self.replay)
+        is_known = np.diff(past.matrix.indptr)[users] > 0
+        groups = {"known": is_known, "new": is_counted & ~is_known, "all": is_counted}
+        for name in lists:
+            for group, is_in in (groups | {"no history": ~is_counted}).items():
+                for key in (key for key in columns if key[0] == name and is_in.any()):
+                    estimate = _mean_and_interval(columns[key][is_in], users[is_in])
+                    yield Result(name, split, group, key[1], *estimate)
 
     def run(self, split: int, train: np.ndarray, test: np.ndarray) -> list[Result]:
         """Return the rows of one split, given as positions of events."""

@@ -20,8 +20,8 @@ from .._sparse import (
 from .holdouts import FEWEST_USERS, HoldOut, thinned
 from .measures import mean_ndcg
 
-NAMES = ("popular", "recently popular", "own history", "own events")
-POPULAR, RECENT, OWN, OWN_EVENTS = NAMES
+NAMES = ("popular", "recently popular", "own history", "own events", "item kNN", "successors")
+POPULAR, RECENT, OWN, OWN_EVENTS, ITEM_KNN, SUCCESSORS = NAMES
 # The half-lives to try, as shares of the log's duration. The first wins a tie, and serves a log
 # that is too small to choose on.
 _RECENT_HALF_LIVES = 3.0 ** -np.array([3, 2, 4, 1, 5, 0, 6, 7, 8])
@@ -31,7 +31,7 @@ _LENGTH = 10
 _OWN_USERS, _RECENT_USERS = 500, 1500
 
 
-def _excluded(pairs: Pairs, repeats: bool) -> csr_array:
+def excluded_pairs(pairs: Pairs, repeats: bool) -> csr_array:
     """Return the pairs that a list must not hold."""
     liked = pairs.liked.matrix
     return union(select_entries(liked, np.full(liked.nnz, not repeats)), pairs.disliked)
@@ -67,7 +67,10 @@ def best_own_half_life(
         return float(_OWN_HALF_LIVES[0])
     rows, earlier = thinned(np.arange(len(held.users)), _OWN_USERS), held.earlier
     own, nothing = earlier.take(held.users[rows], True), np.full((len(rows), _LENGTH), -1)
-    timelines, excluded = Timelines.of(own.liked if only_liked else own), _excluded(own, repeats)
+    timelines, excluded = (
+        Timelines.of(own.liked if only_liked else own),
+        excluded_pairs(own, repeats),
+    )
     counts, ndcgs = count_columns(earlier.liked.matrix), []
     for half_life in _OWN_HALF_LIVES * earlier.span.duration:
         scores = _only(_decayed(timelines, half_life, counts), excluded)
@@ -84,7 +87,7 @@ def _best_recent_half_life(pairs: Pairs, held: HoldOut, repeats: bool) -> float:
     """Return the half-life under which the recently popular items best foresee held-out events."""
     half_lives, earlier = _RECENT_HALF_LIVES * pairs.span.duration, held.earlier.liked
     rows = thinned(np.arange(len(held.users)), _RECENT_USERS)
-    excluded = _excluded(held.earlier.take(held.users[rows], False), repeats)
+    excluded = excluded_pairs(held.earlier.take(held.users[rows], False), repeats)
     targets = without(held.targets[rows], excluded)
     if np.count_nonzero(np.diff(targets.indptr)) < FEWEST_USERS or not earlier.has_times:
         return float(half_lives[0])
@@ -92,33 +95,43 @@ def _best_recent_half_life(pairs: Pairs, held: HoldOut, repeats: bool) -> float:
     return float(half_lives[np.argmax([mean_ndcg(ids, targets) for ids in lists])])
 
 
-def baseline_lists(
-    pairs: Pairs, users: np.ndarray, k: int, repeats: bool, held: HoldOut
-) -> dict[str, np.ndarray]:
-    """Return each baseline's lists for some users, with the half-lives that suit a hold-out.
+class Baselines:
+    """The lists of a log, with the half-lives that suit a hold-out of it.
 
     Without times, none is recently popular. Without repeats, the own history has only its filling.
     They count the target events. Only "own events", which a log with other kinds has, counts all.
     """
-    own, liked = pairs.take(users, pairs.has_times), pairs.liked
-    counts, excluded = count_columns(liked.matrix), _excluded(own, repeats)
-    lists = {POPULAR: _most_counted(counts, excluded, k)}
-    if liked.has_times:
-        counts = recent_shares(liked, _best_recent_half_life(liked, held, repeats))
-        lists[RECENT] = _most_counted(counts, excluded, k)
 
-    def own_first(events: Pairs) -> np.ndarray:
-        scores = events.matrix
-        if pairs.has_times:
-            half_life = best_own_half_life(held, events is own.liked, repeats) * pairs.span.duration
+    def __init__(self, pairs: Pairs, held: HoldOut, repeats: bool) -> None:
+        liked, self.repeats = pairs.liked, repeats
+        self.counts = {POPULAR: count_columns(liked.matrix)}
+        if liked.has_times:
+            self.counts[RECENT] = recent_shares(liked, _best_recent_half_life(liked, held, repeats))
+        self.filling = self.counts.get(RECENT, self.counts[POPULAR])
+        self.half_lives: dict[str, float | None] = {OWN: None}
+        if liked.matrix.nnz < pairs.matrix.nnz:
+            self.half_lives[OWN_EVENTS] = None
+        for name in self.half_lives if pairs.has_times else ():
+            if repeats or name != OWN:
+                share = best_own_half_life(held, name == OWN, repeats)
+                self.half_lives[name] = share * pairs.span.duration
+
+    def _own_first(
+        self, events: Pairs, half_life: float | None, excluded: csr_array, k: int
+    ) -> np.ndarray:
+        scores, counts = events.matrix, self.filling
+        if half_life is not None:
             scores = _decayed(Timelines.of(events), half_life, counts)
         else:
-            scores = with_values(
-                scores, scores.data * (1 + 1e-6 * counts[scores.indices] / counts.max())
-            )
-        return _largest_first(
-            _only(scores, excluded), _most_counted(counts, union(excluded, scores), k)
-        )
+            ties = 1 + 1e-6 * counts[scores.indices] / counts.max()
+            scores = with_values(scores, scores.data * ties)
+        others = _most_counted(counts, union(excluded, scores), k)
+        return _largest_first(_only(scores, excluded), others)
 
-    lists[OWN] = own_first(own.liked) if repeats else _most_counted(counts, excluded, k)
-    return lists | ({OWN_EVENTS: own_first(own)} if liked.matrix.nnz < pairs.matrix.nnz else {})
+    def lists(self, own: Pairs, k: int) -> dict[str, np.ndarray]:
+        """Return each baseline's lists for some histories."""
+        excluded = excluded_pairs(own, self.repeats)
+        lists = {name: _most_counted(counts, excluded, k) for name, counts in self.counts.items()}
+        for name, half_life in self.half_lives.items():
+            lists[name] = self._own_first(own.liked if name == OWN else own, half_life, excluded, k)
+        return lists

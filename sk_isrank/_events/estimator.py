@@ -29,6 +29,7 @@ from ..samplers._saved import SavedProposal
 from .erasure import forget, readmit
 from .fitted import EventModel
 from .fitting import Call, describe, fit_events, update_events
+from .item_pages import ItemServer
 from .pipelines import final_model
 from .scoring import measure_events
 from .serving import EventServer
@@ -43,7 +44,7 @@ def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
         )
 
 
-class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
+class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimator):
     """Recommend from a pandas, polars or Arrow table of events, in its own ids.
 
     By default it uses each term that the log supports: taste, neighbours and, with ``time``, the
@@ -127,7 +128,7 @@ class EventRecommender(EventServer, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"events": UNUSED}
     __metadata_request__partial_fit: ClassVar = {"events": UNUSED}
     __metadata_request__predict: ClassVar = dict.fromkeys(
-        ("pairs", "filter_already_liked_items", "only_repeats"), UNUSED
+        ("pairs", "recent", "filter_already_liked_items", "only_repeats"), UNUSED
     )
     __metadata_request__score: ClassVar = {"events": UNUSED, "sample_weight": None}
 

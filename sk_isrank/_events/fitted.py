@@ -1,17 +1,23 @@
 """All that a fitted ``EventRecommender`` knows, in one object that an update replaces."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
 from .._base.estimator import model_of
 from .._files.archive import Arrays
 from .._files.arrays import require
 from .._history.pairs import Pairs
+from .._history.recent import Recent
 from .._isrank import ISRank
+from .._pages.buyers import activities_of
+from .._pages.companions import find_companions
+from .._pages.related import Relation, directions_of
+from .._pages.substitutes import find_substitutes
 from .._ranking.filters import NO_FILTERS, Filters
 from .._scoring.model import Model
 from .._scoring.predictor import Predictor, Request
@@ -19,7 +25,10 @@ from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS
 from .._tables.schema import Schema
 from .._tables.storage import pack_tables, read_pairs, read_schema
 from .._terms.look_alikes import LookAlikes
+from .._terms.neighbors import Neighbors
+from .._terms.order import lateness_of
 from .._terms.other_kinds import OtherKinds
+from .._terms.trend import Trend
 from .._validation.parameters import check
 from .pipelines import as_trained, final_model
 
@@ -48,6 +57,37 @@ class EventModel:
         """Whether the order of a visitor's events matters."""
         return self.model.needs_order or self.schema.kinds is not None
 
+    @property
+    def takes_times(self) -> bool:
+        """Whether a request brings the times of the stored events."""
+        return self.reads_order and self.pairs.by_kind.has_times
+
+    @cached_property
+    def companions(self) -> Relation:
+        """What goes with each item. Like the next two, it is derived on first use."""
+        directions, liked = directions_of(self.model.factors.items), self.pairs.liked
+        if (trend := self.model.find(Trend)) is None:
+            trends = np.zeros(len(directions))
+        else:
+            trends = lateness_of(liked) if liked.are_positions else trend.log_ratios / 2
+        return find_companions(liked, directions, trends, self.core.num_threads)
+
+    @cached_property
+    def substitutes(self) -> Relation:
+        """What is like each item."""
+        terms = {
+            "neighbours": self.model.find(Neighbors),
+            "look-alikes": self.model.find(LookAlikes),
+        }
+        return find_substitutes(
+            {n: term.links for n, term in terms.items() if term}, self.pairs.liked
+        )
+
+    @cached_property
+    def activities(self) -> np.ndarray:
+        """How active each user is expected to be."""
+        return activities_of(self.pairs)
+
     def predictor(self) -> Predictor:
         """Return a predictor that takes histories through any pipeline."""
         return Predictor(self.model, self.core.num_threads, partial(as_trained, self.estimator))
@@ -75,11 +115,20 @@ class EventModel:
         return ONLY_REPEATS
 
     def request(
-        self, users: np.ndarray, kind: str, n: int = 0, filters: Filters = NO_FILTERS
+        self,
+        users: np.ndarray,
+        kind: str,
+        n: int = 0,
+        filters: Filters = NO_FILTERS,
+        recent: Recent | None = None,
     ) -> Request:
         """Ask for some users' lists, from their stored histories. That of user -1 is empty."""
-        pairs = self.pairs.take(users, self.model.needs_order)
-        return Request(kind=kind, n=n, users=users, pairs=pairs, filters=filters)
+        stored = self.pairs.by_kind.take(users, self.takes_times)
+        pairs = self.pairs.regrouped(stored if recent is None else recent.after(stored))
+        is_changed = None if recent is None else recent.has_events
+        return Request(
+            kind=kind, n=n, users=users, pairs=pairs, is_changed=is_changed, filters=filters
+        )
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return the header and the arrays of all but the estimator."""
@@ -104,3 +153,15 @@ class EventModel:
         if (encoder := schema.item_encoder) is not None:
             require(described and np.array_equal(encoder.groups, described.groups), "encoder")
         return cls(estimator, schema, pairs, dict(header["template_params"]))
+
+
+class Fitted:
+    """What an ``EventRecommender``'s groups of methods share."""
+
+    _model: EventModel | None = None
+
+    @property
+    def _fitted(self) -> EventModel:
+        if self._model is None:
+            raise NotFittedError("This EventRecommender is not fitted yet. Call 'fit' first.")
+        return self._model

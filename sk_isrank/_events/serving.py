@@ -1,93 +1,65 @@
 """The methods of ``EventRecommender`` that answer from a fitted model, with tables."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import NotFittedError
 
-from .._ranking.similarity import most_similar
+from .._ranking.filters import union
 from .._scoring.explain import explain_pairs
 from .._scoring.predictor import Lists, Request
-from .._tables.answers import make_table
+from .._tables.answers import NamedColumns, list_columns, make_table
+from .._tables.carts import read_recent
 from .._tables.columns import Table, as_table, backend_of, get_column, text_form
-from .._tables.filters import read_candidates, read_filters
-from .._tables.ids import Vocabulary, as_ids, factorize
+from .._tables.filters import read_filters
+from .._tables.ids import as_ids, factorize
 from .._tables.kinds import KindNames
-from .._tables.lazy import collected_in_order
+from .._tables.lazy import collected, collected_in_order
 from .._tables.schema import Schema
 from .._tables.visitors import read_visitor, read_visitors
 from .._validation.groups import Groups
 from .._validation.indices import Ids
 from .._validation.parameters import check
-from .fitted import EventModel
-
-NamedColumns = list[tuple[Hashable, np.ndarray]]
-
-
-def _list_columns(
-    known: Vocabulary, name: Hashable, ids: np.ndarray, scores: np.ndarray
-) -> tuple[np.ndarray, NamedColumns]:
-    """Flatten padded lists; return each row's list, and the id, rank and score columns."""
-    lists, places = np.nonzero(ids >= 0)
-    listed = known.ids[ids[lists, places]]
-    return lists, [(name, listed), ("rank", places + 1), ("score", scores[lists, places])]
+from .fitted import Fitted
+from .item_pages import RELATED, explain_relation
 
 
 def _recommended_columns(schema: Schema, lists: Lists) -> tuple[np.ndarray, NamedColumns]:
-    owners, columns = _list_columns(schema.item_ids, schema.columns.item, lists.ids, lists.scores)
+    owners, columns = list_columns(
+        schema.item_ids.ids, schema.columns.item, lists.ids, lists.scores
+    )
     return owners, [*columns, ("fallback", lists.fallback[owners])]
 
 
-def _read_pairs(
-    schema: Schema, pairs: Table
-) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
-    """Return a table's factorised user column, and its rows' users and items; -1 if unknown."""
+def _read_pairs(schema: Schema, pairs: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a table's distinct users, and each row's place among them and its item, or -1."""
     table = as_table(pairs)
-    user_ids, users = factorize(get_column(table, "user", schema.columns.user), "user")
+    user_ids, owners = factorize(get_column(table, "user", schema.columns.user), "user")
     item_ids, items = factorize(get_column(table, "item", schema.columns.item), "item")
-    positions = schema.user_ids.find(user_ids)[users], schema.item_ids.find(item_ids)[items]
-    return (user_ids, users), *positions
+    return user_ids, owners, schema.item_ids.find(item_ids)[items]
 
 
 def _length(schema: Schema, N: int) -> int:
     return min(check("N", N), len(schema.item_ids))
 
 
-def _similar(
-    fitted: EventModel, role: str, queried: Ids, N: int, allowed: Ids | None, banned: Ids | None
-) -> Table:
-    core, schema = fitted.core, fitted.schema
-    name = getattr(schema.columns, role)
-    known, factors = (
-        (schema.item_ids, core.item_factors_)
-        if role == "item"
-        else (schema.user_ids, core.user_factors_)
-    )
-    positions, candidates = known.positions_of(queried), read_candidates(known, allowed, banned)
-    n = min(check("N", N), len(known))
-    found = most_similar(factors, positions, factors[positions], n, candidates, core.num_threads)
-    lists, columns = _list_columns(known, f"similar_{role}", *found)
-    backend = backend_of(queried, schema.backend)
-    return make_table([(name, known.ids[positions[lists]]), *columns], backend, schema.forms)
+def _is_recent_filtered(filter_recent: bool | str, filter_already_liked_items: bool | str) -> bool:
+    if (wish := check("filter_recent", filter_recent)) == "auto":
+        return bool(filter_already_liked_items)
+    return bool(wish)
 
 
-class EventServer:
-    """Lists, similarities, scores and explanations, in the user's own ids."""
-
-    _model: EventModel | None = None
-
-    @property
-    def _fitted(self) -> EventModel:
-        if self._model is None:
-            raise NotFittedError("This EventRecommender is not fitted yet. Call 'fit' first.")
-        return self._model
+class EventServer(Fitted):
+    """Users' lists, scores and explanations, in their own ids."""
 
     def recommend(
         self,
         users: Ids,
         N: int = 10,
         *,
+        recent: Ids | Table | None = None,
+        filter_recent: bool | str = "auto",
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
         filter_items: Ids | Table | None = None,
@@ -105,6 +77,14 @@ class EventServer:
             A column decides the kind of table that is returned; otherwise ``fit``'s table does.
         N : int, default=10
             The length of each list, which is shorter when too few items remain.
+        recent : table, dict or collection of ids, optional
+            Events that the model has not seen, such as a cart, which count for this call alone.
+            They follow a known user's history, or make that of a visitor, whose id is unknown. A
+            table has the fit's columns, of which time, value and kind may be left out. A dict gives
+            each user a list of items, oldest first. For one user, the items are enough.
+        filter_recent : bool or "auto", default="auto"
+            Whether to leave out the items in ``recent``, of whatever kind their events are.
+            ``"auto"`` does, unless ``filter_already_liked_items=False``.
         filter_already_liked_items : bool or "auto", default="auto"
             Whether to leave out the items that the user already has. ``"auto"`` does, unless the
             model was fitted with ``repeats=True``.
@@ -132,6 +112,8 @@ class EventServer:
             users,
             N,
             chunk_size=np.iinfo(np.int64).max,
+            recent=recent,
+            filter_recent=filter_recent,
             filter_already_liked_items=filter_already_liked_items,
             only_repeats=only_repeats,
             filter_items=filter_items,
@@ -147,6 +129,8 @@ class EventServer:
         N: int = 10,
         *,
         chunk_size: int = 100_000,
+        recent: Ids | Table | None = None,
+        filter_recent: bool | str = "auto",
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
         filter_items: Ids | Table | None = None,
@@ -158,9 +142,9 @@ class EventServer:
 
         Parameters
         ----------
-        users, N, filter_already_liked_items, only_repeats, filter_items, items
+        users, N, recent, filter_recent, filter_already_liked_items, only_repeats
             As in :meth:`recommend`. Pass ``user_ids_`` for everyone.
-        item_groups, max_per_group
+        filter_items, items, item_groups, max_per_group
             As in :meth:`recommend`.
         chunk_size : int, default=100_000
             The number of users in each part.
@@ -178,9 +162,16 @@ class EventServer:
         kind, forms = fitted.kind_of_list(filter_already_liked_items, only_repeats), schema.forms
         if backend_of(users, ""):
             forms[schema.columns.user] = text_form(users)
+        added = read_recent(schema, recent, ids, fitted.takes_times)
+        if _is_recent_filtered(filter_recent, filter_already_liked_items) and added is not None:
+            banned = union(filters.banned, added.items(len(schema.item_ids)))
+            filters = replace(filters, banned=banned)
 
         def request_for(chunk: slice) -> Request:
-            return fitted.request(rows[chunk], kind, n, filters.part(chunk))
+            if len(rows) <= size:
+                return fitted.request(rows, kind, n, filters, added)
+            theirs = added and added.take(np.arange(chunk.start, chunk.stop))
+            return fitted.request(rows[chunk], kind, n, filters.part(chunk), theirs)
 
         for chunk, lists in fitted.predictor().rank_in_chunks(request_for, len(rows), size):
             owners, columns = _recommended_columns(schema, lists)
@@ -245,62 +236,11 @@ class EventServer:
             forms[schema.columns.user] = visitors.form
         return make_table(columns, backend_of(items, schema.backend), forms)
 
-    def similar_items(
-        self,
-        items: Ids,
-        N: int = 10,
-        *,
-        filter_items: Ids | None = None,
-        candidates: Ids | None = None,
-    ) -> Table:
-        """Return the items nearest to each of some items, by cosine, the item itself first.
-
-        Parameters
-        ----------
-        items : id, or collection of ids
-            An unknown item is similar to nothing, and gets no rows.
-        N : int, default=10
-            The length of each list.
-        filter_items, candidates : collection of ids, optional
-            Items to leave out, and the only ones to choose from.
-
-        Returns
-        -------
-        table
-            The item column, ``similar_item``, ``rank`` and ``score``.
-        """
-        return _similar(self._fitted, "item", items, N, candidates, filter_items)
-
-    def similar_users(
-        self,
-        users: Ids,
-        N: int = 10,
-        *,
-        filter_users: Ids | None = None,
-        candidates: Ids | None = None,
-    ) -> Table:
-        """Return the users nearest to each of some users, by cosine, that user first.
-
-        Parameters
-        ----------
-        users : id, or collection of ids
-            A user without events is similar to nobody, and gets no rows.
-        N : int, default=10
-            The length of each list.
-        filter_users, candidates : collection of ids, optional
-            Users to leave out, and the only ones to choose from.
-
-        Returns
-        -------
-        table
-            The user column, ``similar_user``, ``rank`` and ``score``.
-        """
-        return _similar(self._fitted, "user", users, N, candidates, filter_users)
-
     def predict(
         self,
         pairs: Table,
         *,
+        recent: Ids | Table | None = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
     ) -> np.ndarray:
@@ -310,6 +250,8 @@ class EventServer:
         ----------
         pairs : table
             With the user and item columns. A lazy one must give its rows in a fixed order.
+        recent : table, dict or collection of ids, optional
+            As in :meth:`recommend`.
         filter_already_liked_items, only_repeats
             As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
 
@@ -320,13 +262,14 @@ class EventServer:
         """
         schema = (fitted := self._fitted).schema
         names = {"user": schema.columns.user, "item": schema.columns.item}
-        _, users, items = _read_pairs(schema, collected_in_order(pairs, names))
+        user_ids, owners, items = _read_pairs(schema, collected_in_order(pairs, names))
         kind = fitted.kind_of_list(filter_already_liked_items, only_repeats)
-        if not fitted.model.needs_histories:
-            request, owners = Request(kind=kind, users=users), np.arange(len(users))
+        users = schema.user_ids.find(user_ids)
+        added = read_recent(schema, recent, user_ids, fitted.takes_times)
+        if fitted.model.needs_histories or added is not None:
+            request = fitted.request(users, kind, recent=added)
         else:
-            distinct, owners = np.unique(users, return_inverse=True)
-            request = fitted.request(distinct, kind)
+            request = Request(kind=kind, users=users)
         return fitted.predictor().score_pairs(request, owners, items)
 
     def explain(
@@ -334,6 +277,7 @@ class EventServer:
         pairs: Table,
         N: int = 3,
         *,
+        recent: Ids | Table | None = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
     ) -> Table:
@@ -346,6 +290,8 @@ class EventServer:
             is explained once, and one with an unknown item gets no rows.
         N : int, default=3
             The number of rows, for each pair, that name an item of the history.
+        recent : table, dict or collection of ids, optional
+            As in :meth:`recommend`.
         filter_already_liked_items, only_repeats
             As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
 
@@ -355,18 +301,23 @@ class EventServer:
             The user and item columns, ``term``, ``because`` and ``contribution``. A pair's first
             rows are the largest contributions of history items. In the others, ``because`` is null:
             they hold the rest of those terms, and the item's ``"popularity"`` and ``"trend"``. A
-            pair's contributions add up to its score.
+            pair's contributions add up to its score. A table of :meth:`similar_items` or
+            :meth:`complementary_items` gets its two item columns, ``term`` and ``contribution``.
         """
         schema = (fitted := self._fitted).schema
-        pairs = schema.columns.ids.collect(pairs)
-        (user_ids, codes), users, items = _read_pairs(schema, pairs)
+        pairs = collected(pairs, {"item": schema.columns.item}, schema.columns.user, *RELATED)
+        if schema.columns.user not in (names := as_table(pairs).columns):
+            for name in (name for name in RELATED if name in names):
+                return explain_relation(fitted, pairs, name)
+        user_ids, codes, items = _read_pairs(schema, pairs)
         known = np.flatnonzero(items >= 0)
         keys = codes[known].astype(np.int64) * len(schema.item_ids) + items[known]
         first = known[np.sort(np.unique(keys, return_index=True)[1])]
         kind = fitted.kind_of_list(filter_already_liked_items, only_repeats)
-        distinct, owners = np.unique(users[first], return_inverse=True)
-        request = fitted.request(distinct, kind)
-        reasons = explain_pairs(fitted.predictor(), request, owners, items[first], check("N", N))
+        added = read_recent(schema, recent, user_ids, fitted.takes_times)
+        request = fitted.request(schema.user_ids.find(user_ids), kind, recent=added)
+        n = check("N", N)
+        reasons = explain_pairs(fitted.predictor(), request, codes[first], items[first], n)
         rows, item_ids = first[reasons.pairs], schema.item_ids.ids
         columns: NamedColumns = [
             (schema.columns.user, schema.user_ids.like_ours(user_ids)[codes[rows]]),

@@ -45,7 +45,7 @@ def _leaders(counts: np.ndarray) -> np.ndarray:
     return np.argpartition(-shares, min(_LEADERS, len(shares) - 1))[:_LEADERS]
 
 
-def _likeliest_mixture(chances: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+def likeliest_mixture(chances: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """Return the mixture of rows of chances under which some counts are likeliest, by EM."""
     weights, is_used = np.full(len(chances), 1 / len(chances)), chances.any(axis=0) & (outcomes > 0)
     chances, outcomes = chances[:, is_used], outcomes[is_used]
@@ -82,7 +82,7 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
         ahead = np.concatenate(groups[n + 1 : n + 1 + _PERIODS_AHEAD])
         ahead = ahead[influences[ahead] > SLIGHT]
         outcomes.append(np.bincount(items[ahead], None, n_items)[leaders])
-    mixture = _likeliest_mixture(np.hstack(chances), np.hstack(outcomes))
+    mixture = likeliest_mixture(np.hstack(chances), np.hstack(outcomes))
     expected = np.average(_guesses(counts) / units, 0, mixture)
     typical = np.average(np.log([*_HALF_LIVES, *_HALF_LIVES[2:]]), weights=mixture)
     return expected / expected.sum(), float(np.exp(typical) * pairs.span.duration)

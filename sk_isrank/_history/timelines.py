@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from .._kernels.arrays import frozen
 from .._kernels.histories import fill_timelines
+from .._sparse import make_csr
 from .pairs import Pairs
 
 
@@ -35,6 +36,16 @@ class Timelines:
             (entries, ages, baskets, times, n_baskets),
         )
         return cls(histories, entries[:end], ages[:end], baskets[:end], times[:end], n_baskets)
+
+    @property
+    def contents(self) -> csr_array:
+        """A matrix of ones, with a row for each basket and a column for each item."""
+        indptr = np.searchsorted(self.baskets, np.arange(self.n_baskets.sum() + 1))
+        items, shape = (
+            self.histories.indices[self.entries],
+            (len(indptr) - 1, self.histories.shape[1]),
+        )
+        return make_csr(np.ones(len(items), np.float32), items, indptr, shape)
 
     def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Return, for each entry of the histories, its events' total weight or their number."""

@@ -37,14 +37,9 @@ class Users:
     num_threads: int
     vectors: np.ndarray  # User factors: the model's own, or the visitors' by fold-in.
     rows: np.ndarray  # Each user's row of the vectors, or -1 for an unknown user.
+    ids: np.ndarray  # Each user's position in the model, or -1 for a visitor.
     pairs: Pairs | None = None  # Their histories, if the score needs any.
     prepare: Prepare = unchanged
-
-    @property
-    def ids(self) -> np.ndarray:
-        """Each user's position in the model, or -1 for a visitor."""
-        is_known = self.vectors is self.factors.user_factors
-        return self.rows if is_known else np.full(len(self.rows), -1)
 
     @property
     def owned(self) -> csr_array:
@@ -94,7 +89,7 @@ class Users:
     def take(self, places: np.ndarray) -> "Users":
         """Return some of the users."""
         pairs = self.pairs and self.pairs.take(places, self.pairs.has_times)
-        return replace(self, rows=self.rows[places], pairs=pairs)
+        return replace(self, rows=self.rows[places], ids=self.ids[places], pairs=pairs)
 
 
 @dataclass(frozen=True, eq=False)

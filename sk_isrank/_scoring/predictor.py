@@ -27,6 +27,7 @@ class Request:
     n: int = 0  # The lists' length. Scoring single pairs needs none.
     users: np.ndarray | None = None  # Positions in the model, or -1. None asks for fold-in.
     pairs: Pairs | None = None  # The histories, if the model or the kind of list needs them.
+    is_changed: np.ndarray | None = None  # Which users' histories have events that are not stored.
     filters: Filters = NO_FILTERS
 
 
@@ -50,19 +51,33 @@ class Predictor:
         shifts = self.model.current_shifts(kind)
         return fold_in_users(self.model.factors, histories, self.num_threads, shifts)
 
+    def _changed_vectors(self, request: Request, histories: csr_array) -> np.ndarray:
+        """Fold in the histories that are not the stored ones. Other users keep their vectors."""
+        rows, is_changed = request.users, request.is_changed
+        if rows is None or is_changed is None or is_changed.all():
+            return self.fold_in(histories, request.kind)
+        vectors = self.model.factors.users[rows]
+        vectors_of(vectors)[rows < 0] = 0
+        vectors[is_changed] = self.fold_in(histories[is_changed], request.kind)
+        return vectors
+
     def users_of(self, request: Request) -> tuple[Users, np.ndarray]:
         """Return a request's users, and which of them have no vector and get the fallback."""
-        factors, rows = self.model.factors, request.users
-        if rows is None:
-            assert request.pairs is not None
-            vectors = self.fold_in(histories := self.prepare(request.pairs.matrix), request.kind)
-            rows = np.arange(len(vectors))
-        elif (vectors := factors.users).shape[1] != (width := factors.items.shape[1]):
+        factors, vectors, rows = self.model.factors, self.model.factors.users, request.users
+        histories = None
+        if rows is not None and vectors.shape[1] != (width := factors.items.shape[1]):
             raise ValueError(
                 f"user_factors has {vectors.shape[1]} columns, but item_factors has {width}."
             )
-        users = Users(factors, self.num_threads, vectors, rows, request.pairs, self.prepare)
-        if request.users is None:
+        if rows is None or request.is_changed is not None:
+            assert request.pairs is not None
+            vectors = self._changed_vectors(
+                request, histories := self.prepare(request.pairs.matrix)
+            )
+            rows = np.arange(len(vectors))
+        ids = np.full(len(rows), -1) if request.users is None else request.users
+        users = Users(factors, self.num_threads, vectors, rows, ids, request.pairs, self.prepare)
+        if histories is not None:
             vars(users)["histories"] = histories  # A pipeline would take long to make them again.
         if POPULARITY not in self.model.parts:
             return users, np.zeros(len(rows), bool)

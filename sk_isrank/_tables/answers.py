@@ -12,6 +12,8 @@ import numpy as np
 
 from .columns import Table, TextForm
 
+NamedColumns = list[tuple[Hashable, np.ndarray]]
+
 
 def _is_text(values: np.ndarray) -> bool:
     return values.dtype == object and all(isinstance(first, str) for first in values[:1])
@@ -67,6 +69,15 @@ def make_table(
     if backend == "pandas":
         return library.DataFrame(made, copy=False)
     return library.DataFrame(made) if backend == "polars" else library.table(made)
+
+
+def list_columns(
+    known: np.ndarray, name: Hashable, positions: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, NamedColumns]:
+    """Flatten padded lists; return each row's list, and the id, rank and score columns."""
+    lists, places = np.nonzero(positions >= 0)
+    listed = known[positions[lists, places]]
+    return lists, [(name, listed), ("rank", places + 1), ("score", scores[lists, places])]
 
 
 def table_of_rows(rows: Sequence[NamedTuple], backend: str) -> Table:

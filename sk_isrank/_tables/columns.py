@@ -15,8 +15,8 @@ TextForm = str | list[str] | None
 
 BACKENDS = ("pandas", "polars", "pyarrow")
 # What a live request passes. narwhals is slow to find that these are no columns.
-PLAIN = (str, int, np.integer, list)
-_SLICE_ROWS = 2**21
+PLAIN = (str, int, float, np.number, list, dict)
+_FEW_ROWS, _SLICE_ROWS = 100, 2**21
 
 
 def as_table(events: Table) -> nw.DataFrame[Any]:
@@ -83,7 +83,7 @@ def get_column(
         column = column[rows]
     if column.dtype.is_float():
         refuse_not_finite(column.to_numpy(), role, name)
-    refuse_missing(int(column.is_null().sum()), role, name)
+    refuse_missing(int(column.null_count()), role, name)
     return column
 
 
@@ -118,6 +118,9 @@ def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
     if column.implementation.is_pyarrow():
         encoded = native.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_numpy(zero_copy_only=False), encoded.indices.to_numpy()
+    if len(column) <= _FEW_ROWS and (column.dtype.is_numeric() or column.dtype == nw.String):
+        # Each of polars' steps below would take as long as a small request.
+        return np.unique(column.to_numpy(), return_inverse=True)
     # Unordered, and on a whole column, polars needs twice the column's memory for these two steps.
     values = column.unique(maintain_order=True)
     listed, step = values.to_list(), _SLICE_ROWS + 4 * len(values)

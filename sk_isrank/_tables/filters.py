@@ -100,7 +100,8 @@ def _group_columns(item_groups: Groups, name: Hashable, known: Vocabulary) -> tu
     return index.tolist(), item_groups.tolist()
 
 
-def _read_caps(schema: Schema, item_groups: Groups, max_per_group: int | None) -> Caps | None:
+def read_caps(schema: Schema, item_groups: Groups, max_per_group: int | None) -> Caps | None:
+    """Return a call's caps, if it has any."""
     if (cap := check_cap(item_groups, max_per_group)) is None:
         return None
     items, groups = _group_columns(collected(item_groups), schema.columns.item, schema.item_ids)
@@ -117,7 +118,7 @@ def read_filters(
     max_per_group: int | None,
 ) -> Filters:
     """Return the filters for some users' ids, or with None, for one visitor who has no id."""
-    caps = _read_caps(schema, item_groups, max_per_group)
+    caps = read_caps(schema, item_groups, max_per_group)
     if allowed is None and banned is None and caps is None:
         return NO_FILTERS
     allowed, banned = (schema.columns.ids.collect(given) for given in (allowed, banned))

@@ -118,10 +118,11 @@ class Log:
 
     def pairs(self) -> Pairs:
         """Return each pair's total and times."""
-        by_kind = self._by_kind()
+        by_kind = self.by_kind()
         return by_kind if self.kinds is None else KindedPairs.of(by_kind, self.kinds)
 
-    def _by_kind(self) -> Pairs:
+    def by_kind(self) -> Pairs:
+        """Return the same, with a column for each item and kind."""
         order, starts, matrix = self.sort_pairs()
         counts = np.empty(len(starts), np.int32)
         np.subtract(starts[1:], starts[:-1], out=counts[:-1], casting="unsafe")
@@ -147,7 +148,7 @@ def _read_kinds(
     return kinds, found.among(kinds)
 
 
-def _read_values(table: Table, name: Hashable, is_target: np.ndarray | None) -> np.ndarray:
+def read_values(table: Table, name: Hashable, is_target: np.ndarray | None) -> np.ndarray:
     """Return the values. Any event that is no target counts 1, whatever its cell holds."""
     rows = None if is_target is None else np.flatnonzero(is_target)
     given = read_numbers(get_column(table, "value", name, rows), "value")
@@ -180,7 +181,7 @@ def read_log(
     if kinds is not None and codes is not None:
         is_event, is_target = codes >= 0, (codes >= 0) & (kinds.roles[codes] == TARGET)
     if columns.value is not None:
-        is_event &= (values := _read_values(table, columns.value, is_target)) != 0
+        is_event &= (values := read_values(table, columns.value, is_target)) != 0
     rows = None if is_event.all() else np.flatnonzero(is_event)
     if rows is not None:
         values, codes = (None if each is None else each[rows] for each in (values, codes))

@@ -32,7 +32,8 @@ class Schema:
     @property
     def forms(self) -> dict[Hashable, TextForm]:
         """The type of text in each column of an answer that holds ids."""
-        forms = dict.fromkeys([self.columns.item, "similar_item", "because"], self.item_ids.form)
+        names = self.columns.item, "similar_item", "complementary_item", "because"
+        forms = dict.fromkeys(names, self.item_ids.form)
         return forms | dict.fromkeys([self.columns.user, "similar_user"], self.user_ids.form)
 
     def read(self, events: Table, columns: Columns) -> Log:

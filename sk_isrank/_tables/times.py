@@ -102,7 +102,8 @@ def _read(
         moments = column.cast(nw.Datetime("ms")) if dtype == nw.Date else column
         zone = column[:1].to_list()[0].tzinfo if getattr(dtype, "time_zone", None) else None
         kind = "date" if dtype == nw.Date else "aware" if zone else "naive"
-        return moments.dt.timestamp("us").to_numpy() / 1e6, kind, day_first, zone
+        micros = moments.to_numpy().astype("datetime64[us]").view(np.int64)  # In UTC.
+        return micros / 1e6, kind, day_first, zone
     if dtype.is_numeric():
         numbers = read_numbers(column, "time")
     else:

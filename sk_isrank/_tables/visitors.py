@@ -24,7 +24,8 @@ def known_pairs(schema: Schema, log: Log) -> Pairs:
     return replace(log.select(is_known), item_ids=schema.item_ids).pairs()
 
 
-def _kind_codes(schema: Schema, kinds: KindNames, count: int) -> np.ndarray:
+def kind_codes(schema: Schema, kinds: KindNames, count: int) -> np.ndarray:
+    """Return the place of each of some events' kinds. Without any, they are the first target."""
     if kinds is None:
         return np.zeros(count, np.int32)
     if schema.kinds is None:
@@ -42,7 +43,7 @@ def read_visitor(
     amounts = np.ones(len(positions)) if values is None else np.asarray(values)
     if amounts.shape != positions.shape:
         raise ValueError(f"Got {amounts.size} values for {len(positions)} items.")
-    codes = _kind_codes(schema, kinds, count := len(positions))
+    codes = kind_codes(schema, kinds, count := len(positions))
     if schema.kinds is not None:
         amounts = np.where(schema.kinds.roles[codes] == TARGET, amounts, 1)
     amounts = as_amounts(amounts, "values")
@@ -54,6 +55,13 @@ def read_visitor(
     return known_pairs(schema, log.select((amounts > 0) & (codes >= 0)))
 
 
+def steps_of(users: np.ndarray) -> np.ndarray:
+    """Return the number of earlier rows that each row's user has."""
+    order, steps = users.argsort(kind="stable"), np.empty(len(users))
+    steps[order] = np.arange(len(order)) - users[order].searchsorted(users[order])
+    return steps
+
+
 def read_visitors(schema: Schema, table: Table, in_order: bool) -> tuple[Vocabulary, Pairs]:
     """Read a table of histories. Without the time column, its rows are in order, oldest first."""
     columns = schema.columns.present(table, in_order)
@@ -62,5 +70,5 @@ def read_visitors(schema: Schema, table: Table, in_order: bool) -> tuple[Vocabul
     log = read_log(table, columns, NO_USERS, schema.item_ids, schema.clock, schema.kinds)
     log.item_ids.warn_of_mistakes(len(schema.item_ids))
     if log.times is None and in_order:
-        log = replace(log, times=np.arange(len(log.users), dtype=np.float64))
+        log = replace(log, times=steps_of(log.users))
     return log.user_ids, known_pairs(schema, log)

@@ -48,8 +48,7 @@ def learn_successors(
     weights = np.bincount(baskets).astype(np.float32) ** -0.5
     if user_weights is not None:
         weights *= np.repeat(np.sqrt(user_weights), timelines.n_baskets)
-    items = timelines.histories.indices[timelines.entries]
-    contents = csr_array((weights[baskets], (baskets, items)), (len(weights), n_items))
+    contents = with_values(timelines.contents, weights[baskets])
     followers = (contents.T.tocsr() @ _steps_ahead(timelines, weights)).sorted_indices()
     scales = (contents.sum(axis=0) + _SHRINKAGE) ** -0.5
     links = nearest(followers, contents, scales, _N_SUCCESSORS, num_threads)

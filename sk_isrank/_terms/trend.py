@@ -50,15 +50,17 @@ class Trend(Term):
             half_life, inputs.counts, shares * inputs.counts.sum(), typical_log(inputs.counts)
         )
 
+    @property
+    def log_ratios(self) -> np.ndarray:
+        """The log of each item's forecast over its count."""
+        return np.asarray(np.log((self.expected + _SMOOTHING) / (self.counts + _SMOOTHING)))
+
     def parts(self, factors: FactorModel) -> dict[str, Part]:
-        ratios, logs = (
-            (self.expected + _SMOOTHING) / (self.counts + _SMOOTHING),
-            np.log1p(self.counts),
-        )
+        logs = np.log1p(self.counts)
         if factors.predicted_shares is not None:
             logs += factors.predicted_shares * (self.typical - logs)
         return {
-            "trend": Bias(np.log(ratios)),
+            "trend": Bias(self.log_ratios),
             "count": Bias(logs),
             POPULARITY: log_shares(self.expected),
         }

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from .._evaluation.baselines import OWN, baseline_lists
+from .._evaluation.baselines import OWN, Baselines
 from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import mean_ndcg, ndcg_of_hits
 from .._scoring.model import Model
@@ -54,7 +54,8 @@ def _measure_list(model: Model, held: HoldOut, kind: str, choices: Choices) -> d
             if any(model.rules[part].is_cold for part in parts):
                 scores[choices.is_cold] = scores.min(initial=0)
             found[name] = whole - _ndcg(choices, scores, n_targets)
-    lists = baseline_lists(held.earlier, held.users, LENGTH, repeats, held)
+    own = held.earlier.take(held.users, held.earlier.has_times)
+    lists = Baselines(held.earlier, held, repeats).lists(own, LENGTH)
     names = (name for name in lists if repeats or name != OWN)
     return found | {name: mean_ndcg(lists[name], targets) for name in names}
 

@@ -17,7 +17,7 @@ from ..events.logs import fashions, fit, habits, news, small
 
 EVENTS = fashions().query("user >= 30 or time >= 80")
 CV = TimeSplit(cuts=[80, 90])
-BASELINES = ["popular", "recently popular", "own history"]
+BASELINES = ["popular", "recently popular", "own history", "item kNN", "successors"]
 
 
 def ours(**params):
@@ -61,7 +61,7 @@ def test_the_first_choice_of_each_baseline(repeats, expected):
     rows = [(user, "old", user) for user in range(1, 9)]
     rows += [(user, "new", 100 + user) for user in range(1, 5)]
     rows += [(0, "stale", 1), (0, "stale", 2), (0, "fresh", 99)]
-    for baseline, item in zip(BASELINES, expected, strict=True):
+    for baseline, item in zip(BASELINES[:3], expected, strict=True):
         events = pd.DataFrame([*rows, (0, item, 105)], columns=["user", "item", "time"])
         table = backtest({}, events, TimeSplit(cuts=[105]), K=1, repeats=repeats)
         assert cell(table, baseline).tolist() == [1, 0, 1, 1]
@@ -101,14 +101,13 @@ def test_searches_and_other_systems_take_part_under_the_models_columns():
 def test_without_times_nothing_is_recently_popular():
     tables = [backtest({"ours": ours(time=None)}, EVENTS, cv) for cv in (2, PerUserKFold(2))]
     pd.testing.assert_frame_equal(*tables)
-    assert set(tables[0]["model"]) == {"ours", "popular", "own history"}
+    assert set(tables[0]["model"]) == {"ours", "popular", "own history", "item kNN"}
 
 
 @pytest.mark.parametrize(
     ("models", "error", "message"),
     [
         ([ours()], TypeError, "dict from names"),
-        ({"popular": ours()}, ValueError, "belong to the baselines"),
         ({"matrix": ISRank()}, TypeError, "Wrap an ISRank"),
         ({"a": ours(), "b": ours(user="who")}, ValueError, "different user columns"),
     ],

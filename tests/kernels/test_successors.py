@@ -28,7 +28,7 @@ def test_timelines_and_successors_equal_their_twins(users):
     rows, items, times = np.array(events, int).reshape(-1, 3).T
     matrix = csr_array((np.ones(len(rows), int), (rows, items)), (len(users), 9))
     pairs = Pairs(matrix, 7.0 * times, matrix.data)
-    timelines, recency = Timelines.of(pairs), _recency(Users(None, 1, None, None, pairs))
+    timelines, recency = Timelines.of(pairs), _recency(Users(None, 1, None, None, None, pairs))
     users = [list(map(set, baskets)) for baskets in users]
     assert timelines.n_baskets.tolist() == list(map(len, users))
     assert_allclose(recency.toarray(), [twins.recency(b, 9) for b in users], rtol=1e-5)

@@ -1,0 +1,64 @@
+"""The baselines that count pairs of items: item kNN, and the successors of the last items."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, excluded_pairs
+from .._history.pairs import Pairs
+from .._history.timelines import Timelines
+from .._links.links import Links
+from .._links.search import nearest
+from .._ranking.batch import Batch, Served, WeightedLinks
+from .._ranking.ranker import Ranker
+from .._sparse import count_columns, entry_rows, select_entries, with_values
+
+_N_LINKS = 100
+# Added to an item's count, so that one chance meeting of two rare items is not a strong link.
+_SHRINKAGE = 10
+
+
+def _cosines(matrix: csr_array) -> Links:
+    scales = (count_columns(matrix) + _SHRINKAGE) ** -0.5
+    audiences = with_values(matrix, np.ones(matrix.nnz, np.float32)).T.tocsr()
+    links = nearest(audiences, matrix, scales, _N_LINKS, 0)
+    links.data *= scales[entry_rows(links)]
+    return Links(links)
+
+
+def _transitions(timelines: Timelines) -> Links:
+    """Return the share of each item's baskets after which the next one had another, or itself."""
+    contents, has_next = timelines.contents, np.zeros(timelines.n_baskets.sum(), bool)
+    has_next[timelines.baskets] = timelines.ages > 0
+    earlier, n_items = np.flatnonzero(has_next), contents.shape[1]
+    audiences, nobody = contents[earlier].T.tocsr(), np.full(n_items, -1)
+    links = nearest(audiences, contents[earlier - 1], np.ones(n_items), _N_LINKS, 0, nobody)
+    links.data /= np.diff(audiences.indptr)[entry_rows(links)]
+    return Links(links)
+
+
+class ItemToItem:
+    """Links from a log's target events. Some counts of the items break ties, and fill the lists."""
+
+    def __init__(self, liked: Pairs, counts: np.ndarray, repeats: bool) -> None:
+        self.links = {ITEM_KNN: _cosines(liked.matrix)}
+        if liked.has_times:
+            self.links[SUCCESSORS] = _transitions(Timelines.of(liked))
+        self.ties, self.repeats = (1e-6 * counts / counts.max())[:, None], repeats
+        self.candidates = np.flatnonzero(count_columns(liked.matrix))
+
+    def lists(self, own: Pairs, k: int) -> dict[str, np.ndarray]:
+        """Return each baseline's lists for some histories."""
+        lists, rows, excluded = (
+            {},
+            np.arange(own.matrix.shape[0]),
+            excluded_pairs(own, self.repeats),
+        )
+        for name, links in self.links.items():
+            sources = own.liked.matrix
+            if name == SUCCESSORS:
+                timelines = Timelines.of(own.liked)
+                sources = select_entries(sources, timelines.totals(timelines.ages == 0) > 0)
+            batch = Batch(np.ones((len(rows), 1)), rows, k, self.candidates, excluded, (sources,))
+            served = Served(self.ties, links=(WeightedLinks(links, 1.0),))
+            lists[name] = Ranker(served, 0).rank(batch)[0]
+        return lists
