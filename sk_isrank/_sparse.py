@@ -53,9 +53,16 @@ def entry_rows(matrix: csr_array) -> np.ndarray:
     return np.arange(matrix.shape[0], dtype=np.int32).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
 
 
+def offsets(lengths: np.ndarray) -> np.ndarray:
+    """Return where each of some consecutive runs starts, and where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=starts[1:])
+    return starts
+
+
 def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
-    indptr = np.append(0, np.cumsum(keep))[matrix.indptr]
+    indptr = offsets(keep)[matrix.indptr]
     return with_entries(matrix, matrix.data[keep], matrix.indices[keep], indptr)
 
 
@@ -85,8 +92,8 @@ def locate(
     )
     wanted = (local << 32) + columns
     found = np.searchsorted(keys, wanted)
-    offsets = starts + lengths - np.cumsum(lengths)
-    return found + offsets[local], np.append(keys, -1)[found] == wanted
+    shifts = starts + lengths - np.cumsum(lengths)
+    return found + shifts[local], np.append(keys, -1)[found] == wanted
 
 
 def grown(array: np.ndarray, length: int) -> np.ndarray:

@@ -95,7 +95,7 @@ def held_back(run: Run, name: str) -> tuple[pd.DataFrame, pd.DataFrame, csr_arra
 
 
 def likeness(model: EventRecommender, catalogue: pd.DataFrame, held: csr_array) -> Iterator[float]:
-    """Yield the mean cosine, in the held-back attributes, of ours, the factors' and the features'."""
+    """Yield the mean cosine in held-back attributes: ours, the factors' and the features'."""
     items, held = (
         pd.Index(catalogue["item"]),
         normalize(held.multiply(np.log(held.shape[0] / (1 + held.sum(0)))).tocsr()),

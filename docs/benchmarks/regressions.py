@@ -28,7 +28,7 @@ for name, (log, tables) in reversed(logs.items()):
     if not seconds:
         run.fit(log[:20_000], tables=tables, **SWITCHES).recommend(log["user"][:99])  # Compiles.
     model, seconds[f"fit on {name}"] = timed(run.fit, log, tables=tables, **SWITCHES)
-    if tables:
+    if not tables:
         users = model.user_ids_
         seconds[f"all users of {name}"] = [timed(model.recommend, users)[1] for _ in range(3)]
         seconds[f"one user of {name}"] = [timed(model.recommend, user)[1] for user in users[:500]]

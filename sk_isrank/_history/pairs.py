@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from .._sparse import (
     entry_rows,
     locate,
     make_csr,
+    offsets,
     resized,
     runs,
     select_entries,
@@ -17,6 +19,13 @@ from .timing import Timing
 
 # An item's mean counts the overall mean as this many more users, since one user says little.
 _BORROWED_USERS = 2
+
+
+def _others(places: np.ndarray, count: int) -> np.ndarray:
+    """Return a mask that is False at some places, and True at a number of others."""
+    mask = np.ones(count + len(places), bool)
+    mask[places] = False
+    return mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +85,9 @@ class Pairs(Timing):
     def take(self, users: np.ndarray, with_times: bool) -> "Pairs":
         """Return some users' pairs. User -1 has none."""
         indptr, matrix = self.matrix.indptr, self.matrix
-        firsts, starts = indptr[users], np.zeros(len(users) + 1, np.int64)
-        lengths = (indptr[users + 1] - firsts) * (users >= 0)
-        lengths.cumsum(out=starts[1:])
+        lengths = (indptr[users + 1] - (firsts := indptr[users])) * (users >= 0)
         entries, shape = runs(firsts, lengths), (len(users), matrix.shape[1])
-        taken = make_csr(matrix.data[entries], matrix.indices[entries], starts, shape)
+        taken = make_csr(matrix.data[entries], matrix.indices[entries], offsets(lengths), shape)
         if not with_times:
             return Pairs(taken)
         counts = self.n_times[entries]
@@ -147,23 +154,24 @@ class Pairs(Timing):
         old, new = resized(self.matrix, added.matrix.shape), added.matrix
         rows = entry_rows(new)
         places, is_known = locate(old, rows, new.indices)
-        gaps = places[~is_known]
-        targets = places + np.cumsum(~is_known) - ~is_known
+        targets = places + (is_added := ~is_known).cumsum() - is_added
+        are_old = _others(targets[is_added], old.nnz)
 
-        def summed(first: np.ndarray, second: np.ndarray, dtype: type) -> np.ndarray:
-            values: np.ndarray = np.insert(first.astype(dtype, copy=False), gaps, 0)
+        def summed(first: np.ndarray, second: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+            values = np.zeros(len(are_old), dtype)
+            values[are_old] = first
             values[targets] += second
             return values
 
-        indptr = old.indptr + np.searchsorted(rows[~is_known], np.arange(len(old.indptr)))
-        indices = np.insert(old.indices, gaps, new.indices[~is_known])
+        indptr = old.indptr + rows[is_added].searchsorted(np.arange(len(old.indptr)))
+        indices = summed(old.indices, new.indices * is_added, old.indices.dtype)
         matrix = make_csr(summed(old.data, new.data, np.float64), indices, indptr, new.shape)
         if not added.has_times:
             return replace(self, matrix=matrix)
         counts = summed(self.n_times, added.n_times, np.int32)
-        gaps = np.repeat(self.starts[places], added.n_times)
-        times = np.insert(self.times, gaps, added.times)
-        values = self.values
+        # From here on, the places are those of events.
+        targets = self.starts[places].repeat(added.n_times) + np.arange(len(added.times))
+        are_old, values = _others(targets, len(self.times)), self.values
         if values is not None and added.values is not None:
-            values = np.insert(values, gaps, added.values)
-        return Pairs(matrix, times, counts, values=values)
+            values = summed(values, added.values, np.float32)
+        return Pairs(matrix, summed(self.times, added.times, np.float64), counts, values=values)

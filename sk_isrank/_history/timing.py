@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._sparse import entry_rows, runs
+from .._sparse import entry_rows, offsets, runs
 from . import influence
 from .span import WINDOW, Span, last_window, usual_span
 
@@ -49,7 +49,7 @@ class Timing:
     @cached_property
     def starts(self) -> np.ndarray:
         """Where each entry's times start, and where the last one's end."""
-        return np.append(0, np.cumsum(self.n_times))
+        return offsets(self.n_times)
 
     @cached_property
     def instants(self) -> tuple[np.ndarray, np.ndarray]:

@@ -51,21 +51,24 @@ def group_space(objective: Objective, most_positives: int) -> GroupSpace:
     """Return one thread's working memory."""
     n_clusters, n_draws = len(objective.tables.log_mass), objective.n_negatives
     capacity, starts = most_positives + n_draws + 2 * LANES, objective.tables.starts
+    # A cart's fold-in has no time for many allocations, so arrays of about one length share one.
+    items, scores, weights, slopes, odds, firsts, clusters = aligned_zeros(7, padded(capacity))
+    affinity, cumulative, ends = aligned_zeros(3, n_clusters)
     return GroupSpace(
-        items=aligned_zeros(capacity, dtype=np.uint32),
+        items=items[:capacity].view(np.uint32),
         partials=aligned_zeros(capacity, LANES),
-        scores=aligned_zeros(capacity),
-        weights=aligned_zeros(capacity),
-        slopes=aligned_zeros(capacity),
-        odds=aligned_zeros(capacity),
+        scores=scores[:capacity],
+        weights=weights[:capacity],
+        slopes=slopes[:capacity],
+        odds=odds[:capacity],
         gradient=aligned_zeros(padded(objective.factors)),
         totals=aligned_zeros(5, dtype=np.float64),
         draws=draws.DrawSpace(
-            affinity=aligned_zeros(n_clusters),
-            cumulative=aligned_zeros(n_clusters),
-            ends=aligned_zeros(n_clusters, dtype=np.uint32),
-            firsts=aligned_zeros(n_draws + LANES),
-            clusters=aligned_zeros(n_draws + LANES, dtype=np.uint32),
+            affinity=affinity,
+            cumulative=cumulative,
+            ends=ends.view(np.uint32),
+            firsts=firsts[: n_draws + LANES],
+            clusters=clusters[: n_draws + LANES].view(np.uint32),
             windows=draws.as_windows(starts[:-1], starts[1:]),
             slots=aligned_zeros(n_draws, dtype=np.uint64),
             marks=aligned_zeros(draws.N_MARKS, dtype=np.uint8),

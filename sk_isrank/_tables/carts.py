@@ -59,15 +59,19 @@ def _times(schema: Schema, table: Table) -> np.ndarray:
 
 
 def _read_table(schema: Schema, table: Table, in_order: bool) -> _Rows:
-    columns, names = schema.columns, list(getattr(table, "column_names", table.columns))
-    require_column(names, "item", columns.item)
+    columns, names = (
+        schema.columns,
+        table.column_names if is_pyarrow_table(table) else table.columns,
+    )
+    if columns.item not in names:
+        require_column(list(names), "item", columns.item)
     users = _cells(table, "user", columns.user) if columns.user in names else None
     rows = _Rows(users, items := _cells(table, "item", columns.item))
     is_target = None
     if items and schema.kinds is not None and columns.kind in names:
         codes = kind_codes(schema, _cells(table, "kind", columns.kind), len(items))
         rows, is_target = rows._replace(codes=codes), schema.kinds.roles[codes] == TARGET
-    if items and columns.value in names:
+    if items and columns.value is not None and columns.value in names:
         rows = rows._replace(values=read_values(as_table(table), columns.value, is_target))
     is_dated = items and in_order and columns.time in names
     return rows._replace(times=_times(schema, table)) if is_dated else rows

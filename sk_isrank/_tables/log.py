@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from .._history.kinds import TARGET, KindedPairs, Kinds
 from .._history.pairs import Pairs
-from .._sparse import make_csr
+from .._sparse import make_csr, offsets
 from .._validation.matrices import as_amounts
 from .columns import Table, as_table, get_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
@@ -112,7 +112,7 @@ class Log:
         np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
         del keys  # The peak of memory is here.
         starts = np.flatnonzero(is_first)
-        row_starts = np.append(0, np.cumsum(np.bincount(self.users, minlength=shape[0])))
+        row_starts = offsets(np.bincount(self.users, minlength=shape[0]))
         indices, indptr = columns[order][is_first], np.searchsorted(starts, row_starts)
         return order, starts, make_csr(np.ones(len(starts), np.float32), indices, indptr, shape)
 

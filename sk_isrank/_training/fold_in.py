@@ -54,7 +54,7 @@ def fold_in_users(
         fold_in_rows(objective, data, rows.start, n_steps, users, space)
         vectors_of(result)[rows] = users[:, :factors]
 
-    block_size = int(np.clip(groups_per_call(objective, 32) // n_steps, 1, 256))
+    block_size = min(max(groups_per_call(objective, 32) // n_steps, 1), 256)
     for_each_block(task, len(result), block_size, num_threads)
     return result
 

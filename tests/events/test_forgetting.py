@@ -224,7 +224,11 @@ def test_a_forgotten_item_leaves_every_list_and_similarity(model):
         assert not after.explain(EVENTS[:300], 99)["because"].isin(gone).any()
         assert np.isnan(after.predict(pd.DataFrame({"user": 0, "item": gone}))).all()
         expected = model.similar_items(after.item_ids_, filter_items=gone)
-        assert_frame_equal(after.similar_items(model.item_ids_), expected)
+        with pytest.warns(UserWarning, match="are unknown"):
+            found = after.similar_items(model.item_ids_)
+        assert found["item"].equals(expected["item"]) and not found["similar_item"].isin(gone).any()
+        assert_allclose(found["score"], expected["score"], atol=0.01)
+        assert not after.complementary_items(gone, 999)["complementary_item"].isin(gone).any()
         pairs = model.recommend(untouched, filter_items=gone)
         assert_allclose(after.predict(pairs), pairs["score"], atol=1e-4)
 

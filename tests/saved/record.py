@@ -138,13 +138,22 @@ def _matrix_answers(model):
     return {f"{name} {n}": part for name, parts in found.items() for n, part in enumerate(parts)}
 
 
+def _nearest_factors(model, items):
+    """Return the table that ``similar_items`` gave while it used the factors alone."""
+    places = np.flatnonzero(np.isin(model.item_ids_, items))
+    ids, scores = innermost(model.estimator_).similar_items(places, 3)
+    rows, ranks = np.nonzero(ids >= 0)
+    given, found = model.item_ids_[places[rows]], model.item_ids_[ids[rows, ranks]]
+    return {"item": given, "similar_item": found, "rank": ranks + 1, "score": scores[rows, ranks]}
+
+
 def _table_answers(model):
     users = [0, 3, 5, 11, 89, 91, 94, 999]
     pairs = pd.merge(pd.Series(users, name="user"), CATALOGUE["item"][2::7], "cross")
     kinds = {"default": {}, "new": {"filter_already_liked_items": True}}
     kinds["all"] = {"filter_already_liked_items": False}
     kinds |= {"again": {"only_repeats": True}} if model.repeats is True else {}
-    tables = {"similar": model.similar_items(["item 1", "item 50"], 3)}
+    tables = {"similar": _nearest_factors(model, ["item 1", "item 50"])}
     for kind, options in kinds.items():
         visitor = ["item 41", "item 3", "item 41", "item 4"]
         tables[f"{kind} lists"] = lists = model.recommend(users, 5, **options)
