@@ -78,13 +78,14 @@ def baselines(bench: Bench) -> None:
 
 
 def _generated_walks(n_events: int) -> pd.DataFrame:
-    """Return histories of 25 events, in which an item is near the one from two steps before."""
-    rng, n_items = np.random.default_rng(0), n_events // 100
-    steps = rng.integers(1, 40, (n_events // 25, 25))
-    steps[:, :2] = rng.integers(n_items, size=(len(steps), 2))
-    steps[:, ::2], steps[:, 1::2] = steps[:, ::2].cumsum(axis=1), steps[:, 1::2].cumsum(axis=1)
-    users, times = np.indices(steps.shape).reshape(2, -1)
-    return pd.DataFrame({"user": users, "item": steps.ravel() % n_items, "time": times})
+    """Return histories of 25 events, in which an item mostly has the genre of two steps before."""
+    rng, shape = np.random.default_rng(0), (n_events // 25, 25)
+    genres = rng.integers(20, size=shape)
+    for step in range(2, 25):
+        genres[:, step] = np.where(rng.random(shape[0]) < 0.8, genres[:, step - 2], genres[:, step])
+    items = genres + 20 * ((n_events // 2000) * rng.random(shape) ** 3).astype(int)
+    users, times = np.indices(shape).reshape(2, -1)
+    return pd.DataFrame({"user": users, "item": items.ravel(), "time": times})
 
 
 def default_costs(bench: Bench) -> None:

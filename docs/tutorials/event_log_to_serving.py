@@ -1,9 +1,10 @@
 """
-6. From an event log to serving
-===============================
+6. Five pages from one event log
+================================
 
 :class:`~sk_isrank.EventRecommender` takes a pandas, polars or Arrow table with your own ids, and
-answers in the same kind of table. :doc:`/events` has the rules that it follows.
+answers in the same kind of table. Here one model serves every page of a film shop, and is then
+updated, saved and run in a batch. :doc:`/events` and :doc:`/pages` have the rules.
 """
 
 # %%
@@ -16,9 +17,9 @@ import tempfile
 from pathlib import Path
 
 import joblib
+import numpy as np
 
 from sk_isrank import EventRecommender, ISRank
-from sk_isrank.model_selection import TimeSplit
 
 try:
     import faiss
@@ -38,53 +39,77 @@ events = pd.DataFrame(
     }
 )
 events = events[events["when"] >= "1996"]
-print(events.head(3))
+past, future = events[events["when"] < "2016"], events[events["when"] >= "2016"]
+print(past.head(3))
 
 # %%
-# Follow the trend
-# ----------------
-# A model in service predicts the future, so split by time. With ``time=``, tastes are still
-# learned from the whole log, but items that have done well lately get a lift. Films go out of
-# fashion slowly, and only a few dozen viewers come back after any cut, so here it helps at some
-# cuts and not at others. A shop gains much more: see :doc:`/benchmarks/index`. This page keeps to
-# taste and the trend, which an index can serve. :doc:`what_to_watch_next` has the default model.
+# One model
+# ---------
+# The catalogue is optional. It helps to find similar films, and serves those that nobody has rated
+# yet.
 
-years = ["2006", "2008", "2010", "2012", "2014", "2016"]
-splitter = TimeSplit(time="when", cuts=[f"{year}-01-01" for year in years])
-ranker = ISRank(iterations=20, n_neighbors=0, random_state=0)
-model = EventRecommender(ranker, user="viewer", item="film", sequential=False, repeats=False)
-
-scores = pd.DataFrame(index=years, columns=["without time", "with time"], dtype=float)
-for year, (before, after) in zip(years, splitter.split(events), strict=True):
-    past, future = events.iloc[before], events.iloc[after]
-    returning = future[future["viewer"].isin(past["viewer"])]
-    timeless = model.set_params(time=None).fit(past[["viewer", "film"]]).score(returning)
-    scores.loc[year] = timeless, model.set_params(time="when").fit(past).score(returning)
-
-scores.plot.bar(rot=0, figsize=(6, 3.2), xlabel="Cut", ylabel="NDCG@10, returning viewers")
-plt.tight_layout()
-print(f"The last model has a half-life of {model.half_life_.days} days.")
+catalogue = events[["film"]].assign(genres=ratings["genres"]).drop_duplicates("film")
+ranker = ISRank(iterations=12, random_state=0)
+model = EventRecommender(ranker, user="viewer", item="film", time="when")
+model.fit(past, item_features=catalogue)
 
 # %%
-# Known users, strangers and baskets
-# ----------------------------------
+# The home page
+# -------------
 # The model remembers histories, so it needs only ids. A stranger gets what is popular now, marked
-# as a fallback. A visitor's basket is served by fold-in.
+# as a fallback.
 
 print(model.recommend(["viewer-15", "nobody"], N=2).to_string())
-print(model.recommend_for_history(["Alien (1979)", "Blade Runner (1982)"], N=3).to_string())
 
 # %%
-# Daily updates
-# -------------
-# ``partial_fit`` takes only the new events, with any new users and films. Here each day of January
-# is added, and the model is scored on the rest of the year.
+# The product page: watched together
+# ----------------------------------
+# Viewers rate one film at a time, so this counts the films that were rated just before or after.
+# In a shop, it counts shared baskets. ``explain`` splits a score into its terms.
+
+together = model.complementary_items("Toy Story (1995)", N=3)
+print(together.to_string())
+print(model.explain(together.head(1)).to_string())
+
+# %%
+# The product page: similar films
+# -------------------------------
+# These could take the film's place. The cap allows one film from each decade.
+
+decades = catalogue.assign(decade=catalogue["film"].str[-5:-2])[["film", "decade"]]
+options = {"include_self": False, "item_groups": decades, "max_per_group": 1}
+print(model.similar_items("Toy Story (1995)", N=3, **options).to_string())
+
+# %%
+# The cart
+# --------
+# ``recent`` adds events that the model has not seen, for this call alone. They follow a known
+# viewer's history, and are all that a visitor has.
+
+carts = {"viewer-15": ["Alien (1979)"], "nobody": ["Alien (1979)", "Blade Runner (1982)"]}
+lists = model.recommend(list(carts), N=2, recent=carts)
+print(lists.to_string())
+print(model.explain(lists.tail(1), N=2, recent=carts).dropna().to_string())
+
+# %%
+# The campaign
+# ------------
+# Whom should we tell about a film? These viewers have not rated it, are likely to want it, and are
+# still active.
+
+print(model.recommend_users("Inside Out (2015)", N=3).to_string())
+
+# %%
+# Updates
+# -------
+# ``partial_fit`` takes only the new events, with any new users and films. Here each week of
+# January is added, and the model is scored on the rest of the year.
 
 january, rest = future[future["when"] < "2016-02-01"], future[future["when"] >= "2016-02-01"]
-users, films, stale = len(model.user_ids_), len(model.item_ids_), model.score(rest)
-for _, day in january.groupby(january["when"].dt.date):
-    model.partial_fit(day)
-print(f"New: {len(model.user_ids_) - users} users, {len(model.item_ids_) - films} films")
+users, stale = len(model.user_ids_), model.score(rest)
+for _, week in january.groupby(january["when"].dt.day // 7):
+    model.partial_fit(week)
+print(f"New viewers: {len(model.user_ids_) - users}")
 print(f"NDCG@10 from February on: {stale:.3f} before the updates, {model.score(rest):.3f} after")
 
 # %%
@@ -99,20 +124,19 @@ model = EventRecommender.load(Path(folder.name, "films.npz"))
 # %%
 # A Faiss index
 # -------------
-# Without neighbours, order and repeats, a score is the inner product of two rows, so any
-# inner-product index can serve it. That pays off from about a million items. Probing more lists
-# finds more of the exact top 10.
+# Taste and the trend are the inner product of two rows, so any inner-product index can serve that
+# much of the score, without the other terms. That pays off from about a million items. Probing
+# more lists finds more of the exact top 10.
 
 items, queries = model.item_factors_, model.estimator_.user_factors_
 index = faiss.index_factory(items.shape[1], "IVF64,Flat", faiss.METRIC_INNER_PRODUCT)
 index.train(items)
 index.add(items)
 
-exact = model.recommend(model.user_ids_, filter_already_liked_items=False)
-exact_lists, found = exact["film"].to_numpy().reshape(-1, 10), {}
+exact, found = np.argsort(-queries @ items.T)[:, :10], {}
 for index.nprobe in (1, 2, 4, 8, 16, 32):
-    lists = model.item_ids_[index.search(queries, 10)[1]]
-    found[index.nprobe] = (lists[:, :, None] == exact_lists[:, None, :]).any(axis=2).mean()
+    lists = index.search(queries, 10)[1]
+    found[index.nprobe] = (lists[:, :, None] == exact[:, None, :]).any(axis=2).mean()
 
 _, axes = plt.subplots(figsize=(6, 3.2), layout="constrained")
 axes.plot(list(found), list(found.values()), marker="o")

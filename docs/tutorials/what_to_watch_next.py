@@ -55,7 +55,7 @@ plot_summary(model)
 # The model also serves visitors whom it has never seen. A history is read oldest first, so these
 # two get different lists.
 
-films = ["Toy Story (1995)", "Godfather, The (1972)"]
+films = ["Shrek (2001)", "Godfather, The (1972)"]
 visits = pd.DataFrame({"viewer": [1, 1, 2, 2], "film": [*films, *films[::-1]]})
 print(model.recommend_for_history(visits, N=2).to_string())
 
@@ -73,7 +73,7 @@ print(model.explain(first, N=2).drop(columns="viewer").to_string())
 # %%
 # A backtest
 # ----------
-# ``backtest`` fits each model on each split, and adds three baselines. It takes any splitter, or
+# ``backtest`` fits each model on each split, and adds baselines. It takes any splitter, or
 # pairs of row numbers. Few viewers here come back after a date, so each split tests one step of
 # every viewer: their second last, and their last. In a live service, prefer
 # :class:`~sk_isrank.model_selection.TimeSplit`.

@@ -10,7 +10,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from pandas.testing import assert_frame_equal
 from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
