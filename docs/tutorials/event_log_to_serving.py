@@ -103,14 +103,12 @@ print(model.recommend_users("Inside Out (2015)", N=3).to_string())
 # Updates
 # -------
 # ``partial_fit`` takes only the new events, with any new users and films. Here each week of
-# January is added, and the model is scored on the rest of the year.
+# January is added.
 
-january, rest = future[future["when"] < "2016-02-01"], future[future["when"] >= "2016-02-01"]
-users, stale = len(model.user_ids_), model.score(rest)
+january = future[future["when"] < "2016-02-01"]
 for _, week in january.groupby(january["when"].dt.day // 7):
     model.partial_fit(week)
-print(f"New viewers: {len(model.user_ids_) - users}")
-print(f"NDCG@10 from February on: {stale:.3f} before the updates, {model.score(rest):.3f} after")
+    print(f"{len(model.user_ids_)} viewers up to {model.last_time_:%d %B %Y}")
 
 # %%
 # Save and load
