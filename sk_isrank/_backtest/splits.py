@@ -1,8 +1,9 @@
 """Fit and measure models on one split of a log."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -13,12 +14,13 @@ from .._base.wrappers import unwrap
 from .._evaluation.baselines import Baselines
 from .._evaluation.measures import measure_each
 from .._events.estimator import EventRecommender
+from .._history.pairs import Pairs
 from .._tables.answers import make_table
 from .._tables.columns import Table, as_table, backend_of
 from .._tables.kinds import Roles
 from .._tables.log import Columns, Log
 from .._tuning.hold_out import hold_out
-from .cases import cases_of
+from .cases import Cases, cases_of
 from .item_to_item import ItemToItem
 from .lists import read_lists
 
@@ -46,6 +48,19 @@ def _mean_and_interval(values: np.ndarray, users: np.ndarray) -> tuple[float, fl
         return mean, 0.0, 1.0, count
     reach = stdtrit(count - 1, 0.975) * errors.std(ddof=1) * np.sqrt(count) / len(values)
     return mean, max(mean - reach, 0.0), min(mean + reach, 1.0), count
+
+
+def _summed_up(
+    split: int,
+    measures: Mapping[str, list[dict[str, np.ndarray]]],
+    groups: Mapping[str, list[np.ndarray]],
+) -> Iterator[Result]:
+    """Yield rows, given each call's measures, and each group's users in it with -1 for others."""
+    for (name, calls), (group, members) in product(measures.items(), groups.items()):
+        users = np.concatenate(members)
+        for metric in calls[0] if (is_in := users >= 0).any() else ():
+            values = np.concatenate([call[metric] for call in calls])[is_in]
+            yield Result(name, split, group, metric, *_mean_and_interval(values, users[is_in]))
 
 
 def _prefixes(model: object) -> list[str]:
@@ -86,9 +101,15 @@ class Backtest(NamedTuple):
         options = {} if recent is None else {"recent": recent}
         if isinstance(model, EventRecommender):
             options |= {"filter_already_liked_items": not self.repeats, "filter_recent": False}
-        return read_lists(
-            model.recommend(ids, self.k, **options), self.columns, self.log, users, self.k
-        )
+        lists = model.recommend(ids, self.k, **options)
+        return read_lists(lists, self.columns, self.log, users, self.k)
+
+    def _groups(self, past: Pairs, cases: Cases) -> dict[str, np.ndarray]:
+        """Say which of some cases count for each kind of users."""
+        is_known = np.diff(past.matrix.indptr)[cases.users] > 0
+        is_counted = (np.diff(cases.own.touched.indptr) > 0) | (not self.replay)
+        groups = {"known": is_known, "new": is_counted & ~is_known, "all": is_counted}
+        return groups | {"no history": ~is_counted}
 
     def _results(self, split: int, train: np.ndarray, test: np.ndarray) -> Iterator[Result]:
         past = self.log.select(train[self.is_event[train]]).pairs()
@@ -101,25 +122,17 @@ class Backtest(NamedTuple):
         models = {name: self._fitted(model, train) for name, model in self.models.items()}
         held = hold_out(past, False, self.repeats, np.random.default_rng(0))
         baselines, k = Baselines(past, held, self.repeats), min(self.k, past.matrix.shape[1])
-        experts, found = ItemToItem(past.liked, baselines.filling, self.repeats), []
-        for users, own, targets, shown in chain([first], turns):
-            lists = {name: self._lists(model, users, shown) for name, model in models.items()}
-            theirs = baselines.lists(own, k) | experts.lists(own, k)
+        experts = ItemToItem(past.liked, baselines.filling, self.repeats)
+        measures, groups = defaultdict(list), defaultdict(list)
+        for cases in chain([first], turns):
+            lists = {name: self._lists(m, cases.users, cases.shown) for name, m in models.items()}
+            theirs = baselines.lists(cases.own, k) | experts.lists(cases.own, k)
             lists |= {name: ids for name, ids in theirs.items() if name not in models}
-            found.append({"user": users, "has history": np.diff(own.touched.indptr) > 0})
             for name, ids in lists.items():
-                found[-1] |= {(name, m): v for m, v in measure_each(ids, targets, self.k).items()}
-        columns: dict[Any, np.ndarray] = {
-            key: np.concatenate([each[key] for each in found]) for key in found[0]
-        }
-        users, is_counted = columns.pop("user"), columns.pop("has history") | (not self.replay)
-        is_known = np.diff(past.matrix.indptr)[users] > 0
-        groups = {"known": is_known, "new": is_counted & ~is_known, "all": is_counted}
-        for name in lists:
-            for group, is_in in (groups | {"no history": ~is_counted}).items():
-                for key in (key for key in columns if key[0] == name and is_in.any()):
-                    estimate = _mean_and_interval(columns[key][is_in], users[is_in])
-                    yield Result(name, split, group, key[1], *estimate)
+                measures[name].append(measure_each(ids, cases.targets, self.k))
+            for group, is_in in self._groups(past, cases).items():
+                groups[group].append(np.where(is_in, cases.users, -1))
+        return _summed_up(split, measures, groups)
 
     def run(self, split: int, train: np.ndarray, test: np.ndarray) -> list[Result]:
         """Return the rows of one split, given as positions of events."""

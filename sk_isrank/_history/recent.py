@@ -45,4 +45,8 @@ class Recent(NamedTuple):
             _, lasts = user_spans(stored.users, believed, stored.matrix.shape[0])
             lasts[np.isinf(lasts)] = 0
             added = replace(added, times=added.times + 1 + lasts[added.users])
-        return replace(stored.merged(added), horizon=max(stored.horizon, added.times.max()))
+        horizon = max(stored.horizon, added.times.max())
+        # The stored outliers that the horizon has now passed must stay their users' oldest events.
+        if (is_passed := (stored.times > stored.horizon) & (stored.times <= horizon)).any():
+            stored = replace(stored, times=np.where(is_passed, -np.inf, stored.times))
+        return replace(stored.merged(added), horizon=horizon)

@@ -38,10 +38,14 @@ def _is_in_memory(table: object) -> bool:
     return is_pandas_dataframe(table) or is_polars_dataframe(table) or is_pyarrow_table(table)
 
 
+def _is_missing(cell: object) -> bool:
+    """NaN is unequal to itself, and with pandas' NA the comparison gives NA."""
+    return cell is None or not (isinstance(same := cell == cell, bool | np.bool_) and same)
+
+
 def _cells(table: Table, role: str, name: Hashable) -> list[Any]:
     cells: list[Any] = table[name].to_pylist() if is_pyarrow_table(table) else table[name].to_list()
-    # NaN and pandas' NA are the values that are not plainly equal to themselves.
-    refuse_missing(sum(cell is None or (cell == cell) is not True for cell in cells), role, name)
+    refuse_missing(sum(map(_is_missing, cells)), role, name)
     return cells
 
 
@@ -59,12 +63,12 @@ def _times(schema: Schema, table: Table) -> np.ndarray:
 
 
 def _read_table(schema: Schema, table: Table, in_order: bool) -> _Rows:
-    columns, names = (
-        schema.columns,
-        table.column_names if is_pyarrow_table(table) else table.columns,
-    )
+    columns = schema.columns
+    names = table.column_names if is_pyarrow_table(table) else table.columns
     if columns.item not in names:
         require_column(list(names), "item", columns.item)
+    if columns.user not in names and set(names) - set(vars(columns).values()):
+        require_column(list(names), "user", columns.user)  # It may be there under another name.
     users = _cells(table, "user", columns.user) if columns.user in names else None
     rows = _Rows(users, items := _cells(table, "item", columns.item))
     is_target = None
@@ -82,10 +86,8 @@ def _read(schema: Schema, recent: Any, in_order: bool) -> _Rows:
         return _read_table(schema, recent, in_order)
     if (lists := lists_by_user(recent)) is None:
         return _Rows(None, recent, isinstance(recent, set | frozenset))
-    given, lengths = (
-        recent if isinstance(recent, Mapping) else lists,
-        list(map(len, lists.values())),
-    )
+    given = recent if isinstance(recent, Mapping) else lists
+    lengths = list(map(len, lists.values()))
     are_baskets = np.repeat([isinstance(given[user], set | frozenset) for user in lists], lengths)
     users = [user for user, items in lists.items() for _ in items]
     return _Rows(users, list(chain.from_iterable(lists.values())), are_baskets)
@@ -118,10 +120,8 @@ def read_recent(
         is_event &= rows.values != 0
     if in_order and times is None:
         times = np.where(rows.is_basket, 0, steps_of(np.where(is_event, owners, -1)))
-    log = Log(
-        asked, schema.item_ids, owners, items, rows.values, times, schema.clock, schema.kinds, codes
-    )
-    found = Recent(
-        (log if is_event.all() else log.select(is_event)).by_kind(), rows.times is not None
-    )
+    events = owners, items, rows.values, times, schema.clock, schema.kinds, codes
+    log = Log(asked, schema.item_ids, *events)
+    log = log if is_event.all() else log.select(is_event)
+    found = Recent(log.by_kind(), are_dated=rows.times is not None)
     return found if len(asked) == len(users) else found.take(asked.find(users))

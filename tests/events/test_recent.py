@@ -53,6 +53,7 @@ def test_a_visitor_is_served_by_the_cart_and_not_by_a_fallback(model, visitor):
         [*CART[:2], 7777, CART[2]],
         ROWS,
         ROWS[["item"]],
+        pd.DataFrame({"item": list(np.array(CART))}, dtype=object),
         ROWS.assign(time=history(0)["time"].max() + np.arange(1, 4))[::-1],
         pl.from_pandas(ROWS).lazy(),
         pa.Table.from_pandas(ROWS),
@@ -147,9 +148,29 @@ def test_mistakes_are_named(model):
         model.recommend(0, recent=["7"])
     with pytest.raises(ValueError, match="new times are dates"):
         model.recommend(0, recent=ROWS.assign(time=START))
-    with pytest.raises(ValueError, match="missing item"):
-        model.recommend(0, recent=ROWS.assign(item=[1, None, 2]))
+    for dtype in (float, object, "Int64"):
+        with pytest.raises(ValueError, match="missing item"):
+            model.recommend(0, recent=ROWS.assign(item=pd.Series([1, None, 2], dtype=dtype)))
+    with pytest.raises(ValueError, match="user='user' is not a column"):
+        model.recommend(0, recent=ROWS.rename(columns={"user": "customer"}))
     with pytest.raises(ValueError, match="filter_recent must be"):
         model.recommend(0, recent=CART, filter_recent="no")
     for nothing in ([], {}, ROWS[:0]):
         assert_frame_equal(model.recommend(0, recent=nothing), model.recommend(0))
+
+
+def test_one_users_late_cart_does_not_make_anothers_outlier_their_latest_event():
+    with pytest.warns(UserWarning, match="outlying"):
+        model = fit(pd.concat([EVENTS, ROWS[:1].assign(time=900)]), time="time", repeats=True)
+    lists = model.recommend([0, 1], recent=ROWS.assign(user=1, time=1000))
+    assert_frame_equal(lists[:10], model.recommend(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_dates_and_values_are_read_as_in_a_fit(convert, zone):
+    events = shop().assign(time=lambda rows: rows["time"].dt.tz_localize(zone))
+    is_cart = (events["user"] == 1000) & (events["item"] < 540)
+    model = fit(events[~is_cart], time="time", value="quantity", sequential=True)
+    expected = model.recommend_for_history(events.query("user == 1000"))
+    assert_frame_equal(model.recommend(1000, recent=convert(events[is_cart])), expected)
