@@ -145,3 +145,6 @@ def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
     lists = model.recommend([777, 0], 5)
     assert "item 99" in model.item_ids_ and len(lists) == 10 and not lists["fallback"].any()
     assert_allclose(model.predict(lists), lists["score"], atol=1e-4)
+    for page in (model.complementary_items, model.similar_items, model.recommend_users):
+        assert np.isfinite(page("item 3", 4)["score"]).tolist() == [True] * 4
+    assert not model.recommend([0, 888], recent={888: ["item 3", "item 3"]})["fallback"].any()

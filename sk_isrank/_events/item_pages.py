@@ -1,18 +1,19 @@
 """The methods of ``EventRecommender`` that start from items, or compare users."""
 
-from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
 from .._kernels.layout import is_trained
 from .._pages.buyers import likeliest_buyers
-from .._pages.related import Relation, directions_of
-from .._ranking.filters import Filters
+from .._pages.related import directions_of
+from .._ranking.filters import Filters, choose_candidates
 from .._ranking.similarity import most_similar
-from .._tables.answers import list_columns, make_table
+from .._tables.answers import NamedColumns, list_columns, make_table
 from .._tables.columns import Table, as_table, backend_of, get_column, text_form
 from .._tables.filters import read_candidates, read_caps
 from .._tables.ids import Vocabulary, as_ids
+from .._tables.schema import Schema
 from .._validation.groups import Groups
 from .._validation.indices import Ids
 from .._validation.parameters import check, flag
@@ -29,19 +30,10 @@ def _unknown(known: Vocabulary, ids: np.ndarray, positions: np.ndarray) -> str:
 
 
 def _filters(
-    fitted: EventModel, allowed: Ids | None, banned: Ids | None, groups: Groups, cap: int | None
+    schema: Schema, allowed: Ids | None, banned: Ids | None, groups: Groups, cap: int | None
 ) -> Filters:
-    """Return a call's filters, which also leave out the items that have no vector."""
-    candidates = read_candidates(fitted.schema.item_ids, allowed, banned)
-    if not (trained := is_trained(fitted.core.item_factors_)).all():
-        candidates = (
-            np.flatnonzero(trained) if candidates is None else candidates[trained[candidates]]
-        )
-    return Filters(candidates, caps=read_caps(fitted.schema, groups, cap))
-
-
-def _relation(fitted: EventModel, name: Hashable) -> Relation:
-    return fitted.substitutes if name == SIMILAR else fitted.companions
+    candidates = read_candidates(schema.item_ids, allowed, banned)
+    return Filters(candidates, caps=read_caps(schema, groups, cap))
 
 
 def explain_relation(fitted: EventModel, pairs: Table, name: str) -> Table:
@@ -55,9 +47,10 @@ def explain_relation(fitted: EventModel, pairs: Table, name: str) -> Table:
     is_known = (others >= 0) & ((items >= 0) | (name == COMPLEMENTARY))
     rows = (rows := np.flatnonzero(is_known))[np.sort(np.unique(keys[rows], return_index=True)[1])]
     directions = directions_of(fitted.core.item_factors_)
-    terms = dict(_relation(fitted, name).terms(directions, items[rows], others[rows]))
+    relation = fitted.substitutes if name == SIMILAR else fitted.companions
+    terms = dict(relation.terms(directions, items[rows], others[rows]))
     places, which = np.nonzero(values := np.transpose(list(terms.values())))
-    columns: list[tuple[Hashable, np.ndarray]] = [
+    columns: NamedColumns = [
         (schema.columns.item, schema.item_ids.like_ours(ids[0])[rows[places]]),
         (name, schema.item_ids.ids[others[rows[places]]]),
         ("term", np.array(list(terms), object)[which]),
@@ -104,7 +97,7 @@ class ItemServer(Fitted):
         """
         known = (schema := (fitted := self._fitted).schema).item_ids
         positions, n = known.find(ids := as_ids(items, "item")), min(check("N", N), len(known))
-        filters = _filters(fitted, candidates, filter_items, item_groups, max_per_group)
+        filters = _filters(schema, candidates, filter_items, item_groups, max_per_group)
         directions, threads = directions_of(fitted.core.item_factors_), fitted.core.num_threads
         found = fitted.companions.rank(directions, positions, n, filters, threads)
         lists, columns = list_columns(known.ids, COMPLEMENTARY, *found)
@@ -153,9 +146,12 @@ class ItemServer(Fitted):
         positions, n = known.find(ids := as_ids(items, "item")), min(check("N", N), len(known))
         if message := _unknown(known, ids, positions):
             warn(f"{message} They get no list. To serve one, give it a row in item_features.")
-        filters = _filters(fitted, candidates, filter_items, item_groups, max_per_group)
+        filters = _filters(schema, candidates, filter_items, item_groups, max_per_group)
         directions, threads = directions_of(fitted.core.item_factors_), fitted.core.num_threads
-        positions = positions[(positions >= 0) & is_trained(directions, positions)]
+        if not (trained := is_trained(directions)).all():  # The others are similar to nothing.
+            chosen = choose_candidates(filters.candidates, np.flatnonzero(~trained), len(known))
+            filters = replace(filters, candidates=chosen)
+        positions = positions[(positions >= 0) & trained[positions]]
         is_first = check("include_self", include_self, flag)
         found = fitted.substitutes.rank(directions, positions, n, filters, threads, is_first)
         lists, columns = list_columns(known.ids, SIMILAR, *found)

@@ -56,7 +56,8 @@ def test_a_companion_comes_first_and_a_best_seller_leads_few_lists(shop_model):
 
 
 def test_baskets_of_one_item_go_by_nearby_events_and_a_log_without_times_by_users():
-    near = np.array(firsts(fit_plain(walks(), time="time"), range(60)))
+    near = np.array(firsts(model := fit_plain(walks(), time="time"), range(60)))
+    assert (model.explain(model.complementary_items(range(60), 1))["term"] == "baskets").sum() == 60
     assert np.isin((near - range(60)) % 60, [1, 59]).mean() > 0.9
     blocks = np.array(firsts(fit_plain(shop().drop(columns="time")), range(500, 580)))
     assert (blocks % 4 == np.arange(80) % 4).all()
@@ -206,3 +207,25 @@ def test_an_edit_to_the_factors_is_served_at_once(shop_model):
     (model := copy.deepcopy(shop_model)).similar_items(3)
     model.estimator_.item_factors_[77] = model.estimator_.item_factors_[3]
     assert model.similar_items(3, 2)["similar_item"].tolist() == [3, 77]
+
+
+def test_a_users_shares_of_all_items_add_up_to_one():
+    events = shop().drop(columns="time")
+    lists, sizes = (
+        fit_plain(events).recommend_users(range(500, 580), 999),
+        events["user"].value_counts(),
+    )
+    totals = np.exp(lists["score"]).groupby(lists["user"]).sum()
+    assert_allclose(totals, np.sqrt(sizes / sizes.mean())[totals.index], rtol=1e-4)
+
+
+@pytest.mark.parametrize("time", [None, "time"])
+@pytest.mark.parametrize("n_rows", [1, 2, 5])
+def test_a_tiny_log_has_every_page(n_rows, time):
+    events = pd.DataFrame({"user": [0, 0, 1, 1, 2], "item": list("abacb"), "time": [1, 1, 1, 2, 3]})
+    model, n_items = fit(events[:n_rows], time=time), min(n_rows, 3)
+    assert len(model.complementary_items("a")) == n_items - 1
+    # While a user has every item, training has no negatives, and no item gets a vector.
+    assert len(model.similar_items("a")) == 3 * (n_rows == 5)
+    assert len(model.recommend(9, recent=["a"])) == n_items - 1
+    assert model.recommend_users("a")["user"].tolist() == [2] * (n_rows == 5)
