@@ -23,8 +23,9 @@ from .._sparse import grown, with_values
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
 # and to go on with the held-out events as well.
 _FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.125
-# A log with more steps than this needs fewer passes.
-_AMPLE_STEPS = 1e6
+# A log with more steps than these gets fewer passes, which keeps a fit within 12 times the factors'.
+# The first passes shrink later, or they would be too few to show a gain.
+_AMPLE_STEPS, _AMPLE_FIRST_STEPS = 1.3e5, 1e6
 # The share of the rate with which training goes on, and the passes of an update over its events.
 _LATER_RATE, _UPDATE_PASSES = 0.3, 2
 # An update reads this many of a user's baskets before the new ones.
@@ -67,7 +68,7 @@ class Network(Term):
         width = next((w for w in WIDTHS if w >= vectors_of(factors.items).shape[1]), WIDTHS[-1])
         vectors = _first_vectors(factors.items, width) * (factors.counts > 0)[:, None]
         term = cls(vectors, first_weights(width, np.random.default_rng(0)))
-        return term._after_passes(inputs, factors, _FIRST_PASSES, 1)
+        return term._after_passes(inputs, factors, _FIRST_PASSES, 1, _AMPLE_FIRST_STEPS)
 
     def refined(self, trial: Trial) -> Self:
         return self._after_passes(trial.inputs, trial.factors, _PASSES, 1)
@@ -77,13 +78,18 @@ class Network(Term):
         return term._after_passes(inputs, factors, _LAST_PASSES, _LATER_RATE)
 
     def _after_passes(
-        self, inputs: Inputs, factors: FactorModel, passes: float, rate: float
+        self,
+        inputs: Inputs,
+        factors: FactorModel,
+        passes: float,
+        rate: float,
+        ample: float = _AMPLE_STEPS,
     ) -> Self:
         pairs, settings = inputs.pairs, inputs.settings
         size = max(len(steps := Steps.of(Timelines.of(pairs), pairs.user_weights)), 1)
         # The factors' cost follows the distinct pairs, and so does ours where most are repeats.
         passes *= settings.iterations * min(pairs.matrix.nnz / size, 1)
-        passes *= min(_AMPLE_STEPS / size, 1) ** 0.5
+        passes *= min(ample / size, 1) ** 0.45
         start = self.vectors, self.weights
         return type(self)(*train(start, steps, factors, passes, rate, settings.num_threads))
 
