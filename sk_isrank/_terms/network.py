@@ -23,7 +23,7 @@ from .._sparse import grown, with_values
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
 # and to go on with the held-out events as well.
 _FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.125
-# A log with more steps than these gets fewer passes, which keeps a fit within 12 times the factors'.
+# A log with more steps than these gets fewer passes, to keep a fit within 12 times the factors'.
 # The first passes shrink later, or they would be too few to show a gain.
 _AMPLE_STEPS, _AMPLE_FIRST_STEPS = 1.3e5, 1e6
 # The share of the rate with which training goes on, and the passes of an update over its events.
