@@ -1,28 +1,17 @@
 """The baselines that count pairs of items: item kNN, and the successors of the last items."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, excluded_pairs
 from .._history.pairs import Pairs
 from .._history.timelines import Timelines
 from .._links.links import Links
-from .._links.search import nearest
+from .._links.search import cosine_links, nearest
 from .._ranking.batch import Batch, Served, WeightedLinks
 from .._ranking.ranker import Ranker
-from .._sparse import count_columns, entry_rows, select_entries, with_values
+from .._sparse import count_columns, entry_rows, select_entries
 
-_N_LINKS = 100
-# Added to an item's count, so that one chance meeting of two rare items is not a strong link.
-_SHRINKAGE = 10
-
-
-def _cosines(matrix: csr_array) -> Links:
-    scales = (count_columns(matrix) + _SHRINKAGE) ** -0.5
-    audiences = with_values(matrix, np.ones(matrix.nnz, np.float32)).T.tocsr()
-    links = nearest(audiences, matrix, scales, _N_LINKS, 0)
-    links.data *= scales[entry_rows(links)]
-    return Links(links)
+_N_LINKS, _SHRINKAGE = 100, 10
 
 
 def _transitions(timelines: Timelines) -> Links:
@@ -40,7 +29,8 @@ class ItemToItem:
     """Links from a log's target events. Some counts of the items break ties, and fill the lists."""
 
     def __init__(self, liked: Pairs, counts: np.ndarray, repeats: bool) -> None:
-        self.links = {ITEM_KNN: _cosines(liked.matrix)}
+        cosines = cosine_links(liked.matrix, liked.matrix, _SHRINKAGE, _N_LINKS, 0)
+        self.links = {ITEM_KNN: Links(cosines)}
         if liked.has_times:
             self.links[SUCCESSORS] = _transitions(Timelines.of(liked))
         self.ties, self.repeats = (1e-6 * counts / counts.max())[:, None], repeats
@@ -48,11 +38,8 @@ class ItemToItem:
 
     def lists(self, own: Pairs, k: int) -> dict[str, np.ndarray]:
         """Return each baseline's lists for some histories."""
-        lists, rows, excluded = (
-            {},
-            np.arange(own.matrix.shape[0]),
-            excluded_pairs(own, self.repeats),
-        )
+        rows, excluded = np.arange(own.matrix.shape[0]), excluded_pairs(own, self.repeats)
+        lists = {}
         for name, links in self.links.items():
             sources = own.liked.matrix
             if name == SUCCESSORS:

@@ -41,10 +41,8 @@ class Timelines:
     def contents(self) -> csr_array:
         """A matrix of ones, with a row for each basket and a column for each item."""
         indptr = np.searchsorted(self.baskets, np.arange(self.n_baskets.sum() + 1))
-        items, shape = (
-            self.histories.indices[self.entries],
-            (len(indptr) - 1, self.histories.shape[1]),
-        )
+        items = self.histories.indices[self.entries]
+        shape = len(indptr) - 1, self.histories.shape[1]
         return make_csr(np.ones(len(items), np.float32), items, indptr, shape)
 
     def totals(self, weights: np.ndarray | None = None) -> np.ndarray:

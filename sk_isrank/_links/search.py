@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from .._kernels import neighbors
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.threads import for_each_block
-from .._sparse import make_csr
+from .._sparse import count_columns, entry_rows, make_csr, offsets, with_values
 
 _ITEMS_PER_BLOCK = 512
 
@@ -38,9 +38,23 @@ def nearest(
         neighbors.find_neighbors(*given, sums, touched, ids, scores)
         # A score's bits ride below its id, so that one quick sort orders both.
         keys = np.sort(ids.astype(np.int64) << 32 | scores.view(np.int32), axis=1)
-        keys, indptr = keys[keys >= 0], np.append(0, np.cumsum((ids >= 0).sum(axis=1)))
+        keys, indptr = keys[keys >= 0], offsets((ids >= 0).sum(axis=1))
         values, columns = keys.astype(np.int32).view(np.float32), (keys >> 32).astype(np.int32)
         parts[items.start] = make_csr(values, columns, indptr, (len(ids), n_items))
 
     for_each_block(task, len(own), _ITEMS_PER_BLOCK, num_threads)
     return sparse.vstack([parts[start] for start in sorted(parts)], format="csr")
+
+
+def cosine_links(
+    sources: csr_array, targets: csr_array, shrinkage: float, count: int, num_threads: int
+) -> csr_array:
+    """Return links from users' items in one matrix to their items in another.
+
+    ``shrinkage`` is added to each item's count, so that a chance meeting is not a strong link.
+    """
+    scales, source_scales = ((count_columns(m) + shrinkage) ** -0.5 for m in (targets, sources))
+    audiences = with_values(sources, np.ones(sources.nnz, np.float32)).T.tocsr()
+    links = nearest(audiences, targets, scales, count, num_threads)
+    links.data *= source_scales[entry_rows(links)]
+    return links

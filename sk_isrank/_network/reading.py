@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from .._history.timelines import Timelines
 from .._ranking.bonus import pair_products
-from .._sparse import entry_rows, make_csr
+from .._sparse import entry_rows, make_csr, offsets
 from .layers import DECAYS, FADING, RATES, REACH, Forward, Layers
 
 
@@ -23,9 +23,7 @@ class Reading:
         lengths = np.tile(np.bincount(users, minlength=n_users), len(DECAYS))
         items = np.tile(timelines.histories.indices[entries], len(DECAYS))
         # Each item's share in each user's first mean, then in their second, and so on.
-        self.shares = make_csr(
-            shares.T.ravel(), items, np.append(0, lengths.cumsum()), (len(lengths), n_items)
-        )
+        self.shares = make_csr(shares.T.ravel(), items, offsets(lengths), (len(lengths), n_items))
         self.vectors = vectors
         self.forward = Forward(layers, np.hstack(np.split(self.shares @ vectors, len(DECAYS))))
 

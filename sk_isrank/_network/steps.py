@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._history.timelines import Timelines
 from .._kernels.network import Baskets
-from .._sparse import runs
+from .._sparse import offsets, runs
 from .layers import RATES, REACH
 
 # The steps of a block share their negatives, and a thread works on one block at a time.
@@ -44,7 +44,7 @@ class Steps:
         if user_weights is not None:
             weights *= np.repeat(user_weights[::-1], counts)
         lengths = np.minimum(timelines.n_baskets - 1, most)[::-1]
-        baskets = Baskets(np.append(0, np.cumsum(sizes)), items)
+        baskets = Baskets(offsets(sizes), items)
         firsts = np.cumsum(counts) - 1 - lengths
         return cls(baskets, weights, firsts[lengths > 0], lengths[lengths > 0])
 
@@ -55,7 +55,7 @@ class Steps:
         """Return some of the baskets."""
         starts = self.baskets.starts[baskets]
         sizes = self.baskets.starts[baskets + 1] - starts
-        return Baskets(np.append(0, np.cumsum(sizes)), self.baskets.items[runs(starts, sizes)])
+        return Baskets(offsets(sizes), self.baskets.items[runs(starts, sizes)])
 
     def blocks(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield blocks in a random order, pass after pass. A history is cut where a block ends."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import logsumexp
 
+from .._evaluation.baselines import excluded_pairs
 from .._history.forecast import likeliest_mixture
 from .._history.pairs import Pairs
 from .._ranking.top_n import LONG_LIST, Ranking, empty_lists
@@ -58,10 +59,8 @@ def _log_shares(predictor: Predictor, request: Request, items: np.ndarray) -> np
     scores = predictor.score_pairs(request, owners, np.tile(items, n_users)).reshape(n_users, -1)
     totals = logsumexp(best.astype(np.float64), axis=1, keepdims=True)
     shares = np.minimum(scores - totals, 0)
-    liked = request.pairs.liked.matrix if request.kind == ONLY_NEW else None
-    for banned in (each for each in (liked, request.pairs.disliked) if each is not None):
-        found = banned[:, items]
-        shares[entry_rows(found), found.indices] = -np.inf
+    banned = excluded_pairs(request.pairs, repeats=request.kind != ONLY_NEW)[:, items]
+    shares[entry_rows(banned), banned.indices] = -np.inf
     return np.asarray(shares.T)
 
 

@@ -13,7 +13,7 @@ from .._ranking.filters import Filters
 from .._ranking.ranker import Ranker
 from .._ranking.top_n import Ranking, empty_lists
 from .._scoring.score import TASTE
-from .._sparse import make_csr, with_values
+from .._sparse import make_csr, offsets, with_values
 
 # More than any score, so that it puts an item first in its own list.
 _LEAD = 1e6
@@ -31,7 +31,7 @@ def directions_of(factors: np.ndarray) -> np.ndarray:
 def _one_each(items: np.ndarray, n_items: int) -> csr_array:
     """Return a row for each item, with that item alone. Item -1 has an empty one."""
     known = items[items >= 0]
-    indptr = np.append(0, np.cumsum(items >= 0))
+    indptr = offsets(items >= 0)
     return make_csr(np.ones(len(known), np.float32), known, indptr, (len(items), n_items))
 
 
@@ -52,7 +52,8 @@ class Relation(NamedTuple):
         include_self: bool = False,
     ) -> Ranking:
         """Return the best items for each of some. Item -1 gets those with the highest biases."""
-        (queries := self.taste * directions[items])[items < 0], caps = 0, filters.caps
+        queries, caps = self.taste * directions[items], filters.caps
+        queries[items < 0] = 0
         bias_of(queries)[:] = 1
         own, links = _one_each(items, len(directions)), self.links.values()
         served = Served(

@@ -16,7 +16,7 @@ TextForm = str | list[str] | None
 BACKENDS = ("pandas", "polars", "pyarrow")
 # What a live request passes. narwhals is slow to find that these are no columns.
 PLAIN = (str, int, float, np.number, list, dict)
-_FEW_ROWS, _SLICE_ROWS = 100, 2**21
+_SLICE_ROWS = 2**21
 
 
 def as_table(events: Table) -> nw.DataFrame[Any]:
@@ -118,9 +118,6 @@ def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
     if column.implementation.is_pyarrow():
         encoded = native.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_numpy(zero_copy_only=False), encoded.indices.to_numpy()
-    if len(column) <= _FEW_ROWS and (column.dtype.is_numeric() or column.dtype == nw.String):
-        # Each of polars' steps below would take as long as a small request.
-        return np.unique(column.to_numpy(), return_inverse=True)
     # Unordered, and on a whole column, polars needs twice the column's memory for these two steps.
     values = column.unique(maintain_order=True)
     listed, step = values.to_list(), _SLICE_ROWS + 4 * len(values)

@@ -13,7 +13,7 @@ from .._files.arrays import Reader
 from .._history.kinds import INTEREST, KindedPairs, Kinds
 from .._history.timelines import Timelines
 from .._links.links import Links
-from .._links.search import nearest
+from .._links.search import cosine_links
 from .._scoring.model import POPULARITY
 from .._scoring.parts import Bias, Linked, Own, Part, Users
 from .._scoring.term import FALLBACK, Inputs, Rule, Term
@@ -23,15 +23,6 @@ _LINKS, _N_LINKS, _SHRINKAGE = "target links", 50, 2.0
 # An event weighs one over its age, as a share of the log's duration, plus this.
 _FRESH = 1e-3
 _OPEN = Rule(0.0, 0.5, "other events", is_signed=True)
-
-
-def _cosines(sources: csr_array, targets: csr_array, num_threads: int) -> csr_array:
-    """Return links from users' items in one matrix to their items in another."""
-    scales, source_scales = ((count_columns(m) + _SHRINKAGE) ** -0.5 for m in (targets, sources))
-    audiences = with_values(sources, np.ones(sources.nnz, np.float32)).T.tocsr()
-    links = nearest(audiences, targets, scales, _N_LINKS, num_threads)
-    links.data *= source_scales[entry_rows(links)]
-    return links
 
 
 def _liked_shares(users: Users) -> csr_array:
@@ -81,7 +72,8 @@ class OtherKinds(Term):
         every, liked = pairs.matrix, pairs.liked.matrix
         if pairs.has_times:
             return cls._counted(inputs, Links(csr_array((every.shape[1],) * 2, dtype=np.float32)))
-        links = _cosines(every, liked, threads) + _cosines(liked, every, threads)
+        options = _SHRINKAGE, _N_LINKS, threads
+        links = cosine_links(every, liked, *options) + cosine_links(liked, every, *options)
         return cls._counted(inputs, Links(links))
 
     @classmethod
