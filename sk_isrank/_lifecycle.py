@@ -76,7 +76,7 @@ def _weighed(
 
 
 def _judged(tried: tuple[Term, ...], trial: Trial) -> Model:
-    """Return the trial's model, with the terms that gain, their weights, and its findings."""
+    """Return the trial's terms that gain, with their weights and its findings."""
     factors, dropped = _served(trial.factors, tried, trial.inputs, trial.held.users), {}
     with stage("Choosing the terms", is_shown := trial.inputs.settings.show_progress):
         model, lists = _weighed(factors, tried, trial)
@@ -87,29 +87,35 @@ def _judged(tried: tuple[Term, ...], trial: Trial) -> Model:
         if (kept := tuple(term.refined(trial) for term in model.terms)) != tried:
             model, lists = _weighed(factors, kept, trial)
         findings = measure(model, trial.held, lists)
-    return replace(model, findings={kind: found | dropped for kind, found in findings.items()})
+    findings = {kind: found | dropped for kind, found in findings.items()}
+    return Model(terms=model.terms, weights=model.weights, findings=findings)
+
+
+def _tried(
+    kinds: list[type[Term]], factors: FactorModel, inputs: Inputs, rng: np.random.Generator
+) -> tuple[Model, int] | None:
+    """Return what a trial has chosen, and the number of pairs that it lacked."""
+    with stage("Fitting a trial without the held-out events", inputs.settings.show_progress):
+        trial = start_trial(inputs, kinds, ANYTHING in default_weights(kinds), rng)
+    if trial is None:
+        return None
+    tried = _fit_each(kinds, "Trying", inputs, lambda kind: kind.fit_trial(inputs, factors, trial))
+    return _judged(tried, trial), inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
 
 
 def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) -> Model:
     """Return trained factors with the terms that the inputs ask for, and with chosen weights."""
     kinds, shape = [kind for kind in TERMS if kind.is_wanted(inputs)], inputs.pairs.matrix.shape
-    factors, is_shown = grown_model(factors, *shape), inputs.settings.show_progress
-    trial = None
-    if free_rules(kinds, inputs):
-        with stage("Fitting a trial without the held-out events", is_shown):
-            trial = start_trial(inputs, kinds, ANYTHING in default_weights(kinds), rng)
-    if trial is None:
+    factors = grown_model(factors, *shape)
+    if free_rules(kinds, inputs) and (outcome := _tried(kinds, factors, inputs, rng)):
+        model, missed = outcome
+        terms = _fit_each(
+            model.terms, "Learning", inputs, lambda term: term.after_trial(inputs, factors, missed)
+        )
+    else:
         kinds = [kind for kind in kinds if not kind.least_gain]
         terms = _fit_each(kinds, "Learning", inputs, lambda kind: kind.fit(inputs, factors))
         model = Model(weights=_with_given(default_weights(terms), terms, inputs))
-    else:
-        tried = _fit_each(
-            kinds, "Trying", inputs, lambda kind: kind.fit_trial(inputs, factors, trial)
-        )
-        model = _judged(tried, trial)
-        terms = _fit_each(
-            model.terms, "Learning", inputs, lambda term: term.after_trial(inputs, factors, trial)
-        )
     served = _served(factors, terms, inputs, np.arange(shape[0]))
     kind = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
     return held_back(replace(model, factors=served, terms=terms, default_kind=kind), inputs)

@@ -1,11 +1,21 @@
 """Operations on canonical CSR matrices that SciPy lacks, or does with more time or memory."""
 
 import copy
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import csr_array
+
+# Arrays with a value for each event are worked through in blocks of this length, so that NumPy's
+# temporary arrays stay small.
+BLOCK = 2**19
+
+
+def blocks(length: int) -> Iterator[slice]:
+    """Yield consecutive slices of ``range(length)``."""
+    return (slice(start, min(start + BLOCK, length)) for start in range(0, length, BLOCK))
 
 
 @lru_cache(maxsize=16)
@@ -39,13 +49,17 @@ def with_entries(
     return other
 
 
+def totals_by(keys: np.ndarray, weights: np.ndarray | None, size: int) -> np.ndarray:
+    """Return ``np.bincount(keys, weights, size)``, without its 16 bytes of copies for each key."""
+    totals = np.zeros(size, np.int64 if weights is None else float)
+    for block in blocks(len(keys)):
+        np.add.at(totals, keys[block], 1 if weights is None else weights[block].astype(float))
+    return totals
+
+
 def count_columns(matrix: csr_array) -> np.ndarray:
     """Return the number of entries in each column."""
-    counts, step = np.zeros(matrix.shape[1], np.int64), max(2**20, matrix.shape[1])
-    # bincount copies its input to int64, which for the whole matrix would double its memory.
-    for start in range(0, matrix.nnz, step):
-        counts += np.bincount(matrix.indices[start : start + step], minlength=len(counts))
-    return counts
+    return totals_by(matrix.indices, None, matrix.shape[1])
 
 
 def entry_rows(matrix: csr_array) -> np.ndarray:
@@ -53,16 +67,16 @@ def entry_rows(matrix: csr_array) -> np.ndarray:
     return np.arange(matrix.shape[0], dtype=np.int32).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
 
 
-def offsets(lengths: np.ndarray) -> np.ndarray:
+def offsets(lengths: np.ndarray, dtype: DTypeLike = np.int64) -> np.ndarray:
     """Return where each of some consecutive runs starts, and where the last one ends."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=starts[1:])
-    return starts
+    starts = np.zeros(len(lengths) + 1, dtype)
+    starts[1:] = lengths
+    return starts.cumsum(dtype=dtype, out=starts)
 
 
 def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
-    indptr = offsets(keep)[matrix.indptr]
+    indptr = offsets(keep, matrix.indptr.dtype)[matrix.indptr]
     return with_entries(matrix, matrix.data[keep], matrix.indices[keep], indptr)
 
 

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from ._history.kinds import joined
 from ._history.pairs import Pairs
-from ._history.timelines import Timelines
+from ._history.timelines import Sequences
 from ._isrank import ISRank
 from ._network.layers import WIDTHS, first_weights
 from ._network.steps import Steps
@@ -32,6 +32,6 @@ def warm_up() -> None:
         model.similar_items(0)
         model.explain(0, X[:1], 0)
     pairs = Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))
-    steps = Steps.of(Timelines.of(joined(pairs, np.ones(1, bool))[0]), None)
+    steps = Steps.of(Sequences.of(joined(pairs, np.ones(1, bool))[0]), None)
     start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)
     train(start, steps, model._factors, passes=1, rate=1, num_threads=1)

@@ -65,3 +65,22 @@ def power_law(n_users: int, n_items: int, n_entries: int) -> csr_matrix:
     matrix.sum_duplicates()
     matrix.data[:] = 1
     return matrix
+
+
+def power_law_log(n_users: int, n_items: int, n_events: int) -> pd.DataFrame:
+    """Generate a year of such events, with repeats, moods of five events, and each week's hits."""
+    rng = np.random.default_rng(0)
+    activity = np.minimum(1 + rng.pareto(2.0, n_users), 50)
+    lengths = np.ceil(activity / activity.sum() * n_events).astype(np.int64)
+    names, parts = rng.permutation(n_items).astype(np.int32), []
+    for some in np.array_split(np.arange(n_users, dtype=np.int32), 1 + n_users // 20_000):
+        users = np.repeat(some, lengths[some])
+        days = np.sort(users + rng.random(len(users))) % 1 * 365
+        moods = rng.integers(50, size=len(users)).repeat(5)[: len(users)]
+        ranks = (n_items * rng.random(len(users)) ** 2.5).astype(np.int64)
+        tastes = np.where((chances := rng.random(len(users))) < 0.4, users % 50, moods)
+        chosen = np.where(chances < 0.7, ranks - ranks % 50 + tastes, ranks)
+        chosen = np.where(chances > 0.95, days // 7 * 50 + ranks % 20, chosen).astype(np.int64)
+        times = np.datetime64("2025-01-01") + (days * 86_400).astype("timedelta64[s]")
+        parts.append(pd.DataFrame({"user": users, "item": names[chosen % n_items], "time": times}))
+    return pd.concat(parts, ignore_index=True).sort_values("time", ignore_index=True)

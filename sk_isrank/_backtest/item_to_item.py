@@ -4,7 +4,8 @@ import numpy as np
 
 from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, excluded_pairs
 from .._history.pairs import Pairs
-from .._history.timelines import Timelines
+from .._history.timelines import Sequences, Timelines
+from .._kernels.arrays import as_interactions
 from .._links.links import Links
 from .._links.search import cosine_links, nearest
 from .._ranking.batch import Batch, Served, WeightedLinks
@@ -14,13 +15,13 @@ from .._sparse import count_columns, entry_rows, select_entries
 _N_LINKS, _SHRINKAGE = 100, 10
 
 
-def _transitions(timelines: Timelines) -> Links:
+def _transitions(sequences: Sequences) -> Links:
     """Return the share of each item's baskets after which the next one had another, or itself."""
-    contents, has_next = timelines.contents, np.zeros(timelines.n_baskets.sum(), bool)
-    has_next[timelines.baskets] = timelines.ages > 0
-    earlier, n_items = np.flatnonzero(has_next), contents.shape[1]
+    contents = sequences.contents
+    earlier, n_items = np.flatnonzero(sequences.n_later(1)), contents.shape[1]
     audiences, nobody = contents[earlier].T.tocsr(), np.full(n_items, -1)
-    links = nearest(audiences, contents[earlier - 1], np.ones(n_items), _N_LINKS, 0, nobody)
+    nexts = as_interactions(later := contents[earlier - 1], later.data)
+    links = nearest(audiences, nexts, np.ones(n_items), _N_LINKS, 0, nobody)
     links.data /= np.diff(audiences.indptr)[entry_rows(links)]
     return Links(links)
 
@@ -32,7 +33,7 @@ class ItemToItem:
         cosines = cosine_links(liked.matrix, liked.matrix, _SHRINKAGE, _N_LINKS, 0)
         self.links = {ITEM_KNN: Links(cosines)}
         if liked.has_times:
-            self.links[SUCCESSORS] = _transitions(Timelines.of(liked))
+            self.links[SUCCESSORS] = _transitions(Sequences.of(liked))
         self.ties, self.repeats = (1e-6 * counts / counts.max())[:, None], repeats
         self.candidates = np.flatnonzero(count_columns(liked.matrix))
 

@@ -83,22 +83,23 @@ def inputs_of(
     return inputs
 
 
-def _with_horizon(log: Log, pairs: Pairs, previous: float | None = None) -> Pairs:
-    """Warn of the log's outlying times, and return the pairs with the latest time to believe."""
-    if log.times is None:
+def _with_horizon(pairs: Pairs, clock: Clock, update: Log | None = None, was: float = 0) -> Pairs:
+    """Warn of new outlying times, and return the pairs with the latest time to believe."""
+    if not pairs.has_times:
         return pairs
-    if count := np.count_nonzero(~pairs.span.holds(log.times)):
-        first, last = (log.clock.written(time) for time in pairs.span[:2])
+    times = pairs.times if update is None or update.times is None else update.times
+    if count := np.count_nonzero(~pairs.span.holds(times)):
+        first, last = (clock.written(time) for time in pairs.span[:2])
         warn(
             f"{count:,} event(s) have an outlying time, far outside the log's span from {first} "
             f"to {last}. They count for taste, and last_time_ passes over them. If the log has "
             "only paused, that ends when more events follow."
         )
-    if previous is None:
+    if update is None:
         return pairs.believing(pairs.span.last)
-    if len(log.times) == 0:
-        return pairs.believing(previous)
-    return pairs.believing(next_horizon(pairs.instants[0], pairs.span, log.times, previous))
+    if len(times) == 0:
+        return pairs.believing(was)
+    return pairs.believing(next_horizon(pairs.instants[0], pairs.span, times, was))
 
 
 def fit_events(call: Call) -> EventModel:
@@ -121,12 +122,14 @@ def fit_events(call: Call) -> EventModel:
     log.item_ids.warn_of_mistakes()
     warn_of_unused_dates(call.events, call.columns)
     with stage("Sorting the events", is_shown):
-        if isinstance(logged := log.pairs(), KindedPairs):
+        logged = log.pairs()
+        del log  # Its 16 bytes for each event are needed.
+        if isinstance(logged, KindedPairs):
             logged = without_misleading_kinds(logged, core.num_threads)
             schema = replace(schema, kinds=logged.kinds)
         fit_steps(estimator, logged.matrix)
         pairs = logged.with_shape((len(schema.user_ids), len(schema.item_ids)))
-        pairs = pairs.regrouped(_with_horizon(log, pairs.by_kind))
+        pairs = pairs.regrouped(_with_horizon(pairs.by_kind, schema.clock))
     features = {
         "item_features": items and items.features,
         "user_features": users and users.features,
@@ -202,7 +205,7 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     log.item_ids.warn_of_mistakes(len(known.item_ids))
     added = log.pairs().with_shape((len(schema.user_ids), len(schema.item_ids)))
     pairs = fitted.pairs.merged(added)
-    pairs = pairs.regrouped(_with_horizon(log, pairs.by_kind, fitted.pairs.horizon))
+    pairs = pairs.regrouped(_with_horizon(pairs.by_kind, log.clock, log, fitted.pairs.horizon))
     core = type(fitted.core)(**_next_params(fitted, call.template))
     item_features = items and described and items.over(described.matrix)
     features = {"item_features": item_features, "user_features": users and users.features}

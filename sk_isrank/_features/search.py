@@ -104,6 +104,7 @@ def find_look_alikes(
     if not (is_exact := products <= MOST_PRODUCTS):
         keys = _with_leaves(rows, sizes > _RARE, targets, num_threads)
     sources = select_entries(keys, np.repeat(is_source, np.diff(keys.indptr))).T.tocsr()
+    sources = as_interactions(sources, sources.data)
     # Of equal items, the more popular is in more histories.
     scales, parts = 1 + 1e-4 * np.log1p(counts), [csr_array((0, n_items), dtype=np.float32)]
     for start in range(0, len(targets), _ITEMS_PER_CHUNK):

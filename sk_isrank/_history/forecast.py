@@ -7,6 +7,7 @@ Its clock is the share of the events that have happened, so a pause or a wrong d
 
 import numpy as np
 
+from .._sparse import BLOCK, totals_by
 from .influence import SLIGHT
 from .pairs import Pairs
 
@@ -32,7 +33,7 @@ def _decayed_counts(
     """Return each item's events, by weights that halve with age, with a row for each half-life."""
     with np.errstate(over="ignore"):
         each = (np.exp2((ages / -half_life).astype(np.float32)) for half_life in half_lives)
-        return np.array([np.bincount(items, weights * decays, n_items) for decays in each], float)
+        return np.array([totals_by(items, weights * decays, n_items) for decays in each])
 
 
 def _guesses(counts: np.ndarray) -> np.ndarray:
@@ -61,28 +62,30 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
         half_life = _POSITIONS_HALF_LIFE * (pairs.span.last - pairs.span.first)
         return recent_shares(pairs, half_life), half_life
     # A pair counts at its first and at its latest time, so that no user counts more for repeats.
-    n_ends, n_items = np.bincount(np.concatenate(pairs.ends)), pairs.matrix.shape[1]
-    events = np.flatnonzero(n_ends)
-    items, instants = pairs.items[events], pairs.instants[1][events]
-    weights = (influences := pairs.influences[events]) * n_ends[events].astype(np.float32)
-    clock = np.cumsum(np.bincount(instants, weights))
+    (distinct, instants), n_items, items = pairs.instants, pairs.matrix.shape[1], pairs.items
+    weights = pairs.influences * np.add(*pairs.ends, dtype=np.int8)
+    clock = np.cumsum(totals_by(instants, weights, len(distinct)))
     clock = np.minimum(clock / clock[-1], 1 - _FEW)
-    times = clock[instants]
-    origins = clock[np.maximum(np.searchsorted(clock, _ORIGINS, "right") - 1, instants.min())]
-    origins = np.unique(np.append(origins, times.max()))
-    periods = np.searchsorted(origins, times).astype(np.uint8)
-    groups = np.split(np.argsort(periods, kind="stable"), np.cumsum(np.bincount(periods)))
-    counts, chances, outcomes = np.zeros((len(_HALF_LIVES), n_items)), [], []
+    origins = clock[np.maximum(np.searchsorted(clock, _ORIGINS, "right") - 1, np.argmax(clock > 0))]
+    origins = np.unique(np.append(origins, clock[-1]))
+    periods = np.searchsorted(origins, clock).astype(np.int8)[instants]
+    periods[weights == 0] = -1
+    counts, chances = np.zeros((len(_HALF_LIVES), n_items)), []
+    leaders: list[np.ndarray] = []
+    outcomes = np.zeros((len(origins), _LEADERS))[:, :n_items]
     for n, elapsed in enumerate(np.diff(origins, prepend=origins[0])):
         counts *= np.exp2(-elapsed / _HALF_LIVES)[:, None]
-        some, ages = groups[n], origins[n] - times[groups[n]]
-        counts += _decayed_counts(items[some], weights[some], ages, _HALF_LIVES, n_items)
-        guesses = _guesses(counts[:, leaders := _leaders(counts)])
+        events = np.flatnonzero(periods == n)
+        for some in np.array_split(events, 1 + len(events) // (8 * BLOCK)):
+            ages = origins[n] - clock[instants[some]]
+            counts += _decayed_counts(items[some], weights[some], ages, _HALF_LIVES, n_items)
+        taken = totals_by(items[events], pairs.influences[events] > SLIGHT, n_items)
+        for before in range(max(n - _PERIODS_AHEAD, 0), n):
+            outcomes[before] += taken[leaders[before]]
+        leaders.append(_leaders(counts))
+        guesses = _guesses(counts[:, leaders[n]])
         chances.append(guesses / (units := guesses.sum(axis=1, keepdims=True) + 1e-30))
-        ahead = np.concatenate(groups[n + 1 : n + 1 + _PERIODS_AHEAD])
-        ahead = ahead[influences[ahead] > SLIGHT]
-        outcomes.append(np.bincount(items[ahead], None, n_items)[leaders])
-    mixture = likeliest_mixture(np.hstack(chances), np.hstack(outcomes))
+    mixture = likeliest_mixture(np.hstack(chances), outcomes.ravel())
     expected = np.average(_guesses(counts) / units, 0, mixture)
     typical = np.average(np.log([*_HALF_LIVES, *_HALF_LIVES[2:]]), weights=mixture)
     return expected / expected.sum(), float(np.exp(typical) * pairs.span.duration)

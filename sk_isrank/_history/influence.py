@@ -7,6 +7,7 @@ it is. Each function returns factors from 0 to 1.
 
 import numpy as np
 
+from .._sparse import offsets, totals_by
 from .span import Span
 
 # A source counts in full up to this many times the size at this quantile.
@@ -25,7 +26,8 @@ SLIGHT = 0.25
 
 
 def _damping(sizes: np.ndarray, caps: np.ndarray | float) -> np.ndarray:
-    return np.asarray((caps / np.maximum(sizes, caps)) ** _POWER)
+    factors = np.maximum(sizes, caps, dtype=float)
+    return np.asarray(np.power(np.divide(caps, factors, out=factors), _POWER, out=factors))
 
 
 def _of_sizes(sizes: np.ndarray, headroom: float = _HEADROOM, least: float = 0) -> np.ndarray:
@@ -51,8 +53,8 @@ def crowds_of(n_visits: np.ndarray, n_items: np.ndarray) -> np.ndarray:
 
 def _periods(times: np.ndarray, span: Span, length: float) -> np.ndarray:
     """Number the periods that hold some sorted times. One ends where the log does."""
-    periods = (span.last - times) // (length * span.duration)
-    return np.append(0, np.cumsum(periods[1:] != periods[:-1]))
+    periods = np.floor((span.last - times) / (length * span.duration))
+    return offsets(periods[1:] != periods[:-1], np.int32)
 
 
 def of_crowds(
@@ -65,7 +67,7 @@ def of_crowds(
     instants, users, weights = events
     periods, n_crowds = _periods(times, span, _LONG_PERIOD), crowds.max() + 1
     cells = periods[instants] * n_crowds + crowds[users]
-    sizes = np.bincount(cells, weights, (periods[-1] + 1) * n_crowds).reshape(-1, n_crowds)
+    sizes = totals_by(cells, weights, (periods[-1] + 1) * n_crowds).reshape(-1, n_crowds)
     totals = sizes.sum(axis=1)
     shares = sizes / np.maximum(totals, 1e-30)[:, None]
     usual = np.quantile(shares, _QUANTILE, 0, method="inverted_cdf", weights=np.sqrt(totals))
@@ -74,19 +76,19 @@ def of_crowds(
     # Bots come on top of the usual traffic. A crowd that has taken its place is the real users.
     kept, least = (sizes * factors).sum(axis=1), np.quantile(totals, 1 - _QUANTILE) / _HEADROOM
     restored = np.clip((least - kept) / np.maximum(totals - kept, 1e-30), 0, 1)
-    return np.asarray(factors + (1 - factors) * restored[:, None]).ravel()[cells]
+    return np.asarray(factors + (1 - factors) * restored[:, None], np.float32).ravel()[cells]
 
 
 def of_bursts(times: np.ndarray, span: Span, sizes: np.ndarray) -> np.ndarray:
     """Return a factor for each distinct time, given the weight of its events."""
     alone, periods = _of_sizes(sizes), _periods(times, span, _SHORT_PERIOD)
-    totals = np.bincount(periods, sizes * alone)
+    totals = totals_by(periods, sizes * alone, periods[-1] + 1)
     n_lasting = _LASTING * (span.last - span.first) / (_SHORT_PERIOD * span.duration)
     lasting = np.sort(totals)[-1 - int(min(n_lasting, len(totals) - 1))]
     factors = np.pad(_of_sizes(totals, least=_LASTING_HEADROOM * lasting), 1, constant_values=1)
     # A burst may reach a little way into the periods beside it.
     lowest = np.minimum(factors[1:-1], np.minimum(factors[2:], factors[:-2]))
-    return np.asarray(alone * lowest[periods])
+    return np.asarray(alone * lowest[periods], np.float32)
 
 
 def are_firsts(groups: np.ndarray, instants: np.ndarray) -> np.ndarray:

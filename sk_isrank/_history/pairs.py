@@ -14,6 +14,7 @@ from .._sparse import (
     resized,
     runs,
     select_entries,
+    totals_by,
 )
 from .timing import Timing
 
@@ -74,12 +75,12 @@ class Pairs(Timing):
     def item_totals(self, values: np.ndarray) -> np.ndarray:
         """Return each item's sum of a value for each entry, in which bots count for little."""
         if self.user_weights is not None:
-            values = values * self.user_weights[entry_rows(self.matrix)]
-        return np.bincount(self.matrix.indices, values, self.matrix.shape[1])
+            values = values * self.user_weights.repeat(np.diff(self.matrix.indptr))
+        return totals_by(self.matrix.indices, values, self.matrix.shape[1])
 
     def item_means(self, values: np.ndarray, overall: float) -> np.ndarray:
         """Return each item's mean of a value for each entry, which leans on an overall mean."""
-        totals, counts = self.item_totals(values), self.item_totals(np.ones(len(values)))
+        totals, counts = self.item_totals(values), self.item_totals(np.ones(len(values), bool))
         return (totals + _BORROWED_USERS * overall) / (counts + _BORROWED_USERS)
 
     def take(self, users: np.ndarray, with_times: bool) -> "Pairs":

@@ -1,13 +1,14 @@
 """Histories with the order of their events. A user's events at one time are one basket."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.arrays import frozen
 from .._kernels.histories import fill_timelines
-from .._sparse import make_csr
+from .._sparse import make_csr, offsets
 from .pairs import Pairs
 
 
@@ -37,14 +38,6 @@ class Timelines:
         )
         return cls(histories, entries[:end], ages[:end], baskets[:end], times[:end], n_baskets)
 
-    @property
-    def contents(self) -> csr_array:
-        """A matrix of ones, with a row for each basket and a column for each item."""
-        indptr = np.searchsorted(self.baskets, np.arange(self.n_baskets.sum() + 1))
-        items = self.histories.indices[self.entries]
-        shape = len(indptr) - 1, self.histories.shape[1]
-        return make_csr(np.ones(len(items), np.float32), items, indptr, shape)
-
     def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Return, for each entry of the histories, its events' total weight or their number."""
         return np.bincount(self.entries, weights, self.histories.nnz)
@@ -61,3 +54,32 @@ class Timelines:
         """Return the totals of weights that halve with the time before the user's latest event."""
         with np.errstate(over="ignore"):
             return self.totals(np.exp2(self.lags / -max(half_life, 5e-324)))
+
+
+class Sequences(NamedTuple):
+    """The baskets of a whole log, numbered as in ``Timelines``, in a quarter of the memory."""
+
+    contents: csr_array  # (baskets, items) of True
+    n_baskets: np.ndarray  # (users,)
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> "Sequences":
+        """Order the events, a block of users at a time."""
+
+        def ordered(users: slice) -> tuple[np.ndarray, ...]:
+            some = Timelines.of(pairs.take(np.arange(users.start, users.stop), True))
+            sizes = np.bincount(some.baskets).astype(np.int32)
+            return sizes, some.histories.indices[some.entries], some.n_baskets
+
+        parts = zip(*map(ordered, pairs.user_blocks()), strict=True)
+        sizes, items, n_baskets = map(np.concatenate, parts)
+        del parts
+        indptr, shape = offsets(sizes, pairs.starts.dtype), (len(sizes), pairs.matrix.shape[1])
+        return cls(make_csr(np.ones(len(items), bool), items, indptr, shape), n_baskets)
+
+    def n_later(self, most: int) -> np.ndarray:
+        """Return how many of its user's baskets follow each one, up to a small number."""
+        counts, firsts = np.full(self.contents.shape[0], most, np.int8), offsets(self.n_baskets)
+        for age in range(most):
+            counts[firsts[:-1][self.n_baskets > age] + age] = age
+        return counts

@@ -65,7 +65,6 @@ def _sum_products(
 def find_neighbors(
     data: Interactions,
     audiences: Interactions,
-    first: int,
     owners: np.ndarray,
     scales: np.ndarray,
     sums: np.ndarray,
@@ -73,7 +72,7 @@ def find_neighbors(
     ids: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Fill ``ids``, which is all -1, with the nearest items to the audiences from ``first`` on.
+    """Fill ``ids``, which is all -1, with the nearest items to each audience.
 
     An audience is the weighted rows of ``data`` of one of the ``owners``. Nearness is their sum
     at another item, times that item's scale, and must be positive. Only where ``data`` has no
@@ -82,14 +81,14 @@ def find_neighbors(
     more than all items. The result is unsorted.
     """
     for row in range(len(ids)):
-        audience, best, nearness = first + row, ids[row], scores[row]
+        best, nearness = ids[row], scores[row]
         if len(data.weights):
-            count = _sum_products(data, audiences, audience, sums, touched)
+            count = _sum_products(data, audiences, row, sums, touched)
         else:
-            count = _count_shared(data, audiences, audience, owners[audience], sums, touched)
+            count = _count_shared(data, audiences, row, owners[row], sums, touched)
         for other in touched[:count]:
             score, sums[other] = sums[other] * scales[other], 0
-            if is_worse(nearness[0], best[0], score, other) and other != owners[audience]:
+            if is_worse(nearness[0], best[0], score, other) and other != owners[row]:
                 replace_entry(best, nearness, len(best), np.int64(0), other, score)
 
 

@@ -5,6 +5,7 @@ that link to it. So two near copies in a history share the credit, where a simil
 it twice. ``docs/method.rst`` has the formulas.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -17,19 +18,24 @@ from .._kernels.arrays import as_interactions, frozen
 from .._kernels.group import Interactions
 from .._kernels.threads import count_threads, for_each_block
 from .._kernels.workers import Workers
-from .._sparse import make_csr
+from .._sparse import blocks, make_csr, with_values
 from .._validation.limits import check_links
 from .search import nearest
 
 PENALTY = 30.0
-# The regression is stopped early, which ranks as well as solving it.
-_SWEEPS = 4
+# Two sweeps, whose steps have these powers, rank as well as solving the regression.
+_POWERS = (1.0, 1.5)
 # A target's number of users, to this power, divides both its nearness and its strengths.
 _DISCOUNT = 0.15
 _LENGTH_DISCOUNT = 0.4
 _LINKS_PER_CALL = 2**26
 # Every shard reads every history, so more of them would add more work than they share.
 _MOST_SHARDS = 8
+
+
+def typical_count(counts: np.ndarray) -> float:
+    """Return the geometric mean, over all pairs, of their item's number of users."""
+    return float(np.exp(np.average(np.log(np.maximum(counts, 1)), weights=counts)))
 
 
 def _user_weights(matrix: csr_array) -> np.ndarray:
@@ -46,19 +52,21 @@ def _ranges(work: np.ndarray, count: int) -> list[tuple[int, int]]:
     return list(pairwise(np.unique([0, *cuts, len(work)]).tolist()))
 
 
-def _columns(matrix: csr_array, start: int, stop: int) -> csr_array:
-    return matrix if stop - start == matrix.shape[1] else matrix[:, start:stop]
-
-
 def _pattern(
     data: Interactions, scales: np.ndarray, count: int, items: tuple[int, int], num_threads: int
 ) -> csr_array:
     """Return a matrix with an entry from each item of a range to each of its neighbours."""
-    entries, shape = np.repeat(data.weights, np.diff(data.indptr)), (len(data.weights), len(scales))
-    matrix = make_csr(entries, data.indices, data.indptr, shape)
-    audiences = _columns(matrix, *items).T.tocsr()
-    found = nearest(audiences, matrix, scales, count, num_threads, first=items[0])
-    return make_csr(np.ones(found.nnz, bool), found.indices, found.indptr, found.shape)
+    shape, is_all = (len(data.weights), len(scales)), items == (0, len(scales))
+    matrix = make_csr(np.ones(len(data.indices), bool), data.indices, data.indptr, shape)
+    users = (matrix if is_all else matrix[:, slice(*items)]).T.tocsr()
+    del matrix
+
+    def audiences(some: slice) -> csr_array:
+        return with_values(block := users[some], data.weights[block.indices])
+
+    rows = data._replace(weights=data.weights[:0])
+    found = nearest(audiences, rows, scales, count, num_threads, np.arange(*items))
+    return with_values(found, np.ones(found.nnz, bool))
 
 
 class _Shard:
@@ -74,16 +82,19 @@ class _Shard:
         links = as_interactions(self.links, self.links.data)
         neighbors.add_link_sums(data, start, stop, links, self.start, self.values, self.sums)
 
-    def step(self, totals: np.ndarray) -> None:
+    def start_from_sums(self, totals: np.ndarray) -> None:
+        """Start from the square of each link's strength alone, which is near to the solution."""
+        strengths = np.repeat((totals + PENALTY).astype(np.float32), np.diff(self.links.indptr))
+        self.links.data = np.square(np.divide(self.shared, strengths, out=strengths), out=strengths)
+        self.sums = np.zeros_like(self.shared)
+
+    def step(self, power: float) -> None:
         """Use up the sums in a multiplicative update, which keeps every strength positive."""
-        if self.sums is self.shared:
-            self.links.data = self.shared / np.repeat(totals + PENALTY, np.diff(self.links.indptr))
-            self.sums = np.empty_like(self.shared)
-        else:
-            self.sums += np.float32(PENALTY) * self.links.data
-            self.links.data /= np.maximum(self.sums, np.float32(1e-30), out=self.sums)
-            self.links.data *= self.shared
-        self.sums.fill(0)
+        for block in blocks(len(self.sums)):
+            strengths, sums = self.links.data[block], self.sums[block]
+            ratios = self.shared[block] / np.maximum(sums + np.float32(PENALTY) * strengths, 1e-30)
+            strengths *= ratios**power
+            sums.fill(0)
 
 
 def _regress(
@@ -103,11 +114,17 @@ def _regress(
     def add_sums(start: int, stop: int, which: slice) -> None:
         shards[which.start].add_sums(data, start, stop)
 
-    for _ in range(1 + _SWEEPS):
+    def sweep(finish: Callable[[_Shard], None]) -> None:
         for start, stop in pairwise(cuts):
             for_each_block(partial(add_sums, start, stop), len(shards), 1, num_threads)
-        for_each_block(lambda which: shards[which.start].step(totals), len(shards), 1, num_threads)
-    return sparse.hstack([shard.links for shard in shards], format="csr")
+        for_each_block(lambda which: finish(shards[which.start]), len(shards), 1, num_threads)
+
+    sweep(partial(_Shard.start_from_sums, totals=totals))
+    for power in _POWERS:
+        sweep(partial(_Shard.step, power=power))
+    strengths = [shard.links for shard in shards]
+    shards.clear()
+    return sparse.hstack(strengths, format="csr")
 
 
 def learn_strengths(
@@ -122,19 +139,19 @@ def learn_strengths(
     if np.diff(matrix.indptr).max(initial=0) < 2:
         return csr_array((n_items, n_items), dtype=np.float32)
     data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)
-    ones = make_csr(np.ones(matrix.nnz, np.float32), matrix.indices, matrix.indptr, matrix.shape)
-    totals, workers = ones.T @ data.weights, Workers(n_jobs > 1)
-    del ones
+    totals = with_values(matrix, np.ones(matrix.nnz, np.float32)).T @ data.weights
+    workers = Workers(n_jobs > 1)
     n_jobs, histories = min(n_jobs, workers.count), workers.keep(data)
     ranges, scales = _ranges(np.minimum(totals, neighbors.MOST_USERS), n_jobs), counts**-_DISCOUNT
     searches = ((histories, scales, n_neighbors, items, num_threads) for items in ranges)
     pattern = sparse.vstack(workers.fetch(workers.spread(_pattern, searches)), format="csr")
     regressions = (
-        (_columns(pattern, start, stop), start, histories, totals, num_threads)
+        (pattern if n_jobs == 1 else pattern[:, start:stop], start, histories, totals, num_threads)
         for start, stop in _ranges(pattern.T @ totals, n_jobs)
     )
-    links = sparse.hstack(workers.fetch(workers.spread(_regress, regressions)), format="csr")
-    typical = np.exp(np.average(np.log(counts), weights=item_counts))
-    links.data *= ((counts / typical) ** -_DISCOUNT).astype(np.float32)[links.indices]
+    found = workers.fetch(workers.spread(_regress, regressions))
+    links = found[0] if len(found) == 1 else sparse.hstack(found, format="csr")
+    discounts = (counts / typical_count(item_counts)) ** -_DISCOUNT
+    links.data *= discounts.astype(np.float32)[links.indices]
     links.eliminate_zeros()
     return links

@@ -1,11 +1,14 @@
 """The largest entries in each row of a sparse product, which is never held whole."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._kernels import neighbors
 from .._kernels.arrays import as_interactions, frozen
+from .._kernels.group import Interactions
 from .._kernels.threads import for_each_block
 from .._sparse import count_columns, entry_rows, make_csr, offsets, with_values
 
@@ -13,28 +16,27 @@ _ITEMS_PER_BLOCK = 512
 
 
 def nearest(
-    audiences: csr_array,
-    rows: csr_array,
+    audiences: csr_array | Callable[[slice], csr_array],
+    rows: Interactions,
     scales: np.ndarray,
     count: int,
     num_threads: int,
     owners: np.ndarray | None = None,
-    first: int = 0,
 ) -> csr_array:
     """Return each row's largest positive entries of ``audiences @ rows * scales``, but its owner's.
 
-    Without ``owners``, they are the items from ``first`` on, and the values of ``rows`` count as 1.
+    By default, the owners are all the items. A function makes the audiences a block at a time.
+    Where ``rows`` have no weights, each entry counts as 1, and long rows and audiences are sampled.
     """
-    n_items, scales, parts = rows.shape[1], frozen(scales, np.float32), {}
-    data = as_interactions(rows, () if owners is None else rows.data)
-    weighted = as_interactions(audiences, audiences.data)
-    own = frozen(first + np.arange(audiences.shape[0]) if owners is None else owners, np.int32)
+    n_items, scales, parts = len(scales), frozen(scales, np.float32), {}
+    own = frozen(np.arange(n_items) if owners is None else owners, np.int32)
 
     def task(items: slice) -> None:
         ids = np.full((items.stop - items.start, min(count, n_items)), -1, np.int32)
         sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
         scores = np.zeros(ids.shape, np.float32)
-        given = data, weighted, items.start, own, scales
+        block = audiences(items) if callable(audiences) else audiences[items]
+        given = rows, as_interactions(block, block.data), own[items], scales
         neighbors.find_neighbors(*given, sums, touched, ids, scores)
         # A score's bits ride below its id, so that one quick sort orders both.
         keys = np.sort(ids.astype(np.int64) << 32 | scores.view(np.int32), axis=1)
@@ -55,6 +57,6 @@ def cosine_links(
     """
     scales, source_scales = ((count_columns(m) + shrinkage) ** -0.5 for m in (targets, sources))
     audiences = with_values(sources, np.ones(sources.nnz, np.float32)).T.tocsr()
-    links = nearest(audiences, targets, scales, count, num_threads)
+    links = nearest(audiences, as_interactions(targets), scales, count, num_threads)
     links.data *= source_scales[entry_rows(links)]
     return links

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._history.timelines import Timelines
+from .._history.timelines import Sequences
 from .._kernels.network import Baskets
 from .._sparse import offsets, runs
 from .layers import RATES, REACH
@@ -34,17 +34,17 @@ class Steps:
 
     @classmethod
     def of(
-        cls, timelines: Timelines, user_weights: np.ndarray | None, most: ArrayLike = 2**62
+        cls, sequences: Sequences, user_weights: np.ndarray | None, most: ArrayLike = 2**62
     ) -> "Steps":
         """Return the steps of some histories, or at most some number of each one's latest."""
-        sizes, counts = np.bincount(timelines.baskets)[::-1], timelines.n_baskets[::-1]
-        items = timelines.histories.indices[timelines.entries[::-1]].astype(np.int32)
+        contents, counts = sequences.contents, sequences.n_baskets[::-1]
+        starts = contents.nnz - contents.indptr[::-1]
         # The items of a large basket say less each.
-        weights = sizes.astype(np.float32) ** -0.5
+        weights = np.diff(starts).astype(np.float32) ** -0.5
         if user_weights is not None:
-            weights *= np.repeat(user_weights[::-1], counts)
-        lengths = np.minimum(timelines.n_baskets - 1, most)[::-1]
-        baskets = Baskets(offsets(sizes), items)
+            weights *= np.repeat(user_weights[::-1].astype(np.float32), counts)
+        lengths = np.minimum(sequences.n_baskets - 1, most)[::-1]
+        baskets = Baskets(starts, contents.indices[::-1])
         firsts = np.cumsum(counts) - 1 - lengths
         return cls(baskets, weights, firsts[lengths > 0], lengths[lengths > 0])
 

@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import thinned
 from .._history.pairs import Pairs
-from .._history.timelines import Timelines
+from .._history.timelines import Sequences
+from .._kernels.arrays import as_interactions
 from .._links.links import Links
 from .._links.search import nearest
 from .._ranking.bonus import pair_products
@@ -37,7 +38,7 @@ _MOST_EXPOSURE, _LEADING, _SAMPLE, _CONTENDERS = 0.18, 5, 5000, 40
 def _baskets(pairs: Pairs) -> tuple[csr_array, csr_array]:
     """Return the baskets' items, and how much each basket counts as company for each other."""
     if pairs.has_times:
-        contents, n_baskets = (timelines := Timelines.of(pairs)).contents, timelines.n_baskets
+        contents, n_baskets = Sequences.of(pairs)
     else:
         contents = with_values(pairs.matrix, np.ones(pairs.matrix.nnz, np.float32))
         n_baskets = np.ones(contents.shape[0], np.int64)
@@ -61,8 +62,8 @@ def _shared_baskets(
     holders = with_values(holders, strides.astype(np.float32))
     holders = select_entries(holders, np.arange(holders.nnz) % strides == 0)
     audiences = (holders @ company.astype(np.float32)).sorted_indices()
-    owners = np.arange(len(scales))
-    counts = nearest(audiences, contents, scales, _N_COMPANIONS, num_threads, owners)
+    rows = as_interactions(contents, contents.data)
+    counts = nearest(audiences, rows, scales, _N_COMPANIONS, num_threads)
     return with_values(counts, counts.data / scales[counts.indices])
 
 

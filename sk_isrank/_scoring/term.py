@@ -69,7 +69,7 @@ class Inputs:
     @cached_property
     def counts(self) -> np.ndarray:
         """Each item's number of users among the pairs."""
-        return self.pairs.item_totals(np.ones(self.pairs.matrix.nnz))
+        return self.pairs.item_totals(np.ones(self.pairs.matrix.nnz, bool))
 
     def given(self, parameter: str | None) -> float | None:
         """Return a parameter's number, or None if it is "auto" or there is no such parameter."""
@@ -153,8 +153,8 @@ class Term(ABC):
         """Return the trial's term after the work that is done only if it has shown a gain."""
         return self
 
-    def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
-        """Return the term of the whole log, given that of the trial, whose work it may reuse."""
+    def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
+        """Return the term of the whole log, given that of a trial that lacked some pairs."""
         return self.relearn(inputs, factors)
 
     def mix_into(self, factors: FactorModel) -> FactorModel:

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from .._history.kinds import TARGET, KindedPairs, Kinds
 from .._history.pairs import Pairs
-from .._sparse import make_csr, offsets
+from .._sparse import make_csr, offsets, totals_by
 from .._validation.matrices import as_amounts
 from .columns import Table, as_table, get_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
@@ -107,13 +107,13 @@ class Log:
         # A sum of fractions depends on its order, which the order of the rows must not decide.
         is_exact = self.values is None or not (self.values % 1).any()
         order = np.argsort(keys) if is_exact else np.lexsort((self.values, keys))  # type: ignore[arg-type]
-        keys.sort()
-        is_first = np.ones(len(keys), bool)
-        np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-        del keys  # The peak of memory is here.
+        del keys
+        row_starts = offsets(totals_by(self.users, None, shape[0]))
+        columns, is_first = columns[order], np.ones(len(order), bool)
+        np.not_equal(columns[1:], columns[:-1], out=is_first[1:])
+        is_first[row_starts[row_starts < len(order)]] = True
         starts = np.flatnonzero(is_first)
-        row_starts = offsets(np.bincount(self.users, minlength=shape[0]))
-        indices, indptr = columns[order][is_first], np.searchsorted(starts, row_starts)
+        indices, indptr = columns[is_first], np.searchsorted(starts, row_starts)
         return order, starts, make_csr(np.ones(len(starts), np.float32), indices, indptr, shape)
 
     def pairs(self) -> Pairs:

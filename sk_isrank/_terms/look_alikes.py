@@ -88,7 +88,7 @@ class LookAlikes(Term):
         """The links tell nothing of an item's own events, so the trial can have the final ones."""
         return cls._linked(inputs, factors)._predicting(inputs, trial.factors)
 
-    def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+    def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
         return self._predicting(inputs, factors)
 
     @classmethod

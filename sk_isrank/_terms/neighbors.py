@@ -10,7 +10,7 @@ from .._files.arrays import Reader
 from .._links.links import Links
 from .._links.regression import learn_strengths
 from .._scoring.parts import Linked, Part
-from .._scoring.term import Inputs, Rule, Term, Trial
+from .._scoring.term import Inputs, Rule, Term
 from .._sparse import count_columns, resized
 
 _USUAL_NEIGHBORS = 100
@@ -18,7 +18,7 @@ _WEIGHTS = (0.0, 0.5, 1.0, 1.7, 2.8, 4.5, 7.0, 11.0, 18.0)
 # The default helped on every set that was tried.
 _RULE = Rule(1.5, 1.5, "neighbours", _WEIGHTS, parameter="neighbor_weight")
 # A trial's links also serve the model if they missed no more than this share of the pairs.
-_SLIGHT_SHARE = 0.01
+_SLIGHT_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +51,10 @@ class Neighbors(Term):
         spread = settings.given_threads, settings.n_partitions
         return cls(Links(learn_strengths(matrix, count_columns(matrix), count, *spread)), count)
 
-    def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
-        missed = inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
-        if missed > _SLIGHT_SHARE * inputs.pairs.matrix.nnz:
+    def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
+        if n_missed > _SLIGHT_SHARE * inputs.pairs.matrix.nnz:
             return self.relearn(inputs, factors)
-        return replace(self, links=Links(self.links.matrix, missed))
+        return replace(self, links=Links(self.links.matrix, n_missed))
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         if inputs.is_partial:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from .._factor_model import FactorModel
 from .._files.arrays import Reader, require
 from .._history.pairs import Pairs
-from .._history.timelines import Timelines
+from .._history.timelines import Sequences
 from .._kernels.layout import vectors_of
 from .._network.layers import WIDTHS, Layers, first_weights, unit_rows
 from .._network.reading import Reading
@@ -73,7 +73,7 @@ class Network(Term):
     def refined(self, trial: Trial) -> Self:
         return self._after_passes(trial.inputs, trial.factors, _PASSES, 1)
 
-    def after_trial(self, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
+    def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
         term = self._with_new_items(inputs.pairs.matrix, factors)
         return term._after_passes(inputs, factors, _LAST_PASSES, _LATER_RATE)
 
@@ -86,7 +86,7 @@ class Network(Term):
         ample: float = _AMPLE_STEPS,
     ) -> Self:
         pairs, settings = inputs.pairs, inputs.settings
-        size = max(len(steps := Steps.of(Timelines.of(pairs), pairs.user_weights)), 1)
+        size = max(len(steps := Steps.of(Sequences.of(pairs), pairs.user_weights)), 1)
         # The factors' cost follows the distinct pairs, and so does ours where most are repeats.
         passes *= settings.iterations * min(pairs.matrix.nnz / size, 1)
         passes *= min(ample / size, 1) ** 0.45
@@ -98,8 +98,9 @@ class Network(Term):
         vectors = grown(self.vectors, len(factors.items))
         new = np.flatnonzero((factors.counts > 0) & ~vectors.any(axis=1))
         histories = with_values(histories, np.ones(histories.nnz, np.float32))
-        histories = histories[np.diff(histories[:, new].indptr) > 0]
-        around = histories[:, new].T @ unit_rows(histories @ vectors)[0]
+        theirs = histories[:, new]
+        users = np.flatnonzero(np.diff(theirs.indptr))
+        around = theirs[users].T @ unit_rows(histories[users] @ vectors)[0]
         # The factors decide only if all those items are new too.
         own = _first_vectors(factors.items[new], vectors.shape[1])
         vectors[new] = unit_rows(around + 1e-3 * own)[0]
@@ -114,7 +115,7 @@ class Network(Term):
         reaches = _n_events(pairs, changed) - _n_events(inputs.previous, changed) + _CONTEXT
         some, weights = pairs.take(users, True), pairs.user_weights
         weights = None if weights is None else weights[users]
-        steps = Steps.of(Timelines.of(some), weights, np.tile(reaches, 2))
+        steps = Steps.of(Sequences.of(some), weights, np.tile(reaches, 2))
         term = self._with_new_items(some.matrix, factors)
         start = term.vectors, term.weights
         return type(self)(*train(start, steps, factors, _UPDATE_PASSES, _LATER_RATE, threads))

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._factor_model import FactorModel
 from .._files.arrays import Reader
 from .._history.pairs import Pairs
-from .._history.timelines import Timelines
+from .._history.timelines import Sequences
+from .._kernels.arrays import as_interactions
 from .._kernels.layout import bias_of
 from .._links.links import Links
 from .._links.search import nearest
@@ -27,31 +27,31 @@ _SHRINKAGE = 5.0
 _STEPS_BACK = 20
 
 
-def _steps_ahead(timelines: Timelines, weights: np.ndarray) -> csr_array:
-    """Return a matrix from each basket to its user's next few, which count less and less."""
-    ages = np.zeros(len(weights), np.int64)
-    ages[timelines.baskets] = timelines.ages
-    distances = range(1, min(_STEPS_AHEAD, ages.max()) + 1)
-    diagonals = [(weights[:-step] * (ages[step:] >= step)) / step for step in distances]
-    return sparse.diags_array(diagonals, offsets=[-step for step in distances]).tocsr()
-
-
 def learn_successors(
-    timelines: Timelines, num_threads: int, user_weights: np.ndarray | None = None
+    sequences: Sequences, num_threads: int, user_weights: np.ndarray | None = None
 ) -> Links:
     """Return links from each item to those that come soon after it."""
-    n_items, baskets = timelines.histories.shape[1], timelines.baskets
-    check_links(n_items, _N_SUCCESSORS)
-    if timelines.ages.max(initial=0) == 0:
-        return Links(csr_array((n_items, n_items), dtype=np.float32))
+    check_links(sequences.contents.shape[1], _N_SUCCESSORS)
     # Two large baskets make many pairs, each of which says little.
-    weights = np.bincount(baskets).astype(np.float32) ** -0.5
+    weights = np.diff(sequences.contents.indptr).astype(np.float32) ** -0.5
     if user_weights is not None:
-        weights *= np.repeat(np.sqrt(user_weights), timelines.n_baskets)
-    contents = with_values(timelines.contents, weights[baskets])
-    followers = (contents.T.tocsr() @ _steps_ahead(timelines, weights)).sorted_indices()
-    scales = (contents.sum(axis=0) + _SHRINKAGE) ** -0.5
-    links = nearest(followers, contents, scales, _N_SUCCESSORS, num_threads)
+        weights *= np.repeat(np.sqrt(user_weights, dtype=np.float32), sequences.n_baskets)
+    scales = (sequences.contents.T @ weights + _SHRINKAGE) ** -0.5
+    holders, n_later = sequences.contents.T.tocsr(), sequences.n_later(_STEPS_AHEAD)
+    rows = as_interactions(sequences.contents)
+    del sequences
+
+    def followers(items: slice) -> csr_array:
+        """Return the next few baskets after each item's, which count less and less."""
+        own = with_values(block := holders[items], weights[block.indices])
+        ahead, found = n_later[own.indices], []
+        for step in range(1, _STEPS_AHEAD + 1):
+            found.append(later := select_entries(own, ahead >= step))
+            later.indices -= step
+            later.data *= weights[later.indices] / step
+        return sum(found[1:], found[0])
+
+    links = nearest(followers, rows, scales, _N_SUCCESSORS, num_threads)
     links.data *= scales[entry_rows(links)]
     return Links(links)
 
@@ -65,10 +65,10 @@ def lateness_of(pairs: Pairs, times: np.ndarray | None = None) -> np.ndarray:
     times = np.maximum(pairs.latest, pairs.span.first) if times is None else times
     lengths = np.diff(pairs.matrix.indptr)
     starts, lengths = pairs.matrix.indptr[:-1][lengths > 0], lengths[lengths > 0]
-    firsts, lasts = (
-        np.repeat(end.reduceat(times, starts), lengths) for end in (np.minimum, np.maximum)
-    )
-    places = (times - firsts / 2 - lasts / 2) / np.where(lasts > firsts, lasts - firsts, 1)
+    firsts, lasts = (end.reduceat(times, starts) for end in (np.minimum, np.maximum))
+    places = times - np.repeat(firsts / 2 + lasts / 2, lengths)
+    del times
+    places /= np.repeat(np.where(lasts > firsts, lasts - firsts, 1), lengths)
     return pairs.item_means(places, 0.0)
 
 
@@ -119,7 +119,7 @@ class Order(Term):
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
         pairs, threads = inputs.pairs, inputs.settings.num_threads
-        successors = learn_successors(Timelines.of(pairs), threads, pairs.user_weights)
+        successors = learn_successors(Sequences.of(pairs), threads, pairs.user_weights)
         return cls(successors, lateness_of(pairs))
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:

@@ -11,7 +11,7 @@ from .._sparse import count_columns, entry_rows, locate, runs, without
 from .._validation.features import FeatureMatrix
 
 # Without times, this share of some users' pairs is held out.
-_RANDOM_SHARE, _RANDOM_USERS = 0.15, 4000
+_RANDOM_SHARE, _RANDOM_USERS = 0.15, 3000
 # More users would cost time and change little, unless they have only a target or two each.
 _AMPLE_USERS, _MOST_TARGETS = 3000, 8000
 _USERS_OF_UPDATE = 500

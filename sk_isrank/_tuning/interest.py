@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from .._evaluation.holdouts import FEWEST_USERS, thinned
 from .._history.kinds import INTEREST, MISLEADING, KindedPairs, joined
 from .._history.pairs import Pairs
+from .._kernels.arrays import as_interactions
 from .._links.search import nearest
 from .._sparse import count_columns, entry_rows, ranks_in_rows, select_entries, with_values, without
 
@@ -27,6 +28,7 @@ def _hits(
     shown = without(matrix[users], hidden)
     shown.data /= np.sqrt(counts[shown.indices])
     audiences, scales = matrix.T.tocsr(), np.maximum(lengths, 1) ** -0.5
+    audiences = as_interactions(audiences, audiences.data)
     scores = nearest(shown, audiences, scales, _N_NEIGHBORS, num_threads, users) @ matrix
     scores = without(scores.sorted_indices(), without(pairs.touched[users], hidden))
     # The full model also knows how often an item's events are targets. A user's own is no proof.

@@ -9,6 +9,7 @@ from .._evaluation.holdouts import HoldOut
 from .._factor_model import FactorModel
 from .._history.pairs import Pairs
 from .._kernels.layout import bias_of
+from .._links.regression import typical_count
 from .._scoring.term import Inputs, Term, Trial
 from .._sparse import resized
 from .._training.data import TrainingData
@@ -21,6 +22,20 @@ from .hold_out import hold_out
 _EPOCHS, _NEGATIVES = 6, 32
 # A trial can do without this share of the events.
 _SPARE_SHARE = 0.2
+# A trial on a longer log than this has a sample of the users. Links need density, and weights from
+# half of a sparse log lost up to 9%, so the item of a typical event keeps this many users.
+_AMPLE_EVENTS, _AMPLE_USERS, _AMPLE_AUDIENCE = 10_000_000, 100_000, 100
+
+
+def _sampled(inputs: Inputs, rng: np.random.Generator) -> Pairs:
+    pairs, (n_users, n_items) = inputs.pairs, inputs.pairs.matrix.shape
+    if (n_events := max(len(pairs.times), pairs.matrix.nnz)) <= _AMPLE_EVENTS:
+        return pairs
+    audience = typical_count(inputs.counts)
+    share = max(_AMPLE_EVENTS / n_events, _AMPLE_USERS / n_users, _AMPLE_AUDIENCE / audience)
+    if share >= 1:
+        return pairs
+    return pairs.among(rng.random(n_users) < share, np.ones(n_items, bool))
 
 
 def _to_learn_from(held: HoldOut, are_sessions: bool) -> Pairs:
@@ -59,7 +74,7 @@ def start_trial(
     inputs: Inputs, kinds: list[type[Term]], repeats: bool, rng: np.random.Generator
 ) -> Trial | None:
     """Hold out events for some terms, and fit factors without them, unless the log is too small."""
-    pairs, only_next = inputs.pairs, any(kind.needs_order for kind in kinds)
+    pairs, only_next = _sampled(inputs, rng), any(kind.needs_order for kind in kinds)
     held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)
     if not held.is_ample:
         return None

@@ -32,7 +32,7 @@ def test_links_equal_their_twin(n_items, n_neighbors, monkeypatch):
     )
     assert_allclose(chosen, best, rtol=1e-5)
     assert (found > 0).sum() == (best > 0).sum()
-    expected = twins.link_strengths(owned, found > 0, regression.PENALTY, regression._SWEEPS, 0.15)
+    expected = twins.link_strengths(owned, found > 0, regression.PENALTY, regression._POWERS, 0.15)
     assert_allclose(found, expected, rtol=1e-4)
     for num_threads in (2, 7):
         assert_array_equal(learn(owned, n_neighbors, num_threads), found)
@@ -45,7 +45,7 @@ def test_a_bot_and_an_item_that_everyone_has_are_sampled_and_then_counted_in_ful
     found = learn(owned, 2)
     assert [set(np.flatnonzero(row)) for row in found[1:4]] == [{0, 4}, {0, 5}, {0, 6}]
     expected = twins.link_strengths(
-        owned * 1.0, found > 0, regression.PENALTY, regression._SWEEPS, 0.15
+        owned * 1.0, found > 0, regression.PENALTY, regression._POWERS, 0.15
     )
     assert_allclose(found, expected, rtol=1e-3)
 

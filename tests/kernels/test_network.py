@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
 from sk_isrank._history.pairs import Pairs
-from sk_isrank._history.timelines import Timelines
+from sk_isrank._history.timelines import Sequences, Timelines
 from sk_isrank._kernels import network, optimizers
 from sk_isrank._kernels.arrays import multiply
 from sk_isrank._network.layers import DECAYS, Forward, Layers, first_weights, unit_rows
@@ -30,7 +30,7 @@ WEIGHTS = first_weights(WIDTH, RNG) + RNG.standard_normal(Layers.size(WIDTH), np
 LAYERS = Layers.of(WEIGHTS, WIDTH)
 
 
-def timelines_of(histories):
+def timelines_of(histories, form=Timelines):
     events = sorted(
         (user, item, time)
         for user, baskets in enumerate(histories)
@@ -39,7 +39,7 @@ def timelines_of(histories):
     )
     users, items, times = np.transpose(events)
     matrix = csr_array((np.ones(len(users), int), (users, items)), (len(histories), N_ITEMS))
-    return Timelines.of(Pairs(matrix, 1.0 * times, matrix.data))
+    return form.of(Pairs(matrix, 1.0 * times, matrix.data))
 
 
 def in_order(steps):
@@ -62,7 +62,7 @@ def test_a_product_equals_numpys(rows, inner, columns, order):
 
 @given(HISTORIES)
 def test_training_and_serving_give_the_twins_queries(histories):
-    steps = Steps.of(timelines_of([[*baskets, [0]] for baskets in histories]), None)
+    steps = Steps.of(timelines_of([[*baskets, [0]] for baskets in histories], Sequences), None)
     order = in_order(steps)
     kept = np.full((len(order), WIDTH), np.sqrt(WIDTH), np.float32)
     means = np.empty((len(order), len(DECAYS), WIDTH), np.float32)
@@ -85,7 +85,7 @@ def test_only_the_latest_hundred_baskets_are_read():
 @given(HISTORIES)
 def test_gradients_equal_finite_differences(negatives, histories):
     rng, user_weights = np.random.default_rng(0), 1 / (1 + np.arange(len(histories)))
-    order = in_order(steps := Steps.of(timelines_of(histories), user_weights))
+    order = in_order(steps := Steps.of(timelines_of(histories, Sequences), user_weights))
     kept = np.float32(6 * (rng.random((len(order), WIDTH)) < 0.75))
     block = Block(order, kept, np.arange(32) / 32)
     drawn, offsets = negatives.draw(steps.take(order + 1).items, block.places)
@@ -145,12 +145,12 @@ def test_draws_from_any_sampler_estimate_the_softmaxs_total(sampler):
 
 
 def test_a_pass_has_each_step_once_and_an_update_only_the_latest():
-    timelines = timelines_of([[[n % N_ITEMS] for n in range(size)] for size in (1, 700, 4, 9)])
-    steps = Steps.of(timelines, None)
+    histories = [[[n % N_ITEMS] for n in range(size)] for size in (1, 700, 4, 9)]
+    steps = Steps.of(sequences := timelines_of(histories, Sequences), None)
     found = [block for block, _ in zip(steps.blocks(RNG), range(3), strict=False)]
     assert len(steps) == 710 and max(map(len, found)) <= BLOCK
     assert_array_equal(np.sort(np.concatenate(found)), np.sort(in_order(steps)))
-    latest = Steps.of(timelines, None, np.array([5, 2, 5, 1]))
+    latest = Steps.of(sequences, None, np.array([5, 2, 5, 1]))
     assert latest.take(in_order(latest) + 1).items.tolist() == [2, 3, 1, 2, 3, 8]
 
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from sk_isrank._history.pairs import Pairs
-from sk_isrank._history.timelines import Timelines
+from sk_isrank._history.timelines import Sequences, Timelines
 from sk_isrank._links.links import Links
 from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses, pair_products
@@ -40,7 +40,7 @@ def test_timelines_and_successors_equal_their_twins(users):
     assert_allclose(
         timelines.totals(0.85**timelines.ages), [np.sum(0.85 ** np.array(a)) for a in ages]
     )
-    found = learn_successors(timelines, 2).matrix.toarray()
+    found = learn_successors(Sequences.of(pairs), 2).matrix.toarray()
     assert_allclose(found, twins.successors(users, 9), rtol=1e-5)
 
 

@@ -125,11 +125,11 @@ def shared_weights(owned):
     return owned.T @ (owned * weights[:, None]) * lengths.sum() / (weights @ lengths)
 
 
-def link_strengths(owned, pattern, penalty, n_sweeps, discount):
+def link_strengths(owned, pattern, penalty, powers, discount):
     gram, counts = shared_weights(owned), np.maximum(owned.sum(axis=0), 1)
-    strengths = pattern * gram / (np.diag(gram)[:, None] + penalty)
-    for _ in range(n_sweeps):
-        strengths *= gram / np.maximum(gram @ strengths + penalty * strengths, 1e-30)
+    strengths = pattern * (gram / (np.diag(gram)[:, None] + penalty)) ** 2
+    for power in powers:
+        strengths *= (gram / np.maximum(gram @ strengths + penalty * strengths, 1e-30)) ** power
     typical = np.exp(np.average(np.log(counts), weights=owned.sum(axis=0)))
     return strengths * (counts / typical) ** -discount
 
