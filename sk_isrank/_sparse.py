@@ -57,6 +57,16 @@ def totals_by(keys: np.ndarray, weights: np.ndarray | None, size: int) -> np.nda
     return totals
 
 
+def distinct_and_places(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return ``np.unique(values, return_inverse=True)``, in a quarter of its memory."""
+    distinct, places = np.sort(values), np.empty(len(values), np.int32)
+    distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(values)]]
+    for block in blocks(len(values)):
+        order = values[block].argsort()  # A search for sorted values stays in the cache.
+        places[block][order] = distinct.searchsorted(values[block][order])
+    return distinct, places
+
+
 def count_columns(matrix: csr_array) -> np.ndarray:
     """Return the number of entries in each column."""
     return totals_by(matrix.indices, None, matrix.shape[1])

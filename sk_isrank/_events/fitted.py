@@ -1,6 +1,6 @@
 """All that a fitted ``EventRecommender`` knows, in one object that an update replaces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,18 +9,23 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from .._base.estimator import model_of
+from .._base.locks import lock_of
+from .._evaluation.holdouts import thinned
 from .._files.archive import Arrays
 from .._files.arrays import require
 from .._history.pairs import Pairs
 from .._history.recent import Recent
 from .._isrank import ISRank
+from .._kernels.layout import is_trained
 from .._pages.buyers import activities_of
 from .._pages.companions import find_companions
 from .._pages.related import Relation, directions_of
 from .._pages.substitutes import find_substitutes
 from .._ranking.filters import NO_FILTERS, Filters
+from .._ranking.index import Index, import_faiss
 from .._scoring.model import Model
 from .._scoring.predictor import Predictor, Request
+from .._scoring.score import Score
 from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS
 from .._tables.schema import Schema
 from .._tables.storage import pack_tables, read_pairs, read_schema
@@ -32,6 +37,9 @@ from .._terms.trend import Trend
 from .._validation.parameters import check
 from .pipelines import as_trained, final_model
 
+# An index is tuned on the lists of this many users.
+_SAMPLE = 500
+
 
 @dataclass(frozen=True, eq=False)
 class EventModel:
@@ -41,6 +49,7 @@ class EventModel:
     schema: Schema
     pairs: Pairs
     template_params: dict[str, str]  # As they last stood, to tell which ones have been set since.
+    _indexes: dict[Score, Index | None] = field(default_factory=dict, init=False)
 
     @property
     def core(self) -> ISRank:
@@ -92,6 +101,18 @@ class EventModel:
         """Return a predictor that takes histories through any pipeline."""
         return Predictor(self.model, self.core.num_threads, partial(as_trained, self.estimator))
 
+    def index(self, kind: str, approximate: bool) -> Index | None:
+        """Return the index of a kind of list, if one is wanted. It is built on first use."""
+        if not check("approximate", approximate):
+            return None
+        import_faiss()
+        if (score := self.model.score(kind)) not in self._indexes and kind != ONLY_REPEATS:
+            with lock_of(self):
+                if score not in self._indexes:  # Another thread may have built it meanwhile.
+                    users = thinned(np.flatnonzero(is_trained(self.model.factors.users)), _SAMPLE)
+                    self._indexes[score] = self.predictor().index_for(self.request(users, kind, 10))
+        return self._indexes.get(score)
+
     def kind_of_list(self, filter_already_liked_items: bool | str, only_repeats: bool) -> str:
         """Return the kind of list that a call's arguments ask for."""
         is_automatic = isinstance(filter_already_liked_items, str)
@@ -121,13 +142,19 @@ class EventModel:
         n: int = 0,
         filters: Filters = NO_FILTERS,
         recent: Recent | None = None,
+        index: Index | None = None,
     ) -> Request:
         """Ask for some users' lists, from their stored histories. That of user -1 is empty."""
         stored = self.pairs.by_kind.take(users, self.takes_times)
         pairs = self.pairs.regrouped(stored if recent is None else recent.after(stored))
-        is_changed = None if recent is None else recent.has_events
         return Request(
-            kind=kind, n=n, users=users, pairs=pairs, is_changed=is_changed, filters=filters
+            kind=kind,
+            n=n,
+            users=users,
+            pairs=pairs,
+            is_changed=None if recent is None else recent.has_events,
+            filters=filters,
+            index=index,
         )
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._ranking.filters import union
+from .._scoring.dense import item_rows, user_rows
 from .._scoring.explain import explain_pairs
 from .._scoring.predictor import Lists, Request
 from .._tables.answers import NamedColumns, list_columns, make_table
@@ -66,6 +67,7 @@ class EventServer(Fitted):
         items: Ids | Table | None = None,
         item_groups: Groups = None,
         max_per_group: int | None = None,
+        approximate: bool = False,
     ) -> Table:
         """Return each user's best items. An unknown user gets the popular ones.
 
@@ -101,6 +103,10 @@ class EventServer(Fitted):
             group is not capped.
         max_per_group : int, optional
             The most items of one group in a list, which is the best list under that cap.
+        approximate : bool, default=False
+            If True, a catalogue of 20,000 items or more is searched with an index, which needs the
+            extra ``faiss``. The scores stay exact, and about 1% of the best items are missed. The
+            first such call after a fit, an update or a load builds the index.
 
         Returns
         -------
@@ -120,6 +126,7 @@ class EventServer(Fitted):
             items=items,
             item_groups=item_groups,
             max_per_group=max_per_group,
+            approximate=approximate,
         )
         return table
 
@@ -137,6 +144,7 @@ class EventServer(Fitted):
         items: Ids | Table | None = None,
         item_groups: Groups = None,
         max_per_group: int | None = None,
+        approximate: bool = False,
     ) -> Iterator[Table]:
         """Yield the result of :meth:`recommend` in parts, holding only one at a time.
 
@@ -144,7 +152,7 @@ class EventServer(Fitted):
         ----------
         users, N, recent, filter_recent, filter_already_liked_items, only_repeats
             As in :meth:`recommend`. Pass ``user_ids_`` for everyone.
-        filter_items, items, item_groups, max_per_group
+        filter_items, items, item_groups, max_per_group, approximate
             As in :meth:`recommend`.
         chunk_size : int, default=100_000
             The number of users in each part.
@@ -166,12 +174,13 @@ class EventServer(Fitted):
         if _is_recent_filtered(filter_recent, filter_already_liked_items) and added is not None:
             banned = union(filters.banned, added.items(len(schema.item_ids)))
             filters = replace(filters, banned=banned)
+        index = fitted.index(kind, approximate)
 
         def request_for(chunk: slice) -> Request:
             if len(rows) <= size:
-                return fitted.request(rows, kind, n, filters, added)
+                return fitted.request(rows, kind, n, filters, added, index)
             theirs = added and added.take(np.arange(chunk.start, chunk.stop))
-            return fitted.request(rows[chunk], kind, n, filters.part(chunk), theirs)
+            return fitted.request(rows[chunk], kind, n, filters.part(chunk), theirs, index)
 
         for chunk, lists in fitted.predictor().rank_in_chunks(request_for, len(rows), size):
             owners, columns = _recommended_columns(schema, lists)
@@ -190,6 +199,7 @@ class EventServer(Fitted):
         candidates: Ids | Table | None = None,
         item_groups: Groups = None,
         max_per_group: int | None = None,
+        approximate: bool = False,
     ) -> Table:
         """Return the best items for visitors' histories, by fold-in. The model does not change.
 
@@ -201,6 +211,8 @@ class EventServer(Fitted):
             its rows are oldest first. Unknown items are skipped; with no known one, the answer is
             popular items.
         N, filter_already_liked_items, only_repeats, filter_items, item_groups, max_per_group
+            As in :meth:`recommend`.
+        approximate : bool, default=False
             As in :meth:`recommend`.
         values : array-like, optional
             One for each item of a single history, for a model that was fitted with ``value``.
@@ -229,7 +241,8 @@ class EventServer(Fitted):
             )
         ids = None if visitors is None else visitors.ids
         filters = read_filters(schema, ids, candidates, filter_items, item_groups, max_per_group)
-        request = Request(kind=kind, pairs=pairs, n=_length(schema, N), filters=filters)
+        n, index = _length(schema, N), fitted.index(kind, approximate)
+        request = Request(kind=kind, pairs=pairs, n=n, filters=filters, index=index)
         owners, columns = _recommended_columns(schema, fitted.predictor().rank(request))
         if visitors is not None:
             columns.insert(0, (schema.columns.user, visitors.ids[owners]))
@@ -271,6 +284,38 @@ class EventServer(Fitted):
         else:
             request = Request(kind=kind, users=users)
         return fitted.predictor().score_pairs(request, owners, items)
+
+    def vectors(
+        self, users: Ids | None = None, *, recent: Ids | Table | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the items' or some users' vectors, for a vector database.
+
+        The inner product of a user's and an item's is their score in the default list, without the
+        links between items and without what the user's own items get. To restore those, pass the
+        database's results to :meth:`recommend` as ``items``. Every update changes the vectors.
+
+        Parameters
+        ----------
+        users : id, or collection of ids, optional
+            By default, the items' vectors are returned. An unknown user's finds the popular items.
+        recent : table, dict or collection of ids, optional
+            As in :meth:`recommend`.
+
+        Returns
+        -------
+        ids : ndarray of shape (n,)
+        vectors : ndarray of float32, of shape (n, width)
+            Search them by inner product, and not by cosine or distance.
+        """
+        schema, kind = (fitted := self._fitted).schema, fitted.model.default_kind
+        if users is None:
+            if recent is not None:
+                raise ValueError("recent changes only users' vectors. Pass the users as well.")
+            return schema.item_ids.ids.copy(), item_rows(fitted.model, kind)
+        ids = as_ids(users, "user")
+        rows, ids = schema.user_ids.find(ids), schema.user_ids.like_ours(ids)
+        added = read_recent(schema, recent, ids, fitted.takes_times)
+        return ids, user_rows(fitted.predictor(), fitted.request(rows, kind, recent=added))
 
     def explain(
         self,

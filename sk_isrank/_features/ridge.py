@@ -11,19 +11,20 @@ _PENALTIES, _TRIED_COLUMNS = np.array([1.5, 4, 10, 25], np.float32), 8
 # Ranking does best with a lighter penalty than the squared error does.
 _LIGHTENING = 0.4
 # Conjugate gradients are stopped early, which ranks as well as solving.
-_STEPS, _COLUMNS_PER_BLOCK = 6, 17
-_MOST_ENTRIES = 2**23
+_STEPS, _COLUMNS_PER_BLOCK = 4, 17
+# Of a large catalogue, this many entries are learned from, and fewer choose the penalty.
+_MOST_ENTRIES, _MOST_TRIED_ENTRIES = 2**22, 2**20
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("ij,ij->j", left, right)) + 1e-30
 
 
-def _usable(rows: csr_array, counts: np.ndarray) -> np.ndarray:
+def _usable(rows: csr_array, counts: np.ndarray, most: int) -> np.ndarray:
     """Return the rows to learn from, which are a sample of very many."""
     lengths = np.diff(rows.indptr)
     used = np.flatnonzero((counts > 0) & (lengths > 0))
-    return thinned(used, max(len(used) * _MOST_ENTRIES // max(int(lengths[used].sum()), 1), 1))
+    return thinned(used, max(len(used) * most // max(int(lengths[used].sum()), 1), 1))
 
 
 def _solve(
@@ -65,7 +66,7 @@ def _mean(factors: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def choose_penalty(rows: csr_array, factors: np.ndarray, counts: np.ndarray, threads: int) -> float:
     """Return a penalty, by how well each predicts a few columns of a quarter of the rows."""
-    used = np.random.default_rng(0).permutation(_usable(rows, counts))
+    used = np.random.default_rng(0).permutation(_usable(rows, counts, _MOST_TRIED_ENTRIES))
     held, used = np.split(used, [len(used) // 4])
     if len(held) < FEWEST_USERS:
         return float(_PENALTIES[0])
@@ -83,7 +84,7 @@ def fit_ridge(
     """Return the factors' mean row, and then a row of coefficients for each feature."""
     result = np.zeros((1 + rows.shape[1], factors.shape[1]), np.float32)
     result[0] = _mean(factors, counts)
-    if len(used := _usable(rows, counts)):
+    if len(used := _usable(rows, counts, _MOST_ENTRIES)):
         targets = factors[used].astype(np.float32) - result[0]
         penalties = np.full(factors.shape[1], penalty, np.float32)
         result[1:] = _solve(rows[used], targets, counts[used], penalties, threads)

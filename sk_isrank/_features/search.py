@@ -21,7 +21,7 @@ N_LOOK_ALIKES = 50
 _POWER, _SHRINKAGE = 3, 0.03
 # A search with more products than this is approximate. A rare feature has at most this many items.
 MOST_PRODUCTS, _RARE = 400_000_000, 512
-_TREES, _LEAF, _SKETCH, _CANDIDATES = 8, 96, 32, 100
+_TREES, _LEAF, _SKETCH = 8, 96, 32
 _ITEMS_PER_CHUNK, _ITEMS_PER_BLOCK = 2**16, 1024
 
 
@@ -68,7 +68,7 @@ def _with_leaves(
 
 
 def _measured(rows: csr_array, targets: np.ndarray, found: csr_array, threads: int) -> csr_array:
-    """Return the candidates that are nearest by their exact cosines."""
+    """Return the candidates' exact cosines, where those are positive."""
     data, wanted = as_interactions(rows, rows.data), as_interactions(found)
 
     def task(block: slice) -> None:
@@ -77,19 +77,12 @@ def _measured(rows: csr_array, targets: np.ndarray, found: csr_array, threads: i
         fill_sparse_products(data, frozen(targets[block], np.int32), part, dense, found.data)
 
     for_each_block(task, len(targets), _ITEMS_PER_BLOCK, threads)
-    owners = entry_rows(found)
-    places = np.arange(found.nnz) - found.indptr[owners]
-    table = np.zeros((len(targets), _CANDIDATES), np.float32)
-    table[owners, places] = found.data
-    is_best = np.zeros(table.shape, bool)
-    best = np.argpartition(-table, N_LOOK_ALIKES, axis=1)[:, :N_LOOK_ALIKES]
-    np.put_along_axis(is_best, best, True, axis=1)
-    return select_entries(found, is_best[owners, places] & (found.data > 0))
+    return select_entries(found, found.data > 0)
 
 
 def _strengths(cosines: csr_array) -> csr_array:
-    powers, rows = cosines.data.astype(np.float64) ** _POWER, entry_rows(cosines)
-    cosines.data = (powers / (np.bincount(rows, powers)[rows] + _SHRINKAGE)).astype(np.float32)
+    cosines.data **= _POWER
+    cosines.data /= np.repeat(cosines.sum(axis=1) + _SHRINKAGE, np.diff(cosines.indptr))
     return select_entries(cosines, cosines.data > 0)
 
 
@@ -109,8 +102,7 @@ def find_look_alikes(
     scales, parts = 1 + 1e-4 * np.log1p(counts), [csr_array((0, n_items), dtype=np.float32)]
     for start in range(0, len(targets), _ITEMS_PER_CHUNK):
         chunk = targets[start : start + _ITEMS_PER_CHUNK]
-        count = N_LOOK_ALIKES if is_exact else _CANDIDATES
-        found = nearest(keys[chunk], sources, scales, count, num_threads, owners=chunk)
+        found = nearest(keys[chunk], sources, scales, N_LOOK_ALIKES, num_threads, owners=chunk)
         parts.append(_strengths(found if is_exact else _measured(rows, chunk, found, num_threads)))
     links = sparse.vstack(parts, format="csr").T.tocsr()
     return make_csr(links.data, targets[links.indices], links.indptr, (n_items, n_items))

@@ -65,17 +65,17 @@ class Sequences(NamedTuple):
     @classmethod
     def of(cls, pairs: Pairs) -> "Sequences":
         """Order the events, a block of users at a time."""
-
-        def ordered(users: slice) -> tuple[np.ndarray, ...]:
+        items = np.empty(len(pairs.times), np.int32)
+        indptr, n_baskets, row = np.zeros(len(items) + 1, pairs.starts.dtype), [], 0
+        for users in pairs.user_blocks():
             some = Timelines.of(pairs.take(np.arange(users.start, users.stop), True))
-            sizes = np.bincount(some.baskets).astype(np.int32)
-            return sizes, some.histories.indices[some.entries], some.n_baskets
-
-        parts = zip(*map(ordered, pairs.user_blocks()), strict=True)
-        sizes, items, n_baskets = map(np.concatenate, parts)
-        del parts
-        indptr, shape = offsets(sizes, pairs.starts.dtype), (len(sizes), pairs.matrix.shape[1])
-        return cls(make_csr(np.ones(len(items), bool), items, indptr, shape), n_baskets)
+            ends = indptr[row] + offsets(np.bincount(some.baskets))
+            items[ends[0] : ends[-1]] = some.histories.indices[some.entries]
+            indptr[row : row + len(ends)], row = ends, row + len(ends) - 1
+            n_baskets.append(some.n_baskets)
+        items, shape = items[: indptr[row]], (row, pairs.matrix.shape[1])
+        contents = make_csr(np.ones(len(items), bool), items, indptr[: row + 1], shape)
+        return cls(contents, np.concatenate(n_baskets))
 
     def n_later(self, most: int) -> np.ndarray:
         """Return how many of its user's baskets follow each one, up to a small number."""

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._sparse import BLOCK, blocks, offsets, runs, totals_by
+from .._sparse import BLOCK, blocks, distinct_and_places, offsets, runs, totals_by
 from . import influence
 from .span import WINDOW, Span, last_window, usual_span
 
@@ -66,11 +66,7 @@ class Timing:
     @cached_property
     def instants(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct times in order, and each event's place among them."""
-        distinct, places = np.unique(self.times), np.empty(len(self.times), np.int32)
-        for block in blocks(len(places)):
-            order = self.times[block].argsort()  # A search for sorted times stays in the cache.
-            places[block][order] = distinct.searchsorted(self.times[block][order])
-        return distinct, places
+        return distinct_and_places(self.times)
 
     def _by_instant(self, weights: np.ndarray) -> np.ndarray:
         return totals_by(self.instants[1], weights, len(self.instants[0]))

@@ -105,6 +105,10 @@ def fill_sparse_products(
         for place in range(rows.indptr[owner], rows.indptr[owner + 1]):
             dense[rows.indices[place]] = rows.weights[place]
         for entry in range(wanted.indptr[row], wanted.indptr[row + 1]):
+            start = rows.indptr[wanted.indices[entry]]
+            prefetch(rows.indices, start)
+            prefetch(rows.weights, start)
+        for entry in range(wanted.indptr[row], wanted.indptr[row + 1]):
             other, total = wanted.indices[entry], np.float32(0)
             for place in range(rows.indptr[other], rows.indptr[other + 1]):
                 column = np.uint32(rows.indices[np.uint64(place)])
@@ -120,36 +124,19 @@ def add_link_sums(
     start: int,
     stop: int,
     links: Interactions,
-    offset: int,
     values: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """For some users, add to each link out of their history the user's value at its target.
 
-    That value is the user's weight, times the history's bonus; or, if the links have no strengths,
-    times whether the history has the target. The targets are the ``len(values)`` items from
-    ``offset`` on, numbered from 0. ``values`` is zeros, and is left so.
+    That value is the user's weight, times the history's bonus. ``values`` is zeros, one for each
+    target, and is left so.
     """
     for user in range(start, stop):
         history = data.indices[data.indptr[user] : data.indptr[user + 1]]
-        weight = data.weights[user]
-        if len(links.weights):
-            spread(links, history, 1.0, links.weights[:0], values)
-        else:
-            _mark(history, offset, values, 1)
+        spread(links, history, data.weights[user], links.weights[:0], values)
         for place, item in enumerate(history):
             fetch_ahead(links, history, place, out)
             for link in range(links.indptr[item], links.indptr[item + 1]):
-                target = np.uint32(links.indices[np.uint64(link)])
-                out[np.uint64(link)] += weight * values[target]
-        if len(links.weights):
-            clear(links, history, values)
-        else:
-            _mark(history, offset, values, 0)
-
-
-@subroutine
-def _mark(history: np.ndarray, offset: int, values: np.ndarray, value: int) -> None:
-    for item in history:
-        if 0 <= item - offset < len(values):
-            values[item - offset] = value
+                out[np.uint64(link)] += values[np.uint32(links.indices[np.uint64(link)])]
+        clear(links, history, values)

@@ -6,8 +6,7 @@ it twice. ``docs/method.rst`` has the formulas.
 """
 
 from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +17,7 @@ from .._kernels.arrays import as_interactions, frozen
 from .._kernels.group import Interactions
 from .._kernels.threads import count_threads, for_each_block
 from .._kernels.workers import Workers
-from .._sparse import blocks, make_csr, with_values
+from .._sparse import blocks, make_csr, totals_by, with_values
 from .._validation.limits import check_links
 from .search import nearest
 
@@ -52,10 +51,10 @@ def _ranges(work: np.ndarray, count: int) -> list[tuple[int, int]]:
     return list(pairwise(np.unique([0, *cuts, len(work)]).tolist()))
 
 
-def _pattern(
+def _shared(
     data: Interactions, scales: np.ndarray, count: int, items: tuple[int, int], num_threads: int
 ) -> csr_array:
-    """Return a matrix with an entry from each item of a range to each of its neighbours."""
+    """Return the weight of the users that each item of a range shares with each neighbour."""
     shape, is_all = (len(data.weights), len(scales)), items == (0, len(scales))
     matrix = make_csr(np.ones(len(data.indices), bool), data.indices, data.indptr, shape)
     users = (matrix if is_all else matrix[:, slice(*items)]).T.tocsr()
@@ -66,27 +65,23 @@ def _pattern(
 
     rows = data._replace(weights=data.weights[:0])
     found = nearest(audiences, rows, scales, count, num_threads, np.arange(*items))
-    return with_values(found, np.ones(found.nnz, bool))
+    found.data /= scales[found.indices]
+    return found
 
 
 class _Shard:
     """The links into a range of items. Their regressions need no other link."""
 
-    def __init__(self, pattern: csr_array, start: int) -> None:
-        self.start, self.links = start, pattern
-        self.links.data = np.empty(0, np.float32)  # Without strengths, the sums are shared users.
-        self.values = np.zeros(pattern.shape[1], np.float32)
-        self.sums = self.shared = np.zeros(len(self.links.indices), np.float32)
+    def __init__(self, shared: csr_array, totals: np.ndarray) -> None:
+        self.shared, self.sums = shared.data, np.zeros(shared.nnz, np.float32)
+        self.values = np.zeros(shared.shape[1], np.float32)
+        # The square of each link's strength on its own is near to the solution.
+        alone = self.shared / np.repeat(totals + np.float32(PENALTY), np.diff(shared.indptr))
+        self.links = with_values(shared, np.square(alone, out=alone))
 
     def add_sums(self, data: Interactions, start: int, stop: int) -> None:
         links = as_interactions(self.links, self.links.data)
-        neighbors.add_link_sums(data, start, stop, links, self.start, self.values, self.sums)
-
-    def start_from_sums(self, totals: np.ndarray) -> None:
-        """Start from the square of each link's strength alone, which is near to the solution."""
-        strengths = np.repeat((totals + PENALTY).astype(np.float32), np.diff(self.links.indptr))
-        self.links.data = np.square(np.divide(self.shared, strengths, out=strengths), out=strengths)
-        self.sums = np.zeros_like(self.shared)
+        neighbors.add_link_sums(data, start, stop, links, self.values, self.sums)
 
     def step(self, power: float) -> None:
         """Use up the sums in a multiplicative update, which keeps every strength positive."""
@@ -97,34 +92,30 @@ class _Shard:
             sums.fill(0)
 
 
-def _regress(
-    pattern: csr_array, first: int, data: Interactions, totals: np.ndarray, num_threads: int
-) -> csr_array:
-    """Return the strengths into the items from ``first`` on, which are the pattern's columns.
+def _split(shared: csr_array, totals: np.ndarray, count: int) -> list[csr_array]:
+    """Return the links into some ranges of the items, which take about the same work."""
+    work = totals_by(shared.indices, np.repeat(totals, np.diff(shared.indptr)), shared.shape[1])
+    return [shared[:, start:stop] for start, stop in _ranges(work, count)]
 
-    Each sum runs over the users in order, so shards change no bit.
-    """
+
+def _regress(
+    parts: list[csr_array], data: Interactions, totals: np.ndarray, num_threads: int
+) -> list[csr_array]:
+    """Return the strengths of each part's links. A sum runs over the users in order."""
     data = Interactions(*(frozen(array, array.dtype) for array in data))
-    ranges = _ranges(pattern.T @ totals, min(count_threads(num_threads), _MOST_SHARDS))
-    shards = [_Shard(pattern[:, start:stop], first + start) for start, stop in ranges]
-    step = max(_LINKS_PER_CALL // int(np.diff(pattern.indptr).max(initial=1)), 1)
-    cuts = np.searchsorted(data.indptr, np.arange(0, len(data.indices), step))
+    shards = [_Shard(part, totals) for part in parts]
+    longest = max(int(np.diff(part.indptr).max(initial=1)) for part in parts)
+    cuts = np.searchsorted(data.indptr, np.arange(0, len(data.indices), _LINKS_PER_CALL / longest))
     cuts = np.unique([*cuts, len(data.weights)]).tolist()
 
-    def add_sums(start: int, stop: int, which: slice) -> None:
-        shards[which.start].add_sums(data, start, stop)
+    def for_each(method: Callable[..., None], *arguments: object) -> None:
+        for_each_block(lambda n: method(shards[n.start], *arguments), len(shards), 1, num_threads)
 
-    def sweep(finish: Callable[[_Shard], None]) -> None:
-        for start, stop in pairwise(cuts):
-            for_each_block(partial(add_sums, start, stop), len(shards), 1, num_threads)
-        for_each_block(lambda which: finish(shards[which.start]), len(shards), 1, num_threads)
-
-    sweep(partial(_Shard.start_from_sums, totals=totals))
     for power in _POWERS:
-        sweep(partial(_Shard.step, power=power))
-    strengths = [shard.links for shard in shards]
-    shards.clear()
-    return sparse.hstack(strengths, format="csr")
+        for start, stop in pairwise(cuts):
+            for_each(_Shard.add_sums, data, start, stop)
+        for_each(_Shard.step, power)
+    return [shard.links for shard in shards]
 
 
 def learn_strengths(
@@ -142,15 +133,17 @@ def learn_strengths(
     totals = with_values(matrix, np.ones(matrix.nnz, np.float32)).T @ data.weights
     workers = Workers(n_jobs > 1)
     n_jobs, histories = min(n_jobs, workers.count), workers.keep(data)
-    ranges, scales = _ranges(np.minimum(totals, neighbors.MOST_USERS), n_jobs), counts**-_DISCOUNT
+    ranges = _ranges(np.minimum(totals, neighbors.MOST_USERS), n_jobs)
+    scales = (counts**-_DISCOUNT).astype(np.float32)
     searches = ((histories, scales, n_neighbors, items, num_threads) for items in ranges)
-    pattern = sparse.vstack(workers.fetch(workers.spread(_pattern, searches)), format="csr")
-    regressions = (
-        (pattern if n_jobs == 1 else pattern[:, start:stop], start, histories, totals, num_threads)
-        for start, stop in _ranges(pattern.T @ totals, n_jobs)
-    )
-    found = workers.fetch(workers.spread(_regress, regressions))
-    links = found[0] if len(found) == 1 else sparse.hstack(found, format="csr")
+    shared = sparse.vstack(workers.fetch(workers.spread(_shared, searches)), format="csr")
+    size = min(count_threads(num_threads), _MOST_SHARDS)
+    parts = _split(shared, totals, n_jobs * size)
+    del shared
+    firsts = range(0, len(parts), size)
+    jobs = ((parts[n : n + size], histories, totals, num_threads) for n in firsts)
+    parts = list(chain(*workers.fetch(workers.spread(_regress, jobs))))
+    links = sparse.hstack(parts, format="csr")
     discounts = (counts / typical_count(item_counts)) ** -_DISCOUNT
     links.data *= discounts.astype(np.float32)[links.indices]
     links.eliminate_zeros()

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._kernels import neighbors
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.group import Interactions
 from .._kernels.threads import for_each_block
-from .._sparse import count_columns, entry_rows, make_csr, offsets, with_values
+from .._sparse import count_columns, entry_rows, make_csr, with_values
 
 _ITEMS_PER_BLOCK = 512
 
@@ -28,24 +27,25 @@ def nearest(
     By default, the owners are all the items. A function makes the audiences a block at a time.
     Where ``rows`` have no weights, each entry counts as 1, and long rows and audiences are sampled.
     """
-    n_items, scales, parts = len(scales), frozen(scales, np.float32), {}
+    n_items, scales = len(scales), frozen(scales, np.float32)
     own = frozen(np.arange(n_items) if owners is None else owners, np.int32)
+    table = len(own), min(count, n_items)
+    ids, scores = np.full(table, -1, np.int32), np.zeros(table, np.float32)
 
     def task(items: slice) -> None:
-        ids = np.full((items.stop - items.start, min(count, n_items)), -1, np.int32)
         sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
-        scores = np.zeros(ids.shape, np.float32)
         block = audiences(items) if callable(audiences) else audiences[items]
         given = rows, as_interactions(block, block.data), own[items], scales
-        neighbors.find_neighbors(*given, sums, touched, ids, scores)
+        neighbors.find_neighbors(*given, sums, touched, ids[items], scores[items])
         # A score's bits ride below its id, so that one quick sort orders both.
-        keys = np.sort(ids.astype(np.int64) << 32 | scores.view(np.int32), axis=1)
-        keys, indptr = keys[keys >= 0], offsets((ids >= 0).sum(axis=1))
-        values, columns = keys.astype(np.int32).view(np.float32), (keys >> 32).astype(np.int32)
-        parts[items.start] = make_csr(values, columns, indptr, (len(ids), n_items))
+        keys = np.sort(ids[items].astype(np.int64) << 32 | scores[items].view(np.int32), axis=1)
+        ids[items], scores[items] = keys >> 32, keys.astype(np.int32).view(np.float32)
 
     for_each_block(task, len(own), _ITEMS_PER_BLOCK, num_threads)
-    return sparse.vstack([parts[start] for start in sorted(parts)], format="csr")
+    indptr = np.arange(len(own) + 1) * table[1]
+    found = make_csr(scores.ravel(), ids.ravel(), indptr, (len(own), n_items))
+    found.eliminate_zeros()
+    return found
 
 
 def cosine_links(

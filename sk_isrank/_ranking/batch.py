@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._kernels.layout import bias_of
 from .._links.links import Links
 from .filters import Caps, take_rows, union
+from .index import Index
 from .top_n import Ranking, empty_lists, top_items
 
 
@@ -29,6 +31,14 @@ class Served:
     shifts: np.ndarray | None = None  # (items,) added to the biases
     links: tuple[WeightedLinks, ...] = ()
     leading: np.ndarray | None = None  # More columns, left of the factors.
+    index: Index | None = None  # If there is one, only its candidates are ranked by the factors.
+
+    def rows(self) -> np.ndarray:
+        """Return new float32 rows, whose product with a query is the score without any bonus."""
+        blocks = [self.factors] if self.leading is None else [self.leading, self.factors]
+        rows = np.hstack(blocks, dtype=np.float32)
+        bias_of(rows)[:] += 0 if self.shifts is None else self.shifts
+        return rows
 
 
 # Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.

@@ -3,6 +3,7 @@
 import joblib
 
 from .._kernels.workers import Held, Workers
+from .approximate import rank_by_index
 from .batch import Batch, Served, rank_by_factors
 from .bonus import merge_bonuses
 from .top_n import Ranking, empty_lists
@@ -12,7 +13,11 @@ _FEWEST_USERS = 64
 
 
 def _rank(served: Served, batch: Batch, num_threads: int = 0) -> Ranking:
-    return merge_bonuses(rank_by_factors(served, batch, num_threads), served, batch, num_threads)
+    if served.index is None or batch.only_direct:
+        plain = rank_by_factors(served, batch, num_threads)
+    else:
+        plain = rank_by_index(served, batch, served.index, num_threads)
+    return merge_bonuses(plain, served, batch, num_threads)
 
 
 class Ranker:

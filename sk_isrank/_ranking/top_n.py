@@ -21,7 +21,7 @@ _FEWEST_FOR_PANELS = 3
 # From this length on, a heap is slower than sorting, unless the list is a tiny part of the items.
 LONG_LIST, _ITEMS_PER_PLACE = 200, 400
 # A block of queries takes a few tenths of a second at most, after which Python can see a Ctrl-C.
-_OPERATIONS_PER_BLOCK = 2**32
+_OPERATIONS_PER_BLOCK = 2**34
 _SCORED_PER_BLOCK = 4096
 _NO_GROUPS = frozen((), np.int32)
 MAX_RESULTS = 2**31

@@ -9,7 +9,9 @@ from scipy.sparse import csr_array
 
 from .._history.pairs import Pairs
 from .._kernels.layout import is_trained, vectors_of
+from .._ranking.approximate import build_index
 from .._ranking.filters import NO_FILTERS, Filters, take_rows, union
+from .._ranking.index import Index
 from .._ranking.ranker import Ranker
 from .._ranking.top_n import Ranking, empty_lists, top_entries, top_items
 from .._sparse import entry_rows, locate, select_entries, with_values
@@ -29,6 +31,7 @@ class Request:
     pairs: Pairs | None = None  # The histories, if the model or the kind of list needs them.
     is_changed: np.ndarray | None = None  # Which users' histories have events that are not stored.
     filters: Filters = NO_FILTERS
+    index: Index | None = None  # Of the kind's score, if the lists may be approximate.
 
 
 class Lists(NamedTuple):
@@ -37,6 +40,11 @@ class Lists(NamedTuple):
     ids: np.ndarray  # (lists, n) best first, and padded with -1
     scores: np.ndarray  # (lists, n)
     fallback: np.ndarray  # (lists,) whether the list is of popular items
+
+
+def _excluded(request: Request, users: Users) -> csr_array | None:
+    liked = users.liking.owned if request.kind == ONLY_NEW else None
+    return union(union(liked, request.filters.banned), request.pairs and request.pairs.disliked)
 
 
 class Predictor:
@@ -86,8 +94,7 @@ class Predictor:
     def rank(self, request: Request) -> Lists:
         """Return the best items for each user or history."""
         (users, lacks_vector), filters, n = self.users_of(request), request.filters, request.n
-        excluded = union(users.liking.owned if request.kind == ONLY_NEW else None, filters.banned)
-        excluded = union(excluded, request.pairs and request.pairs.disliked)
+        excluded = _excluded(request, users)
         # A list that cannot fill would never raise its bar, and would look at every item.
         longest = n if filters.caps is None else filters.caps.longest(n, filters.candidates)
         is_popular, n_fallbacks = lacks_vector.copy(), np.count_nonzero(lacks_vector)
@@ -97,7 +104,7 @@ class Predictor:
         if filters.allowed is not None:
             return Lists(*self._rank_allowed(request, users, lacks_vector, excluded), is_popular)
         if longest == n and n_fallbacks == 0:
-            return Lists(*self._rank(request.kind, users, n, filters, excluded), is_popular)
+            return Lists(*self._rank(request, request.kind, users, n, excluded), is_popular)
         ids, scores = empty_lists(len(users.rows), n, self.model.factors.items.dtype)
         groups = {request.kind: ~lacks_vector}
         if request.kind != ONLY_REPEATS:
@@ -108,18 +115,19 @@ class Predictor:
             some, left_out = users, excluded
             if len(places) < len(is_in):
                 some, left_out = users.take(places), take_rows(excluded, places)
-            found = self._rank(kind, some, longest, filters, left_out)
+            found = self._rank(request, kind, some, longest, left_out)
             ids[places, :longest], scores[places, :longest] = found
         return Lists(ids, scores, is_popular)
 
     def _rank(
-        self, kind: str, users: Users, n: int, filters: Filters, excluded: csr_array | None
+        self, request: Request, kind: str, users: Users, n: int, excluded: csr_array | None
     ) -> Ranking:
-        score, items = self.model.score(kind), self.model.factors.items
+        score, items, filters = self.model.score(kind), self.model.factors.items, request.filters
         batch, candidates = score.batch(users, n, kind == ONLY_REPEATS), filters.candidates
         if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
             if kind not in self._rankers:
-                self._rankers[kind] = Ranker(score.served(items), self.num_threads)
+                served = score.served(items, request.index if kind == request.kind else None)
+                self._rankers[kind] = Ranker(served, self.num_threads)
             batch = replace(batch, candidates=candidates, excluded=excluded, caps=filters.caps)
             return self._rankers[kind].rank(batch)
         # Everyone has the same scores, so only the first few items can be in any list.
@@ -151,6 +159,12 @@ class Predictor:
         candidates = Candidates(users, entry_rows(allowed), allowed.indices)
         scored = with_values(allowed, self._score(request.kind, candidates, lacks_vector))
         return top_entries(scored, request.n, excluded, filters.caps, self.num_threads)
+
+    def index_for(self, sample: Request) -> Index | None:
+        """Return an index for requests like one whose users all have vectors."""
+        users, score = self.users_of(sample)[0], self.model.score(sample.kind)
+        batch = replace(score.batch(users, sample.n), excluded=_excluded(sample, users))
+        return build_index(score.served(self.model.factors.items), batch, self.num_threads)
 
     def rank_in_chunks(
         self, request_for: Callable[[slice], Request], n_lists: int, chunk_size: int

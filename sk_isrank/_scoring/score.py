@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from .._kernels.layout import bias_of
 from .._ranking.batch import Batch, Served, WeightedLinks
 from .._ranking.bonus import pair_bonuses, pair_products
+from .._ranking.index import Index
 from .._sparse import with_values
 from .parts import Bias, Candidates, Linked, Own, Part, Query, Users
 
@@ -82,10 +83,10 @@ class Score:
         values[users.events.liked_places] += sum(liked)
         return values.astype(np.float32)
 
-    def served(self, items: np.ndarray) -> Served:
+    def served(self, items: np.ndarray, index: Index | None = None) -> Served:
         """Return the items' side of a ranking, for some item factors."""
         if self.has_taste:
-            return Served(items, self.shifts, self.links, self.leading)
+            return Served(items, self.shifts, self.links, self.leading, index)
         # The kernels add the shifts to the bias, which is a part of taste.
         shifts = -bias_of(items) if self.shifts is None else self.shifts - bias_of(items)
         return Served(items, shifts, self.links, self.leading)

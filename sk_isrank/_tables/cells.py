@@ -3,9 +3,9 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -52,6 +52,8 @@ class Kind:
 
 
 def _text(cell: Any) -> str:
+    if type(cell) is str:
+        return cell
     if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
         return "|".join(_text(entry) for entry in cell if entry is not None)
     return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)
@@ -90,19 +92,19 @@ def _mean_embedding(sample: Column) -> np.ndarray | None:
     return None if are_tags or values.shape[1] < 2 else np.asarray(values.mean(axis=0, dtype=float))
 
 
+def _has_content(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(cell.strip())
+    return not isinstance(cell, list | np.ndarray) or len(cell) > 0
+
+
 def _filled(column: Column) -> tuple[np.ndarray, Column]:
     """Return the rows that have a value, and those values."""
     rows = np.flatnonzero(~column.is_null().to_numpy())
     is_plain = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype == nw.Boolean
     if len(rows) and not is_plain:
         cells = column[rows].to_numpy()
-        is_sized = (isinstance(cell, str | list | np.ndarray) for cell in cells)
-        rows = rows[
-            [
-                not sized or len(c.strip() if isinstance(c, str) else c) > 0
-                for c, sized in zip(cells, is_sized, strict=True)
-            ]
-        ]
+        rows = rows[np.fromiter(map(_has_content, cells), bool)]
     return rows, column[rows]
 
 
@@ -200,9 +202,14 @@ def kind_of(column: Column, is_personal: bool) -> Kind:
     return replace(kind, numbers=blurred(edges) if is_personal else edges)
 
 
-def _hashed(texts: list[str], analyzer: Any) -> csr_array:
+def _numbered(texts: Iterable[str]) -> tuple[dict[str, int], np.ndarray]:
+    """Return the distinct texts, and each text's place among them."""
     places: dict[str, int] = {}
-    codes = [places.setdefault(text, len(places)) for text in texts]
+    return places, np.array([places.setdefault(text, len(places)) for text in texts], np.intp)
+
+
+def _hashed(texts: list[str], analyzer: Any) -> csr_array:
+    places, codes = _numbered(texts)
     vectorizer = HashingVectorizer(
         analyzer=analyzer, n_features=N_CODES, binary=True, norm=None, dtype=np.float32
     )
@@ -210,13 +217,14 @@ def _hashed(texts: list[str], analyzer: Any) -> csr_array:
 
 
 def _texts(column: Column) -> csr_array:
-    cells = (unicodedata.normalize("NFKC", _text(cell)).casefold() for cell in column.to_numpy())
-    entries = [cell.replace(",", "|").replace(";", "|").split("|") for cell in cells]
-    by_entry = _hashed(list(chain.from_iterable(entries)), _tokens)
-    indptr = by_entry.indptr[np.cumsum([0, *map(len, entries)])]
-    by_cell = make_csr(by_entry.data, by_entry.indices, indptr, (len(entries), N_CODES))
+    places, codes = _numbered(map(_text, column.to_numpy()))
+    cells = (unicodedata.normalize("NFKC", cell).casefold() for cell in places)
+    lists = [cell.replace(",", "|").replace(";", "|") for cell in cells]
+    by_entry = _hashed("|".join(lists).split("|"), _tokens)
+    indptr = by_entry.indptr[np.cumsum([0, *(1 + each.count("|") for each in lists)])]
+    by_cell = make_csr(by_entry.data, by_entry.indices, indptr, (len(lists), N_CODES))
     by_cell.sum_duplicates()
-    return by_cell.sign()
+    return by_cell.sign()[codes]
 
 
 def _embeddings(column: Column, mean: np.ndarray) -> csr_array:

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._sparse import count_columns, entry_rows, overlaid
+from .._sparse import count_columns, distinct_and_places, entry_rows, overlaid
 from .._validation.features import FeatureMatrix
 from .._validation.warn import warn
 from .cells import FEWEST_SHARING, FLAG, TEXT, Kind, kind_of, read_column
@@ -110,7 +110,7 @@ def _kinds_of(columns: dict[str, Column], owners: np.ndarray, role: str) -> dict
 
 def _columns_of(keys: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the known keys with the new ones after them, and each key's place in those."""
-    distinct, places = np.unique(keys, return_inverse=True)
+    distinct, places = distinct_and_places(keys)
     longer = np.append(known, np.setdiff1d(distinct, known, assume_unique=True))
     order = np.argsort(longer)
     return longer, order[np.searchsorted(longer[order], distinct)][places]

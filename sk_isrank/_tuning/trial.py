@@ -18,7 +18,8 @@ from .._training.fold_in import count_steps, fold_in_users
 from .._training.resize import grown_model
 from .hold_out import hold_out
 
-# Weights do not need polished factors, so a trial has at most this many epochs and draws.
+# Weights do not need polished factors, so a trial has half the epochs, and at most this many
+# epochs and draws.
 _EPOCHS, _NEGATIVES = 6, 32
 # A trial can do without this share of the events.
 _SPARE_SHARE = 0.2
@@ -55,7 +56,7 @@ def _to_learn_from(held: HoldOut, are_sessions: bool) -> Pairs:
 def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> FactorModel:
     """Return factors from a short fit, with vectors for the held-out users."""
     settings, histories = earlier.settings, earlier.histories
-    epochs = min(settings.iterations, _EPOCHS)
+    epochs = min(-(-settings.iterations // 2), _EPOCHS)
     loss = replace(settings.loss, n_negatives=min(settings.loss.n_negatives, _NEGATIVES))
     brief = replace(settings, sampler=clone(settings.sampler), iterations=epochs, loss=loss)
     data = TrainingData.of(resized(histories, earlier.trained_shape), settings.loss.use_values)

@@ -104,6 +104,7 @@ CONSTRAINTS: dict[str, Rule] = {
     "K": COUNT,
     "by_user": flag,
     "only_repeats": flag,
+    "approximate": flag,
     "filter_recent": _switch,
     "max_per_group": Range(int, 1, 2**31),
     "chunk_size": COUNT,
