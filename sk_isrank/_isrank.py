@@ -277,7 +277,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
                 factors = fit_model(data, settings, start, rng, stopping, observer)
                 warn_if_poor(factors, data, automatic_penalty)
                 factors = replace(factors, feature_names=names)
-                self._model = add_terms(factors, replace(inputs, settings=settings), rng)
+                inputs = replace(inputs, settings=settings)
+                del data, matrix  # The terms need their memory.
+                self._model = add_terms(factors, inputs, rng)
             except BaseException:
                 self._model = previous
                 raise

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from operator import methodcaller
 from typing import TypeVar
 
 import numpy as np
@@ -66,6 +67,10 @@ def _fit_each(
     return tuple(terms)
 
 
+def _in_order(terms: Iterable[Term]) -> tuple[Term, ...]:
+    return tuple(sorted(terms, key=lambda term: TERMS.index(type(term))))
+
+
 def _weighed(
     factors: FactorModel, terms: tuple[Term, ...], trial: Trial
 ) -> tuple[Model, Mapping[str, Choices]]:
@@ -76,7 +81,7 @@ def _weighed(
 
 
 def _judged(tried: tuple[Term, ...], trial: Trial) -> Model:
-    """Return the trial's terms that gain, with their weights and its findings."""
+    """Return the trial's model, with the terms that gain, their weights, and its findings."""
     factors, dropped = _served(trial.factors, tried, trial.inputs, trial.held.users), {}
     with stage("Choosing the terms", is_shown := trial.inputs.settings.show_progress):
         model, lists = _weighed(factors, tried, trial)
@@ -87,35 +92,36 @@ def _judged(tried: tuple[Term, ...], trial: Trial) -> Model:
         if (kept := tuple(term.refined(trial) for term in model.terms)) != tried:
             model, lists = _weighed(factors, kept, trial)
         findings = measure(model, trial.held, lists)
-    findings = {kind: found | dropped for kind, found in findings.items()}
-    return Model(terms=model.terms, weights=model.weights, findings=findings)
+    return replace(model, findings={kind: found | dropped for kind, found in findings.items()})
 
 
 def _tried(
     kinds: list[type[Term]], factors: FactorModel, inputs: Inputs, rng: np.random.Generator
-) -> tuple[Model, int] | None:
-    """Return what a trial has chosen, and the number of pairs that it lacked."""
-    with stage("Fitting a trial without the held-out events", inputs.settings.show_progress):
-        trial = start_trial(inputs, kinds, ANYTHING in default_weights(kinds), rng)
-    if trial is None:
+) -> tuple[list[Term], Model, int] | None:
+    """Return the terms that a trial keeps, their weights, and how many pairs it lacked."""
+    if (trial := start_trial(inputs, kinds, ANYTHING in default_weights(kinds), rng)) is None:
         return None
     tried = _fit_each(kinds, "Trying", inputs, lambda kind: kind.fit_trial(inputs, factors, trial))
-    return _judged(tried, trial), inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
+    model, missed = _judged(tried, trial), inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
+    return list(model.terms), Model(weights=model.weights, findings=model.findings), missed
 
 
 def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) -> Model:
     """Return trained factors with the terms that the inputs ask for, and with chosen weights."""
     kinds, shape = [kind for kind in TERMS if kind.is_wanted(inputs)], inputs.pairs.matrix.shape
     factors = grown_model(factors, *shape)
+    fit = methodcaller("fit", inputs, factors)
+    terms = _fit_each([kind for kind in kinds if kind.is_learned_first], "Learning", inputs, fit)
     if free_rules(kinds, inputs) and (outcome := _tried(kinds, factors, inputs, rng)):
-        model, missed = outcome
-        terms = _fit_each(
-            model.terms, "Learning", inputs, lambda term: term.after_trial(inputs, factors, missed)
-        )
+        tried, model, n_missed = outcome
+        each = (tried.pop(0) for _ in range(len(tried)))  # Each is freed once it is replaced.
+        finish = methodcaller("after_trial", inputs, factors, n_missed)
+        terms += _fit_each((t for t in each if not t.is_learned_first), "Learning", inputs, finish)
     else:
-        kinds = [kind for kind in kinds if not kind.least_gain]
-        terms = _fit_each(kinds, "Learning", inputs, lambda kind: kind.fit(inputs, factors))
-        model = Model(weights=_with_given(default_weights(terms), terms, inputs))
+        rest = [kind for kind in kinds if not (kind.least_gain or kind.is_learned_first)]
+        terms += _fit_each(rest, "Learning", inputs, fit)
+        model = Model(weights=_with_given(default_weights(_in_order(terms)), terms, inputs))
+    terms = _in_order(terms)
     served = _served(factors, terms, inputs, np.arange(shape[0]))
     kind = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
     return held_back(replace(model, factors=served, terms=terms, default_kind=kind), inputs)

@@ -50,7 +50,7 @@ def serve_tables(model, events):
     model.recommend_for_history(items[:3]), model.recommend_for_history(events)
     model.summary(), model.similar_items(items), model.predict(pairs), model.explain(pairs)
     model.recommend(users[0], recent=items[:3]), model.recommend_users(items[:3])
-    model.explain(model.complementary_items(items))
+    model.explain(model.complementary_items(items)), model.vectors(), model.vectors(users)
     model.score(events.assign(user=events["user"] + 1000))
     model.partial_fit(events[:9].assign(time=12.0)).forget(0, items[0]).recommend(1)
 

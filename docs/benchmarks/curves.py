@@ -24,13 +24,20 @@ def _trace(fit: Callable, epochs: Sequence[int], train, test) -> tuple[np.ndarra
     return np.transpose(points), model
 
 
-def _draw(bench: Bench, name: str, panels: dict[str, dict[str, np.ndarray]]) -> None:
-    figure = Figure(figsize=(5.2 * len(panels), 3.8), layout="constrained")
+def draw(
+    bench: Bench,
+    name: str,
+    panels: dict[str, dict[str, np.ndarray]],
+    unit: str = "Seconds",
+    metric: str = "NDCG@20",
+) -> None:
+    """Plot a line of (seconds, accuracy) for each model, in each panel."""
+    figure = Figure(figsize=(3.6 + 3.4 * len(panels), 3.8), layout="constrained")
     grid = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, lines) in zip(grid, panels.items(), strict=True):
         for label, points in lines.items():
             axes.plot(*points, marker="o", label=label)
-        axes.set(title=title, xscale="log", xlabel="Seconds for a whole fit", ylabel="NDCG@20")
+        axes.set(title=title, xscale="log", xlabel=f"{unit} for a whole fit", ylabel=metric)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3, which="both")
@@ -50,7 +57,7 @@ def curves(bench: Bench) -> None:
             fit = partial(fit_peer, peer, **bench.tuned(name, peer))
             lines[LABELS[peer]] = _trace(fit, bench.some(EPOCHS[peer]), train, test)[0]
         panels[name] = lines
-    _draw(bench, "curves", panels)
+    draw(bench, "curves", panels)
 
 
 def _divergence(model, train) -> float:
@@ -83,4 +90,4 @@ def samplers(bench: Bench) -> None:
                 }
             )
     bench.write("samplers", rows)
-    _draw(bench, "samplers", panels)
+    draw(bench, "samplers", panels)

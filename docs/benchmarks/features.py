@@ -6,9 +6,8 @@ from functools import cached_property, partial
 import content
 import numpy as np
 import pandas as pd
-from events import NO_ORDER, generate, retail
+from events import NO_ORDER, retail
 from harness import Bench, race, spread
-from memory import measured
 from peers import THREADS
 from scipy.sparse import csr_matrix
 from tuning import climb
@@ -19,7 +18,7 @@ from sk_isrank.metrics import list_metrics
 _SETS = ("online-retail", "beauty", "bookcrossing", "citeulike-a")
 
 
-def _made_up(n_items: int, n_words: int, prefix: str = "sku") -> pd.DataFrame:
+def made_up(n_items: int, n_words: int, prefix: str = "sku") -> pd.DataFrame:
     """Return items with six words of a long-tailed vocabulary, a category and a price."""
     rng = np.random.default_rng(0)
     words = (n_words ** rng.random((n_items, 6))).astype(int).tolist()
@@ -33,7 +32,7 @@ def _made_up(n_items: int, n_words: int, prefix: str = "sku") -> pd.DataFrame:
 def load_catalogue(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return a set's log, and the catalogue of the log's items in the order of their ids."""
     if bench.data is None:
-        return retail(bench), _made_up(200, 30)
+        return retail(bench), made_up(200, 30)
     is_shop, folder = name == "online-retail", bench.data / name
     log = retail(bench) if is_shop else pd.read_csv(folder / "events.csv.gz")
     catalogue = pd.read_csv(folder / "items.csv.gz", dtype={"item": str} if is_shop else None)
@@ -44,7 +43,7 @@ def load_catalogue(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]
 def load_profiles(bench: Bench) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return Book-Crossing's log and its table of users."""
     log, _ = load_catalogue(bench, "bookcrossing")
-    users = _made_up(100, 30, "customer").rename(columns={"item": "user"})
+    users = made_up(100, 30, "customer").rename(columns={"item": "user"})
     if bench.data is not None:
         users = pd.read_csv(bench.data / "bookcrossing" / "users.csv.gz")
     return log, users
@@ -202,24 +201,3 @@ def feature_costs(bench: Bench) -> None:
             seconds, peer = race(ours, partial(content.LightFMPeer, *split.matrices, **params), 1)
             rows[-1] |= {"to LightFM": f"{seconds / peer:.2f}", "its epochs": params["epochs"]}
     bench.write("feature_costs", rows)
-
-
-def feature_scale(bench: Bench) -> None:
-    """A large generated catalogue with text."""
-    n_rows, n_users, n_items = (3000, 100, 200) if bench.is_smoke else (3 * 10**6, 10**5, 10**6)
-    log, catalogue = generate(n_rows, n_users, n_items), _made_up(n_items, n_items // 5)
-    model = EventRecommender(
-        ISRank(iterations=6, n_neighbors=0, num_threads=THREADS, random_state=0)
-    )
-    steps = {
-        "fit without features": partial(model.fit, log),
-        "fit with them": partial(model.fit, log, item_features=catalogue),
-        "add 100 rows": partial(
-            model.partial_fit, item_features=_made_up(100, n_items // 5, "new")
-        ),
-    }
-    rows = []
-    for step, call in steps.items():
-        _, seconds, size = measured(call)
-        rows.append({"step": step, "seconds": f"{seconds:.1f}", "GiB": f"{size / 2**30:.1f}"})
-    bench.write("feature_scale", rows)

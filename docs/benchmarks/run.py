@@ -11,6 +11,7 @@ from pathlib import Path
 
 import accuracy
 import adoption
+import approximate
 import attention
 import curves
 import daily
@@ -47,7 +48,9 @@ PARTS = {
         *(kinds.kinds, kinds.purchases, kinds.returns, kinds.kind_costs),
         *(pages.bought_together, pages.similar, pages.campaign, pages.cart_costs, pages.replay),
         *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
-        *(features.profiles, features.feature_costs, features.feature_scale, serving.serving),
+        *(features.profiles, features.feature_costs, scale.feature_scale, serving.serving),
+        *(scale.stages, scale.default_stages, approximate.approximate, attention.frontier),
+        serving.requests,
     )
 }
 

@@ -1,15 +1,53 @@
 """Time and memory from one to a hundred million generated interactions."""
 
+import io
+import re
+from contextlib import redirect_stderr
 from functools import partial
 
 import numpy as np
-from datasets import power_law
+import pandas as pd
+from approximate import against_exact
+from datasets import power_law, power_law_log
 from harness import Bench, fit_ours, timed
 from memory import measured
-from neighbors import N_NEIGHBORS
+from peers import THREADS
+from release import RELEASE, run_on_both
+
+from sk_isrank import EventRecommender, ISRank
 
 SIZES = ((10_000, 5_000, 10**6), (100_000, 50_000, 10**7), (1_000_000, 500_000, 10**8))
 EPOCHS = 3
+_TINY = 300, 200, 5000
+_PRIS = "PRIS's epochs"
+# With n_partitions, these stages run on Dask's workers.
+_ON_WORKERS = _PRIS, "users' vectors", "Fitting a trial", "the neighbours"
+
+_LINKS = """
+from functools import partial
+from approximate import against_exact
+from datasets import power_law
+from harness import fit_ours
+X = power_law(*((300, 200, 5000) if SMOKE else (10**6, 500_000, 10**8)))
+fit_ours(power_law(300, 200, 5000), n_neighbors=100)  # Compiles.
+fits = [partial(fit_ours, X, iterations=3, n_neighbors=count) for count in (0, 100)]
+"""
+_FEATURES = """
+from functools import partial
+from events import generate
+from features import made_up
+from peers import THREADS
+from sk_isrank import EventRecommender, ISRank
+n_rows, n_users, n_items = (3000, 100, 200) if SMOKE else (3 * 10**6, 10**5, 10**6)
+log, items = generate(n_rows, n_users, n_items)[["user", "item"]], made_up(n_items, n_items // 5)
+model = EventRecommender(ISRank(iterations=6, n_neighbors=0, num_threads=THREADS, random_state=0))
+model.fit(generate(3000, 100, 200)[["user", "item"]], item_features=made_up(200, 40))  # Compiles.
+fits = [partial(model.fit, log, item_features=table) for table in (None, items)]
+"""
+_BOTH_FITS = """
+from memory import measured
+print(json.dumps([measured(fit)[1:] for fit in fits]))
+"""
 
 
 def scale(bench: Bench) -> None:
@@ -42,22 +80,66 @@ def scale(bench: Bench) -> None:
     bench.write("scale", rows)
 
 
+def _added_costs(bench: Bench, name: str, script: str, rounds: int) -> None:
+    """Write what a term adds to a fit's seconds and to its peak memory, here and in the release."""
+    ours, theirs = np.median(run_on_both(bench, script + _BOTH_FITS, rounds), axis=1) / [1, 2**30]
+    rows = []
+    for label, (plain, whole), (_, released) in zip(
+        ("seconds", "GiB"), ours.T, theirs.T - theirs[0, :, None], strict=True
+    ):
+        rows.append({"measure": label, "without": f"{plain:.3g}", "added": f"{whole - plain:.3g}"})
+        rows[-1][f"added at {RELEASE}"] = f"{released:.3g}"
+        rows[-1]["ratio"] = f"{(whole - plain) / (released or np.nan):.2f}"
+    bench.write(name, rows)
+
+
 def link_scale(bench: Bench) -> None:
-    """How the time of a fit grows, with links and without."""
-    rows, first = [], {}
-    fit_ours(power_law(300, 200, 5000), n_neighbors=N_NEIGHBORS)  # Compiles.
-    for size in [(300, 200, 5000)] if bench.is_smoke else SIZES:
-        X = power_law(*size)
-        rows.append({"interactions": f"{X.nnz:,}"})
-        for label, n_neighbors in (("with links", N_NEIGHBORS), ("without", 0)):
-            runs = [
-                measured(fit_ours, X, iterations=EPOCHS, n_neighbors=n_neighbors)[1:]
-                for _ in bench.some(range(1 if size == SIZES[-1] else 3))
-            ]
-            seconds, added = np.median(runs, axis=0)
-            growth = seconds / X.nnz / first.setdefault(label, seconds / X.nnz)
-            rows[-1][f"{label}, seconds"] = f"{seconds:.1f}"
-            rows[-1][f"{label}, growth"] = f"{growth:.2f}"
-            rows[-1][f"{label}, GiB"] = f"{added / 2**30:.2f}"
-        print(rows[-1], flush=True)
-    bench.write("link_scale", rows)
+    """Neighbours, on 100 million interactions."""
+    _added_costs(bench, "link_scale", _LINKS, 1)
+
+
+def feature_scale(bench: Bench) -> None:
+    """Features, for a million items with text."""
+    _added_costs(bench, "feature_scale", _FEATURES, 2)
+
+
+def _staged_fit(size: tuple[int, int, int], **params: int) -> tuple[EventRecommender, dict]:
+    """Return a default model of a generated log, and the figures of its fit."""
+    ranker = ISRank(num_threads=THREADS, random_state=0, verbose=True, **params)
+    model, log = EventRecommender(ranker, time="time"), power_law_log(*size)
+    with redirect_stderr(io.StringIO()):
+        model.fit(power_law_log(*_TINY))  # Compiles.
+    with redirect_stderr(progress := io.StringIO()):
+        _, seconds, size = measured(model.fit, log)
+    lines = re.findall(r"(?m)^(\w.*) \.\.\. ([\d.]+) s$", progress.getvalue())
+    stages = {name: float(each) for name, each in lines}
+    stages = {_PRIS: seconds - sum(stages.values())} | stages
+    spread = sum(stages[name] for name in stages if any(part in name for part in _ON_WORKERS))
+    return model, {name: f"{each:.1f}" for name, each in stages.items()} | {
+        "The whole fit": f"{seconds:.0f}",
+        "Microseconds for each event": f"{seconds / len(log) * 1e6:.2f}",
+        "Peak bytes for each event": f"{size / len(log):.0f}",
+        "Share that stays on Dask's client": f"{1 - spread / seconds:.2f}",
+        "Most speed-up from 16 workers": f"{seconds / (seconds - spread * 15 / 16):.1f}",
+    }
+
+
+def _write_stages(bench: Bench, name: str, columns: dict[str, dict]) -> None:
+    names = dict.fromkeys(stage for each in reversed(columns.values()) for stage in each)
+    table = pd.DataFrame(columns, list(names)).fillna("-").reset_index(names="stage")
+    bench.write(name, table.to_dict("records"))
+
+
+def stages(bench: Bench) -> None:
+    """The default model at three epochs, and then its approximate lists."""
+    columns = {}
+    for size in [_TINY] if bench.is_smoke else SIZES[1:]:
+        model, columns[f"{size[2]:,} events"] = _staged_fit(size, iterations=EPOCHS)
+    _write_stages(bench, "stages", columns)
+    bench.write("approximate_at_scale", [against_exact("generated", model)])
+
+
+def default_stages(bench: Bench) -> None:
+    """The same fits with the default epochs."""
+    sizes = [_TINY] if bench.is_smoke else SIZES[1:]
+    _write_stages(bench, "default_stages", {f"{n[2]:,} events": _staged_fit(n)[1] for n in sizes})

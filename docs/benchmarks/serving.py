@@ -1,17 +1,21 @@
 """Service: single requests, each user's own candidates, and caps."""
 
-import os
+from collections.abc import Callable
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from features import made_up
 from harness import Bench, fit_ours, race, ratio_row
 from peers import THREADS, fit_peer
+from protocols import SWITCHES, Run
 from release import against_release
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from sk_isrank import EventRecommender, ISRank
+from sk_isrank._terms.network import Network
 
 _ONE_USER = """
 from events import NO_ORDER, generate
@@ -75,16 +79,42 @@ def _capped(bench: Bench) -> dict[str, tuple]:
     return races
 
 
+def _single_requests(bench: Bench) -> dict[str, Callable]:
+    """Return a call for each model that serves some of gowalla's users, one at a time."""
+    train, run = bench.load("gowalla")[0], Run(bench, 0)
+    log = pd.DataFrame(np.transpose(train.nonzero()), columns=["user", "item"])
+    # gowalla has no times and no features, so these are made up, and the network must be kept.
+    dated = log.assign(time=np.random.default_rng(0).random(len(log)))
+    items = made_up(train.shape[1], train.shape[1] // 5).assign(item=np.arange(train.shape[1]))
+    with patch.object(Network, "is_optional", return_value=False):
+        every = run.fit(dated, tables={"item_features": items}, **SWITCHES)
+    users = range(0, train.shape[0], 100)
+    rows = [(user, train[user]) for user in users]
+    matrices = {"BPR": fit_peer("bpr", train), "PRIS alone": fit_ours(train)}
+    matrices["with neighbours"] = fit_ours(train, n_neighbors=100)
+    tables = {"the default model": run.fit(log).recommend, "every term": every.recommend}
+    tables["every term, approximate"] = partial(every.recommend, approximate=True)
+    calls = {n: lambda m=m: [m.recommend(*row) for row in rows] for n, m in matrices.items()}
+    return calls | {name: lambda call=call: list(map(call, users)) for name, call in tables.items()}
+
+
+def requests(bench: Bench) -> None:
+    """Milliseconds for one user, and their ratios to implicit's, in alternating runs."""
+    calls, rows = _single_requests(bench), []
+    theirs = calls.pop("BPR")
+    for name, ours in calls.items():
+        rows.append({"model": name})
+        for n_threads in (2, 1):
+            with threadpool_limits(n_threads, "blas"):
+                count, seconds = len(ours()), race(ours, theirs, 1 if bench.is_smoke else 15)
+            rows[-1]["ms"] = f"{seconds[0] / count * 1e3:.2f}"
+            rows[-1][f"to BPR on {n_threads} thread(s)"] = f"{seconds[0] / seconds[1]:.2f}"
+    bench.write("requests", rows)
+
+
 def serving(bench: Bench) -> None:
     """Median seconds of alternating runs."""
-    rows, train = against_release(bench, _ONE_USER), bench.load("gowalla")[0]
-    some = [(user, train[user]) for user in range(0, train.shape[0], 100)]
-    models = fit_ours(train), fit_peer("bpr", train)
-    loops = [lambda m=model: [m.recommend(*request) for request in some] for model in models]
-    for n_threads in (1, os.cpu_count()):
-        with threadpool_limits(n_threads, "blas"):
-            name = f"one user, {len(some)} times / BPR's, with {n_threads} BLAS thread(s)"
-            rows.append(ratio_row(name, race(*loops, 1 if bench.is_smoke else 25)))
+    rows = against_release(bench, _ONE_USER)
     for name, (first, second, rounds) in (_large(bench) | _capped(bench)).items():
         rows.append(ratio_row(name, race(first, second, 1 if bench.is_smoke else rounds)))
     bench.write("serving", rows)

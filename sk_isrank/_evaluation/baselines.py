@@ -39,8 +39,10 @@ def excluded_pairs(pairs: Pairs, repeats: bool) -> csr_array:
 
 def _most_counted(counts: np.ndarray, excluded: csr_array, k: int) -> np.ndarray:
     needed = min(k + np.diff(excluded.indptr).max(initial=0), np.count_nonzero(counts))
-    candidates = np.sort(np.argsort(-counts, kind="stable")[:needed])
-    queries, scores = np.ones((excluded.shape[0], 1)), counts[:, None].astype(np.float64)
+    best = np.argsort(-counts, kind="stable")[:needed]
+    # Ranks are exact in float32, for which a fit has already compiled the kernel.
+    queries, scores = np.ones((excluded.shape[0], 1)), np.zeros((len(counts), 1), np.float32)
+    scores[best, 0], candidates = -np.arange(needed), np.sort(best)
     return top_items(queries, scores, k, candidates=candidates, excluded=excluded)[0]
 
 

@@ -122,19 +122,22 @@ def fit_events(call: Call) -> EventModel:
     log.item_ids.warn_of_mistakes()
     warn_of_unused_dates(call.events, call.columns)
     with stage("Sorting the events", is_shown):
-        logged = log.pairs()
+        pairs = log.pairs()
         del log  # Its 16 bytes for each event are needed.
-        if isinstance(logged, KindedPairs):
-            logged = without_misleading_kinds(logged, core.num_threads)
-            schema = replace(schema, kinds=logged.kinds)
-        fit_steps(estimator, logged.matrix)
-        pairs = logged.with_shape((len(schema.user_ids), len(schema.item_ids)))
+        if isinstance(pairs, KindedPairs):
+            pairs = without_misleading_kinds(pairs, core.num_threads)
+            schema = replace(schema, kinds=pairs.kinds)
+        fit_steps(estimator, pairs.matrix)
+        logged_shape = pairs.matrix.shape
+        pairs = pairs.with_shape((len(schema.user_ids), len(schema.item_ids)))
+    with stage("Weighing the events", is_shown):
         pairs = pairs.regrouped(_with_horizon(pairs.by_kind, schema.clock))
+        _ = pairs.user_weights  # It is cached, and would otherwise be a silent wait.
     features = {
         "item_features": items and items.features,
         "user_features": users and users.features,
     }
-    core._fit(inputs_of(estimator, pairs, params, logged_shape=logged.matrix.shape, **features))
+    core._fit(inputs_of(estimator, pairs, params, logged_shape=logged_shape, **features))
     return EventModel(estimator, schema, pairs, describe(call.template))
 
 

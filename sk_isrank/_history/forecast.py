@@ -7,7 +7,7 @@ Its clock is the share of the events that have happened, so a pause or a wrong d
 
 import numpy as np
 
-from .._sparse import BLOCK, totals_by
+from .._sparse import blocks, totals_by
 from .influence import SLIGHT
 from .pairs import Pairs
 
@@ -27,13 +27,13 @@ _LONGEST_LEAD = 2
 _POSITIONS_HALF_LIFE = 0.5
 
 
-def _decayed_counts(
-    items: np.ndarray, weights: np.ndarray, ages: np.ndarray, half_lives: np.ndarray, n_items: int
-) -> np.ndarray:
-    """Return each item's events, by weights that halve with age, with a row for each half-life."""
+def _add_decayed(
+    counts: np.ndarray, items: np.ndarray, weights: np.ndarray, ages: np.ndarray, half_life: float
+) -> None:
+    """Add events to their items' counts, by weights that halve with age."""
     with np.errstate(over="ignore"):
-        each = (np.exp2((ages / -half_life).astype(np.float32)) for half_life in half_lives)
-        return np.array([totals_by(items, weights * decays, n_items) for decays in each])
+        decays = np.exp2((ages / -half_life).astype(np.float32))
+    np.add.at(counts, items, (weights * decays).astype(float))
 
 
 def _guesses(counts: np.ndarray) -> np.ndarray:
@@ -75,11 +75,12 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
     outcomes = np.zeros((len(origins), _LEADERS))[:, :n_items]
     for n, elapsed in enumerate(np.diff(origins, prepend=origins[0])):
         counts *= np.exp2(-elapsed / _HALF_LIVES)[:, None]
-        events = np.flatnonzero(periods == n)
-        for some in np.array_split(events, 1 + len(events) // (8 * BLOCK)):
-            ages = origins[n] - clock[instants[some]]
-            counts += _decayed_counts(items[some], weights[some], ages, _HALF_LIVES, n_items)
-        taken = totals_by(items[events], pairs.influences[events] > SLIGHT, n_items)
+        events, taken = np.flatnonzero(periods == n), np.zeros(n_items, np.int64)
+        for some in (events[block] for block in blocks(len(events))):
+            counted = items[some], weights[some], origins[n] - clock[instants[some]]
+            for row, half_life in zip(counts, _HALF_LIVES, strict=True):
+                _add_decayed(row, *counted, half_life)
+            np.add.at(taken, counted[0][pairs.influences[some] > SLIGHT], 1)
         for before in range(max(n - _PERIODS_AHEAD, 0), n):
             outcomes[before] += taken[leaders[before]]
         leaders.append(_leaders(counts))
@@ -93,11 +94,11 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
 
 def recent_shares(pairs: Pairs, half_life: float) -> np.ndarray:
     """Return each item's share of the users, each of whom counts by their latest event with it."""
-    events, span, n_items = pairs.ends[1], pairs.span, pairs.matrix.shape[1]
-    times = pairs.times[events]
-    ages = np.maximum(
-        min(times.max(), span.last, span.settled + _LONGEST_LEAD * half_life) - times, 0
-    )
-    counted = pairs.items[events], pairs.influences[events], ages
-    (counts,) = _decayed_counts(*counted, np.array([half_life]), n_items)
+    is_last, span, items = pairs.ends[1], pairs.span, pairs.items
+    latest = pairs.times.max(where=is_last, initial=-np.inf)
+    now = min(latest, span.last, span.settled + _LONGEST_LEAD * half_life)
+    counts = np.zeros(pairs.matrix.shape[1])
+    for block in blocks(len(items)):
+        ages, weights = np.maximum(now - pairs.times[block], 0), pairs.influences[block]
+        _add_decayed(counts, items[block], weights * is_last[block], ages, half_life)
     return np.asarray(counts / counts.sum())

@@ -51,7 +51,11 @@ class Timing:
     @property
     def items(self) -> np.ndarray:
         """Each event's item."""
-        return np.repeat(self.matrix.indices, self.n_times)
+        items = np.empty(len(self.times), self.matrix.indices.dtype)
+        for block in blocks(len(self.n_times)):
+            events = slice(self.starts[block.start], self.starts[block.stop])
+            items[events] = self.matrix.indices[block].repeat(self.n_times[block])
+        return items
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -138,7 +142,7 @@ class Timing:
             weights *= influence.of_bursts(times, self.span, self._by_instant(weights))[places]
         return user_weights, weights
 
-    @property
+    @cached_property
     def user_weights(self) -> np.ndarray | None:
         """How much each user teaches: 1, unless they look like a bot. None if nobody does."""
         return self._weights[0] if self.has_times else None
@@ -186,7 +190,8 @@ class Timing:
     @property
     def latest(self) -> np.ndarray:
         """Each entry's last time that is believed, or minus infinity."""
-        believed = np.where(self.are_believed(self.times), self.times, -np.inf)
+        is_believed = self.are_believed(self.times)
+        believed = self.times if is_believed.all() else np.where(is_believed, self.times, -np.inf)
         return np.maximum.reduceat(believed, self.starts[:-1])
 
     def believing(self, horizon: float) -> Self:
@@ -195,3 +200,8 @@ class Timing:
         derived = vars(self).keys() - {"horizon", "_weights", "window", "ends"}
         vars(pairs).update({name: vars(self)[name] for name in derived})
         return pairs
+
+    def clear_cache(self) -> None:
+        """Free the 14 bytes that were derived for each event, until they are needed again."""
+        for name in ("instants", "are_originals", "_weights", "ends"):
+            vars(self).pop(name, None)

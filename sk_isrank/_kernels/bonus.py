@@ -122,6 +122,12 @@ def fill_pair_products(
 
 
 @subroutine
+def _fetch_row(vectors: np.ndarray, item: int) -> None:
+    for offset in range(0, vectors.shape[1] + LANES - 1, LANES):
+        prefetch(vectors, item * vectors.shape[1] + offset)
+
+
+@subroutine
 def _add_bonus(bonus: Bonus, row: int, sums: np.ndarray, parts: np.ndarray) -> None:
     history, shares = _row(bonus.histories, row)
     is_plain = not bonus.is_rooted and len(bonus.scales) == 0
@@ -195,9 +201,8 @@ def merge_bonuses(
         for place in range(count):
             item, bonus, ahead = hopefuls[place], hopes[place], min(place + _ITEMS_AHEAD, count - 1)
             if ceiling + hopes[ahead] >= bar:
-                for vectors in (catalogue.leading, catalogue.vectors):
-                    for offset in range(0, vectors.shape[1] + LANES - 1, LANES):
-                        prefetch(vectors, hopefuls[ahead] * vectors.shape[1] + offset)
+                _fetch_row(catalogue.leading, hopefuls[ahead])
+                _fetch_row(catalogue.vectors, hopefuls[ahead])
             if (
                 ceiling + bonus >= bar
                 and sum(_quick_product(catalogue, query, item)) + bonus * (1 + _EPSILON) >= bar

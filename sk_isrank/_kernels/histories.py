@@ -43,7 +43,8 @@ def fill_timelines(
 ) -> int:
     """Fill the fields of ``Timelines``, and return the number of distinct events."""
     entries, ages, baskets, times, n_baskets = out
-    read = count = first_basket = 0
+    # From a literal 0, the sort would be compiled three times.
+    read = count = first_basket = len(n_baskets) * 0
     for user in range(len(n_baskets)):
         start = read
         for entry in range(indptr[user], indptr[user + 1]):

@@ -36,7 +36,8 @@ def _count_shared(
         user = audiences.indices[entry]
         history = data.indices[data.indptr[user] : data.indptr[user + 1]]
         step = max((len(history) - 1) // MOST_ITEMS + 1, 1)
-        weight = audiences.weights[entry] * np.float32(step * stride)
+        # A sampled history is not scaled up, or a bot's chance items would outweigh real users'.
+        weight = audiences.weights[entry] * np.float32(stride)
         for n in range(item % step, len(history), step):
             other = np.uint32(history[np.uint64(n)])
             touched[np.uint64(count)] = other
@@ -134,7 +135,7 @@ def add_link_sums(
     """
     for user in range(start, stop):
         history = data.indices[data.indptr[user] : data.indptr[user + 1]]
-        spread(links, history, data.weights[user], links.weights[:0], values)
+        spread(links, history, np.float64(data.weights[user]), links.weights[:0], values)
         for place, item in enumerate(history):
             fetch_ahead(links, history, place, out)
             for link in range(links.indptr[item], links.indptr[item + 1]):

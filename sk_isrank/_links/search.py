@@ -9,7 +9,7 @@ from .._kernels import neighbors
 from .._kernels.arrays import as_interactions, frozen
 from .._kernels.group import Interactions
 from .._kernels.threads import for_each_block
-from .._sparse import count_columns, entry_rows, make_csr, with_values
+from .._sparse import BLOCK, count_columns, entry_rows, make_csr, with_values
 
 _ITEMS_PER_BLOCK = 512
 
@@ -41,7 +41,9 @@ def nearest(
         keys = np.sort(ids[items].astype(np.int64) << 32 | scores[items].view(np.int32), axis=1)
         ids[items], scores[items] = keys >> 32, keys.astype(np.int32).view(np.float32)
 
-    for_each_block(task, len(own), _ITEMS_PER_BLOCK, num_threads)
+    # Where a few items have many users each, their audiences would take much memory.
+    size = min(BLOCK * n_items // max(len(rows.indices), 1) + 1, _ITEMS_PER_BLOCK)
+    for_each_block(task, len(own), size, num_threads)
     indptr = np.arange(len(own) + 1) * table[1]
     found = make_csr(scores.ravel(), ids.ravel(), indptr, (len(own), n_items))
     found.eliminate_zeros()

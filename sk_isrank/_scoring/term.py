@@ -96,6 +96,8 @@ class Term(ABC):
     # A costly term must make a held-out user's choice likelier by this much, in nats for each of
     # its parts. So a log that is too small for a trial goes without it.
     least_gain: ClassVar[float] = 0.0
+    # Whether it is learned from the whole log before the trial, which frees ``Pairs.influences``.
+    is_learned_first: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod

@@ -52,7 +52,8 @@ def learn_successors(
         return sum(found[1:], found[0])
 
     links = nearest(followers, rows, scales, _N_SUCCESSORS, num_threads)
-    links.data *= scales[entry_rows(links)]
+    del rows
+    links.data *= scales.repeat(np.diff(links.indptr))
     return Links(links)
 
 

@@ -26,8 +26,9 @@ def _rule(default: float, *lists: str) -> Rule:
 
 def return_rates_of(pairs: Pairs) -> np.ndarray:
     """Return the smoothed share of each item's users who came back for it."""
-    starts = pairs.starts[:-1]
-    came_back = np.maximum.reduceat(pairs.times, starts) > np.minimum.reduceat(pairs.times, starts)
+    is_new_time = np.append(False, pairs.times[1:] != pairs.times[:-1])
+    is_new_time[starts := pairs.starts[:-1]] = False
+    came_back = np.logical_or.reduceat(is_new_time, starts)
     return pairs.item_means(came_back, (came_back.sum() + 1) / (len(came_back) + 1))
 
 

@@ -37,6 +37,7 @@ class Trend(Term):
         "trend": Rule(0.56, 0.2, "trend", is_current=True, alone=1, parameter="trend_strength"),
         "count": Rule(0.27, 0.2, POPULARITY, is_signed=True, alone=1, parameter="count_weight"),
     }
+    is_learned_first: ClassVar = True
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:

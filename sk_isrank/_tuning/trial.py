@@ -15,6 +15,7 @@ from .._sparse import resized
 from .._training.data import TrainingData
 from .._training.fit import run_epochs, start_training
 from .._training.fold_in import count_steps, fold_in_users
+from .._training.progress import stage
 from .._training.resize import grown_model
 from .hold_out import hold_out
 
@@ -36,6 +37,7 @@ def _sampled(inputs: Inputs, rng: np.random.Generator) -> Pairs:
     share = max(_AMPLE_EVENTS / n_events, _AMPLE_USERS / n_users, _AMPLE_AUDIENCE / audience)
     if share >= 1:
         return pairs
+    pairs.clear_cache()
     return pairs.among(rng.random(n_users) < share, np.ones(n_items, bool))
 
 
@@ -75,12 +77,15 @@ def start_trial(
     inputs: Inputs, kinds: list[type[Term]], repeats: bool, rng: np.random.Generator
 ) -> Trial | None:
     """Hold out events for some terms, and fit factors without them, unless the log is too small."""
-    pairs, only_next = _sampled(inputs, rng), any(kind.needs_order for kind in kinds)
-    held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)
+    is_shown, only_next = inputs.settings.show_progress, any(kind.needs_order for kind in kinds)
+    with stage("Holding out events", is_shown):
+        pairs = _sampled(inputs, rng)
+        held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)
+    pairs.clear_cache()
     if not held.is_ample:
         return None
-    earlier = replace(
-        inputs, pairs=_to_learn_from(held, repeats and pairs.has_times and pairs.are_positions)
-    )
-    factors = _fit_briefly(earlier, held, rng)
+    are_sessions = repeats and pairs.has_times and pairs.are_positions
+    earlier, pairs = replace(inputs, pairs=_to_learn_from(held, are_sessions)), inputs.pairs
+    with stage("Fitting a trial without them", is_shown):
+        factors = _fit_briefly(earlier, held, rng)
     return Trial(earlier, grown_model(factors, *pairs.matrix.shape), held)

@@ -38,7 +38,7 @@ def test_links_equal_their_twin(n_items, n_neighbors, monkeypatch):
         assert_array_equal(learn(owned, n_neighbors, num_threads), found)
 
 
-def test_a_bot_and_an_item_that_everyone_has_are_sampled_and_then_counted_in_full():
+def test_a_bot_and_an_item_that_everyone_has_are_sampled_at_little_cost():
     owned = np.zeros((MOST_USERS + 50, MOST_ITEMS + 50), bool)
     users = np.arange(len(owned))
     owned[:, 0] = owned[0] = owned[users, 1 + users % 3] = owned[users, 4 + users % 3] = True
@@ -47,7 +47,8 @@ def test_a_bot_and_an_item_that_everyone_has_are_sampled_and_then_counted_in_ful
     expected = twins.link_strengths(
         owned * 1.0, found > 0, regression.PENALTY, regression._POWERS, 0.15
     )
-    assert_allclose(found, expected, rtol=1e-3)
+    assert_allclose(found[:7, :7], expected[:7, :7], rtol=0.02)
+    assert found[7:].max() < 0.02 * found.max()
 
 
 @given(

@@ -1,0 +1,77 @@
+"""What changes in a fit when a log is long: blocks, a sampled trial, and memory."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sk_isrank import EventRecommender, _lifecycle, _sparse
+from sk_isrank._history import timing
+from sk_isrank._links import search
+from sk_isrank._tuning import trial
+
+from .logs import fit, groceries, riddles, small, with_views
+
+
+def use_blocks(monkeypatch, length):
+    for module in (_sparse, timing, search):
+        monkeypatch.setattr(module, "BLOCK", length)
+
+
+@given(st.lists(st.integers(0, 9)), st.integers(1, 7))
+def test_the_blocked_helpers_equal_numpys(keys, length):
+    keys = np.array(keys, np.int32)
+    with pytest.MonkeyPatch.context() as patch:
+        use_blocks(patch, length)
+        assert_allclose(_sparse.totals_by(keys, keys / 3, 10), np.bincount(keys, keys / 3, 10))
+        found = _sparse.distinct_and_places(keys)
+    for ours, theirs in zip(found, np.unique(keys, return_inverse=True), strict=True):
+        assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("params", [{}, {"kind": "event", "target": "buy"}])
+def test_blocks_change_no_list(params, monkeypatch):
+    events = with_views(pd.concat([groceries(), groceries()[::7]]))
+    expected = fit(events, time="time", sequential=True, **params).recommend(range(200))
+    use_blocks(monkeypatch, 23)  # Less than one history.
+    found = fit(events, time="time", sequential=True, **params).recommend(range(200))
+    assert_allclose(found["score"], expected["score"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("events", "users", "audience", "share"),
+    [(20_000, 1, 1, 1), (6000, 1, 1, 0.4), (6000, 450, 1, 0.75), (6000, 1, 50, 0.6), (1, 1, 99, 1)],
+)
+def test_a_trial_samples_users_only_while_the_log_stays_long_and_dense(
+    events, users, audience, share, monkeypatch
+):
+    limits = {"_AMPLE_EVENTS": events, "_AMPLE_USERS": users, "_AMPLE_AUDIENCE": audience}
+    for name, value in limits.items():
+        monkeypatch.setattr(trial, name, value)
+    trials, judged = [], _lifecycle._judged
+    monkeypatch.setattr(_lifecycle, "_judged", lambda *a: trials.append(a[1]) or judged(*a))
+    model = fit(riddles(600), time="time")  # 15,000 events, and 83 for each item.
+    lengths = np.diff(trials[0].held.earlier.matrix.indptr)
+    assert np.mean(lengths > 0) == pytest.approx(share, abs=0.06) and len(set(lengths) - {0}) == 1
+    assert len(model.recommend(range(600)).query("not fallback")) == 6000
+
+
+def test_a_fit_takes_under_80_bytes_for_each_further_event(monkeypatch):
+    use_blocks(monkeypatch, 2**13)
+    for name in ("_AMPLE_USERS", "_AMPLE_AUDIENCE"):
+        monkeypatch.setattr(trial, name, 1)
+    monkeypatch.setattr(trial, "_AMPLE_EVENTS", 10_000)
+    model = EventRecommender(small(iterations=1, n_neighbors=5), time="time", sequential=True)
+    rng, peaks = np.random.default_rng(0), []
+    for size in (20_000, 300_000, 600_000):
+        events = pd.DataFrame(rng.integers([size // 100, 2000, 10**5], size=(size, 3)))
+        events.columns = ["user", "item", "time"]
+        tracemalloc.start()
+        model.fit(events)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert (peaks[2] - peaks[1]) / 300_000 < 80
