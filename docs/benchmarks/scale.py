@@ -4,6 +4,7 @@ import io
 import re
 from contextlib import redirect_stderr
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -125,8 +126,12 @@ def _staged_fit(size: tuple[int, int, int], **params: int) -> tuple[EventRecomme
 
 
 def _write_stages(bench: Bench, name: str, columns: dict[str, dict]) -> None:
-    names = dict.fromkeys(stage for each in reversed(columns.values()) for stage in each)
-    table = pd.DataFrame(columns, list(names)).fillna("-").reset_index(names="stage")
+    names: list[str] = []
+    for each in columns.values():  # A stage that only one fit had goes before the next that it had.
+        for stage, following in reversed(list(pairwise([*each, None]))):
+            if stage not in names:
+                names.insert(names.index(following) if following else len(names), stage)
+    table = pd.DataFrame(columns, names).fillna("-").reset_index(names="stage")
     bench.write(name, table.to_dict("records"))
 
 

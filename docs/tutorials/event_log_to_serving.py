@@ -17,7 +17,6 @@ import tempfile
 from pathlib import Path
 
 import joblib
-import numpy as np
 
 from sk_isrank import EventRecommender, ISRank
 
@@ -120,25 +119,28 @@ model.save(Path(folder.name, "films.npz"))
 model = EventRecommender.load(Path(folder.name, "films.npz"))
 
 # %%
-# A Faiss index
-# -------------
-# Taste and the trend are the inner product of two rows, so any inner-product index can serve that
-# much of the score, without the other terms. That pays off from about a million items. Probing
-# more lists finds more of the exact top 10.
+# A vector database
+# -----------------
+# ``vectors`` exports the part of the score that is an inner product. Here Faiss stands for the
+# database. ``recommend`` then ranks what it returns with every term, and leaves out the films that
+# a viewer has seen. These viewers have seen many, so much has to be fetched. For a large catalogue
+# without a database, :doc:`pass approximate=True </scale>`.
 
-items, queries = model.item_factors_, model.estimator_.user_factors_
-index = faiss.index_factory(items.shape[1], "IVF64,Flat", faiss.METRIC_INNER_PRODUCT)
-index.train(items)
-index.add(items)
+films, film_vectors = model.vectors()
+index = faiss.IndexFlatIP(film_vectors.shape[1])
+index.add(film_vectors)
 
-exact, found = np.argsort(-queries @ items.T)[:, :10], {}
-for index.nprobe in (1, 2, 4, 8, 16, 32):
-    lists = index.search(queries, 10)[1]
-    found[index.nprobe] = (lists[:, :, None] == exact[:, None, :]).any(axis=2).mean()
+viewers, queries = model.vectors(model.user_ids_)
+exact, found = model.recommend(viewers), {}
+for count in (20, 50, 100, 200, 500):
+    fetched = films[index.search(queries, count)[1]]
+    pairs = pd.DataFrame({"viewer": viewers.repeat(count), "film": fetched.ravel()})
+    lists = model.recommend(viewers, items=pairs)
+    found[count] = len(lists.merge(exact, on=["viewer", "film"])) / len(exact)
 
 _, axes = plt.subplots(figsize=(6, 3.2), layout="constrained")
 axes.plot(list(found), list(found.values()), marker="o")
-axes.set(xlabel="Lists probed, of 64", ylabel="Share of the exact top 10")
+axes.set(xlabel="Films fetched for each viewer", ylabel="Share of the exact top 10")
 
 # %%
 # Everyone, on Dask, into Parquet
