@@ -26,7 +26,6 @@ _ON_WORKERS = _PRIS, "users' vectors", "Fitting a trial", "the neighbours"
 
 _LINKS = """
 from functools import partial
-from approximate import against_exact
 from datasets import power_law
 from harness import fit_ours
 X = power_law(*((300, 200, 5000) if SMOKE else (10**6, 500_000, 10**8)))
