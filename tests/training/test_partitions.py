@@ -4,7 +4,6 @@ import gc
 import io
 import os
 import pickle
-import threading
 import time
 from collections import Counter
 
@@ -267,8 +266,7 @@ def test_a_worker_that_stops_changes_no_bit(client, tmp_path, count, call):
 def test_a_fit_goes_on_with_new_workers_after_all_have_stopped_at_once(client):
     def stop_all(epoch, *_):
         if epoch == 1:
-            client.run(lambda: threading.Timer(0.1, os._exit, [1]).start())
-            time.sleep(0.3)
+            client.run(os._exit, 1, on_error="ignore")  # A stopped worker sends no reply.
 
     before = set(client.nthreads())
     with joblib.parallel_config(**DASK):
