@@ -92,15 +92,15 @@ class _Shard:
             sums.fill(0)
 
 
-def _split(shared: csr_array, totals: np.ndarray, count: int) -> list[csr_array]:
-    """Return the links into some ranges of the items, which take about the same work."""
+def _shard_ranges(shared: csr_array, totals: np.ndarray, count: int) -> list[tuple[int, int]]:
+    """Return ranges of the items, such that the links into each take about the same work."""
     work = totals_by(shared.indices, np.repeat(totals, np.diff(shared.indptr)), shared.shape[1])
-    return [shared[:, start:stop] for start, stop in _ranges(work, count)]
+    return _ranges(work, count)
 
 
 def _regress(
     parts: list[csr_array], data: Interactions, totals: np.ndarray, num_threads: int
-) -> list[csr_array]:
+) -> list[np.ndarray]:
     """Return the strengths of each part's links. A sum runs over the users in order."""
     data = Interactions(*(frozen(array, array.dtype) for array in data))
     shards = [_Shard(part, totals) for part in parts]
@@ -115,7 +115,7 @@ def _regress(
         for start, stop in pairwise(cuts):
             for_each(_Shard.add_sums, data, start, stop)
         for_each(_Shard.step, power)
-    return [shard.links for shard in shards]
+    return [shard.links.data for shard in shards]
 
 
 def learn_strengths(
@@ -138,12 +138,18 @@ def learn_strengths(
     searches = ((histories, scales, n_neighbors, items, num_threads) for items in ranges)
     shared = sparse.vstack(workers.fetch(workers.spread(_shared, searches)), format="csr")
     size = min(count_threads(num_threads), _MOST_SHARDS)
-    parts = _split(shared, totals, n_jobs * size)
+    ranges = _shard_ranges(shared, totals, n_jobs * size)
+    parts = [shared[:, start:stop] for start, stop in ranges]
+    links, firsts = (
+        with_values(shared, np.empty(shared.nnz, np.float32)),
+        range(0, len(parts), size),
+    )
     del shared
-    firsts = range(0, len(parts), size)
     jobs = ((parts[n : n + size], histories, totals, num_threads) for n in firsts)
-    parts = list(chain(*workers.fetch(workers.spread(_regress, jobs))))
-    links = sparse.hstack(parts, format="csr")
+    results = chain(*workers.fetch(workers.spread(_regress, jobs)))
+    parts.clear()
+    for (start, stop), strengths in zip(ranges, results, strict=True):
+        links.data[(start <= links.indices) & (links.indices < stop)] = strengths
     discounts = (counts / typical_count(item_counts)) ** -_DISCOUNT
     links.data *= discounts.astype(np.float32)[links.indices]
     links.eliminate_zeros()

@@ -33,10 +33,10 @@ def nearest(
     ids, scores = np.full(table, -1, np.int32), np.zeros(table, np.float32)
 
     def task(items: slice) -> None:
-        sums, touched = np.zeros(n_items, np.float32), np.empty(n_items + 1, np.int32)
         block = audiences(items) if callable(audiences) else audiences[items]
+        space = neighbors.Space.of(n_items, np.diff(block.indptr).max())
         given = rows, as_interactions(block, block.data), own[items], scales
-        neighbors.find_neighbors(*given, sums, touched, ids[items], scores[items])
+        neighbors.find_neighbors(*given, space, ids[items], scores[items])
         # A score's bits ride below its id, so that one quick sort orders both.
         keys = np.sort(ids[items].astype(np.int64) << 32 | scores[items].view(np.int32), axis=1)
         ids[items], scores[items] = keys >> 32, keys.astype(np.int32).view(np.float32)

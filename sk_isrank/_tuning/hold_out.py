@@ -62,8 +62,10 @@ def _at_random(pairs: Pairs, rng: np.random.Generator) -> tuple[Pairs, csr_array
     """Hold out the target events of random pairs. Their events of other kinds stay."""
     _, targets = hold_out_at_random(pairs.liked.matrix, _RANDOM_SHARE, rng, _RANDOM_USERS)
     events = pairs.by_kind.matrix
-    items = events.indices // (events.shape[1] // targets.shape[1])
-    is_held = pairs.are_targets & locate(targets, entry_rows(events), items)[1]
+    users = entry_rows(events)
+    is_held = pairs.are_targets & (np.diff(targets.indptr) > 0)[users]
+    items = events.indices[is_held] // (events.shape[1] // targets.shape[1])
+    is_held[is_held] = locate(targets, users[is_held], items)[1]
     return pairs.regrouped(pairs.by_kind.select_events(~is_held)), targets
 
 

@@ -8,7 +8,6 @@ from sklearn.base import clone
 from .._evaluation.holdouts import HoldOut
 from .._factor_model import FactorModel
 from .._history.pairs import Pairs
-from .._kernels.layout import bias_of
 from .._links.regression import typical_count
 from .._scoring.term import Inputs, Term, Trial
 from .._sparse import resized
@@ -67,7 +66,6 @@ def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> Fa
     )
     trial = replace(trial, fold_in_steps=count_steps(settings))
     vectors = np.zeros((histories.shape[0], trial.items.shape[1]), trial.items.dtype)
-    bias_of(vectors)[:] = 1
     theirs = earlier.prepare(held.earlier.matrix[held.users])[:, : len(trial.items)]
     vectors[held.users] = fold_in_users(trial, theirs, settings.num_threads)
     return replace(trial, user_factors=vectors)

@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._kernels.neighbors import MOST_ITEMS, MOST_USERS
+from sk_isrank._kernels.arrays import as_interactions
+from sk_isrank._kernels.neighbors import MOST_ITEMS, MOST_USERS, WINDOW
 from sk_isrank._links import regression
 from sk_isrank._links.links import Links
+from sk_isrank._links.search import nearest
 from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses
 
@@ -36,6 +38,27 @@ def test_links_equal_their_twin(n_items, n_neighbors, monkeypatch):
     assert_allclose(found, expected, rtol=1e-4)
     for num_threads in (2, 7):
         assert_array_equal(learn(owned, n_neighbors, num_threads), found)
+
+
+@pytest.mark.parametrize("has_weights", [False, True])
+@pytest.mark.parametrize("count", [3, 100, 5000])
+def test_the_search_finds_the_largest_products_in_every_window(has_weights, count):
+    """Small whole numbers make every sum exact, and many of them equal."""
+    rng, n_items = np.random.default_rng(0), 2 * WINDOW + 700
+    used = np.r_[:700, WINDOW - 400 : WINDOW + 400, 2 * WINDOW : n_items]
+    rows, owners = np.zeros((30, n_items), np.float32), used[::200]
+    rows[:, used] = rng.random((30, len(used))) < 0.3
+    if has_weights:
+        rows[:, used] *= rng.integers(-2, 4, (30, len(used)))
+    audiences = rng.integers(0, 3, (len(owners), 30)).astype(np.float32)
+    scales, matrix = rng.choice([0.25, 1.0, 1.5], n_items), csr_array(rows)
+    data = as_interactions(matrix, matrix.data if has_weights else ())
+    found = nearest(csr_array(audiences), data, scales, count, 2, owners)
+
+    products = np.maximum(audiences @ rows * scales, 0)
+    products[np.arange(len(owners)), owners] = 0
+    np.put_along_axis(products, np.argsort(-products, kind="stable")[:, count:], 0, axis=1)
+    assert_array_equal(found.toarray(), products)
 
 
 def test_a_bot_and_an_item_that_everyone_has_are_sampled_at_little_cost():
