@@ -81,7 +81,7 @@ def _add_window(
 @subroutine
 def _bucket(score: np.float32) -> Any:
     """Return a number that rises with a positive score, in 16 steps for each doubling, or 0."""
-    return np.uint32(max(np.float32(score).view(np.int32), 0) >> 19)
+    return np.uint32(np.maximum(np.float32(score).view(np.int32), 0) >> 19)
 
 
 @subroutine
