@@ -45,7 +45,7 @@ from .samplers import Sampler
 class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     """Top-N recommender trained by Personalized Ranking with Importance Sampling (PRIS).
 
-    This is BPR in which each negative item is weighted by a softmax of its score. The weights
+    This is BPR in which each negative sample is weighted by a softmax of its score. The weights
     are estimated by importance sampling, from the proposal that ``sampler`` gives.
 
     Parameters
@@ -53,27 +53,27 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     factors : int, default=64
         The length of the user and item vectors.
     sampler : str or Sampler, default="cluster_popularity"
-        Where negatives are drawn from: ``"uniform"``, ``"popularity"``, ``"cluster_uniform"``,
+        Where negative samples come from: ``"uniform"``, ``"popularity"``, ``"cluster_uniform"``,
         ``"cluster_popularity"``, ``"learned_cluster"``, or a :class:`~sk_isrank.samplers.Sampler`.
     n_negatives : int, default=64
         The number of draws for each group. The earlier epochs of a long fit take fewer.
     group_size : int, default=8
         How many of a user's positives share one set of draws. The paper uses 1.
     temperature : float, default=0.4
-        Of the softmax. A lower one puts more weight on the highest-scoring negatives.
+        Of the softmax. A lower one puts more weight on the highest-scoring negative samples.
     importance_weighting : bool, default=True
         If False, the draws count equally, which is BPR with the same sampler.
     learning_rate : float, default=0.2
         Adagrad's first rate, which falls linearly over the fit. Past 64 factors, it is
         multiplied by ``sqrt(64 / factors)``.
     regularization : float or "auto", default="auto"
-        The L2 penalty, charged per interaction on the rows that it touches. ``"auto"`` follows
+        The L2 penalty, charged per interaction on the vectors it touches. ``"auto"`` follows
         the size and density of the training matrix.
     iterations : int, default=40
         The number of epochs.
     n_neighbors : int, optional
         If positive, each item links to this many others, and a history's links add to its scores.
-        With 0, a score is the inner product of two rows of factors. None means 0, except inside an
+        With 0, a score is the inner product of the factors. None means 0, except inside an
         ``EventRecommender``, where it means 100 if held-out events gain by them.
     neighbor_weight : float or "auto", default="auto"
         How much the links count. ``"auto"`` chooses it on held-out interactions, in a short extra
@@ -395,7 +395,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         Parameters
         ----------
         X : sparse matrix or array-like of shape (n_rows, n_items)
-            Histories, of known users or of new ones.
+            Histories, of known users or of visitors.
 
         Returns
         -------
@@ -410,7 +410,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         Parameters
         ----------
         X : sparse matrix or array-like of shape (n_rows, n_items)
-            Histories, of known users or of new ones.
+            Histories, of known users or of visitors.
         N : int, optional
             The length of each list.
 
@@ -429,7 +429,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         Parameters
         ----------
         X : sparse matrix or array-like of shape (n_rows, n_items)
-            Histories. Without ``y``, a fixed 20% of each row is hidden and is the target.
+            Histories. Without ``y``, a fixed 20% of each row is hidden and looked for.
         y : sparse matrix of shape (n_rows, n_items), optional
             The items to find. Labels, one for each row, are ignored.
 

@@ -17,13 +17,13 @@ from ._training.progress import stage
 from ._training.resize import grown_model, recounted_model, selected_model
 from ._training.update import update_from_all, update_from_some
 from ._tuning.choices import Choices
+from ._tuning.cold_items import held_back
 from ._tuning.drift import following
 from ._tuning.findings import gains, measure
-from ._tuning.new_items import held_back
 from ._tuning.trial import start_trial
 from ._tuning.weights import choose_weights, free_rules
 
-Kind = TypeVar("Kind", Term, type[Term])
+TermOrClass = TypeVar("TermOrClass", Term, type[Term])
 
 
 def _with_given(
@@ -32,7 +32,7 @@ def _with_given(
     """Return a table with the weights that the parameters fix."""
     given = {name: inputs.given(rule.parameter) for name, rule in rules_of(terms).items()}
     fixed = {name: weight for name, weight in given.items() if weight is not None}
-    return {kind: {n: fixed.get(n, w) for n, w in each.items()} for kind, each in table.items()}
+    return {key: {n: fixed.get(n, w) for n, w in each.items()} for key, each in table.items()}
 
 
 def _served(
@@ -58,12 +58,12 @@ def trained_factors(model: Model) -> FactorModel:
 
 
 def _fit_each(
-    kinds: Iterable[Kind], verb: str, inputs: Inputs, fit: Callable[[Kind], Term]
+    given: Iterable[TermOrClass], verb: str, inputs: Inputs, fit: Callable[[TermOrClass], Term]
 ) -> tuple[Term, ...]:
     terms = []
-    for kind in kinds:
-        with stage(f"{verb} the {kind.title}", inputs.settings.show_progress):
-            terms.append(fit(kind))
+    for each in given:
+        with stage(f"{verb} the {each.title}", inputs.settings.show_progress):
+            terms.append(fit(each))
     return tuple(terms)
 
 
@@ -92,39 +92,39 @@ def _judged(tried: tuple[Term, ...], trial: Trial) -> Model:
         if (kept := tuple(term.refined(trial) for term in model.terms)) != tried:
             model, lists = _weighed(factors, kept, trial)
         findings = measure(model, trial.held, lists)
-    return replace(model, findings={kind: found | dropped for kind, found in findings.items()})
+    return replace(model, findings={key: found | dropped for key, found in findings.items()})
 
 
 def _tried(
-    kinds: list[type[Term]], factors: FactorModel, inputs: Inputs, rng: np.random.Generator
+    classes: list[type[Term]], factors: FactorModel, inputs: Inputs, rng: np.random.Generator
 ) -> tuple[list[Term], Model, int] | None:
     """Return the terms that a trial keeps, their weights, and how many pairs it lacked."""
-    if (trial := start_trial(inputs, kinds, ANYTHING in default_weights(kinds), rng)) is None:
+    if (trial := start_trial(inputs, classes, ANYTHING in default_weights(classes), rng)) is None:
         return None
-    tried = _fit_each(kinds, "Trying", inputs, lambda kind: kind.fit_trial(inputs, factors, trial))
+    tried = _fit_each(classes, "Trying", inputs, lambda cls: cls.fit_trial(inputs, factors, trial))
     model, missed = _judged(tried, trial), inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
     return list(model.terms), Model(weights=model.weights, findings=model.findings), missed
 
 
 def add_terms(factors: FactorModel, inputs: Inputs, rng: np.random.Generator) -> Model:
     """Return trained factors with the terms that the inputs ask for, and with chosen weights."""
-    kinds, shape = [kind for kind in TERMS if kind.is_wanted(inputs)], inputs.pairs.matrix.shape
+    classes, shape = [cls for cls in TERMS if cls.is_wanted(inputs)], inputs.pairs.matrix.shape
     factors = grown_model(factors, *shape)
     fit = methodcaller("fit", inputs, factors)
-    terms = _fit_each([kind for kind in kinds if kind.is_learned_first], "Learning", inputs, fit)
-    if free_rules(kinds, inputs) and (outcome := _tried(kinds, factors, inputs, rng)):
+    terms = _fit_each([cls for cls in classes if cls.is_learned_first], "Learning", inputs, fit)
+    if free_rules(classes, inputs) and (outcome := _tried(classes, factors, inputs, rng)):
         tried, model, n_missed = outcome
         each = (tried.pop(0) for _ in range(len(tried)))  # Each is freed once it is replaced.
         finish = methodcaller("after_trial", inputs, factors, n_missed)
         terms += _fit_each((t for t in each if not t.is_learned_first), "Learning", inputs, finish)
     else:
-        rest = [kind for kind in kinds if not (kind.least_gain or kind.is_learned_first)]
+        rest = [cls for cls in classes if not (cls.least_gain or cls.is_learned_first)]
         terms += _fit_each(rest, "Learning", inputs, fit)
         model = Model(weights=_with_given(default_weights(_in_order(terms)), terms, inputs))
     terms = _in_order(terms)
     served = _served(factors, terms, inputs, np.arange(shape[0]))
-    kind = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
-    return held_back(replace(model, factors=served, terms=terms, default_kind=kind), inputs)
+    default = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
+    return held_back(replace(model, factors=served, terms=terms, default_list=default), inputs)
 
 
 def update_model(

@@ -67,7 +67,7 @@ _OLD_NAMES: dict[str, Mapping[str, Any]] = {
 for _name, _classes in _OLD_NAMES.items():
     _module = ModuleType(f"{__package__}.{_name}")
     sys.modules[_module.__name__] = _module
-    vars(_module).update({name: kind for name, kind in _classes.items() if name[0].isupper()})
+    vars(_module).update({name: cls for name, cls in _classes.items() if name[0].isupper()})
 
 
 def _split(value: Any, name: str) -> tuple[Any, dict[str, np.ndarray]]:
@@ -108,9 +108,9 @@ def _events_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
     return header, arrays | flatten(old.statistics, "statistics")
 
 
-def upgraded_state(kind: type, state: dict[str, Any]) -> dict[str, Any]:
+def upgraded_state(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     """Return an estimator's pickled state with any newer parameters, and its model as arrays."""
-    parameters = inspect.signature(kind).parameters.values()
+    parameters = inspect.signature(cls).parameters.values()
     state = {p.name: p.default for p in parameters if p.default is not p.empty} | state
     if "_fitted" in state:
         state["_model"] = state.pop("_fitted")
@@ -263,9 +263,9 @@ def upgraded_events(
         **model.weights[ONLY_NEW],
     }
     weights: dict[str, Any] = {FALLBACK: {"profile": 1.0}}  # The coefficients held the weight.
-    for kind in default_weights(terms).keys() - {FALLBACK}:
-        weights[kind] = shared | (learned["weights"][kind] if learned else {})
-        weights[kind] |= {} if kind == ONLY_NEW else {"look-alikes": 0.0}
-    table, kind = read_weights(weights, terms), ANYTHING if ANYTHING in weights else ONLY_NEW
-    core._model = replace(model, terms=terms, weights=table, default_kind=kind)
+    for list_type in default_weights(terms).keys() - {FALLBACK}:
+        weights[list_type] = shared | (learned["weights"][list_type] if learned else {})
+        weights[list_type] |= {} if list_type == ONLY_NEW else {"look-alikes": 0.0}
+    table, list_type = read_weights(weights, terms), ANYTHING if ANYTHING in weights else ONLY_NEW
+    core._model = replace(model, terms=terms, weights=table, default_list=list_type)
     return header, arrays

@@ -9,7 +9,7 @@ from ._validation.limits import MAX_MAGNITUDE
 
 
 class Proposal:
-    """A distribution over items for each user, from which negatives are cheap to draw.
+    """A distribution over items for each user, from which negative samples are cheap to draw.
 
     For a user with vector ``p``, item ``j`` is drawn in proportion to
     ``item_weights[j] * exp(p @ centres[labels[j]] / temperature)``.

@@ -17,7 +17,7 @@ def warm_up() -> None:
     """Compile every kernel, or load it from the cache, so that no later call waits for that.
 
     Call it in an image's build step, which fills the cache on disk, and when a server starts. See
-    :doc:`/service`.
+    :doc:`/guide/daily`.
     """
     rng = np.random.default_rng(0)
     X, features = (csr_array(rng.random((30, 30)) < 0.3, dtype=np.float32) for _ in range(2))

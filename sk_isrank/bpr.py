@@ -74,7 +74,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
     num_threads : int, default=0
         0 or -1 uses the cores that the process owns. It never changes a result.
     verify_negative_samples : bool, default=True
-        Has no effect: a user's own items are always rejected as negatives.
+        Has no effect: a user's own items are always rejected as negative samples.
     random_state : int, RandomState, Generator, SeedSequence or None, default=None
         An int makes the fit repeatable, bit for bit.
     sampler : str or Sampler, default="cluster_popularity"
@@ -154,7 +154,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
             Show a progress bar.
         callback : callable, optional
             Called after each epoch as ``callback(epoch, elapsed, correct, skipped)``. ``correct``
-            counts the interactions that outranked their weighted negatives, and ``skipped`` those
+            counts the interactions that outranked their negative samples, and ``skipped`` those
             that the epoch did not compare with any.
         """
         params = check_params(self.get_params(deep=False), **_IMPLICIT_RULES) | _FIXED_SETTINGS

@@ -114,7 +114,7 @@ def backtest(
     Returns
     -------
     table
-        A row for each ``model``, ``split`` from 0, kind of ``users`` and ``metric`` of
+        A row for each ``model``, ``split`` from 0, group of ``users`` and ``metric`` of
         :func:`~sk_isrank.metrics.list_metrics`. Users are ``"known"`` in training, ``"new"``, or
         ``"all"``. ``value`` is the mean over ``n_users``, and ``low`` and ``high`` are its 95%
         interval. In a replay it is the mean over their baskets, and a new user's first basket,

@@ -69,7 +69,7 @@ def plot_history(model: ISRank) -> "Figure":
 def plot_proposal(
     model: ISRank, X: MatrixLike, *, n_users: int = 100, ax: "Axes | None" = None
 ) -> "Axes":
-    """Plot how near the model's sampler is to the exact distribution of negatives, P(j|u).
+    """Plot how near the model's sampler is to the exact distribution, P(j|u).
 
     Each user's unseen items are sorted by score. The curves show how much probability the exact
     softmax and the proposal put on the best of them, averaged over users. The legend gives the
@@ -204,21 +204,22 @@ def plot_summary(summary: EventRecommender | Table) -> "Figure":
     lists, terms, gains, ndcgs = (
         np.array(table.get_column(name).to_list()) for name in ("list", "term", "gain", "ndcg")
     )
-    if not (kinds := list(dict.fromkeys(lists[np.isfinite(ndcgs)]))):
+    if not (list_types := list(dict.fromkeys(lists[np.isfinite(ndcgs)]))):
         raise ValueError(
             "The fit measured nothing on held-out events, so there is nothing to plot."
         )
     figure, (panels,) = _pyplot().subplots(
-        1, len(kinds), figsize=(5 * len(kinds), 3.6), layout="constrained", squeeze=False
+        1, len(list_types), figsize=(5 * len(list_types), 3.6), layout="constrained", squeeze=False
     )
-    for axes, kind in zip(panels, kinds, strict=True):
+    for axes, list_type in zip(panels, list_types, strict=True):
         for values, prefix, colour in ((ndcgs, "", "C0"), (gains, "gain of ", "C1")):
-            rows = (lists == kind) & np.isfinite(values)
+            rows = (lists == list_type) & np.isfinite(values)
             colours = ["gray" if term in BASELINES else colour for term in terms[rows]]
             bars = axes.barh([prefix + term for term in terms[rows]], values[rows], color=colours)
             axes.bar_label(bars, fmt="%.3f", padding=2)
         axes.set(
-            title="New items" if kind == "new" else "Any item", xlabel="NDCG@10 on held-out events"
+            title="New items" if list_type == "new" else "Any item",
+            xlabel="NDCG@10 on held-out events",
         )
         axes.margins(x=0.18)
         axes.invert_yaxis()

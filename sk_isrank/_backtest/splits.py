@@ -105,7 +105,7 @@ class Backtest(NamedTuple):
         return read_lists(lists, self.columns, self.log, users, self.k)
 
     def _groups(self, past: Pairs, cases: Cases) -> dict[str, np.ndarray]:
-        """Say which of some cases count for each kind of users."""
+        """Say which of some cases count for each group of users."""
         is_known = np.diff(past.matrix.indptr)[cases.users] > 0
         is_counted = (np.diff(cases.own.touched.indptr) > 0) | (not self.replay)
         groups = {"known": is_known, "new": is_counted & ~is_known, "all": is_counted}

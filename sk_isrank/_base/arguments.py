@@ -14,17 +14,17 @@ from .._validation.matrices import MatrixLike, as_marks, as_matrix
 
 
 def read_candidates(
-    allowed: Ids | None, banned: Ids | None, size: int, kind: str
+    allowed: Ids | None, banned: Ids | None, size: int, role: str
 ) -> np.ndarray | None:
     """Return the positions that may be listed, or None for all."""
     if lists_by_user(allowed) or lists_by_user(banned):
-        raise TypeError(f"The {kind}s to list or to leave out must be one collection for all.")
-    left_out = None if banned is None else as_indices(banned, size, kind)[0]
+        raise TypeError(f"The {role}s to list or to leave out must be one collection for all.")
+    left_out = None if banned is None else as_indices(banned, size, role)[0]
     if allowed is None:
         return choose_candidates(None, left_out, size)
     if left_out is not None and len(left_out):
-        raise ValueError(f"Pass {kind}s or filter_{kind}s, not both.")
-    return choose_candidates(as_indices(allowed, size, kind)[0], None, size)
+        raise ValueError(f"Pass {role}s or filter_{role}s, not both.")
+    return choose_candidates(as_indices(allowed, size, role)[0], None, size)
 
 
 def _own_items(matrix: MatrixLike, name: str, shape: tuple[int, int]) -> csr_array:

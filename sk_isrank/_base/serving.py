@@ -133,7 +133,7 @@ class Recommender(FactorEstimator):
         if filter_already_liked_items or recalculate_user or predictor.model.needs_histories:
             histories = self._histories(user_items, "user_items", len(rows), n_items)
         request = Request(
-            kind=ONLY_NEW if filter_already_liked_items else ANYTHING,
+            list_type=ONLY_NEW if filter_already_liked_items else ANYTHING,
             n=_width(N, is_single, n_items, listed),
             users=None if recalculate_user else rows,
             pairs=None if histories is None else Pairs(histories),
@@ -274,7 +274,7 @@ class Recommender(FactorEstimator):
 
     def _similar(
         self,
-        kind: str,
+        role: str,
         query_ids: ArrayLike,
         queries: np.ndarray,
         N: int,
@@ -282,9 +282,9 @@ class Recommender(FactorEstimator):
         allowed: Ids | None,
         banned: Ids | None,
     ) -> Ranking:
-        factors = self._factors.items if kind == "item" else self._factors.users
-        own_ids, is_single = as_indices(query_ids, None, kind)
-        candidates = read_candidates(allowed, banned, len(factors), kind)
+        factors = self._factors.items if role == "item" else self._factors.users
+        own_ids, is_single = as_indices(query_ids, None, role)
+        candidates = read_candidates(allowed, banned, len(factors), role)
         listed = None if allowed is None else candidates
         n = _width(N, is_single, len(factors), listed)
         ids, scores = most_similar(factors, own_ids, queries, n, candidates, self.num_threads)
@@ -347,6 +347,6 @@ class Recommender(FactorEstimator):
         return _copy_rows(self._factors.items, itemid, "item")
 
 
-def _copy_rows(factors: np.ndarray, ids: ArrayLike, kind: str) -> np.ndarray:
-    rows, is_single = as_indices(ids, len(factors), kind)
+def _copy_rows(factors: np.ndarray, ids: ArrayLike, role: str) -> np.ndarray:
+    rows, is_single = as_indices(ids, len(factors), role)
     return factors[rows][0] if is_single else factors[rows]

@@ -60,7 +60,7 @@ def pack_model(model: Model) -> Packed:
         "feature_names": None if factors.feature_names is None else factors.feature_names.tolist(),
         "terms": [term.name for term in model.terms],
         "weights": model.weights,
-        "default_kind": model.default_kind,
+        "default_kind": model.default_list,
         "findings": model.findings,
     }
     arrays = flatten({name: getattr(factors, name) for name in _ARRAYS}, "")
@@ -92,7 +92,7 @@ def _read_history(arrays: Arrays) -> dict[str, np.ndarray]:
     history = {n.removeprefix("history."): arrays[n] for n in arrays if n.startswith("history.")}
     forms = {(values.ndim, values.size, values.dtype.kind) for values in history.values()}
     if history and forms != {(1, history["loss"].size, "f")}:
-        raise ValueError("the history's entries do not agree")
+        raise ValueError("the entries of history_ do not agree")
     return history
 
 
@@ -128,19 +128,19 @@ def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None
         history=_read_history(arrays),
         feature_names=_read_names(header["feature_names"], n_items),
     )
-    kinds = {kind.name: kind for kind in TERMS}
-    terms = tuple(kinds[name].unpack(stored.within(name), factors) for name in header["terms"])
+    classes = {each.name: each for each in TERMS}
+    terms = tuple(classes[name].unpack(stored.within(name), factors) for name in header["terms"])
     histories = None
     if "histories.data" in arrays:
         shape = len(factors.users), n_items
         histories = stored.matrix("histories", np.float32, *shape, low=0, high=MAX_MAGNITUDE)
-    weights, kind = read_weights(header["weights"], terms), header["default_kind"]
-    require(kind in weights.keys() & {ONLY_NEW, ANYTHING}, "weights")
+    weights, list_type = read_weights(header["weights"], terms), header["default_kind"]
+    require(list_type in weights.keys() & {ONLY_NEW, ANYTHING}, "weights")
     findings = {
         each: {name: check(name, value, Range(float, -1, 1)) for name, value in found.items()}
         for each, found in header["findings"].items()
     }
-    return Model(factors, terms, weights, histories, kind, findings)
+    return Model(factors, terms, weights, histories, list_type, findings)
 
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:

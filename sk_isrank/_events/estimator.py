@@ -91,7 +91,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     estimator_ : ISRank or Pipeline
         The fitted estimator. It serves the factors, neighbours and look-alikes alone.
     user_ids_, item_ids_ : ndarray
-        The ids, in the order of the factors' rows.
+        The ids, in the order of the factors.
     item_factors_ : ndarray of shape (n_items, factors + 1)
         The served item factors, with the trend in the bias, and without any links, order,
         network, repeats or look-alikes. With ``time`` it is a copy, so make any change in
@@ -99,7 +99,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     weights_ : dict of float
         The weight of each term of the score, in the default list. With repeats, the other two
         lists' follow, as ``"only_new.trend"`` and ``"only_repeats.trend"``. With
-        ``item_features``, those of items without events follow, as ``"cold.level"``.
+        ``item_features``, those of cold items follow, as ``"cold.level"``.
     half_life_ : timedelta, float or None
         The given half-life, or the typical one of the mixture; None without ``time``.
     trend_strength_ : float
@@ -325,7 +325,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
         """Return NDCG at the inner model's ``k``, on events that the fit did not see.
 
         A known user is ranked from the stored history, and pairs seen in training are left out,
-        except with ``repeats=True``. An unknown user is folded in on most of their rows, and
+        except with ``repeats=True``. An unknown user is folded in on most of their items, and
         scored on the rest. An unknown item is a miss.
 
         Parameters
@@ -429,10 +429,10 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     def item_factors_(self) -> np.ndarray:
         """The served item factors."""
         model = self._fitted.model
-        items, kind = model.factors.items, model.default_kind
-        # The offset of new items makes up for links, which the factors lack.
-        names = tuple(n for n in model.weights[kind] if not model.rules[n].is_cold)
-        shifts = model.score(kind, names).shifts
+        items, list_type = model.factors.items, model.default_list
+        # The offset of cold items makes up for links, which the factors lack.
+        names = tuple(n for n in model.weights[list_type] if not model.rules[n].is_cold)
+        shifts = model.score(list_type, names).shifts
         if shifts is not None:
             items = items.copy()
             bias_of(items)[:] += shifts
@@ -453,9 +453,11 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     def weights_(self) -> dict[str, float]:
         """The weight of each term."""
         model = self._fitted.model
-        weights = dict(model.weights[model.default_kind])
-        for kind in (ONLY_NEW, ONLY_REPEATS) if ONLY_REPEATS in model.weights else ():
-            weights |= {f"{kind}.{name}": weight for name, weight in model.weights[kind].items()}
+        weights = dict(model.weights[model.default_list])
+        for list_type in (ONLY_NEW, ONLY_REPEATS) if ONLY_REPEATS in model.weights else ():
+            weights |= {
+                f"{list_type}.{name}": weight for name, weight in model.weights[list_type].items()
+            }
         return weights
 
     @property

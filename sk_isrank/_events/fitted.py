@@ -101,20 +101,24 @@ class EventModel:
         """Return a predictor that takes histories through any pipeline."""
         return Predictor(self.model, self.core.num_threads, partial(as_trained, self.estimator))
 
-    def index(self, kind: str, approximate: bool) -> Index | None:
-        """Return the index of a kind of list, if one is wanted. It is built on first use."""
+    def index(self, list_type: str, approximate: bool) -> Index | None:
+        """Return the index of a type of list, if one is wanted. It is built on first use."""
         if not check("approximate", approximate):
             return None
         import_faiss()
-        if (score := self.model.score(kind)) not in self._indexes and kind != ONLY_REPEATS:
+        if (
+            score := self.model.score(list_type)
+        ) not in self._indexes and list_type != ONLY_REPEATS:
             with lock_of(self):
                 if score not in self._indexes:  # Another thread may have built it meanwhile.
                     users = thinned(np.flatnonzero(is_trained(self.model.factors.users)), _SAMPLE)
-                    self._indexes[score] = self.predictor().index_for(self.request(users, kind, 10))
+                    self._indexes[score] = self.predictor().index_for(
+                        self.request(users, list_type, 10)
+                    )
         return self._indexes.get(score)
 
-    def kind_of_list(self, filter_already_liked_items: bool | str, only_repeats: bool) -> str:
-        """Return the kind of list that a call's arguments ask for."""
+    def type_of_list(self, filter_already_liked_items: bool | str, only_repeats: bool) -> str:
+        """Return the type of list that a call's arguments ask for."""
         is_automatic = isinstance(filter_already_liked_items, str)
         if is_automatic and filter_already_liked_items != "auto":
             raise ValueError(
@@ -124,7 +128,7 @@ class EventModel:
         is_filtered = not is_automatic and bool(filter_already_liked_items)
         if not check("only_repeats", only_repeats):
             return (
-                self.model.default_kind if is_automatic else ONLY_NEW if is_filtered else ANYTHING
+                self.model.default_list if is_automatic else ONLY_NEW if is_filtered else ANYTHING
             )
         if ONLY_REPEATS not in self.model.weights:
             raise ValueError(
@@ -138,7 +142,7 @@ class EventModel:
     def request(
         self,
         users: np.ndarray,
-        kind: str,
+        list_type: str,
         n: int = 0,
         filters: Filters = NO_FILTERS,
         recent: Recent | None = None,
@@ -148,7 +152,7 @@ class EventModel:
         stored = self.pairs.by_kind.take(users, self.takes_times)
         pairs = self.pairs.regrouped(stored if recent is None else recent.after(stored))
         return Request(
-            kind=kind,
+            list_type=list_type,
             n=n,
             users=users,
             pairs=pairs,

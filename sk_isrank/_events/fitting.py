@@ -157,7 +157,7 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
         "sequential": [bool(model.find(Order) or model.find(Network)), "auto"],
         "repeats": [True],
     }
-    if model.default_kind != ANYTHING:
+    if model.default_list != ANYTHING:
         suitable["repeats"] = ["auto"] if model.find(Repeats) else ["auto", False]
     for name, values in suitable.items():
         if (wish := check(name, call.params[name])) not in values:

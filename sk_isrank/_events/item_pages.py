@@ -196,13 +196,13 @@ class ItemServer(Fitted):
         if message := _unknown(known, ids, positions):
             raise ValueError(f"{message} To find buyers for one, give it a row in item_features.")
         wish = filter_already_liked_items
-        kind = fitted.kind_of_list("auto" if wish is None else wish, False)
+        list_type = fitted.type_of_list("auto" if wish is None else wish, False)
         chosen = read_candidates(schema.user_ids, users, filter_users)
         chosen = np.arange(len(schema.user_ids)) if chosen is None else chosen
         chosen = chosen[fitted.activities[chosen] > 0]
         found = likeliest_buyers(
             fitted.predictor(),
-            lambda some, n: fitted.request(some, kind, min(n, len(known))),
+            lambda some, n: fitted.request(some, list_type, min(n, len(known))),
             fitted.activities,
             chosen,
             positions,

@@ -22,20 +22,20 @@ from .._validation.warn import caller, warn
 from .fitted import EventModel
 
 
-def _split_strangers(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pairs, csr_array]:
+def _split_visitors(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pairs, csr_array]:
     """Return what the unknown users show, and what they hide: with times, their last basket."""
     n_users, is_target = fitted.pairs.matrix.shape[0], log.are_targets
     if log.times is not None:
         lasts = user_spans(log.users[is_target], log.times[is_target], test.shape[0])[1][log.users]
         earlier = log.select(log.times < lasts)
         hidden = log.select(is_target & (log.times == lasts)).pairs().matrix[n_users:]
-        if fitted.model.default_kind == ONLY_NEW:
+        if fitted.model.default_list == ONLY_NEW:
             hidden = without(hidden, earlier.pairs().liked.matrix[n_users:])
     else:
-        kept, _ = hide_fixed_part(strangers := test[n_users:])
-        # A stranger's only event cannot be split. It is the target, and popular items the answer.
-        kept = select_entries(kept, np.repeat(np.diff(strangers.indptr) > 1, np.diff(kept.indptr)))
-        hidden, log = without(strangers, kept), log.select(log.users >= n_users)
+        kept, _ = hide_fixed_part(visitors := test[n_users:])
+        # An only event cannot be split. It is looked for among the popular items.
+        kept = select_entries(kept, np.repeat(np.diff(visitors.indptr) > 1, np.diff(kept.indptr)))
+        hidden, log = without(visitors, kept), log.select(log.users >= n_users)
         is_hidden = log.are_targets & locate(hidden, log.users - n_users, log.items)[1]
         earlier = replace(log, times=np.zeros(len(log.users))).select(~is_hidden)
     return known_pairs(fitted.schema, earlier).take(np.arange(n_users, test.shape[0]), True), hidden
@@ -47,7 +47,7 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
     log = fitted.schema.read(events, columns.present(events, fitted.reads_order))
     if not log.are_targets.any():
         cause = "has no event of a target kind" if len(log.users) else "is empty"
-        raise ValueError(f"The test set {cause}, so there is nothing to score.")
+        raise ValueError(f"The test table {cause}, so there is nothing to score.")
     # Unknown users and items come after the known ones. Such items stay in the targets, as misses.
     test, (n_users, n_items) = log.pairs().liked.matrix, fitted.pairs.matrix.shape
     if (share := np.mean(test.indices >= n_items)) > 0.5:
@@ -57,10 +57,10 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         )
 
     users = np.flatnonzero(np.diff(test.indptr)[:n_users])
-    request = fitted.request(users, kind := predictor.model.default_kind, check("k", k))
-    wanted, (shown, hidden) = test[users], _split_strangers(fitted, log, test)
+    request = fitted.request(users, list_type := predictor.model.default_list, check("k", k))
+    wanted, (shown, hidden) = test[users], _split_visitors(fitted, log, test)
     seen = fitted.pairs.liked.matrix[users]
-    if kind == ONLY_NEW:
+    if list_type == ONLY_NEW:
         wanted = without(wanted, resized(seen, wanted.shape))
     targets = as_matrix(sparse.vstack([wanted, hidden]))
     if (
@@ -69,7 +69,9 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         and caller()[0].startswith("sklearn.")
     ):
         # A search wants the training score, which is how well the lists recall the histories.
-        return measure_lists(predictor.rank(replace(request, kind=ANYTHING)).ids, seen, n_items)
+        return measure_lists(
+            predictor.rank(replace(request, list_type=ANYTHING)).ids, seen, n_items
+        )
     if targets.nnz == 0:
         raise ValueError(
             "Every test pair is also in the training data, so there is nothing to score. Split the "
@@ -77,6 +79,8 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         )
     ids = predictor.rank(request).ids
     if hidden.shape[0]:
-        ids = np.vstack([ids, predictor.rank(Request(kind=kind, n=request.n, pairs=shown)).ids])
+        ids = np.vstack(
+            [ids, predictor.rank(Request(list_type=list_type, n=request.n, pairs=shown)).ids]
+        )
     scored = np.flatnonzero(np.diff(targets.indptr))
     return measure_lists(ids[scored], targets[scored], n_items)

@@ -76,7 +76,7 @@ class EventServer(Fitted):
         Parameters
         ----------
         users : id, or collection of ids
-            A column decides the kind of table that is returned; otherwise ``fit``'s table does.
+            The answer is in this column's library, or else in that of ``fit``'s table.
         N : int, default=10
             The length of each list, which is shorter when too few items remain.
         recent : table, dict or collection of ids, optional
@@ -167,20 +167,23 @@ class EventServer(Fitted):
         rows, ids = schema.user_ids.find(ids), schema.user_ids.like_ours(ids)
         n = _length(schema, N)
         filters = read_filters(schema, ids, items, filter_items, item_groups, max_per_group)
-        kind, forms = fitted.kind_of_list(filter_already_liked_items, only_repeats), schema.forms
+        list_type, forms = (
+            fitted.type_of_list(filter_already_liked_items, only_repeats),
+            schema.forms,
+        )
         if backend_of(users, ""):
             forms[schema.columns.user] = text_form(users)
         added = read_recent(schema, recent, ids, fitted.takes_times)
         if _is_recent_filtered(filter_recent, filter_already_liked_items) and added is not None:
             banned = union(filters.banned, added.items(len(schema.item_ids)))
             filters = replace(filters, banned=banned)
-        index = fitted.index(kind, approximate)
+        index = fitted.index(list_type, approximate)
 
         def request_for(chunk: slice) -> Request:
             if len(rows) <= size:
-                return fitted.request(rows, kind, n, filters, added, index)
+                return fitted.request(rows, list_type, n, filters, added, index)
             theirs = added and added.take(np.arange(chunk.start, chunk.stop))
-            return fitted.request(rows[chunk], kind, n, filters.part(chunk), theirs, index)
+            return fitted.request(rows[chunk], list_type, n, filters.part(chunk), theirs, index)
 
         for chunk, lists in fitted.predictor().rank_in_chunks(request_for, len(rows), size):
             owners, columns = _recommended_columns(schema, lists)
@@ -229,7 +232,10 @@ class EventServer(Fitted):
         """
         fitted, visitors = self._fitted, None
         schema, in_order = fitted.schema, fitted.reads_order
-        kind, forms = fitted.kind_of_list(filter_already_liked_items, only_repeats), schema.forms
+        list_type, forms = (
+            fitted.type_of_list(filter_already_liked_items, only_repeats),
+            schema.forms,
+        )
         items = schema.columns.collect(items, "value", "time", "kind")
         if not hasattr(items, "columns"):
             pairs = read_visitor(schema, items, values, kinds, in_order)
@@ -241,8 +247,8 @@ class EventServer(Fitted):
             )
         ids = None if visitors is None else visitors.ids
         filters = read_filters(schema, ids, candidates, filter_items, item_groups, max_per_group)
-        n, index = _length(schema, N), fitted.index(kind, approximate)
-        request = Request(kind=kind, pairs=pairs, n=n, filters=filters, index=index)
+        n, index = _length(schema, N), fitted.index(list_type, approximate)
+        request = Request(list_type=list_type, pairs=pairs, n=n, filters=filters, index=index)
         owners, columns = _recommended_columns(schema, fitted.predictor().rank(request))
         if visitors is not None:
             columns.insert(0, (schema.columns.user, visitors.ids[owners]))
@@ -276,13 +282,13 @@ class EventServer(Fitted):
         schema = (fitted := self._fitted).schema
         names = {"user": schema.columns.user, "item": schema.columns.item}
         user_ids, owners, items = _read_pairs(schema, collected_in_order(pairs, names))
-        kind = fitted.kind_of_list(filter_already_liked_items, only_repeats)
+        list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
         users = schema.user_ids.find(user_ids)
         added = read_recent(schema, recent, user_ids, fitted.takes_times)
         if fitted.model.needs_histories or added is not None:
-            request = fitted.request(users, kind, recent=added)
+            request = fitted.request(users, list_type, recent=added)
         else:
-            request = Request(kind=kind, users=users)
+            request = Request(list_type=list_type, users=users)
         return fitted.predictor().score_pairs(request, owners, items)
 
     def vectors(
@@ -307,15 +313,15 @@ class EventServer(Fitted):
         vectors : ndarray of float32, of shape (n, width)
             Search them by inner product, and not by cosine or distance.
         """
-        schema, kind = (fitted := self._fitted).schema, fitted.model.default_kind
+        schema, list_type = (fitted := self._fitted).schema, fitted.model.default_list
         if users is None:
             if recent is not None:
                 raise ValueError("recent changes only users' vectors. Pass the users as well.")
-            return schema.item_ids.ids.copy(), item_rows(fitted.model, kind)
+            return schema.item_ids.ids.copy(), item_rows(fitted.model, list_type)
         ids = as_ids(users, "user")
         rows, ids = schema.user_ids.find(ids), schema.user_ids.like_ours(ids)
         added = read_recent(schema, recent, ids, fitted.takes_times)
-        return ids, user_rows(fitted.predictor(), fitted.request(rows, kind, recent=added))
+        return ids, user_rows(fitted.predictor(), fitted.request(rows, list_type, recent=added))
 
     def explain(
         self,
@@ -358,9 +364,9 @@ class EventServer(Fitted):
         known = np.flatnonzero(items >= 0)
         keys = codes[known].astype(np.int64) * len(schema.item_ids) + items[known]
         first = known[np.sort(np.unique(keys, return_index=True)[1])]
-        kind = fitted.kind_of_list(filter_already_liked_items, only_repeats)
+        list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
         added = read_recent(schema, recent, user_ids, fitted.takes_times)
-        request = fitted.request(schema.user_ids.find(user_ids), kind, recent=added)
+        request = fitted.request(schema.user_ids.find(user_ids), list_type, recent=added)
         n = check("N", N)
         reasons = explain_pairs(fitted.predictor(), request, codes[first], items[first], n)
         rows, item_ids = first[reasons.pairs], schema.item_ids.ids

@@ -38,8 +38,10 @@ def _note_on_repeats(fitted: EventModel) -> str:
         share, advice = 1 - pairs.matrix.nnz / pairs.matrix.data.sum(), "time= can learn them"
         if fitted.schema.columns.value is not None:
             return advice  # The pairs hold sums of values, and not numbers of events.
+    if 0 < share < 0.001:
+        return "under 0.1% of the events"
     percentage = f"{100 * share:.{int(0 < share < 0.01)}f}%"
-    is_settled = share == 0 or fitted.model.default_kind == ANYTHING
+    is_settled = share == 0 or fitted.model.default_list == ANYTHING
     return f"{percentage} of the events" if is_settled else f"{percentage}; {advice}"
 
 
@@ -55,10 +57,12 @@ def _rows_of_kinds(
         yield Row(label, term, round(weights[part], 3), found.get(term, np.nan), note=note)
 
 
-def _rows(fitted: EventModel, kind: str) -> Iterator[Row]:
-    model, label = fitted.model, _LISTS[kind]
-    weights = model.weights[kind]
-    found = {name: round(value, 3) + 0.0 for name, value in model.findings.get(kind, {}).items()}
+def _rows(fitted: EventModel, list_type: str) -> Iterator[Row]:
+    model, label = fitted.model, _LISTS[list_type]
+    weights = model.weights[list_type]
+    found = {
+        name: round(value, 3) + 0.0 for name, value in model.findings.get(list_type, {}).items()
+    }
     yield Row(label, TASTE, weights[TASTE], found.get(TASTE, np.nan))
     for term in TERMS:
         names = [name for name in term.rules if name in weights]
@@ -71,15 +75,19 @@ def _rows(fitted: EventModel, kind: str) -> Iterator[Row]:
         elif term.name in found:
             yield row._replace(note="no gain, so not kept")
     yield from _rows_of_kinds(fitted, label, weights, found)
-    note = "the default list" if kind == model.default_kind else ""
+    note = "the default list" if list_type == model.default_list else ""
     note = note if found else "nothing was measured"
     yield Row(label, WHOLE_MODEL, ndcg=found.get(WHOLE_MODEL, np.nan), note=note)
     yield from (Row(label, n, ndcg=found[n], note="a baseline") for n in BASELINES if n in found)
 
 
 def summarize(fitted: EventModel) -> Table:
-    """Return the rows of each kind of list that has weights of its own, the default one first."""
+    """Return the rows of each type of list that has weights of its own, the default one first."""
     model = fitted.model
-    kinds = [kind for kind in dict.fromkeys([model.default_kind, *_LISTS]) if kind in model.weights]
-    rows = [row for kind in kinds for row in _rows(fitted, kind)]
+    list_types = [
+        list_type
+        for list_type in dict.fromkeys([model.default_list, *_LISTS])
+        if list_type in model.weights
+    ]
+    rows = [row for list_type in list_types for row in _rows(fitted, list_type)]
     return table_of_rows(rows, fitted.schema.backend)

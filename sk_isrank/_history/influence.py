@@ -31,7 +31,7 @@ def _damping(sizes: np.ndarray, caps: np.ndarray | float) -> np.ndarray:
 
 
 def _of_sizes(sizes: np.ndarray, headroom: float = _HEADROOM, least: float = 0) -> np.ndarray:
-    """Return a factor for each of some sources of one kind. Up to ``least``, any size is fine."""
+    """Return a factor for each of some sources of one sort. Up to ``least``, any size is fine."""
     # By the roots of their sizes, neither one huge source nor many tiny ones set the usual size.
     ordered = np.sort(np.append(sizes[sizes > 1], 1))
     votes = np.sqrt(ordered)

@@ -59,7 +59,7 @@ def _log_shares(predictor: Predictor, request: Request, items: np.ndarray) -> np
     scores = predictor.score_pairs(request, owners, np.tile(items, n_users)).reshape(n_users, -1)
     totals = logsumexp(best.astype(np.float64), axis=1, keepdims=True)
     shares = np.minimum(scores - totals, 0)
-    banned = excluded_pairs(request.pairs, repeats=request.kind != ONLY_NEW)[:, items]
+    banned = excluded_pairs(request.pairs, repeats=request.list_type != ONLY_NEW)[:, items]
     shares[entry_rows(banned), banned.indices] = -np.inf
     return np.asarray(shares.T)
 

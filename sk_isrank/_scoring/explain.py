@@ -91,19 +91,19 @@ def _total(matrices: list[csr_array], shape: tuple[int, int]) -> csr_array:
     return csr_array((stacked.data, (stacked.row % max(shape[0], 1), stacked.col)), shape)
 
 
-def _split(model: Model, kind: str, candidates: Candidates) -> Split:
+def _split(model: Model, list_type: str, candidates: Candidates) -> Split:
     """Split the candidates' scores. The terms that name history items come first."""
-    weights, items = model.weights_for(kind), model.factors.items
+    weights, items = model.weights_for(list_type), model.factors.items
     personal: Split = {}
     common: Split = {}
     shape, biases = (len(candidates.items), len(items)), bias_of(items)[candidates.items]
     for term in dict.fromkeys([POPULARITY, *(model.rules[name].shown_as for name in weights)]):
-        score = model.score(kind, tuple(n for n in weights if model.rules[n].shown_as == term))
+        score = model.score(list_type, tuple(n for n in weights if model.rules[n].shown_as == term))
         values, shares = score.of(candidates), list(_part_shares(score, candidates))
         if TASTE in weights and term in (TASTE, POPULARITY):
             values += biases if term == POPULARITY else -biases
         if term == TASTE:
-            shares.append(_taste_shares(candidates, values, model.current_shifts(kind)))
+            shares.append(_taste_shares(candidates, values, model.current_shifts(list_type)))
         (personal if shares else common)[term] = values, _total(shares, shape)
     return personal | common
 
@@ -116,7 +116,7 @@ def history_shares(
     Only the item's bias is left out. The history shares any other part that is the same for all.
     """
     users, lacks_vector = predictor.users_of(request)
-    split = _split(predictor.model, request.kind, Candidates(users, owners, items))
+    split = _split(predictor.model, request.list_type, Candidates(users, owners, items))
     total = _total([shares for _, shares in split.values()], split[TASTE][1].shape)
     biases = bias_of(users.factors.items)[items]
     common = sum(values * (shares.nnz == 0) for values, shares in split.values()) - biases
@@ -124,8 +124,8 @@ def history_shares(
     return select_entries(total, ~lacks_vector[owners][entry_rows(total)])
 
 
-def _reasons(model: Model, kind: str, candidates: Candidates, n: int) -> Reasons:
-    split = _split(model, kind, candidates)
+def _reasons(model: Model, list_type: str, candidates: Candidates, n: int) -> Reasons:
+    split = _split(model, list_type, candidates)
     values, shares = zip(*split.values(), strict=True)
     # The terms stand side by side, so that their entries compete for the first places.
     parts = sparse.hstack(shares, format="csr")
@@ -151,11 +151,11 @@ def explain_pairs(
     users, lacks_vector = predictor.users_of(request)
     found: list[Reasons] = []
     candidates = Candidates(users, owners, items)
-    for kind, is_in in ((request.kind, ~lacks_vector), (FALLBACK, lacks_vector)):
+    for list_type, is_in in ((request.list_type, ~lacks_vector), (FALLBACK, lacks_vector)):
         places = np.flatnonzero(is_in[owners])
         for chunk in pair_chunks(np.diff(users.owned.indptr)[owners[places]]):
             if len(some := places[chunk]) or not found:
-                reasons = _reasons(predictor.model, kind, candidates.take(some), n)
+                reasons = _reasons(predictor.model, list_type, candidates.take(some), n)
                 found.append(reasons._replace(pairs=some[reasons.pairs]))
     joined = Reasons(*map(np.concatenate, zip(*found, strict=True)))
     order = np.argsort(joined.pairs, kind="stable")

@@ -20,7 +20,7 @@ from .term import ANYTHING, FALLBACK, ONLY_NEW, PERSONAL, Rule, Term
 POPULARITY = "popularity"
 _BASE_RULES = {TASTE: Rule(1, 0, TASTE), POPULARITY: Rule(1, 0, POPULARITY, lists=(FALLBACK,))}
 
-WeightTable = Mapping[str, Weights]  # For each kind of list, the weight of each part.
+WeightTable = Mapping[str, Weights]  # For each type of list, the weight of each part.
 SomeTerm = TypeVar("SomeTerm", bound=Term)
 
 
@@ -40,8 +40,10 @@ def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[s
     rules = _BASE_RULES | rules_of(terms)
     differs = any((ONLY_NEW in rule.lists) != (ANYTHING in rule.lists) for rule in rules.values())
     return {
-        kind: {name: float(rule.default) for name, rule in rules.items() if kind in rule.lists}
-        for kind in (*(PERSONAL if differs else [ONLY_NEW]), FALLBACK)
+        list_type: {
+            name: float(rule.default) for name, rule in rules.items() if list_type in rule.lists
+        }
+        for list_type in (*(PERSONAL if differs else [ONLY_NEW]), FALLBACK)
     }
 
 
@@ -50,8 +52,8 @@ def read_weights(stored: WeightTable, terms: tuple[Term, ...]) -> WeightTable:
     table = default_weights(terms)
     for name, rule in rules_of(terms).items():
         limits = Range(float, -int(LARGEST) * rule.is_signed, int(LARGEST))
-        for kind in table.keys() & rule.lists:
-            table[kind][name] = check(name, stored[kind][name], limits)
+        for list_type in table.keys() & rule.lists:
+            table[list_type][name] = check(name, stored[list_type][name], limits)
     return table
 
 
@@ -64,20 +66,20 @@ class Model:
     weights: WeightTable = field(default_factory=default_weights)
     # An ISRank that has terms keeps these, since it cannot learn the terms again from a few rows.
     histories: csr_array | None = None
-    default_kind: str = ONLY_NEW  # The list that a call gets, unless it asks for another.
-    # For each kind of list, what the fit measured on held-out events: the NDCG of the model and of
+    default_list: str = ONLY_NEW  # The list that a call gets, unless it asks for another.
+    # For each type of list, what the fit measured on held-out events: the NDCG of the model and of
     # each baseline, and each term's gain.
     findings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
-    def find(self, kind: type[SomeTerm]) -> SomeTerm | None:
+    def find(self, term_class: type[SomeTerm]) -> SomeTerm | None:
         """Return the term of a class, if the model has one."""
-        return next((term for term in self.terms if isinstance(term, kind)), None)
+        return next((term for term in self.terms if isinstance(term, term_class)), None)
 
     def without(self, term: Term) -> "Model":
         """Return the model without a term that all the personal lists share."""
         weights = {
-            kind: {name: weight for name, weight in each.items() if name not in term.all_rules}
-            for kind, each in self.weights.items()
+            list_type: {name: weight for name, weight in each.items() if name not in term.all_rules}
+            for list_type, each in self.weights.items()
         }
         return replace(self, terms=tuple(t for t in self.terms if t is not term), weights=weights)
 
@@ -105,26 +107,26 @@ class Model:
         """Whether a score depends on the order of the user's events."""
         return any(term.needs_order for term in self.terms)
 
-    def weights_for(self, kind: str) -> Weights:
-        """Return the weights of a kind of list."""
-        return self.weights[kind if kind in self.weights else ONLY_NEW]
+    def weights_for(self, list_type: str) -> Weights:
+        """Return the weights of a type of list."""
+        return self.weights[list_type if list_type in self.weights else ONLY_NEW]
 
-    def score(self, kind: str, names: tuple[str, ...] | None = None) -> Score:
-        """Return the score of a kind of list, or the sum of only some of its parts."""
-        if (kind, names) not in self._scores:
-            weights = self.weights_for(kind)
+    def score(self, list_type: str, names: tuple[str, ...] | None = None) -> Score:
+        """Return the score of a type of list, or the sum of only some of its parts."""
+        if (list_type, names) not in self._scores:
+            weights = self.weights_for(list_type)
             chosen = weights if names is None else {name: weights[name] for name in names}
-            self._scores[kind, names] = Score(self.parts, chosen)
-        return self._scores[kind, names]
+            self._scores[list_type, names] = Score(self.parts, chosen)
+        return self._scores[list_type, names]
 
     @cached_property
     def _scores(self) -> dict[tuple[str, tuple[str, ...] | None], Score]:
         return {}
 
-    def current_shifts(self, kind: str) -> np.ndarray | None:
+    def current_shifts(self, list_type: str) -> np.ndarray | None:
         """Return what the parts that describe the present add to the items' biases."""
-        names = tuple(name for name in self.weights_for(kind) if self.rules[name].is_current)
-        return self.score(kind, names).shifts
+        names = tuple(name for name in self.weights_for(list_type) if self.rules[name].is_current)
+        return self.score(list_type, names).shifts
 
     @cached_property
     def for_matrices(self) -> "Model":
@@ -134,6 +136,6 @@ class Model:
         weights, rules = default_weights(terms), self.rules
         for name in weights[ONLY_NEW]:
             # A weight that is also a parameter is reported, and so served, as in the default list.
-            kind = self.default_kind if rules[name].parameter else ONLY_NEW
-            weights[ONLY_NEW][name] = self.weights[kind][name]
+            list_type = self.default_list if rules[name].parameter else ONLY_NEW
+            weights[ONLY_NEW][name] = self.weights[list_type][name]
         return Model(self.factors, terms, weights)

@@ -25,13 +25,13 @@ from .term import FALLBACK, ONLY_NEW, ONLY_REPEATS
 class Request:
     """The lists that are wanted. The pairs and the filters have a row for each list."""
 
-    kind: str = ONLY_NEW
+    list_type: str = ONLY_NEW
     n: int = 0  # The lists' length. Scoring single pairs needs none.
     users: np.ndarray | None = None  # Positions in the model, or -1. None asks for fold-in.
-    pairs: Pairs | None = None  # The histories, if the model or the kind of list needs them.
+    pairs: Pairs | None = None  # The histories, if the model or the type of list needs them.
     is_changed: np.ndarray | None = None  # Which users' histories have events that are not stored.
     filters: Filters = NO_FILTERS
-    index: Index | None = None  # Of the kind's score, if the lists may be approximate.
+    index: Index | None = None  # Of the list's score, if the lists may be approximate.
 
 
 class Lists(NamedTuple):
@@ -43,7 +43,7 @@ class Lists(NamedTuple):
 
 
 def _excluded(request: Request, users: Users) -> csr_array | None:
-    liked = users.liking.owned if request.kind == ONLY_NEW else None
+    liked = users.liking.owned if request.list_type == ONLY_NEW else None
     return union(union(liked, request.filters.banned), request.pairs and request.pairs.disliked)
 
 
@@ -54,19 +54,19 @@ class Predictor:
         self.model, self.num_threads, self.prepare = model, num_threads, prepare
         self._rankers: dict[str, Ranker] = {}
 
-    def fold_in(self, histories: csr_array, kind: str = ONLY_NEW) -> np.ndarray:
+    def fold_in(self, histories: csr_array, list_type: str = ONLY_NEW) -> np.ndarray:
         """Return user factors for histories."""
-        shifts = self.model.current_shifts(kind)
+        shifts = self.model.current_shifts(list_type)
         return fold_in_users(self.model.factors, histories, self.num_threads, shifts)
 
     def _changed_vectors(self, request: Request, histories: csr_array) -> np.ndarray:
         """Fold in the histories that are not the stored ones. Other users keep their vectors."""
         rows, is_changed = request.users, request.is_changed
         if rows is None or is_changed is None or is_changed.all():
-            return self.fold_in(histories, request.kind)
+            return self.fold_in(histories, request.list_type)
         vectors = self.model.factors.users[rows]
         vectors_of(vectors)[rows < 0] = 0
-        vectors[is_changed] = self.fold_in(histories[is_changed], request.kind)
+        vectors[is_changed] = self.fold_in(histories[is_changed], request.list_type)
         return vectors
 
     def users_of(self, request: Request) -> tuple[Users, np.ndarray]:
@@ -104,32 +104,38 @@ class Predictor:
         if filters.allowed is not None:
             return Lists(*self._rank_allowed(request, users, lacks_vector, excluded), is_popular)
         if longest == n and n_fallbacks == 0:
-            return Lists(*self._rank(request, request.kind, users, n, excluded), is_popular)
+            return Lists(*self._rank(request, request.list_type, users, n, excluded), is_popular)
         ids, scores = empty_lists(len(users.rows), n, self.model.factors.items.dtype)
-        groups = {request.kind: ~lacks_vector}
-        if request.kind != ONLY_REPEATS:
+        groups = {request.list_type: ~lacks_vector}
+        if request.list_type != ONLY_REPEATS:
             groups[FALLBACK] = lacks_vector
-        for kind, is_in in groups.items():
+        for list_type, is_in in groups.items():
             if len(places := np.flatnonzero(is_in)) == 0:
                 continue
             some, left_out = users, excluded
             if len(places) < len(is_in):
                 some, left_out = users.take(places), take_rows(excluded, places)
-            found = self._rank(request, kind, some, longest, left_out)
+            found = self._rank(request, list_type, some, longest, left_out)
             ids[places, :longest], scores[places, :longest] = found
         return Lists(ids, scores, is_popular)
 
     def _rank(
-        self, request: Request, kind: str, users: Users, n: int, excluded: csr_array | None
+        self, request: Request, list_type: str, users: Users, n: int, excluded: csr_array | None
     ) -> Ranking:
-        score, items, filters = self.model.score(kind), self.model.factors.items, request.filters
-        batch, candidates = score.batch(users, n, kind == ONLY_REPEATS), filters.candidates
+        score, items, filters = (
+            self.model.score(list_type),
+            self.model.factors.items,
+            request.filters,
+        )
+        batch, candidates = score.batch(users, n, list_type == ONLY_REPEATS), filters.candidates
         if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
-            if kind not in self._rankers:
-                served = score.served(items, request.index if kind == request.kind else None)
-                self._rankers[kind] = Ranker(served, self.num_threads)
+            if list_type not in self._rankers:
+                served = score.served(
+                    items, request.index if list_type == request.list_type else None
+                )
+                self._rankers[list_type] = Ranker(served, self.num_threads)
             batch = replace(batch, candidates=candidates, excluded=excluded, caps=filters.caps)
-            return self._rankers[kind].rank(batch)
+            return self._rankers[list_type].rank(batch)
         # Everyone has the same scores, so only the first few items can be in any list.
         biases, order = score.ranked_biases(items.dtype)
         if candidates is None and filters.caps is None:
@@ -153,16 +159,16 @@ class Predictor:
         assert allowed is not None
         if filters.candidates is not None:
             allowed = select_entries(allowed, np.isin(allowed.indices, filters.candidates))
-        if request.kind == ONLY_REPEATS:
+        if request.list_type == ONLY_REPEATS:
             _, is_own = locate(users.liking.owned, entry_rows(allowed), allowed.indices)
             allowed = select_entries(allowed, is_own)
         candidates = Candidates(users, entry_rows(allowed), allowed.indices)
-        scored = with_values(allowed, self._score(request.kind, candidates, lacks_vector))
+        scored = with_values(allowed, self._score(request.list_type, candidates, lacks_vector))
         return top_entries(scored, request.n, excluded, filters.caps, self.num_threads)
 
     def index_for(self, sample: Request) -> Index | None:
         """Return an index for requests like one whose users all have vectors."""
-        users, score = self.users_of(sample)[0], self.model.score(sample.kind)
+        users, score = self.users_of(sample)[0], self.model.score(sample.list_type)
         batch = replace(score.batch(users, sample.n), excluded=_excluded(sample, users))
         return build_index(score.served(self.model.factors.items), batch, self.num_threads)
 
@@ -178,12 +184,14 @@ class Predictor:
         """Return the scores that a request's lists ``owners`` would give to items; NaN for -1."""
         users, lacks_vector = self.users_of(request)
         candidates = Candidates(users, owners, np.maximum(items, 0))
-        scores = self._score(request.kind, candidates, lacks_vector)
+        scores = self._score(request.list_type, candidates, lacks_vector)
         scores[items < 0] = np.nan
         return scores
 
-    def _score(self, kind: str, candidates: Candidates, lacks_vector: np.ndarray) -> np.ndarray:
-        scores = self.model.score(kind).of(candidates)
+    def _score(
+        self, list_type: str, candidates: Candidates, lacks_vector: np.ndarray
+    ) -> np.ndarray:
+        scores = self.model.score(list_type).of(candidates)
         if lacks_vector.any():
             places = np.flatnonzero(lacks_vector[candidates.owners])
             scores[places] = self.model.score(FALLBACK).of(candidates.take(places))

@@ -17,7 +17,7 @@ from .._training.settings import Settings
 from .._validation.features import FeatureMatrix
 from .parts import Part, Prepare, unchanged
 
-# The kinds of list, each with weights of its own. The last serves the users who have no vector.
+# The types of list, each with weights of its own. The last serves the users who have no vector.
 ANYTHING, ONLY_NEW, ONLY_REPEATS, FALLBACK = "anything", "only_new", "only_repeats", "fallback"
 PERSONAL = (ONLY_NEW, ANYTHING, ONLY_REPEATS)
 

@@ -1,4 +1,4 @@
-"""Answer in the user's own kind of table.
+"""Answer with a table of the user's own library.
 
 Each library is called directly: through narwhals, a table would take far longer than its list.
 """

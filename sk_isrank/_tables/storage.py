@@ -124,7 +124,7 @@ def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) 
     require(all(isinstance(name, Hashable) for name in astuple(columns)), "columns")
     require(clock.kind in KINDS and clock.day_first in (None, True, False), "clock")
     require(isinstance(clock.zone, str | None), "time zone")
-    require(header["backend"] in BACKENDS, "kind of table")
+    require(header["backend"] in BACKENDS, "table's library")
     users = _read_ids(arrays, "user", shape[0], header["forms"]["user"])
     items = _read_ids(arrays, "item", shape[1], header["forms"]["item"])
     encoders = {

@@ -24,12 +24,12 @@ def typical_log(counts: np.ndarray) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Trend(Term):
-    """Each item's number of users, and its forecast on the same scale. Strangers get the latter."""
+    """Each item's number of users, and its forecast on the same scale, which is the fallback."""
 
     half_life: float  # In the unit of the times.
     counts: np.ndarray
     expected: np.ndarray
-    typical: float  # The log of a typical count. A new item gets it, as its own says nothing.
+    typical: float  # The log of a typical count. A cold item gets it, as its own says nothing.
 
     name: ClassVar = "trend"
     title: ClassVar = "trend"

@@ -65,7 +65,7 @@ def auto_regularization(data: TrainingData, settings: Settings) -> float:
     """Return a penalty that suits the amount of data behind each vector.
 
     The constants are a log-linear fit to the best penalties on validation splits of 20 matrices
-    with 3 to 200 interactions per item. ``docs/parameters.rst`` has the rule.
+    with 3 to 200 interactions per item. ``docs/method.rst`` has the rule.
     """
     size = max(data.matrix.nnz, 1)
     per_user = size / (np.count_nonzero(np.diff(data.matrix.indptr)) or 1)

@@ -15,7 +15,7 @@ from .._scoring.predictor import Predictor, Request
 from .._scoring.score import Score, Weights
 from .._scoring.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
 from .._sparse import entry_rows, locate, select_entries, without
-from .new_items import best_unseen, is_cold
+from .cold_items import best_unseen, is_cold
 
 # Each held-out user chooses among this many unseen items with events, and as many without.
 _CANDIDATES = 50
@@ -97,7 +97,7 @@ class Choices:
         return Choices(self.users[has_chosen], owners, *columns, values)
 
     def by_list(self) -> dict[str, "Choices"]:
-        """Return the choices among the candidates of each kind of list."""
+        """Return the choices among the candidates of each type of list."""
         own = self.is_own
         return {ANYTHING: self, ONLY_NEW: self.among(~own), ONLY_REPEATS: self.among(own)}
 

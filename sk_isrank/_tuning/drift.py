@@ -32,12 +32,18 @@ def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
         return model.weights
     lists = Choices.of(model, inputs, held).by_list()
     table = dict(model.weights)
-    for kind in table.keys() & lists:
-        free = {name: rule for name, rule in rules.items() if name in table[kind]}
-        old, found = table[kind], likeliest_weights(lists[kind], table[kind], free)
+    for list_type in table.keys() & lists:
+        free = {name: rule for name, rule in rules.items() if name in table[list_type]}
+        old, found = table[list_type], likeliest_weights(lists[list_type], table[list_type], free)
         # An odd update, such as a batch of renewals, must not undo what the whole log has shown.
-        # New items have a limit of their own on their share of the lists.
+        # Cold items have a limit of their own on their share of the lists.
         steps = {name: found[name] - old[name] for name in found if not rules[name].is_cold}
-        share = _LONGEST_MOVE / max(lists[kind].spread_of(steps) if steps else 0, _LONGEST_MOVE)
-        table[kind] = {**old, **found, **{n: old[n] + share * step for n, step in steps.items()}}
+        share = _LONGEST_MOVE / max(
+            lists[list_type].spread_of(steps) if steps else 0, _LONGEST_MOVE
+        )
+        table[list_type] = {
+            **old,
+            **found,
+            **{n: old[n] + share * step for n, step in steps.items()},
+        }
     return table

@@ -41,8 +41,10 @@ def _groups(model: Model) -> dict[str, list[str]]:
     return groups
 
 
-def _measure_list(model: Model, held: HoldOut, kind: str, choices: Choices) -> dict[str, float]:
-    targets, weights, repeats = held.targets, model.weights[kind], kind == ANYTHING
+def _measure_list(
+    model: Model, held: HoldOut, list_type: str, choices: Choices
+) -> dict[str, float]:
+    targets, weights, repeats = held.targets, model.weights[list_type], list_type == ANYTHING
     targets = targets if repeats else without(targets, held.earlier.liked.matrix[held.users])
     if targets.nnz == 0:
         return {}
@@ -64,8 +66,11 @@ def measure(
     model: Model, held: HoldOut, lists: Mapping[str, Choices]
 ) -> dict[str, dict[str, float]]:
     """Return a trial's findings. A term's gain is the NDCG that is lost when it is left out."""
-    kinds = [kind for kind in (ONLY_NEW, ANYTHING) if kind in model.weights]
-    return {kind: _measure_list(model, held, kind, lists[kind]) for kind in kinds}
+    list_types = [list_type for list_type in (ONLY_NEW, ANYTHING) if list_type in model.weights]
+    return {
+        list_type: _measure_list(model, held, list_type, lists[list_type])
+        for list_type in list_types
+    }
 
 
 def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
@@ -75,13 +80,17 @@ def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
     only pushes the last ones further down.
     """
 
-    def gains_in(kind: str) -> bool:
-        whole, rest = model.weights[kind], _omitting(model.weights[kind], term.all_rules)
-        top = lists[kind].leading(lists[kind].scores(whole) + lists[kind].scores(rest))
+    def gains_in(list_type: str) -> bool:
+        whole, rest = model.weights[list_type], _omitting(model.weights[list_type], term.all_rules)
+        top = lists[list_type].leading(
+            lists[list_type].scores(whole) + lists[list_type].scores(rest)
+        )
         if len(top.starts) == 0:
             return False
         least = max(_LEAST_EVIDENCE, term.least_gain * len(top.starts))
         evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
         return evidence / (len(whole) - len(rest)) > least
 
-    return any(gains_in(kind) for kind in (ONLY_NEW, ANYTHING) if kind in model.weights)
+    return any(
+        gains_in(list_type) for list_type in (ONLY_NEW, ANYTHING) if list_type in model.weights
+    )

@@ -72,10 +72,10 @@ def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> Fa
 
 
 def start_trial(
-    inputs: Inputs, kinds: list[type[Term]], repeats: bool, rng: np.random.Generator
+    inputs: Inputs, classes: list[type[Term]], repeats: bool, rng: np.random.Generator
 ) -> Trial | None:
     """Hold out events for some terms, and fit factors without them, unless the log is too small."""
-    is_shown, only_next = inputs.settings.show_progress, any(kind.needs_order for kind in kinds)
+    is_shown, only_next = inputs.settings.show_progress, any(each.needs_order for each in classes)
     with stage("Holding out events", is_shown):
         pairs = _sampled(inputs, rng)
         held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)

@@ -1,6 +1,6 @@
 """The one routine that chooses weights: those under which a trial best foresees the hold-out.
 
-A regression finds them all at once, for each kind of list. Likelihood is a poor guide to ranking
+A regression finds them all at once, for each type of list. Likelihood is a poor guide to ranking
 for a part that has a grid, so NDCG sets its weight beforehand, or lowers it afterwards. Last,
 weights that clearly lose to the forecast or to the own history alone are moved towards that.
 """
@@ -31,7 +31,7 @@ _STEPS_TO_BASELINE = (2.0 ** np.arange(-2, 8)).tolist()
 
 
 def free_rules(terms: Iterable[Term | type[Term]], inputs: Inputs) -> dict[str, Rule]:
-    """Return the rules of the weights to choose. Held-out users say nothing about strangers."""
+    """Return the rules of the weights to choose. Held-out users say nothing of unknown ones."""
     return {
         name: rule
         for name, rule in rules_of(terms).items()
@@ -77,20 +77,20 @@ def _reaching(choices: Choices, weights: Weights, baseline: Weights) -> Weights:
 
 
 def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) -> WeightTable:
-    """Return the weights of every kind of list, given a trial's model with the default ones."""
+    """Return the weights of every type of list, given a trial's model with the default ones."""
     free = free_rules(trial.terms, earlier)
     table, unseen = dict(trial.weights), lists[ONLY_NEW]
     settled: dict[str, float] = {}
-    # A regression lost up to 4% of the NDCG on random hold-outs, and 11% among new items.
+    # A regression lost up to 4% of the NDCG on random hold-outs, and 11% among cold items.
     is_needed = earlier.pairs.has_times or not all(r.grid or r.is_cold for r in free.values())
     for name, rule in free.items():
         if rule.grid and (rule.is_cold or not is_needed):
             settled[name] = along_grid(unseen, {**table[ONLY_NEW], **settled}, name, rule)
-    for kind in table.keys() & lists:
-        choices, weights = lists[kind], {**table[kind], **settled}
+    for list_type in table.keys() & lists:
+        choices, weights = lists[list_type], {**table[list_type], **settled}
         open_names = (name for name in weights if name in free and name not in settled)
         rules = {name: narrowed(free[name], trial.parts[name], choices) for name in open_names}
-        table[kind] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
+        table[list_type] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
         for name, rule in rules.items():
             if rule.grid and weights[name]:
                 lower = rule._replace(grid=tuple(weights[name] * _SHARES))
@@ -98,5 +98,5 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
         for term in trial.terms:
             baseline = {name: rule.alone for name, rule in term.all_rules.items() if rule.alone}
             if baseline and baseline.keys() <= rules.keys():
-                table[kind] = _reaching(choices, table[kind], baseline)
+                table[list_type] = _reaching(choices, table[list_type], baseline)
     return table

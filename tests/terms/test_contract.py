@@ -94,7 +94,7 @@ def model(weighted):
     return copy.copy(weighted)
 
 
-def kinds_of_list(model):
+def types_of_list(model):
     yield {"filter_already_liked_items": True}
     yield {"filter_already_liked_items": False}
     if "only_repeats.taste" in model.weights_:
@@ -112,7 +112,7 @@ def assert_agreement(model, events, users=USERS):
         events.query("event == 'buy'") if model.kind else events,
     )
     is_own = pairs.set_index(["user", "item"]).index.isin(events.set_index(["user", "item"]).index)
-    for options in kinds_of_list(model):
+    for options in types_of_list(model):
         scored = pairs.assign(score=model.predict(pairs, **options))
         if options.get("only_repeats") or options["filter_already_liked_items"]:
             scored = scored[is_own == ("only_repeats" in options)]
@@ -128,7 +128,7 @@ def assert_agreement(model, events, users=USERS):
 
 def assert_same_answers(actual, expected):
     assert actual.weights_ == expected.weights_
-    for options in kinds_of_list(expected):
+    for options in types_of_list(expected):
         for call, given in (("recommend", USERS), ("recommend_for_history", [3, 104, 3, 108])):
             tables = (getattr(each, call)(given, 20, **options) for each in (actual, expected))
             assert_frame_equal(*tables, check_exact=True)
@@ -169,7 +169,7 @@ def test_forgetting_items_moves_no_other_score(model):
     pairs = all_pairs(model, USERS[:5]).query("item not in @items")
 
     def scores():
-        return [model.predict(pairs, **options) for options in kinds_of_list(model)]
+        return [model.predict(pairs, **options) for options in types_of_list(model)]
 
     before = scores()
     assert not np.isin(items, model.forget(items=items).item_ids_).any()

@@ -19,7 +19,7 @@ class Sequels(Term):
 
     @classmethod
     def is_wanted(cls, inputs):
-        return True
+        return inputs.pairs.has_times
 
     @classmethod
     def fit(cls, inputs, factors):

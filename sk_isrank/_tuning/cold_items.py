@@ -11,7 +11,7 @@ from .._scoring.parts import Bias
 from .._scoring.predictor import Lists, Predictor, Request
 from .._scoring.term import Inputs
 
-# A typical list of this length holds at most this many new items, as judged on this many users.
+# A typical list of this length holds at most this many cold items, as judged on this many users.
 _LENGTH, _MOST_NEW, _CHECKED_USERS = 10, 2, 300
 
 
@@ -28,7 +28,7 @@ def best_unseen(predictor: Predictor, request: Request, n: int, is_offered: np.n
 
 
 def held_back(model: Model, inputs: Inputs) -> Model:
-    """Lower the offset of new items, if need be, so that they are a small part of a typical list.
+    """Lower the offset of cold items, if need be, so that they are a small part of a typical list.
 
     A trial cannot foresee, for one, how many items an update will bring.
     """
@@ -44,7 +44,7 @@ def held_back(model: Model, inputs: Inputs) -> Model:
     lead = max(float(np.median(leads)), 0.0) if len(leads) else 0.0
     offsets = {n for n, r in model.rules.items() if r.is_cold and isinstance(model.parts[n], Bias)}
     weights = {
-        kind: {name: w - lead * (name in offsets) for name, w in weights.items()}
-        for kind, weights in model.weights.items()
+        list_type: {name: w - lead * (name in offsets) for name, w in weights.items()}
+        for list_type, weights in model.weights.items()
     }
     return replace(model, weights=weights)
