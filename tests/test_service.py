@@ -1,4 +1,4 @@
-"""The programs of the manual's page on service."""
+"""The programs of the manual's page on the daily job."""
 
 import json
 import runpy
@@ -15,7 +15,7 @@ from sk_isrank import EventRecommender
 
 from .events.logs import assert_same_factors, fit, shop
 
-PROGRAMS = Path(__file__).parents[1] / "docs" / "service"
+PROGRAMS = Path(__file__).parents[1] / "docs" / "guide"
 EVENTS = shop().astype({"user": str}).sort_values("time")
 
 

@@ -4,13 +4,23 @@ import json
 
 import datasets
 import numpy as np
-from harness import Bench, fit_ours, ndcg, spread
+import pandas as pd
+from harness import Bench, fit_ours, ndcg
+from linear import LARGEST_EASE
 from peers import ITEM_TO_ITEM, fit_peer
 from sklearn.model_selection import ParameterGrid
 
 from sk_isrank.metrics import ranking_metrics
 from sk_isrank.samplers import ClusterSampler
 
+_LABELS = {
+    "ease": "EASE",
+    "rp3beta": "RP3beta",
+    "als": "ALS",
+    "bpr": "BPR",
+    "warp": "WARP",
+    "popularity": "popular",
+}
 TUNING_GRIDS = {
     64: {"iterations": [60], "temperature": [0.3, 0.4], "regularization": [0.06]},
     384: {"iterations": [30], "temperature": [0.3, 0.4], "regularization": [0.062]},
@@ -37,29 +47,38 @@ def _peer_scores(bench: Bench, name: str, peer: str) -> list[float]:
     kept = json.loads(path.read_text()) if path.exists() else {}
     if (key := f"{name} {peer} {sorted(params.items())}") not in kept:
         train, test = bench.load(name)
-        seeds = bench.seeds[:1] if peer == "warp" else bench.seeds  # It takes many minutes.
+        # WARP takes many minutes, and the item-to-item models draw nothing.
+        seeds = bench.seeds[:1] if peer in ("warp", *ITEM_TO_ITEM) else bench.seeds
         kept[key] = [ndcg(fit_peer(peer, train, seed, **params), train, test) for seed in seeds]
         path.write_text(json.dumps(kept, indent=1) + "\n")
     return kept[key]
 
 
-def defaults(bench: Bench) -> None:
-    """NDCG@20 of ``ISRank()`` and of each factor model with its best settings."""
-    rows, ratios, peers = [], [], [peer for peer in bench.peers if peer not in ITEM_TO_ITEM]
+def accuracy(bench: Bench) -> None:
+    """NDCG@20 with nothing tuned, and that of each peer with its best settings."""
+    rows = []
     for name in bench.some((*datasets.NAMES, datasets.UNTOUCHED)):
         train, test = bench.load(name)
-        scores = {"ISRank()": [ndcg(fit_ours(train, seed), train, test) for seed in bench.seeds]}
-        scores |= {peer: _peer_scores(bench, name, peer) for peer in peers}
-        ratios.append(np.mean(scores["ISRank()"]) / max(np.mean(scores[p]) for p in peers))
-        cells = {method: spread(values) for method, values in scores.items()}
-        rows.append({"set": name, **cells, "to best peer": f"{ratios[-1]:.3f}"})
+        ours = {
+            label: [ndcg(fit_ours(train, s, n_neighbors=count), train, test) for s in bench.seeds]
+            for label, count in (("with neighbours", 100), ("PRIS alone", 0))
+        }
+        peers = {
+            _LABELS[peer]: np.mean(_peer_scores(bench, name, peer))
+            if peer != "ease" or min(train.shape) <= LARGEST_EASE
+            else np.nan
+            for peer in _LABELS
+            if peer in bench.peers
+        }
+        means = pd.Series({label: np.mean(scores) for label, scores in ours.items()} | peers)
+        rows.append({"set": name, **means.map("{:.3f}".format, na_action="ignore").fillna("")})
+        rows[-1]["to best peer"] = f"{means.iloc[0] / means.iloc[2:].max():.2f}"
         print(rows[-1], flush=True)
-    rows.append({"set": "geometric mean", "to best peer": f"{np.exp(np.log(ratios).mean()):.3f}"})
-    bench.write("defaults", rows)
+    bench.write("accuracy", rows)
 
 
 def densities(bench: Bench) -> None:
-    """The same against ALS, on denser and sparser sets that are filtered from the training data."""
+    """PRIS alone against ALS, on denser and sparser parts of the training data."""
     variants = [
         ("yelp2018", datasets.sparser, 0.12),
         ("online-retail", datasets.sparser, 0.15),

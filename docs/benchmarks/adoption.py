@@ -1,11 +1,13 @@
-"""The two ways in: in place of implicit's BPR, and inside scikit-learn's searches."""
+"""The estimators of matrices: in place of implicit's BPR, in a search, and for visitors."""
 
 import datasets
 import numpy as np
 from harness import Bench, fit_ours, ndcg, timed
 from implicit.bpr import BayesianPersonalizedRanking as TheirBPR
 from peers import THREADS
+from scipy.sparse import csr_matrix
 from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import normalize
 
 from sk_isrank import ISRank
 from sk_isrank.bpr import BayesianPersonalizedRanking as OurBPR
@@ -87,3 +89,36 @@ def search(bench: Bench) -> None:
         cells = {"picked": f"{picked:.4f}", "best": f"{max(scores):.4f}"}
         rows.append({"set": name, **cells, "ratio": f"{picked / max(scores):.3f}"})
     bench.write("search", rows)
+
+
+def _falls(model, histories: csr_matrix) -> list[float]:
+    """Return the mean fall of each first item's score, for three ways to remove a history item."""
+    users, rows = np.arange(histories.shape[0]), np.split(histories.indices, histories.indptr[1:-1])
+    ids, scores = (part[:, 0] for part in model.recommend(users, histories, 1, True, None, True))
+    units, rng = normalize(model.item_factors_), np.random.default_rng(0)
+    removals = (
+        model.explain(users, histories, ids, N=1, recalculate_user=True)[0][:, 0],
+        [row[np.argmax(units[row] @ units[item])] for row, item in zip(rows, ids, strict=True)],
+        [rng.choice(row) for row in rows],
+    )
+    falls = []
+    for removed in removals:
+        rest = histories - csr_matrix((np.ones(len(users), "f"), (users, removed)), histories.shape)
+        after = [model.recommend(0, rest[u], 1, False, None, True, [ids[u]])[1][0] for u in users]
+        falls.append(np.mean(scores - after))
+    return falls
+
+
+def explanations(bench: Bench) -> None:
+    """Remove one item from each of 1,000 histories, and fold the rest in again."""
+    rows = []
+    for name in bench.some(datasets.NAMES):
+        train = bench.load(name)[0]
+        eligible = np.flatnonzero(train.getnnz(axis=1) > 1)
+        histories = train[np.random.default_rng(0).permutation(eligible)[:1000]]
+        for n_neighbors in (0, 100):
+            falls = _falls(fit_ours(train, iterations=20, n_neighbors=n_neighbors), histories)
+            labels = ("named first", "nearest by cosine", "at random")
+            cells = {label: f"{fall:.3f}" for label, fall in zip(labels, falls, strict=True)}
+            rows.append({"set": name, "n_neighbors": n_neighbors, **cells})
+    bench.write("explanations", rows)

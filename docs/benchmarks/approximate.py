@@ -6,6 +6,7 @@ from functools import partial
 import faiss
 import numpy as np
 import pandas as pd
+from datasets import as_log
 from harness import Bench, race, timed
 from protocols import Run
 
@@ -39,9 +40,7 @@ def against_exact(name: str, model: EventRecommender) -> dict:
 def _models(bench: Bench) -> Iterator[tuple[str, EventRecommender, pd.DataFrame]]:
     run = Run(bench, 0)
     for name in bench.some(("gowalla", "yelp2018")):
-        train, test = (
-            pd.DataFrame(np.transpose(m.nonzero()), columns=_PAIR) for m in bench.load(name)
-        )
+        train, test = map(as_log, bench.load(name))
         yield name, run.fit(train), test
     for name in () if bench.is_smoke else ("diginetica", "tmall"):
         log = run.read(name)

@@ -1,4 +1,4 @@
-"""The default model against deep ones: a transformer that we run, and published figures."""
+"""The default model against a transformer, and against the usual peers on the same test."""
 
 import json
 import os
@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from curves import draw
 from harness import Bench, spread
+from logs import ordered
 from peers import GRIDS, LADDERS, fit_peer
-from protocols import Run, next_clicks
 from scipy.sparse import csr_matrix
-from sequences import ordered
 from tuning import climb
 
 from sk_isrank import EventRecommender, ISRank
@@ -25,7 +24,6 @@ _GRIDS = {
     "movietweetings": [(20, 128, 0.002), (20, 128, 0.001), (50, 64, 0.002)],
     "movielens": [(50, 16, 0.002), (200, 16, 0.002), (100, 16, 0.005)],
 }
-_PUBLISHED = {"diginetica": "55.93 and 19.65 (RESTC)", "tmall": "48.48 and 21.45 (GraphFine)"}
 
 
 def _sasrec(file: Path, settings: dict):
@@ -137,17 +135,3 @@ def transformers(bench: Bench) -> None:
             rows[-1]["CPU seconds"] = f"{np.median(seconds):.3g} / {their_seconds:.3g}"
             rows[-1]["ratio"] = f"{np.median(seconds) / their_seconds:.3f}"
     bench.write("transformers", rows)
-
-
-def next_click(bench: Bench) -> None:
-    """HR@20 and MRR@20 of the next click in new sessions, in per cent."""
-    if bench.is_smoke:
-        return
-    rows = []
-    for name, published in _PUBLISHED.items():
-        found = pd.DataFrame([next_clicks(name, Run(bench, seed)) for seed in bench.seeds]) * 100
-        rows.append({"set": name})
-        for label, metric in (("HR@20", "hit_rate"), ("MRR@20", "mrr")):
-            rows[-1][label] = f"{found[metric].mean():.2f} ± {np.ptp(found[metric]) / 2:.2f}"
-        rows[-1]["best published"] = published
-    bench.write("next_click", rows)

@@ -1,105 +1,60 @@
-"""An unattended job: many small updates, replays, and what an update costs."""
+"""An unattended job: how far many small updates fall behind a refit."""
 
 import copy
-import itertools
-import warnings
-from functools import partial
 
 import numpy as np
-from datasets import power_law
-from events import fit_events, retail
-from harness import Bench, fit_ours, race, ratio_row
-from peers import fit_peer
-from release import against_release
-
-_ONE_EVENT = """
-import numpy as np, pandas as pd
-from harness import timed
-from sk_isrank import EventRecommender, ISRank
-n_rows, n_users, n_items = (3000, 100, 200) if SMOKE else (5_000_000, 200_000, 1_000_000)
-rng = np.random.default_rng(0)
-items = np.append(np.arange(n_items), (n_items * rng.random(n_rows - n_items) ** 2.5).astype(int))
-users, times = rng.integers(0, n_users, n_rows), rng.random(n_rows)
-log = pd.DataFrame({"user": users, "item": items, "time": times})
-ranker = ISRank(iterations=1, n_neighbors=0, random_state=0)
-model = EventRecommender(ranker, time="time", sequential=False, repeats=False)
-model.set_params(half_life=0.1, trend_strength=0.4).fit(log)
-model.set_params(half_life="auto", trend_strength="auto").estimator_.iterations = 40
-seconds[f"one event into {n_items:,} items and {n_rows:,} events"] = [
-    timed(model.partial_fit, log[:1].assign(user=user, time=1))[1] for user in range(4)
-][1:]
-"""
-_READING = """
-import polars as pl
-from events import generate
-from harness import timed
-from sk_isrank._events.fitting import Columns, read_log  # The release has them here too.
-table = generate(*((5000, 300, 200) if SMOKE else (20_000_000, 500_000, 100_000)))
-text = pl.from_pandas(table["time"]).dt.to_string("%Y-%m-%d %H:%M:%S").to_pandas()
-for form, events in (("datetimes", table), ("ISO text", table.assign(time=text))):
-    seconds[f"{len(table):,} rows with {form}, to a matrix"] = [
-        timed(lambda: read_log(events, Columns("user", "item", None, "time")).pairs())[1]
-    ]
-"""
+import pandas as pd
+from harness import Bench, fit_ours, ndcg
+from logs import four_weeks, retail
+from protocols import Run, three_lists
+from scipy.sparse import csr_matrix
 
 
 def updates(bench: Bench) -> None:
-    """NDCG@10 on the log's last tenth after updates, over a refit's."""
-    log, rows = retail(bench).sort_values("time", kind="stable"), []
-    times = log["time"]
-    past, future = log[times < times.quantile(0.9)], log[times >= times.quantile(0.9)]
-    future = future[future["user"].isin(past["user"])]
-    refits = {
-        (time, seed): fit_events(past, seed, time).score(future)
-        for time, seed in itertools.product(("time", None), bench.seeds)
-    }
-    plans = [
-        ("time", 0.5, "monthly"),
-        ("time", 0.5, "daily"),
-        ("time", 0.5, "equal"),
-        ("time", 0.5, "none"),
-        ("time", 0.1, "daily"),
-        (None, 0.5, "daily"),
-    ]
-    for time, share, plan in bench.some(plans):
-        is_first = past["time"] < times.quantile(share)
-        later = past[~is_first]
-        keys = {
-            "monthly": later["time"].dt.to_period("M"),
-            "daily": later["time"].dt.date,
-            "equal": (later["time"].rank(method="min") - 1) * 400 // len(later),
-        }
-        batches = [] if plan == "none" else [batch for _, batch in later.groupby(keys[plan])]
-        scores = []
-        for seed in bench.seeds:
-            model = fit_events(past[is_first], seed, time)
-            for batch in batches:
-                model.partial_fit(batch)
-            scores.append(model.score(future) / refits[time, seed])
-        replayed = ""
-        if time and batches:
-            with warnings.catch_warnings(action="ignore"):
-                again = copy.copy(model).partial_fit(batches[-1])
-            is_same = np.array_equal(again.item_factors_, model.item_factors_)
-            replayed = "same model" if is_same else "changed"
-        rows.append(
-            {
-                "time=": "yes" if time else "no",
-                "first fit": f"{share:.0%}",
-                "updates": f"{len(batches)} {plan}" if batches else "none",
-                "score": f"{np.mean(scores):.3f}",
-                "the last, passed twice": replayed,
-            }
-        )
+    """NDCG@10 in the shop's four weeks from 7 November, over a refit's."""
+    past, future = four_weeks(retail(bench), pd.Timestamp("2011-11-07"))
+    runs, rows = [Run(bench, seed) for seed in bench.seeds], []
+
+    def scores(models: list) -> pd.Series:
+        found = pd.DataFrame([dict(three_lists(model, past, future)) for model in models])
+        return found.mean().rename(lambda name: name.partition("#")[0])
+
+    refits = scores([run.fit(past, time="time") for run in runs])
+    for share, period in bench.some([(0.5, "M"), (0.5, "D"), (0.1, "D"), (0.5, None)]):
+        is_first = past["time"] < past["time"].quantile(share)
+        models = [run.fit(past[is_first], time="time") for run in runs]
+        batches = past[~is_first].groupby(past["time"].dt.to_period(period)) if period else []
+        for _, batch in batches:
+            models = [model.partial_fit(batch) for model in models]
+        label = {"M": f"{len(batches)} monthly", "D": f"{len(batches)} daily", None: "none"}[period]
+        ratios = (scores(models) / refits).map("{:.3f}".format)
+        rows.append({"first fit": f"{share:.0%} of the log", "updates": label, **ratios})
     bench.write("updates", rows)
 
 
-def costs(bench: Bench) -> None:
-    """Median seconds of alternating runs."""
-    rows = against_release(bench, _ONE_EVENT + _READING)
-    X = power_law(*((300, 200, 5000) if bench.is_smoke else (20_000, 100_000, 10**6)))
-    models = fit_ours(X, iterations=5), fit_peer("bpr", X, iterations=5)
-    users, n = np.arange(X.shape[0] // 20), X.shape[1] // 10
-    seconds = race(*(partial(model.recommend, users, X[users], n) for model in models), 5)
-    rows.append(ratio_row(f"top {n:,} of {X.shape[1]:,} items / BPR's", seconds))
-    bench.write("costs", rows)
+def link_updates(bench: Bench) -> None:
+    """NDCG@20 after 30 updates that bring 30% of the pairs, over a refit's."""
+    rows = []
+    for name in bench.some(("citeulike-a", "lastfm-2k", "online-retail")):
+        (train, test), rng = bench.load(name), np.random.default_rng(0)
+        users = np.repeat(np.arange(train.shape[0]), np.diff(train.indptr))
+        # Each user comes back on two of the days.
+        visits = rng.integers(1, 31, (train.shape[0], 2))[users, rng.integers(0, 2, train.nnz)]
+        days = visits * (rng.random(train.nnz) < 0.3)
+
+        def until(day: int, who: np.ndarray | bool = True, train=train, days=days) -> csr_matrix:
+            values = ((days <= day) & who).astype(np.float32)
+            return csr_matrix((values, train.indices, train.indptr), train.shape)
+
+        for n_neighbors in (0, 100):
+            first = fit_ours(until(0), n_neighbors=n_neighbors)
+            some, everyone = copy.copy(first), copy.copy(first)
+            for day in range(1, 31):
+                changed = np.unique(users[days == day])
+                some.partial_fit(until(day, np.isin(users, changed)))
+                everyone.partial_fit(until(day), changed_users=changed)
+            refit = ndcg(fit_ours(train, n_neighbors=n_neighbors), train, test)
+            models = {"no update": first, "only their rows": some, "changed_users": everyone}
+            cells = {how: f"{ndcg(m, train, test) / refit:.3f}" for how, m in models.items()}
+            rows.append({"set": name, "n_neighbors": n_neighbors, **cells})
+    bench.write("link_updates", rows)

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from events import retail
 from harness import Bench
+from logs import retail
 from protocols import TREND, Run
 
 from sk_isrank.metrics import list_metrics

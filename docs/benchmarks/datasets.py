@@ -30,6 +30,11 @@ def load(folder: Path, name: str) -> tuple[csr_matrix, csr_matrix]:
     return train, test
 
 
+def as_log(matrix: csr_matrix) -> pd.DataFrame:
+    """Return a matrix's interactions as a table of events."""
+    return pd.DataFrame(np.transpose(matrix.nonzero()), columns=["user", "item"])
+
+
 def validation_split(train: csr_matrix) -> tuple[csr_matrix, csr_matrix]:
     """Return the split of the training data on which every method is tuned."""
     return train_test_split(train, train_percentage=0.85, random_state=0)

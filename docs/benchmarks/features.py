@@ -6,8 +6,8 @@ from functools import cached_property, partial
 import content
 import numpy as np
 import pandas as pd
-from events import NO_ORDER, retail
 from harness import Bench, race, spread
+from logs import load_catalogue, load_profiles
 from peers import THREADS
 from scipy.sparse import csr_matrix
 from tuning import climb
@@ -18,40 +18,11 @@ from sk_isrank.metrics import list_metrics
 _SETS = ("online-retail", "beauty", "bookcrossing", "citeulike-a")
 
 
-def made_up(n_items: int, n_words: int, prefix: str = "sku") -> pd.DataFrame:
-    """Return items with six words of a long-tailed vocabulary, a category and a price."""
-    rng = np.random.default_rng(0)
-    words = (n_words ** rng.random((n_items, 6))).astype(int).tolist()
-    titles = [" ".join(f"w{word}" for word in title) for title in words]
-    others = {"category": [f"c{n % 50}" for n in range(n_items)], "price": rng.random(n_items)}
-    return pd.DataFrame(
-        {"item": [f"{prefix}-{n}" for n in range(n_items)], "title": titles, **others}
-    )
-
-
-def load_catalogue(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return a set's log, and the catalogue of the log's items in the order of their ids."""
-    if bench.data is None:
-        return retail(bench), made_up(200, 30)
-    is_shop, folder = name == "online-retail", bench.data / name
-    log = retail(bench) if is_shop else pd.read_csv(folder / "events.csv.gz")
-    catalogue = pd.read_csv(folder / "items.csv.gz", dtype={"item": str} if is_shop else None)
-    ids = pd.Index(np.sort(log["item"].unique()), name="item")
-    return log, catalogue.set_index("item").reindex(ids).reset_index()
-
-
-def load_profiles(bench: Bench) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return Book-Crossing's log and its table of users."""
-    log, _ = load_catalogue(bench, "bookcrossing")
-    users = made_up(100, 30, "customer").rename(columns={"item": "user"})
-    if bench.data is not None:
-        users = pd.read_csv(bench.data / "bookcrossing" / "users.csv.gz")
-    return log, users
-
-
 def _fit(events: pd.DataFrame, seed: int = 0, n_neighbors: int = 0, time=None, **tables):
     ranker = ISRank(n_neighbors=n_neighbors, num_threads=THREADS, random_state=seed)
-    return EventRecommender(ranker, time=time, **NO_ORDER).fit(events, **tables)
+    return EventRecommender(ranker, time=time, sequential=False, repeats=False).fit(
+        events, **tables
+    )
 
 
 @dataclass

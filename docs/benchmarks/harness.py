@@ -1,6 +1,9 @@
 """What every part of the benchmark needs: data, tuned settings, a clock and a place for results."""
 
 import csv
+import ctypes
+import gc
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -80,6 +83,20 @@ def timed(function: Callable, *args: Any, **kwargs: Any) -> tuple[Any, float]:
     """Return a call's result and its seconds."""
     start = time.perf_counter()
     return function(*args, **kwargs), time.perf_counter() - start
+
+
+def _status_bytes(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def measured(function: Callable, *args: Any, **kwargs: Any) -> tuple[Any, float, int]:
+    """Return a call's result, its seconds, and the rise of the peak memory in bytes, on Linux."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Freed memory that the call could reuse would hide its needs.
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _status_bytes("VmRSS")
+    result, seconds = timed(function, *args, **kwargs)
+    return result, seconds, _status_bytes("VmHWM") - before
 
 
 def race(ours: Callable, theirs: Callable, rounds: int) -> tuple[float, float]:

@@ -7,8 +7,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from harness import Bench, race, ratio_row, spread
+from logs import four_weeks
 from protocols import CUTS, Run
-from sequences import four_weeks
 
 from sk_isrank.metrics import list_metrics
 

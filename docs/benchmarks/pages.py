@@ -5,12 +5,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from events import retail
-from features import load_catalogue
 from harness import Bench, race, ratio_row
+from logs import four_weeks, load_catalogue, retail
 from protocols import Run, last_baskets, next_clicks
 from scipy.sparse import csr_array
-from sequences import four_weeks
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
@@ -18,6 +16,7 @@ from sk_isrank import EventRecommender, ISRank
 from sk_isrank.model_selection import backtest
 
 Split = tuple[pd.DataFrame, pd.DataFrame]
+Row = tuple[str, str, str, float, float]  # A set, a measure, a baseline, our figure and its.
 
 
 def shop_splits(run: Run) -> list[Split]:
@@ -66,22 +65,16 @@ def together(model: EventRecommender, past: pd.DataFrame, future: pd.DataFrame) 
     return recalls + [np.bincount(lists[:, :5].ravel()).max() / len(items) for lists in both]
 
 
-def bought_together(bench: Bench) -> None:
+def _bought_together(bench: Bench) -> Iterator[Row]:
     """Recall@10 of the rest of a later basket, given one of its items."""
-    sets, rows = {"online-retail": shop_splits(Run(bench, 0))}, []
+    sets = {"online-retail": shop_splits(Run(bench, 0))}
     if not bench.is_smoke:
         sets["tafeng"] = [last_baskets(Run(bench, seed)) for seed in bench.seeds]
     for name, splits in sets.items():
         fits = (Run(bench, n).fit(past, time="time") for n, (past, _) in enumerate(splits))
         found = np.array([together(fit, *split) for fit, split in zip(fits, splits, strict=True)])
-        ours, theirs = found[:, :2].mean(axis=0)
-        rows.append({"set": name, "Recall@10": f"{ours:.4f}", "counting": f"{theirs:.4f}"})
-        rows[-1] |= {
-            "ratio": f"{ours / theirs:.3f}",
-            "lowest": f"{min(found[:, 0] / found[:, 1]):.3f}",
-        }
-        rows[-1]["commonest"] = "{:.0%} / {:.0%}".format(*found[:, 2:].max(axis=0))
-    bench.write("bought_together", rows)
+        yield name, "Recall@10", "shared baskets", *found[:, :2].mean(axis=0)
+        yield name, "commonest item (less is better)", "shared baskets", *found[:, 2:].max(axis=0)
 
 
 def held_back(run: Run, name: str) -> tuple[pd.DataFrame, pd.DataFrame, csr_array]:
@@ -123,22 +116,17 @@ def stale_shares(model: EventRecommender, past: pd.DataFrame) -> list[float]:
     return [is_stale[lists].mean() for lists in (ours, theirs)]
 
 
-def similar(bench: Bench) -> None:
+def _similar(bench: Bench) -> Iterator[Row]:
     """How like an item its ten similar items are, in attributes that the model was not given."""
-    run, rows = Run(bench, 0), []
+    run = Run(bench, 0)
     for name in bench.some(["beauty", "citeulike-a", "online-retail"]):
         log, catalogue, held = held_back(run, name)
-        found = likeness(
-            run.fit(log[["user", "item"]], tables={"item_features": catalogue}), catalogue, held
-        )
-        labels = ("similar_items", "factors alone", "features alone")
-        rows.append({"measure": f"likeness on {name}"})
-        rows[-1] |= {label: f"{value:.3f}" for label, value in zip(labels, found, strict=True)}
+        model = run.fit(log[["user", "item"]], tables={"item_features": catalogue})
+        ours, *theirs = likeness(model, catalogue, held)
+        yield name, "likeness", ("factors", "TF-IDF")[np.argmax(theirs)], ours, max(theirs)
     past = shop_splits(run)[-1][0]
-    shares = (f"{share:.1%}" for share in stale_shares(run.fit(past, time="time"), past))
-    rows.append({"measure": "the shop's items that have not sold for 60 days"})
-    rows[-1] |= dict(zip(labels, shares, strict=False))
-    bench.write("similar", rows)
+    shares = stale_shares(run.fit(past, time="time"), past)
+    yield "online-retail", "unsold for 60 days (less is better)", "factors", *shares
 
 
 def buyers(model: EventRecommender, past: pd.DataFrame, future: pd.DataFrame) -> Iterator[tuple]:
@@ -166,19 +154,23 @@ def buyers(model: EventRecommender, past: pd.DataFrame, future: pd.DataFrame) ->
         )
 
 
-def campaign(bench: Bench) -> None:
+def _campaign(bench: Bench) -> Iterator[Row]:
     """Precision@100 of the users to mail about an item, in the shop's next four weeks."""
     splits = enumerate(shop_splits(Run(bench, 0)))
     found = [list(buyers(Run(bench, n).fit(split[0], time="time"), *split)) for n, split in splits]
+    for name, figures in zip(("first-time", "all"), np.mean(found, axis=0), strict=True):
+        yield "online-retail", f"Precision@100, {name} buyers", "most active", *figures
+
+
+def pages(bench: Bench) -> None:
+    """Each page against its baseline."""
+    parts = {"bought together": _bought_together, "similar items": _similar, "campaign": _campaign}
     rows = []
-    for name, (ours, theirs) in zip(("new", "all"), np.transpose(found, (1, 2, 0)), strict=True):
-        rows.append({"buyers": name, "recommend_users": f"{ours.mean():.4f}"})
-        rows[-1] |= {
-            "most active": f"{theirs.mean():.4f}",
-            "ratio": f"{ours.sum() / theirs.sum():.2f}",
-        }
-        rows[-1]["lowest"] = f"{min(ours / theirs):.2f}"
-    bench.write("campaign", rows)
+    for page, part in parts.items():
+        for name, measure, baseline, ours, theirs in part(bench):
+            rows.append({"page": page, "set": name, "measure": measure, "ours": f"{ours:.3f}"})
+            rows[-1]["baseline"] = f"{theirs:.3f} ({baseline})"
+    bench.write("pages", rows)
 
 
 def cart_costs(bench: Bench) -> None:
@@ -208,7 +200,7 @@ def replay(bench: Bench) -> None:
     )
     table = backtest({"default": model}, log, cv, K=20, repeats=True, replay=True)
     found = table.query("users == 'all'").pivot(index="model", columns="metric", values="value")
-    found.loc["default, as in next_click"] = next_clicks("diginetica", run)
+    found.loc["default, as in published"] = next_clicks("diginetica", run)
     found = (100 * found[["hit_rate", "mrr"]]).set_axis(["HR@20", "MRR@20"], axis=1).round(2)
     bench.write(
         "replay", found.sort_values("HR@20", ascending=False).reset_index().to_dict("records")

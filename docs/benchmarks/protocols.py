@@ -11,11 +11,10 @@ from functools import partial
 import datasets
 import numpy as np
 import pandas as pd
-from events import monthly_split, retail
-from features import ColdSplit, load_catalogue, load_profiles
+from features import ColdSplit
 from harness import Bench, fit_ours, ndcg
+from logs import four_weeks, load_catalogue, load_profiles, monthly_split, ordered, retail
 from peers import THREADS
-from sequences import four_weeks, ordered
 
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank.metrics import list_metrics
@@ -67,7 +66,7 @@ def _ndcg(model, test: pd.DataFrame, seen=None, k: int = 10, **options) -> float
     return list_metrics(lists, test, K=k, seen=seen)["ndcg"]
 
 
-def _three_lists(model, past: pd.DataFrame, future: pd.DataFrame) -> Figures:
+def three_lists(model, past: pd.DataFrame, future: pd.DataFrame) -> Figures:
     yield "any item", _ndcg(model, future, **_ANY_ITEM)
     yield "new items#0", _ndcg(model, future, past, **_ONLY_NEW)
     again = future.merge(past[["user", "item"]].drop_duplicates())
@@ -81,9 +80,7 @@ def matrix(name: str, run: Run) -> Figures:
     if run.by_hand:
         yield "random split", ndcg(fit_ours(train, run.seed, n_neighbors=100), train, test)
         return
-    train, test = (
-        pd.DataFrame(np.transpose(m.nonzero()), columns=["user", "item"]) for m in (train, test)
-    )
+    train, test = map(datasets.as_log, (train, test))
     yield "random split", _ndcg(run.fit(train), test, k=20)
 
 
@@ -107,7 +104,7 @@ def last_baskets(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def next_basket(run: Run) -> Figures:
     past, future = last_baskets(run)
-    yield from _three_lists(run.model(past, SWITCHES), past, future)
+    yield from three_lists(run.model(past, SWITCHES), past, future)
 
 
 def next_clicks(name: str, run: Run) -> dict[str, float]:
@@ -152,7 +149,7 @@ def shop(run: Run) -> Figures:
     # The cuts for tuning lie between those for reporting, and each fit sees only its own past.
     for month in run.bench.some(range(4, 12, 2) if run.is_validation else range(5, 12, 2)):
         past, future = four_weeks(log, pd.Timestamp(2011, month, 1))
-        yield from _three_lists(run.model(past, SWITCHES), past, future)
+        yield from three_lists(run.model(past, SWITCHES), past, future)
         for suffix, model in run.models(past, TREND, LINKS_AND_TREND) if run.by_hand else ():
             yield f"new items{suffix} without order", _ndcg(model, future, past)
         on_sale = catalogue[catalogue["item"].isin(monthly_split(log, month + 1)[0]["item"])]
@@ -168,7 +165,7 @@ def daily_updates(run: Run) -> Figures:
     model = run.model(past[is_first], SWITCHES)
     for _, day in run.bench.some(past[~is_first].groupby(past["time"].dt.date)):
         model.partial_fit(day)
-    for measure, value in _three_lists(model, past, future):
+    for measure, value in three_lists(model, past, future):
         yield f"{measure.partition('#')[0]}, after updates", value
 
 

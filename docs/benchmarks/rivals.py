@@ -7,17 +7,37 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from events import retail
-from experts import own_history, recently_popular
+from datasets import as_log
 from harness import Bench, fit_ours, ratio_row, timed
+from logs import four_weeks, ordered, retail
 from protocols import CUTS, Run, last_baskets
 from scipy.sparse import csr_matrix
-from sequences import SHOP_HALF_LIVES, four_weeks, ordered
 
 from sk_isrank.metrics import list_metrics
 
 _HORIZONS = {"globo": ["1h", "8h"], "movietweetings": ["14D"]}
 _SHORTEST_HALF_LIVES = {"globo": "5min", "movietweetings": "6h"}
+_SHOP_HALF_LIVES = pd.to_timedelta([15, 30, 60, 120, 240, 9999], "D")
+
+
+def _decayed(past: pd.DataFrame, half_life) -> pd.DataFrame:
+    past = past.drop_duplicates(["user", "item", "time"])
+    return past.assign(score=0.5 ** ((past["time"].max() - past["time"]) / half_life))
+
+
+def recently_popular(past: pd.DataFrame, half_life, users) -> pd.DataFrame:
+    """List the items with the most decayed events, without those that a user has had."""
+    best = _decayed(past, half_life).groupby("item")["score"].sum().nlargest(60).reset_index()
+    lists = pd.DataFrame({"user": users}).merge(best, how="cross")
+    seen = past.loc[past["item"].isin(best["item"]), ["user", "item"]].drop_duplicates()
+    return lists.merge(seen, how="left", indicator=True).query("_merge == 'left_only'")
+
+
+def own_history(past: pd.DataFrame, half_life, breaks_ties: bool) -> pd.DataFrame:
+    """List each user's own items by their decayed baskets, and equal ones perhaps by all sales."""
+    own = _decayed(past, half_life).groupby(["user", "item"], as_index=False)["score"].sum()
+    sales = own.groupby("item")["score"].transform("sum")
+    return own.assign(score=own["score"] * (1 + 1e-6 * breaks_ties * sales / sales.max()))
 
 
 def _ndcg(lists: pd.DataFrame, future: pd.DataFrame, seen=None) -> float:
@@ -45,7 +65,7 @@ def _against_recent(bench: Bench, name: str) -> Iterator[dict]:
                 best = max(
                     _ndcg(recently_popular(past, h, users), future, past) for h in half_lives
                 )
-                test = f"{name}, {'strangers' if is_new else 'known users'}, {horizon}"
+                test = f"{name}, {'unknown' if is_new else 'known'} users, {horizon}"
                 found.setdefault(test, []).append(
                     (_ndcg(model.recommend(users), future, past), best)
                 )
@@ -69,7 +89,7 @@ def baselines(bench: Bench) -> None:
     """NDCG@10 of the default model, over that of the baseline that suits each log."""
     log = retail(bench)
     splits = [four_weeks(log, pd.Timestamp(2011, m, 1)) for m in bench.some(range(5, 12, 2))]
-    rows = list(_against_own(bench, "online-retail", splits, SHOP_HALF_LIVES))
+    rows = list(_against_own(bench, "online-retail", splits, _SHOP_HALF_LIVES))
     if not bench.is_smoke:
         splits = [last_baskets(Run(bench, seed)) for seed in bench.seeds]
         rows += _against_own(bench, "tafeng", splits, [1, 2, 4, 8, 16, 9999])
@@ -96,8 +116,7 @@ def default_costs(bench: Bench) -> None:
         logs |= {name: ordered(bench, name) for name in names}
         logs |= {n: run.read(n).astype({"time": "datetime64[s]"}) for n in _HORIZONS}
         logs |= {name: run.read(name) for name in ("tmall", "diginetica")}
-        logs["gowalla"] = pd.DataFrame(np.transpose(bench.load("gowalla")[0].nonzero()))
-        logs["gowalla"].columns = ["user", "item"]
+        logs["gowalla"] = as_log(bench.load("gowalla")[0])
         logs |= {f"generated, {n:,} events": _generated_walks(n) for n in (500_000, 5_000_000)}
     rows = []
     for name, log in logs.items():

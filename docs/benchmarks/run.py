@@ -16,16 +16,13 @@ import attention
 import curves
 import daily
 import damage
-import events
 import features
 import kinds
-import neighbors
 import pages
-import partitions
-import regressions
+import published
+import release
 import rivals
 import scale
-import sequences
 import serving
 import speed
 from datasets import power_law
@@ -36,21 +33,19 @@ from threadpoolctl import threadpool_limits
 PARTS = {
     part.__name__: part
     for part in (
-        *(accuracy.defaults, accuracy.densities, accuracy.tuned, accuracy.paper),
-        *(rivals.baselines, rivals.default_costs, regressions.released, regressions.term_costs),
-        *(speed.speed, speed.first_fit, curves.curves, curves.samplers, scale.scale),
-        *(adoption.drop_in, adoption.arguments, adoption.new_users, adoption.search),
-        *(events.trend, events.tables, damage.damage, daily.updates, daily.costs),
-        *(neighbors.links, neighbors.link_costs, neighbors.later_links, neighbors.explanations),
-        *(neighbors.link_updates, scale.link_scale, partitions.partitions, partitions.cluster),
-        *(sequences.next_item, sequences.next_basket, sequences.repeats),
-        *(attention.transformers, attention.next_click),
-        *(kinds.kinds, kinds.purchases, kinds.returns, kinds.kind_costs),
-        *(pages.bought_together, pages.similar, pages.campaign, pages.cart_costs, pages.replay),
-        *(sequences.term_safety, features.cold_items, features.warm_items, features.launches),
-        *(features.profiles, features.feature_costs, scale.feature_scale, serving.serving),
-        *(scale.stages, scale.default_stages, approximate.approximate, attention.frontier),
-        serving.requests,
+        # These make the manual's page, in its order.
+        *(accuracy.accuracy, rivals.baselines, attention.frontier, published.published),
+        *(adoption.drop_in, curves.samplers, kinds.kinds, pages.pages, features.cold_items),
+        *(daily.updates, damage.damage, rivals.default_costs, serving.requests),
+        *(approximate.approximate, scale.default_stages),
+        # These make the other result files.
+        *(accuracy.densities, accuracy.tuned, accuracy.paper, attention.transformers),
+        *(adoption.arguments, adoption.new_users, adoption.search, adoption.explanations),
+        *(kinds.purchases, kinds.returns, kinds.kind_costs, pages.cart_costs, pages.replay),
+        *(features.warm_items, features.launches, features.profiles, features.feature_costs),
+        *(daily.link_updates, curves.curves, speed.speed, speed.link_costs, serving.serving),
+        *(scale.scale, scale.stages, scale.partitions, scale.cluster),
+        *(release.released, release.link_scale, release.feature_scale, release.first_fit),
     )
 }
 

@@ -1,4 +1,4 @@
-"""Time and memory from one to a hundred million generated interactions."""
+"""Time and memory from one to a hundred million generated interactions, and on a cluster."""
 
 import io
 import re
@@ -6,48 +6,25 @@ from contextlib import redirect_stderr
 from functools import partial
 from itertools import pairwise
 
+import joblib
 import numpy as np
 import pandas as pd
+import psutil
 from approximate import against_exact
-from datasets import power_law, power_law_log
-from harness import Bench, fit_ours, timed
-from memory import measured
+from datasets import NAMES, UNTOUCHED, power_law, power_law_log
+from distributed import Client, LocalCluster
+from harness import Bench, fit_ours, measured, ndcg, ratio_row, spread, timed
 from peers import THREADS
-from release import RELEASE, run_on_both
+from scipy.sparse import csr_matrix
 
 from sk_isrank import EventRecommender, ISRank
 
 SIZES = ((10_000, 5_000, 10**6), (100_000, 50_000, 10**7), (1_000_000, 500_000, 10**8))
-EPOCHS = 3
+EPOCHS, _CLUSTER_EPOCHS, _PARTITIONS = 3, 10, (4, 16)
 _TINY = 300, 200, 5000
 _PRIS = "PRIS's epochs"
 # With n_partitions, these stages run on Dask's workers.
 _ON_WORKERS = _PRIS, "users' vectors", "Fitting a trial", "the neighbours"
-
-_LINKS = """
-from functools import partial
-from datasets import power_law
-from harness import fit_ours
-X = power_law(*((300, 200, 5000) if SMOKE else (10**6, 500_000, 10**8)))
-fit_ours(power_law(300, 200, 5000), n_neighbors=100)  # Compiles.
-fits = [partial(fit_ours, X, iterations=3, n_neighbors=count) for count in (0, 100)]
-"""
-_FEATURES = """
-from functools import partial
-from events import generate
-from features import made_up
-from peers import THREADS
-from sk_isrank import EventRecommender, ISRank
-n_rows, n_users, n_items = (3000, 100, 200) if SMOKE else (3 * 10**6, 10**5, 10**6)
-log, items = generate(n_rows, n_users, n_items)[["user", "item"]], made_up(n_items, n_items // 5)
-model = EventRecommender(ISRank(iterations=6, n_neighbors=0, num_threads=THREADS, random_state=0))
-model.fit(generate(3000, 100, 200)[["user", "item"]], item_features=made_up(200, 40))  # Compiles.
-fits = [partial(model.fit, log, item_features=table) for table in (None, items)]
-"""
-_BOTH_FITS = """
-from memory import measured
-print(json.dumps([measured(fit)[1:] for fit in fits]))
-"""
 
 
 def scale(bench: Bench) -> None:
@@ -80,29 +57,6 @@ def scale(bench: Bench) -> None:
     bench.write("scale", rows)
 
 
-def _added_costs(bench: Bench, name: str, script: str, rounds: int) -> None:
-    """Write what a term adds to a fit's seconds and to its peak memory, here and in the release."""
-    ours, theirs = np.median(run_on_both(bench, script + _BOTH_FITS, rounds), axis=1) / [1, 2**30]
-    rows = []
-    for label, (plain, whole), (_, released) in zip(
-        ("seconds", "GiB"), ours.T, theirs.T - theirs[0, :, None], strict=True
-    ):
-        rows.append({"measure": label, "without": f"{plain:.3g}", "added": f"{whole - plain:.3g}"})
-        rows[-1][f"added at {RELEASE}"] = f"{released:.3g}"
-        rows[-1]["ratio"] = f"{(whole - plain) / (released or np.nan):.2f}"
-    bench.write(name, rows)
-
-
-def link_scale(bench: Bench) -> None:
-    """Neighbours, on 100 million interactions."""
-    _added_costs(bench, "link_scale", _LINKS, 1)
-
-
-def feature_scale(bench: Bench) -> None:
-    """Features, for a million items with text."""
-    _added_costs(bench, "feature_scale", _FEATURES, 2)
-
-
 def _staged_fit(size: tuple[int, int, int], **params: int) -> tuple[EventRecommender, dict]:
     """Return a default model of a generated log, and the figures of its fit."""
     ranker = ISRank(num_threads=THREADS, random_state=0, verbose=True, **params)
@@ -114,13 +68,13 @@ def _staged_fit(size: tuple[int, int, int], **params: int) -> tuple[EventRecomme
     lines = re.findall(r"(?m)^(\w.*) \.\.\. ([\d.]+) s$", progress.getvalue())
     stages = {name: float(each) for name, each in lines}
     stages = {_PRIS: seconds - sum(stages.values())} | stages
-    spread = sum(stages[name] for name in stages if any(part in name for part in _ON_WORKERS))
+    shared = sum(stages[name] for name in stages if any(part in name for part in _ON_WORKERS))
     return model, {name: f"{each:.1f}" for name, each in stages.items()} | {
         "The whole fit": f"{seconds:.0f}",
         "Microseconds for each event": f"{seconds / len(log) * 1e6:.2f}",
         "Peak bytes for each event": f"{size / len(log):.0f}",
-        "Share that stays on Dask's client": f"{1 - spread / seconds:.2f}",
-        "Most speed-up from 16 workers": f"{seconds / (seconds - spread * 15 / 16):.1f}",
+        "Share that stays on Dask's client": f"{1 - shared / seconds:.2f}",
+        "Most speed-up from 16 workers": f"{seconds / (seconds - shared * 15 / 16):.1f}",
     }
 
 
@@ -147,3 +101,70 @@ def default_stages(bench: Bench) -> None:
     """The same fits with the default epochs."""
     sizes = [_TINY] if bench.is_smoke else SIZES[1:]
     _write_stages(bench, "default_stages", {f"{n[2]:,} events": _staged_fit(n)[1] for n in sizes})
+
+
+def partitions(bench: Bench) -> None:
+    """NDCG@20 with the defaults, and its ratio to one partition's."""
+    rows = []
+    for name in bench.some((*NAMES, UNTOUCHED)):
+        train, test = bench.load(name)
+        scores = {
+            count: [ndcg(fit_ours(train, s, n_partitions=count), train, test) for s in bench.seeds]
+            for count in (1, *_PARTITIONS)
+        }
+        rows.append({"set": name})
+        for count in _PARTITIONS:
+            rows[-1][f"{count} partitions"] = spread(scores[count])
+            rows[-1][f"{count} to one"] = f"{np.mean(scores[count]) / np.mean(scores[1]):.3f}"
+        print(rows[-1], flush=True)
+    bench.write("partitions", rows)
+
+
+def _cluster(n_workers: int) -> LocalCluster:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+    return LocalCluster(n_workers=n_workers, threads_per_worker=1, **options)
+
+
+def _fit_on(
+    client: Client, X: csr_matrix, iterations: int = _CLUSTER_EPOCHS, n_partitions: int = 2
+) -> None:
+    with joblib.parallel_config(backend="dask", client=client):
+        fit_ours(X, iterations=iterations, n_partitions=n_partitions, num_threads=0)
+
+
+def _traffic(client: Client, X: csr_matrix, n_partitions: int) -> dict[str, object]:
+    """Return the bytes that each further epoch sends over loopback, beside the manual's formula."""
+    sent = []
+    for iterations in (2, 2 + _CLUSTER_EPOCHS):
+        before = psutil.net_io_counters().bytes_sent
+        _fit_on(client, X, iterations, n_partitions)
+        sent.append(psutil.net_io_counters().bytes_sent - before)
+    n_workers = len(client.nthreads())
+    for_an_item = (n_workers - 1) * (268 * (n_partitions + n_workers) / n_workers + 12)
+    return {
+        "partitions": n_partitions,
+        "MB in an epoch": f"{(sent[1] - sent[0]) / _CLUSTER_EPOCHS / 1e6:.1f}",
+        "by the formula": f"{for_an_item * X.shape[1] / 1e6:.1f}",
+    }
+
+
+def cluster(bench: Bench) -> None:
+    """Whole fits of two partitions, on clusters of one-thread processes, and what they send."""
+    X = power_law(*((300, 200, 5000) if bench.is_smoke else SIZES[1]))
+    with _cluster(1) as small, _cluster(2) as large, Client(small) as one, Client(large) as two:
+        for client in (one, two):
+            _fit_on(client, X[:200], 1)  # Each worker loads the kernels.
+        traffic = [_traffic(two, X[: X.shape[0] // 5], count) for count in bench.some((2, 4))]
+        bench.write("traffic", traffic)
+        calls = (
+            partial(_fit_on, one, X),
+            partial(_fit_on, two, X),
+            partial(fit_ours, X, iterations=_CLUSTER_EPOCHS, num_threads=1),
+        )
+        seconds = [[timed(call)[1] for call in calls] for _ in bench.some(range(3))]
+    on_one, on_two, plain = np.median(seconds, axis=0)
+    rows = [
+        ratio_row("one worker / two", (on_one, on_two)),
+        ratio_row("no partitions, one thread / two workers", (plain, on_two)),
+    ]
+    bench.write("cluster", rows)

@@ -6,28 +6,16 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from features import made_up
+from datasets import as_log
 from harness import Bench, fit_ours, race, ratio_row
+from logs import made_up
 from peers import THREADS, fit_peer
 from protocols import SWITCHES, Run
-from release import against_release
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank._terms.network import Network
-
-_ONE_USER = """
-from events import NO_ORDER, generate
-from harness import timed
-from sk_isrank import EventRecommender, ISRank
-log = generate(*((3000, 100, 200) if SMOKE else (500_000, 20_000, 10_000)))
-for time in (None, "time"):
-    ranker = ISRank(iterations=3, n_neighbors=0, random_state=0)
-    model = EventRecommender(ranker, time=time, **NO_ORDER).fit(log)
-    name = f"one known user, of {len(model.item_ids_):,} items{', with time=' * bool(time)}"
-    seconds[name] = [timed(model.recommend, user)[1] for user in model.user_ids_[:2000]]
-"""
 
 
 def _large(bench: Bench) -> dict[str, tuple]:
@@ -82,7 +70,7 @@ def _capped(bench: Bench) -> dict[str, tuple]:
 def _single_requests(bench: Bench) -> dict[str, Callable]:
     """Return a call for each model that serves some of gowalla's users, one at a time."""
     train, run = bench.load("gowalla")[0], Run(bench, 0)
-    log = pd.DataFrame(np.transpose(train.nonzero()), columns=["user", "item"])
+    log = as_log(train)
     # gowalla has no times and no features, so these are made up, and the network must be kept.
     dated = log.assign(time=np.random.default_rng(0).random(len(log)))
     items = made_up(train.shape[1], train.shape[1] // 5).assign(item=np.arange(train.shape[1]))
@@ -114,7 +102,7 @@ def requests(bench: Bench) -> None:
 
 def serving(bench: Bench) -> None:
     """Median seconds of alternating runs."""
-    rows = against_release(bench, _ONE_USER)
+    rows = []
     for name, (first, second, rounds) in (_large(bench) | _capped(bench)).items():
         rows.append(ratio_row(name, race(first, second, 1 if bench.is_smoke else rounds)))
     bench.write("serving", rows)

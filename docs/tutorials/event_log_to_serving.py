@@ -4,7 +4,7 @@
 
 :class:`~sk_isrank.EventRecommender` takes a pandas, polars or Arrow table with your own ids, and
 answers in the same kind of table. Here one model serves every page of a film shop, and is then
-updated, saved and run in a batch. :doc:`/events` and :doc:`/pages` have the rules.
+updated, saved and run in a batch. :doc:`/guide/pages` says more about each page.
 """
 
 # %%
@@ -55,8 +55,8 @@ model.fit(past, item_features=catalogue)
 # %%
 # The home page
 # -------------
-# The model remembers histories, so it needs only ids. A stranger gets what is popular now, marked
-# as a fallback.
+# The model remembers histories, so it needs only ids. An unknown user gets what is popular now,
+# marked as a fallback.
 
 print(model.recommend(["viewer-15", "nobody"], N=2).to_string())
 
@@ -124,7 +124,7 @@ model = EventRecommender.load(Path(folder.name, "films.npz"))
 # ``vectors`` exports the part of the score that is an inner product. Here Faiss stands for the
 # database. ``recommend`` then ranks what it returns with every term, and leaves out the films that
 # a viewer has seen. These viewers have seen many, so much has to be fetched. For a large catalogue
-# without a database, :doc:`pass approximate=True </scale>`.
+# without a database, :doc:`pass approximate=True </guide/scale>`.
 
 films, film_vectors = model.vectors()
 index = faiss.IndexFlatIP(film_vectors.shape[1])
@@ -147,7 +147,7 @@ axes.set(xlabel="Films fetched for each viewer", ylabel="Share of the exact top 
 # -------------------------------
 # Batches and searches run on whatever joblib backend is active. This cluster lives inside the
 # script; pass ``Client`` a scheduler's address to use real machines. Only one chunk of results is
-# in memory at a time. To spread one fit as well, see :doc:`/scale`.
+# in memory at a time. To spread one fit as well, see :doc:`/guide/scale`.
 
 local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 output = Path(folder.name, "top-10")

@@ -3,7 +3,7 @@
 ==========================
 
 A shop logs many views, fewer carts and still fewer purchases. Here the model learns what each is
-worth for the next purchase. :doc:`/kinds` has the rules.
+worth for the next purchase. :ref:`kinds` is the introduction.
 
 **The shop is simulated**, because we know of no real funnel that installs from a package. Its
 figures show how the model works, and not how well it will do on yours.

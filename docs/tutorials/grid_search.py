@@ -42,7 +42,7 @@ print(f"{search.best_params_}: NDCG@20 on the test split {search.score(train, te
 
 # %%
 # These two parameters pull against each other, so search them together. A lower temperature
-# concentrates on the hardest negatives, and wants a larger penalty.
+# concentrates on the hardest negative samples, and needs a larger penalty.
 
 table = pd.DataFrame(search.cv_results_).pivot(
     index="param_temperature", columns="param_regularization", values="mean_test_score"
@@ -92,7 +92,7 @@ for threshold, score in zip(*grid.values(), search.cv_results_["mean_test_score"
     print(f"Ratings above {threshold}: NDCG@20 {score:.3f}")
 
 # %%
-# :doc:`/parameters` says which parameters are worth a search. Add ``n_jobs`` to run the fits side
-# by side: each then takes only its share of the cores.
+# :doc:`/guide/matrices` says which parameters are worth a search. Add ``n_jobs`` to run the fits
+# side by side: each then takes only its share of the cores.
 
 plt.show()

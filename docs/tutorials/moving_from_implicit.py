@@ -76,35 +76,6 @@ print("its file, by ours:", loaded.recommend(0, train[0], N=5)[0])
 print("From the history alone:", ours.recommend(0, test[3], N=5, recalculate_user=True)[0])
 
 # %%
-# What differs, and why
-# ---------------------
-# .. list-table::
-#    :header-rows: 1
-#    :widths: 1 2
-#
-#    * - What
-#      - Here
-#    * - ``learning_rate``, ``regularization``, ``iterations``
-#      - They were chosen for plain SGD, so they are mapped onto our optimiser. Each keeps its
-#        direction, but matters much less. The formulas are in
-#        :class:`~sk_isrank.bpr.BayesianPersonalizedRanking`. To tune, use
-#        :class:`~sk_isrank.ISRank`.
-#    * - ``use_gpu=True``
-#      - Warns, and runs on the CPU.
-#    * - ``verify_negative_samples=False``
-#      - Has no effect. A user's own items score highest, so as negatives they would take most of
-#        the weight.
-#    * - Too few items left to recommend
-#      - A filtered item is never returned. One user's list is shorter, and a batch is padded with
-#        id -1.
-#    * - Stored zeros, negative values and NaN
-#      - A zero is no interaction, and the others are errors.
-#    * - A user with no interactions
-#      - Gets the most popular items.
-#    * - ``random_state``
-#      - Gives the same model on any number of threads.
-#    * - ``save``
-#      - Writes :doc:`our own format </files>`, which holds what fold-in needs. implicit does not
-#        read it.
+# :doc:`/guide/implicit` lists what differs.
 
 plt.show()

@@ -3,7 +3,8 @@
 ============
 
 A film that nobody has watched has no events to learn from, but it has a title, a year and genres.
-Here the model recommends such films, and says why. :doc:`/features` has the rules.
+Here the model recommends such films, and says why. :ref:`features` is the
+introduction.
 """
 
 # %%

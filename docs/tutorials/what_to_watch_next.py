@@ -3,7 +3,7 @@
 =====================
 
 Taste says what someone likes. Their latest films say what they will watch *now*. Here the model
-finds that out by itself, and a backtest shows what it is worth. :doc:`/next` has the rules.
+finds that out by itself, and a backtest shows what it is worth.
 """
 
 # %%
