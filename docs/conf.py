@@ -13,6 +13,7 @@ extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
     "numpydoc",
+    "sphinx_copybutton",
     "sphinx_gallery.gen_gallery",
 ]
 exclude_patterns = ["_build", "_templates", "tutorials"]
@@ -22,6 +23,7 @@ default_role = "literal"
 html_theme = "furo"
 html_title = project
 html_show_copyright = False
+copybutton_exclude = ".gp, .go"  # Prompts and output.
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from harness import Bench
 from logs import retail
-from protocols import TREND, Run
+from protocols import Run
 
 from sk_isrank.metrics import list_metrics
 
@@ -75,15 +75,13 @@ DAMAGES: dict[str, Damage] = {
     "1,000 events ten years ahead": partial(misdated, days=3650),
     "1,000 events 40 years back": partial(misdated, days=-14_600),
 }
-MODELS = {"trend alone": TREND, "default": {"time": "time"}}
 
 
 def _scores(model, past: pd.DataFrame, future: pd.DataFrame) -> Iterator[tuple[str, float]]:
     for name, seen in {"new items": past, "any item": None}.items():
-        if model.repeats or seen is not None:
-            is_new = seen is not None
-            lists = model.recommend(future["user"].unique(), filter_already_liked_items=is_new)
-            yield name, list_metrics(lists, future, seen=seen)["ndcg"]
+        users, is_new = future["user"].unique(), seen is not None
+        lists = model.recommend(users, filter_already_liked_items=is_new)
+        yield name, list_metrics(lists, future, seen=seen)["ndcg"]
 
 
 def _in_updates(model, days: list[pd.DataFrame], shift: int):
@@ -95,22 +93,22 @@ def _in_updates(model, days: list[pd.DataFrame], shift: int):
 
 
 def shares(run: Run, past: pd.DataFrame, future: pd.DataFrame, damages=DAMAGES) -> Iterator[tuple]:
-    """Yield a damage, a model with a kind of list, and its damaged and its clean NDCG@10."""
+    """Yield a damage, a type of list, and its damaged and its clean NDCG@10."""
     past, future = past.sort_values("time"), future[future["user"].isin(past["user"])]
     days = [day for _, day in past.groupby(past["time"].dt.date)]
 
-    def compared(damage: str, name: str, model, clean) -> Iterator[tuple]:
+    def compared(damage: str, model, clean) -> Iterator[tuple]:
         both = zip(_scores(model, past, future), _scores(clean, past, future), strict=True)
-        return ((damage, f"{name}, {kind}", ours, usual) for (kind, ours), (_, usual) in both)
+        return ((damage, name, ours, usual) for (name, ours), (_, usual) in both)
 
-    for name, params in MODELS.items():
-        clean = run.fit(past, **params)
-        for damage, spoil in run.bench.some(damages.items()):
-            yield from compared(damage, name, run.fit(spoil(past), **params), clean)
-        for n_days, label in run.bench.some([(1, ""), (4, ", and three more days")]):
-            before = run.fit(pd.concat(days[:-n_days]), **params)
-            models = (_in_updates(before, days[-n_days:], shift) for shift in (3650, 0))
-            yield from compared(f"an update ten years ahead{label}", name, *models)
+    fit = partial(run.fit, time="time")
+    clean = fit(past)
+    for damage, spoil in run.bench.some(damages.items()):
+        yield from compared(damage, fit(spoil(past)), clean)
+    for n_days, label in run.bench.some([(1, ""), (4, ", and three more days")]):
+        before = fit(pd.concat(days[:-n_days]))
+        models = (_in_updates(before, days[-n_days:], shift) for shift in (3650, 0))
+        yield from compared(f"an update ten years ahead{label}", *models)
 
 
 def damage(bench: Bench) -> None:
@@ -121,7 +119,7 @@ def damage(bench: Bench) -> None:
         future = log[log["time"].between(cut, cut + 28 * DAY)]
         with warnings.catch_warnings(action="ignore"):
             found += shares(Run(bench, seed), log[log["time"] < cut], future)
-    table = pd.DataFrame(found, columns=["damage", "model", "damaged", "clean"])
-    totals = table.groupby(["damage", "model"], sort=False).sum()
+    table = pd.DataFrame(found, columns=["damage", "list", "damaged", "clean"])
+    totals = table.groupby(["damage", "list"], sort=False).sum()
     ratios = (totals["damaged"] / totals["clean"]).map("{:.3f}".format).unstack(sort=False)
     bench.write("damage", ratios.reset_index().to_dict("records"))

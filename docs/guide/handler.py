@@ -13,6 +13,6 @@ def app(environ, start_response):
     if len(users) != 1:
         start_response("400 Bad Request", [("Content-Type", "text/plain")])
         return [b"Pass one user."]
-    items = model.recommend(users[0])["item"].tolist()
+    items = model.recommend(users[0])[model.item].tolist()
     start_response("200 OK", [("Content-Type", "application/json")])
     return [json.dumps(items).encode()]

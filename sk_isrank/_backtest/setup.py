@@ -34,13 +34,15 @@ def _recommenders_in(model: object) -> list[EventRecommender]:
 def _column(role: str, given: Hashable, sources: list[object], default: str | None) -> Hashable:
     if given is not None:
         return given
-    names = list({getattr(source, role, None) for source in sources} - {None})
-    if len(names) > 1:
+    owners = {getattr(source, role, None): type(source).__name__ for source in sources}
+    owners.pop(None, None)
+    if len(owners) > 1:
+        found = " and ".join(f"{owner}({role}={name!r})" for name, owner in owners.items())
         raise ValueError(
-            f"The models and the splitter name different {role} columns: {sorted(names, key=str)}. "
-            f"Pass {role}= to choose the backtest's."
+            f"The models and the splitter name different {role} columns: {found}. Give them the "
+            f"same {role}=. If they should differ, pass {role}= to choose the backtest's."
         )
-    return names[0] if names else default
+    return next(iter(owners), default)
 
 
 def _roles(given: Roles, sources: list[Any]) -> Roles:

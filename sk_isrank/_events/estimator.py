@@ -254,7 +254,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
         item_features: Table = None,
         user_features: Table = None,
     ) -> Self:
-        """Add new events, which may have new users and items. If it fails, the old model stays.
+        """Add events, also those of unknown users and items. If it fails, the old model stays.
 
         Parameters
         ----------

@@ -110,6 +110,7 @@ def test_without_times_nothing_is_recently_popular():
         ([ours()], TypeError, "dict from names"),
         ({"matrix": ISRank()}, TypeError, "Wrap an ISRank"),
         ({"a": ours(), "b": ours(user="who")}, ValueError, "different user columns"),
+        ({"a": ours(time="day")}, ValueError, r"'day'\) and TimeSplit\(time='time'\). Give"),
     ],
 )
 def test_wrong_models_are_named(models, error, message):

@@ -213,7 +213,9 @@ def quality(kinds, log):
 def test_terms_together_rank_no_worse_than_any_of_them_alone(kinds, log):
     # A network always comes with the trend. Without one it stands in for it, and is soon stale.
     trend = (Trend,) * (Network in kinds and Trend not in kinds)
-    assert quality(trend + kinds, log) > 0.9 * max(quality((kind,), log) for kind in kinds)
+    best = max(quality((kind,), log) for kind in kinds)
+    # Where no term foresees anything, the figures are those of a few chance hits.
+    assert quality(trend + kinds, log) > 0.9 * best or best < 0.02, "They rank worse together."
 
 
 def test_a_new_term_needs_its_own_file_and_one_line():

@@ -23,7 +23,8 @@ class Sequels(Term):
 
     @classmethod
     def fit(cls, inputs, factors):
-        return cls(Links(sparse.eye_array(len(factors.items), k=1, dtype=np.float32).tocsr()))
+        nexts = sparse.eye_array(len(factors.items), k=1, dtype=np.float32)
+        return cls(Links(nexts.tocsr()))
 
     def parts(self, factors):
         return {"sequels": Linked(self.links)}
