@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 # Arrays with a value for each event are worked through in blocks of this length, so that NumPy's
 # temporary arrays stay small.
 BLOCK = 2**19
+_DISTINCT_PER_RANGE = 2**15
 
 
 def blocks(length: int) -> Iterator[slice]:
@@ -57,13 +58,26 @@ def totals_by(keys: np.ndarray, weights: np.ndarray | None, size: int) -> np.nda
     return totals
 
 
+def stable_order(keys: np.ndarray, size: int) -> np.ndarray:
+    """Return the stable ``np.argsort`` of keys below a size. A transpose is a counting sort."""
+    if len(keys) <= BLOCK:
+        return np.argsort(keys, kind="stable")
+    indptr = np.arange(len(keys) + 1, dtype=np.int32 if len(keys) < 2**31 else np.int64)
+    cells = make_csr(np.ones(len(keys), bool), keys, indptr, (len(keys), size))
+    return np.asarray(cells.tocsc().indices)
+
+
 def distinct_and_places(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return ``np.unique(values, return_inverse=True)``, in a quarter of its memory."""
+    """Return ``np.unique(values, return_inverse=True)``, in a third of its memory."""
     distinct, places = np.sort(values), np.empty(len(values), np.int32)
     distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(values)]]
+    # A search of all of them would miss the cache, so the values are first dealt into ranges.
+    edges = distinct[::_DISTINCT_PER_RANGE].copy()
     for block in blocks(len(values)):
-        order = values[block].argsort()  # A search for sorted values stays in the cache.
-        places[block][order] = distinct.searchsorted(values[block][order])
+        places[block] = edges[1:].searchsorted(values[block], "right")
+    order = stable_order(places, len(edges))
+    for block in blocks(len(values)):
+        places[order[block]] = distinct.searchsorted(values.take(order[block]))
     return distinct, places
 
 

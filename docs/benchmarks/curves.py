@@ -32,7 +32,7 @@ def draw(
     metric: str = "NDCG@20",
 ) -> None:
     """Plot a line of (seconds, accuracy) for each model, in each panel."""
-    figure = Figure(figsize=(3.6 + 3.4 * len(panels), 3.8), layout="constrained")
+    figure = Figure(figsize=(4.6 + 3.4 * len(panels), 3.8), layout="constrained")
     grid = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, lines) in zip(grid, panels.items(), strict=True):
         for label, points in lines.items():
@@ -41,7 +41,7 @@ def draw(
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3, which="both")
-    grid[0].legend(loc="lower right")
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right upper")
     figure.savefig(bench.out / f"{name}.png", dpi=110)
 
 

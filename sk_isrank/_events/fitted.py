@@ -106,15 +106,13 @@ class EventModel:
         if not check("approximate", approximate):
             return None
         import_faiss()
-        if (
-            score := self.model.score(list_type)
-        ) not in self._indexes and list_type != ONLY_REPEATS:
+        score = self.model.score(list_type)
+        if score not in self._indexes and list_type != ONLY_REPEATS:
             with lock_of(self):
                 if score not in self._indexes:  # Another thread may have built it meanwhile.
                     users = thinned(np.flatnonzero(is_trained(self.model.factors.users)), _SAMPLE)
-                    self._indexes[score] = self.predictor().index_for(
-                        self.request(users, list_type, 10)
-                    )
+                    sample = self.request(users, list_type, 10)
+                    self._indexes[score] = self.predictor().index_for(sample)
         return self._indexes.get(score)
 
     def type_of_list(self, filter_already_liked_items: bool | str, only_repeats: bool) -> str:

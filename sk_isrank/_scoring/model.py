@@ -70,6 +70,7 @@ class Model:
     # For each type of list, what the fit measured on held-out events: the NDCG of the model and of
     # each baseline, and each term's gain.
     findings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    _scores: dict[tuple, Score] = field(default_factory=dict, init=False)
 
     def find(self, term_class: type[SomeTerm]) -> SomeTerm | None:
         """Return the term of a class, if the model has one."""
@@ -116,12 +117,9 @@ class Model:
         if (list_type, names) not in self._scores:
             weights = self.weights_for(list_type)
             chosen = weights if names is None else {name: weights[name] for name in names}
-            self._scores[list_type, names] = Score(self.parts, chosen)
+            # Threads that get here together must share one score, and so one index.
+            self._scores.setdefault((list_type, names), Score(self.parts, chosen))
         return self._scores[list_type, names]
-
-    @cached_property
-    def _scores(self) -> dict[tuple[str, tuple[str, ...] | None], Score]:
-        return {}
 
     def current_shifts(self, list_type: str) -> np.ndarray | None:
         """Return what the parts that describe the present add to the items' biases."""

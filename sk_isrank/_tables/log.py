@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from .._history.kinds import TARGET, KindedPairs, Kinds
 from .._history.pairs import Pairs
-from .._sparse import make_csr, offsets, totals_by
+from .._sparse import make_csr, offsets, stable_order, totals_by
 from .._validation.matrices import as_amounts
 from .columns import Table, as_table, get_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
@@ -101,13 +101,13 @@ class Log:
     def sort_pairs(self) -> tuple[np.ndarray, np.ndarray, csr_array]:
         """Return the events' order by pair, where each pair starts in it, and the pairs' matrix."""
         columns, width = self.columns
-        shape, keys = (len(self.user_ids), width), self.users.astype(np.int64)
-        keys *= width
-        keys += columns
+        shape = len(self.user_ids), width
         # A sum of fractions depends on its order, which the order of the rows must not decide.
-        is_exact = self.values is None or not (self.values % 1).any()
-        order = np.argsort(keys) if is_exact else np.lexsort((self.values, keys))  # type: ignore[arg-type]
-        del keys
+        if self.values is not None and (self.values % 1).any():
+            order = np.lexsort((self.values, columns))
+        else:
+            order = stable_order(columns, width)
+        order = order[stable_order(self.users[order], shape[0])]
         row_starts = offsets(totals_by(self.users, None, shape[0]))
         columns, is_first = columns[order], np.ones(len(order), bool)
         np.not_equal(columns[1:], columns[:-1], out=is_first[1:])

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import faiss
@@ -16,6 +17,8 @@ from pandas.testing import assert_frame_equal
 from sk_isrank import EventRecommender
 from sk_isrank._ranking import approximate
 from sk_isrank._ranking.index import Index
+from sk_isrank._scoring import model as scoring
+from sk_isrank._scoring.score import Score
 
 from .logs import fit_everything, fit_plain, groceries, shop, small
 
@@ -129,6 +132,8 @@ def test_visitors_get_approximate_lists_too(model, searches):
 def test_threads_build_one_index_and_leave_faiss_as_it_was(model, monkeypatch):
     builds, build, fresh = [], Index.of, copy.deepcopy(model)
     monkeypatch.setattr(Index, "of", lambda *given: builds.append(1) or build(*given))
+    # With this pause, every thread finds that the model has no score yet.
+    monkeypatch.setattr(scoring, "Score", lambda *given: time.sleep(0.05) or Score(*given))
     before = faiss.omp_get_max_threads()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda user: fresh.recommend(user, approximate=True), range(8)))

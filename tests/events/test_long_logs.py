@@ -20,14 +20,16 @@ from .logs import fit, groceries, riddles, small, with_views
 def use_blocks(monkeypatch, length):
     for module in (_sparse, timing, search):
         monkeypatch.setattr(module, "BLOCK", length)
+    monkeypatch.setattr(_sparse, "_DISTINCT_PER_RANGE", length)
 
 
-@given(st.lists(st.integers(0, 9)), st.integers(1, 7))
+@given(st.lists(st.integers(0, 9), max_size=40), st.integers(1, 7))
 def test_the_blocked_helpers_equal_numpys(keys, length):
     keys = np.array(keys, np.int32)
     with pytest.MonkeyPatch.context() as patch:
         use_blocks(patch, length)
         assert_allclose(_sparse.totals_by(keys, keys / 3, 10), np.bincount(keys, keys / 3, 10))
+        assert_array_equal(_sparse.stable_order(keys, 10), np.argsort(keys, kind="stable"))
         found = _sparse.distinct_and_places(keys)
     for ours, theirs in zip(found, np.unique(keys, return_inverse=True), strict=True):
         assert_array_equal(ours, theirs)
