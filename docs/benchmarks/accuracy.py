@@ -104,7 +104,11 @@ def densities(bench: Bench) -> None:
 
 
 def tuned(bench: Bench) -> None:
-    """Recall@20 and NDCG@20 on the published splits, after two trials on a validation split."""
+    """Recall@20 and NDCG@20 on the published splits, after two trials on a validation split.
+
+    SimpleX has published 0.1872 / 0.1557 on gowalla and 0.0701 / 0.0575 on yelp2018. The best that
+    we know of are ChebyCF's 0.1941 / 0.1616 and, for LightGCN with BSL, 0.0744 / 0.0617.
+    """
 
     def fit(train, **params):
         return fit_ours(train, sampler=ClusterSampler(128), n_negatives=96, **params)
@@ -123,7 +127,11 @@ def tuned(bench: Bench) -> None:
 
 
 def paper(bench: Bench) -> None:
-    """NDCG@50 of the paper's scheme, with and without the importance weights."""
+    """NDCG@50 of the paper's scheme, with and without the importance weights.
+
+    On another random split, Shi et al. (arXiv 2302.03472, table 2) report 0.133 for PRIS with the
+    uniform proposal, and 0.139 with popularity.
+    """
     train, test = bench.load("gowalla-pris")
     rows = []
     for sampler in bench.some(PAPER_PENALTIES):

@@ -84,7 +84,7 @@ def _write_stages(bench: Bench, name: str, columns: dict[str, dict]) -> None:
         for stage, following in reversed(list(pairwise([*each, None]))):
             if stage not in names:
                 names.insert(names.index(following) if following else len(names), stage)
-    table = pd.DataFrame(columns, names).fillna("-").reset_index(names="stage")
+    table = pd.DataFrame(columns, names).fillna("not kept").reset_index(names="stage")
     bench.write(name, table.to_dict("records"))
 
 

@@ -11,11 +11,14 @@ pipelines take it as it is.
 # --------------------------
 # scikit-learn's splitters divide rows, so each fold is scored on users that its fit never saw.
 # ``score`` hides a fifth of each such row, serves the rest by fold-in, and returns NDCG@k on the
-# hidden part. The test split stays out of the search. Expect a few warnings: the grid's smallest
-# penalty is far too small, and the model says so.
+# hidden part. The test split stays out of the search. The grid's smallest penalty is far too
+# small, so we silence the model's warning about it.
+
+import warnings
 
 import numpy as np
 from scipy.sparse import csr_matrix
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
@@ -37,7 +40,8 @@ train, test = train_test_split(csr_matrix((ratings["rating"], pairs)), random_st
 
 quick = ISRank(factors=32, iterations=10, k=20, random_state=0)
 grid = {"temperature": [0.2, 0.4, 1.0], "regularization": [0.015, 0.03, 0.06, 0.12]}
-search = GridSearchCV(quick, grid, cv=2).fit(train)
+with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    search = GridSearchCV(quick, grid, cv=2).fit(train)
 print(f"{search.best_params_}: NDCG@20 on the test split {search.score(train, test):.3f}")
 
 # %%

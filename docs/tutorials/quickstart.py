@@ -57,10 +57,10 @@ print(model.explain(lists.head(1)).dropna().to_string(index=False), end="\n\n")
 # A visitor whom the model has never seen needs no training.
 
 for_fan = model.recommend_for_history(["Toy Story (1995)", "Finding Nemo (2003)"], N=4)
-print("For a fan of Pixar:", "; ".join(for_fan["film"]))
+print("For a fan of Pixar:", *for_fan["film"], sep="\n  ")
 
 similar = model.similar_items("Alien (1979)", N=4, include_self=False)
-print("Most like Alien:", "; ".join(similar["similar_item"]))
+print("Most like Alien:", *similar["similar_item"], sep="\n  ")
 
 # %%
 # To do this with your own data, go on to :doc:`/guide/prepare`. If you have a matrix, see

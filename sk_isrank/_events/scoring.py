@@ -69,9 +69,8 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         and caller()[0].startswith("sklearn.")
     ):
         # A search wants the training score, which is how well the lists recall the histories.
-        return measure_lists(
-            predictor.rank(replace(request, list_type=ANYTHING)).ids, seen, n_items
-        )
+        ids = predictor.rank(replace(request, list_type=ANYTHING)).ids
+        return measure_lists(ids, seen, n_items)
     if targets.nnz == 0:
         raise ValueError(
             "Every test pair is also in the training data, so there is nothing to score. Split the "
@@ -79,8 +78,7 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         )
     ids = predictor.rank(request).ids
     if hidden.shape[0]:
-        ids = np.vstack(
-            [ids, predictor.rank(Request(list_type=list_type, n=request.n, pairs=shown)).ids]
-        )
+        visits = Request(list_type=list_type, n=request.n, pairs=shown)
+        ids = np.vstack([ids, predictor.rank(visits).ids])
     scored = np.flatnonzero(np.diff(targets.indptr))
     return measure_lists(ids[scored], targets[scored], n_items)

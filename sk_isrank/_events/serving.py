@@ -167,10 +167,8 @@ class EventServer(Fitted):
         rows, ids = schema.user_ids.find(ids), schema.user_ids.like_ours(ids)
         n = _length(schema, N)
         filters = read_filters(schema, ids, items, filter_items, item_groups, max_per_group)
-        list_type, forms = (
-            fitted.type_of_list(filter_already_liked_items, only_repeats),
-            schema.forms,
-        )
+        list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
+        forms = schema.forms
         if backend_of(users, ""):
             forms[schema.columns.user] = text_form(users)
         added = read_recent(schema, recent, ids, fitted.takes_times)
@@ -232,10 +230,8 @@ class EventServer(Fitted):
         """
         fitted, visitors = self._fitted, None
         schema, in_order = fitted.schema, fitted.reads_order
-        list_type, forms = (
-            fitted.type_of_list(filter_already_liked_items, only_repeats),
-            schema.forms,
-        )
+        list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
+        forms = schema.forms
         items = schema.columns.collect(items, "value", "time", "kind")
         if not hasattr(items, "columns"):
             pairs = read_visitor(schema, items, values, kinds, in_order)

@@ -84,10 +84,6 @@ def _rows(fitted: EventModel, list_type: str) -> Iterator[Row]:
 def summarize(fitted: EventModel) -> Table:
     """Return the rows of each type of list that has weights of its own, the default one first."""
     model = fitted.model
-    list_types = [
-        list_type
-        for list_type in dict.fromkeys([model.default_list, *_LISTS])
-        if list_type in model.weights
-    ]
+    list_types = [n for n in dict.fromkeys([model.default_list, *_LISTS]) if n in model.weights]
     rows = [row for list_type in list_types for row in _rows(fitted, list_type)]
     return table_of_rows(rows, fitted.schema.backend)

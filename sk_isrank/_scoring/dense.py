@@ -9,10 +9,8 @@ from .term import FALLBACK
 
 def item_rows(model: Model, list_type: str) -> np.ndarray:
     """Return a row for each item. Its last column is for the users who get the popular items."""
-    rows, popularity = (
-        model.score(list_type).served(model.factors.items).rows(),
-        model.score(FALLBACK),
-    )
+    rows = model.score(list_type).served(model.factors.items).rows()
+    popularity = model.score(FALLBACK)
     assert popularity.shifts is not None
     return np.hstack([rows, popularity.shifts[:, None]], dtype=np.float32)
 

@@ -122,17 +122,13 @@ class Predictor:
     def _rank(
         self, request: Request, list_type: str, users: Users, n: int, excluded: csr_array | None
     ) -> Ranking:
-        score, items, filters = (
-            self.model.score(list_type),
-            self.model.factors.items,
-            request.filters,
-        )
+        score = self.model.score(list_type)
+        items, filters = self.model.factors.items, request.filters
         batch, candidates = score.batch(users, n, list_type == ONLY_REPEATS), filters.candidates
         if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
             if list_type not in self._rankers:
-                served = score.served(
-                    items, request.index if list_type == request.list_type else None
-                )
+                index = request.index if list_type == request.list_type else None
+                served = score.served(items, index)
                 self._rankers[list_type] = Ranker(served, self.num_threads)
             batch = replace(batch, candidates=candidates, excluded=excluded, caps=filters.caps)
             return self._rankers[list_type].rank(batch)

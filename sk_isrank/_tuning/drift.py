@@ -38,12 +38,7 @@ def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
         # An odd update, such as a batch of renewals, must not undo what the whole log has shown.
         # Cold items have a limit of their own on their share of the lists.
         steps = {name: found[name] - old[name] for name in found if not rules[name].is_cold}
-        share = _LONGEST_MOVE / max(
-            lists[list_type].spread_of(steps) if steps else 0, _LONGEST_MOVE
-        )
-        table[list_type] = {
-            **old,
-            **found,
-            **{n: old[n] + share * step for n, step in steps.items()},
-        }
+        move = lists[list_type].spread_of(steps) if steps else 0
+        share = _LONGEST_MOVE / max(move, _LONGEST_MOVE)
+        table[list_type] = {**old, **found, **{n: old[n] + share * s for n, s in steps.items()}}
     return table

@@ -67,10 +67,7 @@ def measure(
 ) -> dict[str, dict[str, float]]:
     """Return a trial's findings. A term's gain is the NDCG that is lost when it is left out."""
     list_types = [list_type for list_type in (ONLY_NEW, ANYTHING) if list_type in model.weights]
-    return {
-        list_type: _measure_list(model, held, list_type, lists[list_type])
-        for list_type in list_types
-    }
+    return {each: _measure_list(model, held, each, lists[each]) for each in list_types}
 
 
 def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
@@ -82,15 +79,12 @@ def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
 
     def gains_in(list_type: str) -> bool:
         whole, rest = model.weights[list_type], _omitting(model.weights[list_type], term.all_rules)
-        top = lists[list_type].leading(
-            lists[list_type].scores(whole) + lists[list_type].scores(rest)
-        )
+        choices = lists[list_type]
+        top = choices.leading(choices.scores(whole) + choices.scores(rest))
         if len(top.starts) == 0:
             return False
         least = max(_LEAST_EVIDENCE, term.least_gain * len(top.starts))
         evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
         return evidence / (len(whole) - len(rest)) > least
 
-    return any(
-        gains_in(list_type) for list_type in (ONLY_NEW, ANYTHING) if list_type in model.weights
-    )
+    return any(map(gains_in, model.weights.keys() & {ONLY_NEW, ANYTHING}))
