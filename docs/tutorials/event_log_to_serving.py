@@ -3,7 +3,7 @@
 ================================
 
 :class:`~sk_isrank.EventRecommender` takes a pandas, polars or Arrow table with your own ids, and
-answers in the same kind of table. Here one model serves every page of a film shop, and is then
+answers in the same library. Here one model serves every page of a film shop, and is then
 updated, saved and run in a batch. :doc:`/guide/pages` says more about each page.
 """
 
