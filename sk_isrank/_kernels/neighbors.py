@@ -85,6 +85,17 @@ def _bucket(score: np.float32) -> Any:
 
 
 @subroutine
+def _shortlist(space: Space, some: np.ndarray, low: int, scale: float, edge: int, kept: int) -> int:
+    """Shortlist those of a window's items that a scale would take to the edge, after ``kept``."""
+    sums, items, found, _, _ = space
+    for item in some:
+        total, sums[np.uint32(item)] = sums[np.uint32(item)], 0
+        items[np.uint64(kept)], found[np.uint64(kept)] = item + low, total
+        kept += _bucket(total * scale) >= edge
+    return kept
+
+
+@subroutine
 def _take_best(
     items: np.ndarray, found: np.ndarray, edge: int, room: int, ids: np.ndarray, scores: np.ndarray
 ) -> None:
@@ -118,7 +129,7 @@ def find_neighbors(
     A heap of the candidates would cost more than their sums. So their scores are tallied in
     buckets, and the ``edge`` is the lowest bucket that still has a place in the result.
     """
-    sums, items, found, tally, _ = space
+    _, items, found, tally, _ = space
     size, largest = ids.shape[1], np.float32(0)
     for scale in scales:
         largest = max(largest, scale)
@@ -128,11 +139,8 @@ def find_neighbors(
         for low in range(0, len(scales), WINDOW):
             count = _add_window(data, audience, owner, low, space, kept)
             for start in range(kept, count, _CANDIDATES_PER_ROUND):
-                first = kept
-                for item in items[start : min(start + _CANDIDATES_PER_ROUND, count)]:
-                    total, sums[np.uint32(item)] = sums[np.uint32(item)], 0
-                    items[np.uint64(kept)], found[np.uint64(kept)] = item + low, total
-                    kept += _bucket(total * largest) >= edge
+                some = items[start : min(start + _CANDIDATES_PER_ROUND, count)]
+                first, kept = kept, _shortlist(space, some, low, largest, edge, kept)
                 for place in range(first, kept):
                     found[place] *= scales[items[place]]
                     tally[_bucket(found[place])] += 1

@@ -140,11 +140,9 @@ def learn_strengths(
     size = min(count_threads(num_threads), _MOST_SHARDS)
     ranges = _shard_ranges(shared, totals, n_jobs * size)
     parts = [shared[:, start:stop] for start, stop in ranges]
-    links, firsts = (
-        with_values(shared, np.empty(shared.nnz, np.float32)),
-        range(0, len(parts), size),
-    )
+    links = with_values(shared, np.empty(shared.nnz, np.float32))
     del shared
+    firsts = range(0, len(parts), size)
     jobs = ((parts[n : n + size], histories, totals, num_threads) for n in firsts)
     results = chain(*workers.fetch(workers.spread(_regress, jobs)))
     parts.clear()

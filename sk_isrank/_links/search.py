@@ -25,7 +25,8 @@ def nearest(
     """Return each row's largest positive entries of ``audiences @ rows * scales``, but its owner's.
 
     By default, the owners are all the items. A function makes the audiences a block at a time.
-    Where ``rows`` have no weights, each entry counts as 1, and long rows and audiences are sampled.
+    The indices in each of the ``rows`` must be sorted. Where they have no weights, each entry
+    counts as 1, and long rows and audiences are sampled.
     """
     n_items, scales = len(scales), frozen(scales, np.float32)
     own = frozen(np.arange(n_items) if owners is None else owners, np.int32)

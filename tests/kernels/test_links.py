@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
+from sk_isrank import EventRecommender
+from sk_isrank._kernels import neighbors
 from sk_isrank._kernels.arrays import as_interactions
 from sk_isrank._kernels.neighbors import MOST_ITEMS, MOST_USERS, WINDOW
 from sk_isrank._links import regression
@@ -12,7 +14,9 @@ from sk_isrank._links.links import Links
 from sk_isrank._links.search import nearest
 from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
 from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses
+from sk_isrank.model_selection import TimeSplit, backtest
 
+from ..events.logs import funnel, small
 from . import twins
 
 
@@ -59,6 +63,25 @@ def test_the_search_finds_the_largest_products_in_every_window(has_weights, coun
     products[np.arange(len(owners)), owners] = 0
     np.put_along_axis(products, np.argsort(-products, kind="stable")[:, count:], 0, axis=1)
     assert_array_equal(found.toarray(), products)
+
+
+def test_every_caller_gives_the_search_sorted_rows(monkeypatch):
+    """It would skip entries of unsorted ones, but only in a catalogue of several windows."""
+    search, are_sorted = neighbors.find_neighbors, []
+
+    def checked(rows, *others):
+        matrix = csr_array((np.ones(len(rows.indices)), rows.indices, rows.indptr))
+        are_sorted.append(matrix.has_sorted_indices)
+        search(rows, *others)
+
+    monkeypatch.setattr(neighbors, "find_neighbors", checked)
+    monkeypatch.setattr("sk_isrank._features.search.MOST_PRODUCTS", 0)
+    events = funnel().eval("time = time // 5").sample(frac=1, random_state=0)
+    items = events[["item"]].drop_duplicates().assign(shelf=lambda rows: rows["item"] % 7)
+    model = EventRecommender(small(), time="time", kind="event", target="buy", sequential=True)
+    model.fit(events, item_features=items).complementary_items(items["item"])
+    backtest({"model": model}, events, TimeSplit(1), item_features=items)
+    assert len(are_sorted) >= 8 and all(are_sorted)
 
 
 def test_a_bot_and_an_item_that_everyone_has_are_sampled_at_little_cost():
