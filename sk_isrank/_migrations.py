@@ -155,7 +155,7 @@ def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header
             "patiences": np.maximum(patience, 6.0 * (features["is_launched"] != 0)),
         }
     header = header | {"terms": list(terms), "weights": {ONLY_NEW: weights}}
-    header |= {"default_kind": ONLY_NEW, "findings": {}}
+    header |= {"default_list": ONLY_NEW, "findings": {}}
     return header, arrays | flatten(terms, "")
 
 

@@ -60,7 +60,7 @@ def pack_model(model: Model) -> Packed:
         "feature_names": None if factors.feature_names is None else factors.feature_names.tolist(),
         "terms": [term.name for term in model.terms],
         "weights": model.weights,
-        "default_kind": model.default_list,
+        "default_list": model.default_list,
         "findings": model.findings,
     }
     arrays = flatten({name: getattr(factors, name) for name in _ARRAYS}, "")
@@ -134,7 +134,7 @@ def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None
     if "histories.data" in arrays:
         shape = len(factors.users), n_items
         histories = stored.matrix("histories", np.float32, *shape, low=0, high=MAX_MAGNITUDE)
-    weights, list_type = read_weights(header["weights"], terms), header["default_kind"]
+    weights, list_type = read_weights(header["weights"], terms), header["default_list"]
     require(list_type in weights.keys() & {ONLY_NEW, ANYTHING}, "weights")
     findings = {
         each: {name: check(name, value, Range(float, -1, 1)) for name, value in found.items()}
