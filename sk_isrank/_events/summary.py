@@ -38,9 +38,7 @@ def _note_on_repeats(fitted: EventModel) -> str:
         share, advice = 1 - pairs.matrix.nnz / pairs.matrix.data.sum(), "time= can learn them"
         if fitted.schema.columns.value is not None:
             return advice  # The pairs hold sums of values, and not numbers of events.
-    if 0 < share < 0.001:
-        return "under 0.1% of the events"
-    percentage = f"{100 * share:.{int(0 < share < 0.01)}f}%"
+    percentage = "<1%" if 0 < share < 0.01 else f"{share:.0%}"
     is_settled = share == 0 or fitted.model.default_list == ANYTHING
     return f"{percentage} of the events" if is_settled else f"{percentage}; {advice}"
 

@@ -136,7 +136,7 @@ def test_the_summary_has_weights_gains_baselines_and_the_share_of_repeats(grocer
 def test_the_summary_does_not_round_a_few_repeats_to_none():
     events = PAST.drop_duplicates(["user", "item"])
     assert len(events := pd.concat([events, events[:1].assign(time=3)])) > 1000
-    assert "under 0.1% of the events" in set(fit(events, time="time").summary()["note"])
+    assert "<1%; repeats=True lists them" in set(fit(events, time="time").summary()["note"])
 
 
 def test_the_summarys_figures_are_near_those_of_the_next_events(grocer):
