@@ -110,8 +110,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         Each user's vector, and a 1. ``user_factors`` is the same array.
     item_factors_ : ndarray of shape (n_items, factors + 1)
         Each item's vector, and its bias. ``item_factors`` is the same array.
-    sampler_ : Sampler
-        The fitted sampler, with its last ``proposal_``.
+    sampler_ : Sampler or None
+        The fitted sampler, with its last ``proposal_``; None if the factors came from elsewhere.
     regularization_ : float
         The penalty that was used.
     neighbor_weight_ : float
@@ -508,9 +508,10 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         shared = {name: params[name] for name in ("factors", "dtype", "random_state")}
         return shared | {"importance_weighting": False}
 
+    # The class's docstring describes these. In the manual, their own would replace that.
+
     @property
     def user_factors_(self) -> np.ndarray:
-        """Array of shape (n_users, factors + 1)."""
         return self._factors.users
 
     @user_factors_.setter
@@ -519,7 +520,6 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 
     @property
     def item_factors_(self) -> np.ndarray:
-        """Array of shape (n_items, factors + 1)."""
         return self._factors.items
 
     @item_factors_.setter
@@ -528,38 +528,31 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 
     @property
     def sampler_(self) -> Sampler | None:
-        """The fitted sampler; None if the factors came from elsewhere."""
         return self._fitted.sampler
 
     @property
     def regularization_(self) -> float:
-        """The penalty that was used."""
         return self._fitted.loss.regularization
 
     @property
     def neighbor_weight_(self) -> float:
-        """The links' weight in use."""
         check_is_fitted(self)
         return self._model.for_matrices.weights[ONLY_NEW].get("neighbours", 0.0)
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
-        """Each epoch's loss, validation score and effective sample size."""
         return self._fitted.history
 
     @property
     def n_iter_(self) -> int:
-        """The number of epochs that were run."""
         return len(self.history_.get("loss", ()))
 
     @property
     def n_features_in_(self) -> int:
-        """The number of items."""
         return len(self._factors.items)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """The items' column names, if the training matrix had them."""
         names = self._factors.feature_names
         if names is None or not isinstance(names[0], str):
             raise AttributeError("The model was not fitted on a table with named columns.")

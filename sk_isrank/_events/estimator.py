@@ -410,24 +410,22 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
                 loaded._open(version, stored, arrays, core)
             return loaded
 
+    # The class's docstring describes these. In the manual, their own would replace that.
+
     @property
     def estimator_(self) -> BaseEstimator:
-        """The fitted estimator."""
         return self._fitted.estimator
 
     @property
     def user_ids_(self) -> np.ndarray:
-        """The users' ids."""
         return self._fitted.schema.user_ids.ids
 
     @property
     def item_ids_(self) -> np.ndarray:
-        """The items' ids."""
         return self._fitted.schema.item_ids.ids
 
     @property
     def item_factors_(self) -> np.ndarray:
-        """The served item factors."""
         model = self._fitted.model
         items, list_type = model.factors.items, model.default_list
         # The offset of cold items makes up for links, which the factors lack.
@@ -440,18 +438,15 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
 
     @property
     def half_life_(self) -> datetime.timedelta | float | None:
-        """The half-life in use."""
         trend = (fitted := self._fitted).pairs.has_times and fitted.model.find(Trend)
         return fitted.schema.clock.written_duration(trend.half_life) if trend else None
 
     @property
     def trend_strength_(self) -> float:
-        """The strength in use."""
         return self.weights_.get("trend", 0.0)
 
     @property
     def weights_(self) -> dict[str, float]:
-        """The weight of each term."""
         model = self._fitted.model
         weights = dict(model.weights[model.default_list])
         for list_type in (ONLY_NEW, ONLY_REPEATS) if ONLY_REPEATS in model.weights else ():
@@ -462,7 +457,6 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
 
     @property
     def last_time_(self) -> datetime.date | float | None:
-        """The latest time that is no outlier."""
         pairs = (fitted := self._fitted).pairs.by_kind
         return fitted.schema.clock.written(pairs.last_time) if pairs.has_times else None
 
