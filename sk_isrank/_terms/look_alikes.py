@@ -33,7 +33,7 @@ _BIAS_SHARE = 0.5
 _PATIENCE = 6.0
 # All is learned again when this share of the items get new features at once.
 _MANY_CHANGED = 0.1
-_WARM_WEIGHTS, _COLD_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 1.7, 2.8), (0.0, 0.5, 1.0, 2.0, 3.5, 6.0)
+_WEIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5, 6.0)
 _HEAVIEST = 1e6
 
 
@@ -69,8 +69,8 @@ class LookAlikes(Term):
     name: ClassVar = "look_alikes"
     title: ClassVar = "features"
     rules: ClassVar = {
-        "look-alikes": Rule(0.0, 0.5, "look-alikes", _WARM_WEIGHTS),
-        "cold.look-alikes": Rule(2.5, 1.5, "look-alikes", _COLD_WEIGHTS, is_cold=True),
+        "look-alikes": Rule(0.0, 0.5, "look-alikes", _WEIGHTS),
+        "cold.look-alikes": Rule(2.5, 1.5, "look-alikes", _WEIGHTS, is_cold=True),
         "cold.level": Rule(-0.5, 1.0, POPULARITY, is_cold=True, is_signed=True),
     }
     needs_table: ClassVar = False

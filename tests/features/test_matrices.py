@@ -97,6 +97,11 @@ def test_items_with_users_gain_from_true_features_and_lose_nothing_to_shuffled_o
     assert gained > 1.5 * none and shuffled > 0.97 * none
 
 
+def test_look_alikes_that_decide_get_much_weight():
+    model = small().fit(couples(), item_features=np.eye(150).repeat(2, axis=0))
+    assert model._model.weights["only_new"]["look-alikes"] > 2.8
+
+
 def test_look_alikes_that_do_not_help_get_little_weight():
     noise = np.eye(32)[np.random.default_rng(0).permutation(128) % 32]
     models = (small(random_state=seed).fit(X, item_features=noise) for seed in range(9))
