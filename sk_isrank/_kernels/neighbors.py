@@ -85,7 +85,9 @@ def _bucket(score: np.float32) -> Any:
 
 
 @subroutine
-def _shortlist(space: Space, some: np.ndarray, low: int, scale: float, edge: int, kept: int) -> int:
+def _shortlist(
+    space: Space, some: np.ndarray, low: int, scale: np.float32, edge: int, kept: int
+) -> int:
     """Shortlist those of a window's items that a scale would take to the edge, after ``kept``."""
     sums, items, found, _, _ = space
     for item in some:
