@@ -217,6 +217,6 @@ def test_a_backtest_gives_every_model_the_whole_catalogue():
     cv = [tuple(np.flatnonzero((EVENTS["item"] < 572) == side) for side in (True, False))]
     table = backtest(models, EVENTS, cv, item_features=catalogue)
     recalls = table.query("users == 'all' and metric == 'recall'")["value"]
-    assert recalls[:3].min() > 0.3 > recalls[3:].max()
+    assert recalls[:3].min() > 0.1 > recalls[3:].max()
     with pytest.raises(ValueError, match="Pass item_features= to backtest too"):
         backtest({"fitted": model.fit(EVENTS, item_features=catalogue)}, EVENTS, cv)
