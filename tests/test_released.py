@@ -3,6 +3,8 @@
 import inspect
 import pickle
 import pkgutil
+import subprocess
+import sys
 
 import joblib
 import numpy as np
@@ -25,8 +27,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Inconsistent
 
 X = blocks(24, 20, density=0.7)
 EVENTS = shop(40, 32).astype({"item": str})
-# The changelog has the upgrade step.
-NEW_DEFAULTS = {("n_neighbors", 0): None, ("sequential", False): "auto", ("repeats", False): "auto"}
+# What the release of format 3 answered on the pages that its models' own records lack.
+LATER_ANSWERS = joblib.load(SAVED / "answers-3.joblib")
 
 
 @pytest.mark.parametrize("line", (SAVED / "signatures.txt").read_text().splitlines())
@@ -40,9 +42,7 @@ def test_a_released_name_takes_the_same_arguments_in_the_same_places(line):
     now = inspect.signature(current).parameters
     for place, old in enumerate(released.parameters.values()):
         new = now[old.name]
-        assert old.default is old.empty or new.default == NEW_DEFAULTS.get(
-            (old.name, old.default), old.default
-        )
+        assert old.default is old.empty or new.default == old.default
         if old.kind is not old.KEYWORD_ONLY:
             assert (list(now).index(old.name), new.kind) == (place, old.kind)
     added = [new for name, new in now.items() if name not in released.parameters]
@@ -79,8 +79,9 @@ def test_a_released_pickle_of_an_event_model_serves_and_trains(name):
     assert 7 in model.user_ids_
 
 
-def test_released_pickles_of_the_parts_of_a_search_work():
-    parts = joblib.load(SAVED / "search-parts-1.joblib")
+@pytest.mark.parametrize("version", [1, 3])
+def test_released_pickles_of_the_parts_of_a_search_work(version):
+    parts = joblib.load(SAVED / f"search-parts-{version}.joblib")
     *for_matrices, for_events = parts["unfitted"]
     for model in for_matrices:
         model.fit(X, show_progress=False)
@@ -125,6 +126,8 @@ def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
         model = type(model).load(path)
     if path.match("format-2/matrix-features.*"):  # These left out the offset, and did not add up.
         del expected["reasons 1"]
+    if path.parent.name == "format-3":
+        expected |= LATER_ANSWERS[path.stem]
     assert_answers(model, expected)
     assert_answers(pickle.loads(pickle.dumps(model)), expected)
     model = record.innermost(model)
@@ -148,3 +151,18 @@ def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
     for page in (model.complementary_items, model.similar_items, model.recommend_users):
         assert np.isfinite(page("item 3", 4)["score"]).tolist() == [True] * 4
     assert not model.recommend([0, 888], recent={888: ["item 3", "item 3"]})["fallback"].any()
+
+
+@pytest.mark.parametrize("name", [*SAMPLERS, "estimator_", "loaded own sampler"])
+def test_other_pickles_of_format_3_give_their_recorded_answers(name):
+    model, expected = joblib.load(SAVED / "others-3.joblib")[name]
+    assert_answers(model, expected)
+    assert_answers(pickle.loads(pickle.dumps(model)), expected)
+    assert_answers(reloaded(model), expected)
+
+
+@pytest.mark.parametrize("name", ["EventRecommender-1", "search-parts-3", "format-3/plain"])
+def test_a_pickle_opens_in_a_process_that_has_not_imported_the_package(name):
+    script = "import joblib, sys; print(len(joblib.load(sys.argv[1])))"
+    command = [sys.executable, "-W", "ignore", "-c", script, SAVED / f"{name}.joblib"]
+    assert int(subprocess.check_output(command, cwd=SAVED.parents[1])) > 1

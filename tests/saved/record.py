@@ -7,7 +7,9 @@ Run it once for each new format, on the commit that writes that format:
 It uses only public names, so it also runs on a checkout of an older release.
 """
 
+import inspect
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import joblib
@@ -164,7 +166,31 @@ def _table_answers(model):
     found |= {f"weight of {name}": weight for name, weight in model.weights_.items()}
     settings = model.half_life_, model.last_time_
     found |= {"settings": list(map(str, settings)), "item factors": model.item_factors_}
+    found |= _page_answers(model)
     return found | {f"inner {n}": a for n, a in _inner_answers(model.estimator_, model).items()}
+
+
+def _page_answers(model):
+    """Return the item pages, carts and vectors, which came with format 3."""
+    items, users = ["item 1", "item 41", "item 3"], [0, 11, 999]
+    carts = {0: ["item 41", "item 9"], 999: {"item 3", "item 4"}}
+    caps = {"item_groups": CATALOGUE.set_index("item")["shelf"], "max_per_group": 2}
+    tables = {
+        "like": model.similar_items(items, 4),
+        "others like": model.similar_items(items, 4, include_self=False, **caps),
+        "together": model.complementary_items([*items, "item 0x"], 4, filter_items=["item 2"]),
+        "buyers": model.recommend_users(items, 4),
+        "like users": model.similar_users(users[:2], 3),
+        "carts": model.recommend(users, 5, recent=carts),
+        "filtered": model.recommend(users, 5, filter_items=items, **caps),
+        "visitors": model.recommend_for_history(EVENTS.query("user < 3"), 5),
+        "summary": model.summary(),
+    }
+    for name in ("like", "together"):
+        tables[f"{name} reasons"] = model.explain(tables[name])
+    tables["carts reasons"] = model.explain(tables["carts"], 2, recent=carts).fillna("")
+    found = {f"{name} {key}": list(table[key]) for name, table in tables.items() for key in table}
+    return found | {"vectors": model.vectors()[1][::9], "user vectors": model.vectors(users)[1]}
 
 
 def _inner_answers(estimator, model):
@@ -187,6 +213,26 @@ def answers(model):
     return {name: np.asarray(values) for name, values in found.items()}
 
 
+def signatures():
+    """Yield each public name, with its arguments unless it is a property."""
+
+    def line(name, function):
+        given = inspect.signature(function).parameters.values()
+        bare = inspect.Signature([each.replace(annotation=each.empty) for each in given])
+        return name + str(bare).replace("<class 'numpy.float32'>", "float32")
+
+    for suffix in ("", ".bpr", ".metrics", ".model_selection", ".plotting", ".samplers"):
+        module = import_module(f"sk_isrank{suffix}")
+        for name in module.__all__:
+            public, path = getattr(module, name), f"{module.__name__}:{name}"
+            yield line(path, public)
+            for key, member in inspect.getmembers(public) if inspect.isclass(public) else ():
+                if key[0] != "_" and isinstance(member, property):
+                    yield f"{path}.{key}"
+                elif key[0] != "_" and callable(member) and "sklearn" not in member.__module__:
+                    yield line(f"{path}.{key}", member)
+
+
 def main(folder):
     folder.mkdir()  # It fails if the folder exists, because a released file is never rewritten.
     for name, make in MODELS.items():
@@ -194,6 +240,7 @@ def main(folder):
         joblib.dump((model, answers(model)), folder / f"{name}.joblib", compress=("xz", 9))
         if hasattr(model, "save") and "pipeline" not in name:
             model.save(folder / name)
+    (folder.parent / "signatures.txt").write_text("\n".join(sorted(signatures())) + "\n")
 
 
 if __name__ == "__main__":
