@@ -13,18 +13,16 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from ._base.estimator import Callback
-from ._base.serving import Recommender
-from ._files.archive import File
-from ._scoring.model import Model
-from ._sparse import resized
-from ._training.data import TrainingData
-from ._training.fit import fit_model
-from ._training.settings import auto_regularization, settings_of
-from ._validation.indices import Ids
-from ._validation.matrices import MatrixLike, as_magnitudes, as_matrix, as_training_matrix, to_csr
-from ._validation.parameters import NOT_NEGATIVE, Range, Seed, check_params, make_rng
-from ._validation.warn import warn
+from ._data.checks import NOT_NEGATIVE, Range, Seed, check_params, make_rng, warn
+from ._data.ids import Ids
+from ._data.matrices import MatrixLike, as_magnitudes, as_matrix, as_training_matrix, to_csr
+from ._estimators.base import Callback
+from ._estimators.matrix_serving import Recommender
+from ._io.archive import File
+from ._kernels.sparse import resized
+from ._pris.fit import fit_model
+from ._pris.settings import TrainingData, auto_regularization, settings_of
+from ._serving.model import Model
 from .samplers import Sampler
 
 __all__ = ["BayesianPersonalizedRanking"]

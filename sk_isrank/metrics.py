@@ -7,24 +7,21 @@ import numpy as np
 from implicit.recommender_base import RecommenderBase
 from sklearn.base import BaseEstimator
 
-from ._backtest.lists import read_lists
-from ._base.estimator import check_columns
-from ._base.wrappers import unwrap
+from ._data.answers import make_table
+from ._data.checks import check, warn
+from ._data.columns import Table, backend_of, collected
+from ._data.kinds import KindNames, target_rows
+from ._data.log import Columns, read_log
+from ._data.matrices import MatrixLike, as_matrix, column_labels, refuse_reordered
+from ._estimators.base import check_columns
+from ._estimators.event_scoring import measure_events
+from ._estimators.events import EventRecommender, event_model_of
+from ._estimators.isrank import measure_histories
+from ._estimators.pipelines import unwrap
+from ._evaluation.lists import read_lists
 from ._evaluation.measures import METRICS, measure_each
 from ._evaluation.protocols import evaluate
-from ._events.estimator import EventRecommender, event_model_of
-from ._events.scoring import measure_events
-from ._isrank import measure_histories
-from ._sparse import without
-from ._tables.answers import make_table
-from ._tables.columns import Table, backend_of
-from ._tables.kinds import KindNames, target_rows
-from ._tables.lazy import collected
-from ._tables.log import Columns, read_log
-from ._validation.labels import column_labels, refuse_reordered
-from ._validation.matrices import MatrixLike, as_matrix
-from ._validation.parameters import check
-from ._validation.warn import warn
+from ._kernels.sparse import without
 
 __all__ = ["list_metrics", "make_ranking_scorer", "ranking_metrics"]
 

@@ -4,15 +4,39 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import rel_entr, softmax
 
-from ._base.estimator import model_of
-from ._evaluation.baselines import NAMES as BASELINES
-from ._evaluation.divergence import exact_and_proposed, mean_divergence
-from ._events.estimator import EventRecommender
-from ._isrank import ISRank, as_histories
-from ._tables.columns import Table, as_table, get_column
-from ._validation.matrices import MatrixLike
-from ._validation.parameters import check
+from ._data.checks import check
+from ._data.columns import Table, as_table, get_column
+from ._data.matrices import MatrixLike
+from ._estimators.base import model_of
+from ._estimators.events import EventRecommender
+from ._estimators.isrank import ISRank, as_histories
+from ._evaluation.baselines import BASELINES
+from ._kernels.arrays import vectors_of
+from .samplers._base import Proposal
+
+
+def exact_and_proposed(
+    proposal: Proposal,
+    users: np.ndarray,
+    items: np.ndarray,
+    histories: csr_array,
+    temperature: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return P(j|u) and Q(j|u) over the items that each user lacks, from served factors."""
+    owned = histories.toarray() > 0
+    scores = users.astype(np.float64) @ items.T / temperature
+    proposed = np.where(owned, 0, proposal.probabilities(vectors_of(users), temperature))
+    exact = softmax(np.where(owned, -np.inf, scores), axis=1)
+    return exact, proposed / proposed.sum(axis=1, keepdims=True)
+
+
+def mean_divergence(exact: np.ndarray, proposed: np.ndarray) -> float:
+    """Return the mean KL divergence of the proposal from the exact distribution, in nats."""
+    return float(rel_entr(exact, proposed).sum(axis=1).mean())
+
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.validation import check_is_fitted
 
 from sk_isrank import EventRecommender, ISRank
-from sk_isrank._validation.matrices import as_matrix
+from sk_isrank._data.matrices import as_matrix
 from sk_isrank.bpr import BayesianPersonalizedRanking
 
 

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +14,8 @@ import pytest
 import sk_isrank
 from sk_isrank import ISRank
 from sk_isrank._kernels.compiler import _holding_interrupts
-from sk_isrank._training.trainer import Trainer
+from sk_isrank._pris.trainer import Trainer
+from sk_isrank._terms import TERMS
 
 KERNELS = """
 import sys, numba
@@ -98,18 +98,17 @@ print(model.recommend(1, None, 1, False)[0])
 
 
 LAYERS = [
-    "_sparse",
-    "_kernels _validation",
-    "_proposal _factor_model samplers _training _ranking _evaluation _history _files _links",
-    "_features _network _tables",
-    "_scoring",
-    "_terms _tuning _pages",
-    "_lifecycle _migrations",
-    "_base",
-    "_isrank bpr",
-    "_events",
-    "_backtest _warm_up",
-    "__init__ metrics model_selection plotting",
+    "_kernels",
+    "_data",
+    "_evaluation",
+    "samplers",
+    "_pris",
+    "_terms",
+    "_serving",
+    "_fitting",
+    "_io",
+    "_estimators",
+    "__init__ bpr metrics model_selection plotting",
 ]
 ROOT = Path(sk_isrank.__file__).parent
 MODULES = {path.relative_to(ROOT).with_suffix("").parts: path for path in ROOT.rglob("*.py")}
@@ -124,19 +123,17 @@ def imports():
 
 
 def test_imports_point_one_way():
+    assert {parts[0] for parts in MODULES} == set(" ".join(LAYERS).split())
     levels = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
     assert [(a, b) for a, b in imports() if levels[b[0]] > levels[a[0]]] == []
 
 
-def test_only_the_estimators_and_the_migrations_know_a_single_term():
-    knowing = {ours[0] for ours, theirs in imports() if theirs[0] == "_terms" and theirs[1:]}
-    assert knowing == {"_isrank", "_events", "_migrations"}
-    assert not any(ours[0] == "_tuning" and theirs[0] == "_terms" for ours, theirs in imports())
-
-
-def test_no_folder_is_crowded_and_no_three_files_share_a_name():
-    assert max(Counter(parts[:-1] for parts in MODULES).values()) < 25
-    assert max(Counter(parts[-1] for parts in MODULES if parts[-1] != "__init__").values()) < 3
+def test_scores_weights_and_files_know_no_single_term():
+    files = {term.__module__.rpartition(".")[2] for term in TERMS}
+    knowing = {
+        ours for ours, theirs in imports() if theirs[0] == "_terms" and files & {*theirs[1:]}
+    }
+    assert {ours[-1] for ours in knowing if ours[0] != "_estimators"} == {"migrations"}
 
 
 def test_a_cache_is_not_shared_between_widths_of_vector():

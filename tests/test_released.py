@@ -15,7 +15,7 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from sk_isrank import EventRecommender
-from sk_isrank._files.archive import FORMAT_VERSION
+from sk_isrank._io.archive import FORMAT_VERSION
 from sk_isrank._terms import TERMS
 
 from .data import SAMPLERS, SAVED, blocks, share_in_block

@@ -10,10 +10,9 @@ from peers import fit_peer
 from scipy.sparse import csr_matrix
 
 from sk_isrank import ISRank
-from sk_isrank._factor_model import FactorModel
-from sk_isrank._training.data import TrainingData
-from sk_isrank._training.schedule import pace_of
-from sk_isrank._training.trainer import Trainer
+from sk_isrank._pris.factors import FactorModel
+from sk_isrank._pris.settings import TrainingData, pace_of
+from sk_isrank._pris.trainer import Trainer
 
 
 def _epoch_with_shards(train: csr_matrix, n_shards: int) -> Callable:

@@ -1,1 +1,1 @@
-"""Hold out interactions, rank, and measure the lists."""
+"""Hold-outs, measures of lists, and the baselines that a model has to beat."""

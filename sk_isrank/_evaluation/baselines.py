@@ -3,25 +3,26 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._history.forecast import recent_shares
-from .._history.pairs import Pairs
-from .._history.timelines import Timelines
-from .._ranking.filters import union
-from .._ranking.top_n import top_items
-from .._sparse import (
+from .._data.forecast import recent_shares
+from .._data.pairs import Pairs
+from .._data.timelines import Timelines
+from .._kernels.ranking import top_items
+from .._kernels.sparse import (
     count_columns,
     entry_rows,
     largest_entries,
     locate,
     select_entries,
+    thinned,
+    union,
     with_values,
     without,
 )
-from .holdouts import FEWEST_USERS, HoldOut, thinned
+from .holdouts import FEWEST_USERS, HoldOut
 from .measures import mean_ndcg
 
-NAMES = ("popular", "recently popular", "own history", "own events", "item kNN", "successors")
-POPULAR, RECENT, OWN, OWN_EVENTS, ITEM_KNN, SUCCESSORS = NAMES
+BASELINES = ("popular", "recently popular", "own history", "own events", "item kNN", "successors")
+POPULAR, RECENT, OWN, OWN_EVENTS, ITEM_KNN, SUCCESSORS = BASELINES
 # The half-lives to try, as shares of the log's duration. The first wins a tie, and serves a log
 # that is too small to choose on.
 _RECENT_HALF_LIVES = 3.0 ** -np.array([3, 2, 4, 1, 5, 0, 6, 7, 8])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._history.pairs import Pairs
-from .._sparse import entry_rows, ranks_in_rows, select_entries, without
+from .._data.pairs import Pairs
+from .._kernels.sparse import entry_rows, ranks_in_rows, select_entries, without
 
 HIDDEN_SHARE = 0.2
 # With fewer held-out users, a choice would be noise.
@@ -74,8 +74,3 @@ def hold_out_at_random(
     _, hidden = hide_at_random(matrix[users], share, rng)
     hidden = csr_array((hidden.data, (users[entry_rows(hidden)], hidden.indices)), matrix.shape)
     return without(matrix, hidden), hidden
-
-
-def thinned(users: np.ndarray, most: int) -> np.ndarray:
-    """Return an even sample of at most some number of users or items."""
-    return users[:: -(-len(users) // most) or 1]

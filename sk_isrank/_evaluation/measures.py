@@ -4,7 +4,7 @@ import numpy as np
 from implicit.evaluation import ranking_metrics_at_k
 from scipy.sparse import csr_array, csr_matrix
 
-from .._sparse import entry_rows
+from .._kernels.sparse import entry_rows
 
 METRICS = (
     "ndcg",

@@ -4,10 +4,9 @@ import numpy as np
 from implicit.recommender_base import RecommenderBase
 from scipy.sparse import csr_array, csr_matrix
 
-from .._ranking.top_n import empty_lists
-from .._sparse import without
-from .._validation.parameters import check
-from .._validation.warn import warn
+from .._data.checks import check, warn
+from .._kernels.ranking import empty_lists
+from .._kernels.sparse import without
 from .holdouts import hide_fixed_part
 from .measures import measure_lists
 

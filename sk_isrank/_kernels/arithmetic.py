@@ -8,7 +8,7 @@ from . import simd
 from .compiler import subroutine
 from .simd import LANES
 
-BLOCK = 4 * LANES
+FOUR_VECTORS = 4 * LANES
 _LN2 = float(np.log(2))
 
 
@@ -71,7 +71,7 @@ def combine_rows(
 ) -> None:
     """Set ``out`` to ``weights @ matrix[rows, :width]``, padded with zeros to ``LANES``."""
     stride, offset = matrix.shape[1], 0
-    while offset + BLOCK <= width:
+    while offset + FOUR_VECTORS <= width:
         first = second = third = fourth = simd.zeros(out)
         for n in range(len(rows)):
             start, weight = rows[n] * stride + offset, weights[n]
@@ -83,7 +83,7 @@ def combine_rows(
         simd.store(out, offset + LANES, second)
         simd.store(out, offset + 2 * LANES, third)
         simd.store(out, offset + 3 * LANES, fourth)
-        offset += BLOCK
+        offset += FOUR_VECTORS
     while offset < width:
         first = simd.zeros(out)
         for n in range(len(rows)):

@@ -1,4 +1,7 @@
-"""Bring arrays into the one layout that each kernel is compiled for, and multiply them."""
+"""The layouts of the arrays that kernels take, and of served factors.
+
+A row of factors is a vector, and then an item's bias or a user's 1.
+"""
 
 import math
 
@@ -65,3 +68,31 @@ def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     flat = frozen(left, np.float32).ravel()
     products.multiply_dense(flat, down, across, frozen(right, np.float32), out)
     return out[:, :width]
+
+
+def vectors_of(factors: np.ndarray) -> np.ndarray:
+    """Return a view of the vectors."""
+    return factors[:, :-1]
+
+
+def bias_of(factors: np.ndarray) -> np.ndarray:
+    """Return a view of the biases."""
+    return factors[:, -1]
+
+
+def join(vectors: np.ndarray, bias: ArrayLike, dtype: DTypeLike) -> np.ndarray:
+    """Return new factors."""
+    factors = np.empty((len(vectors), vectors.shape[1] + 1), dtype)
+    vectors_of(factors)[:], bias_of(factors)[:] = vectors, bias
+    return factors
+
+
+def is_trained(factors: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """Say of each row, or of those listed, whether it has a vector. An untrained one is zeros."""
+    if rows is not None and len(rows) > len(factors):
+        return is_trained(factors)[rows]
+    trained = factors[slice(None) if rows is None else rows, 0] != 0
+    if not trained.all():  # The first column nearly always decides.
+        doubtful = ~trained if rows is None else rows[~trained]
+        trained[~trained] = vectors_of(factors[doubtful]).any(axis=1)
+    return trained

@@ -6,15 +6,149 @@ into shards, and each shard's updates are applied in the groups' order. Threads 
 of both phases from one counter, so any thread may do any of them, and one thread can do all.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arithmetic import random_bits
+from . import simd
+from .arithmetic import dot, random_bits
 from .compiler import kernel, subroutine
 from .group import GroupSpace, Interactions, Objective, evaluate_group
-from .machine import atomic_claim, atomic_increment, atomic_read, prefetch, prefetch_block
-from .updates import Learner, Plan, apply_shard, list_updates
+from .machine import (
+    atomic_claim,
+    atomic_increment,
+    atomic_read,
+    prefetch,
+    prefetch_block,
+    prefetch_block_to_write,
+    prefetch_to_write,
+)
+from .simd import LANES
+
+UPDATE = np.dtype([("item", "u4"), ("slot", "u4"), ("slope", "f4"), ("penalty", "f4")], align=True)
+# A shard applies at least this many at a time, so that their rows can be fetched ahead.
+UPDATES_PER_RUN = 512
+_AHEAD = 12
+
+
+class Learner(NamedTuple):
+    """What training changes, besides the objective's item vectors and biases."""
+
+    user_vectors: np.ndarray  # (users, factors padded to LANES)
+    user_squares: np.ndarray  # (users,) Adagrad's sums of mean squared gradients
+    item_squares: np.ndarray  # (items, 2) the same, for the vector and for the bias
+
+
+class Plan(NamedTuple):
+    """The updates of one batch, in which each group has a slot."""
+
+    users: np.ndarray  # (slots, padded factors) each group's user vector, before the batch
+    gradients: np.ndarray  # (slots, padded factors)
+    mean_squares: np.ndarray  # (slots,) of the user vectors' entries
+    updates: np.ndarray  # (tasks, shards, capacity) UPDATE records
+    counts: np.ndarray  # (tasks, shards padded to a cache line) uint32
+
+
+@subroutine
+def _shard_of(row: Any, n_shards: int) -> Any:
+    # Runs of 16 rows stay together, so that shards never share a cache line of per-row numbers.
+    scattered = (np.uint64(row >> 4) * np.uint64(0x9E3779B1)) & np.uint64(0xFFFFFFFF)
+    return (scattered * np.uint64(n_shards)) >> np.uint64(32)
+
+
+@subroutine
+def list_updates(
+    objective: Objective,
+    user: np.ndarray,
+    group: tuple[int, int, float],
+    space: GroupSpace,
+    plan: Plan,
+    task: int,
+    slot: int,
+) -> None:
+    """Add an evaluated group. Its negatives share half of the positives' penalty, by slope."""
+    (first, stop, weight), width = group, len(user)
+    penalty, pull = np.float32(objective.regularization), np.float32(1e-20)
+    for offset in range(0, width, LANES):
+        values = simd.load(user, offset)
+        gradient = simd.fma(values, penalty * weight, simd.load(space.gradient, offset))
+        simd.store(plan.users, slot * width + offset, values)
+        simd.store(plan.gradients, slot * width + offset, gradient)
+    plan.mean_squares[slot] = dot(user, user) / np.float32(objective.factors)
+    for n in range(first):
+        pull -= space.slopes[n]
+    share, counts, lists = np.float32(0.5 * weight) / pull, plan.counts[task], plan.updates[task]
+    for n in range(stop):
+        shard, slope = _shard_of(space.items[n], len(lists)), space.slopes[n]
+        update = lists[shard, counts[shard]]
+        counts[shard] += 1
+        update.item, update.slot, update.slope = space.items[n], slot, slope
+        update.penalty = penalty * (space.weights[n] if n < first else share * slope)
+
+
+@subroutine
+def _update_items(
+    objective: Objective, learner: Learner, plan: Plan, updates: np.ndarray, rate: Any
+) -> None:
+    """Take Adagrad steps. The penalty divides, so that no rate makes it overshoot zero."""
+    vectors, bias, squares = objective.item_vectors, objective.item_bias, learner.item_squares
+    width, last = vectors.shape[1], len(updates) - 1
+    for n in range(len(updates)):
+        update, upcoming = updates[n], updates[np.uint64(min(n + _AHEAD, last))]
+        prefetch_block_to_write(vectors, upcoming.item * width)
+        prefetch_block(plan.users, upcoming.slot * width)
+        prefetch_to_write(squares, 2 * upcoming.item)
+        prefetch_to_write(bias, upcoming.item)
+        item, slot, slope, penalty = update.item, update.slot, update.slope, rate * update.penalty
+        squares[item, 1] += slope * slope
+        bias[item] -= (rate * slope + penalty * bias[item]) / (np.sqrt(squares[item, 1]) + penalty)
+        squares[item, 0] += slope * slope * plan.mean_squares[slot]
+        inverse = np.float32(1) / (np.sqrt(squares[item, 0]) + penalty)
+        retained, push = np.float32(1) - penalty * inverse, -rate * slope * inverse
+        for offset in range(0, width, LANES):
+            part = simd.load(vectors, item * width + offset) * retained
+            part = simd.fma(simd.load(plan.users, slot * width + offset), push, part)
+            simd.store(vectors, item * width + offset, part)
+
+
+@subroutine
+def apply_shard(
+    objective: Objective,
+    learner: Learner,
+    plan: Plan,
+    groups: np.ndarray,
+    shard: int,
+    rate: Any,
+    run: np.ndarray,
+) -> None:
+    """Apply one shard's updates, in the order of the batch's ``groups``.
+
+    ``run`` is overwritten. It has room for the groups, and for a list and ``UPDATES_PER_RUN`` more.
+    """
+    (n_tasks, n_shards, _), width, count = plan.updates.shape, plan.users.shape[1], 0
+    for task in range(n_tasks):
+        listed = plan.updates[task, shard]
+        for entry in range(plan.counts[task, shard]):
+            run[np.uint64(count + entry)] = listed[entry]
+        count += plan.counts[task, shard]
+        if count >= UPDATES_PER_RUN or task == n_tasks - 1:
+            _update_items(objective, learner, plan, run[:count], rate)
+            count = 0
+    for slot in range(len(groups)):
+        run[np.uint64(count)].slot = slot
+        count += _shard_of(groups[slot, 0], n_shards) == np.uint64(shard)
+    for n in range(count):
+        upcoming = run[min(n + _AHEAD // 2, count - 1)].slot
+        prefetch_block(plan.gradients, upcoming * width)
+        prefetch_block_to_write(learner.user_vectors, groups[upcoming, 0] * width)
+        prefetch_to_write(learner.user_squares, groups[upcoming, 0])
+        row, gradient = groups[run[n].slot, 0], plan.gradients[run[n].slot]
+        learner.user_squares[row] += dot(gradient, gradient) / np.float32(objective.factors)
+        user, step = learner.user_vectors[row], -rate / np.sqrt(learner.user_squares[row])
+        for offset in range(0, width, LANES):
+            moved = simd.fma(simd.load(gradient, offset), step, simd.load(user, offset))
+            simd.store(user, offset, moved)
+
 
 GROUPS_PER_TASK = 16
 # The two counters sit on separate cache lines.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import BLOCK, combine_rows, exp, load_up_to, log, random_bits, random_unit
+from .arithmetic import FOUR_VECTORS, combine_rows, exp, load_up_to, log, random_bits, random_unit
 from .compiler import kernel, subroutine
 from .draws import DrawSpace, DrawTables, draw_negatives
 from .machine import lowest_bit, prefetch, prefetch_block
@@ -61,7 +61,7 @@ def _score_items(objective: Objective, user: np.ndarray, count: int, space: Grou
         space.scores[n] = objective.item_bias[items[n]]
         simd.store(partials, n * LANES, simd.zeros(user))
     # The rows are the inner loop, since a loop over one row's few vectors is all overhead.
-    while offset + BLOCK <= objective.factors:
+    while offset + FOUR_VECTORS <= objective.factors:
         first, second = simd.load(user, offset), simd.load(user, offset + LANES)
         third, fourth = simd.load(user, offset + 2 * LANES), simd.load(user, offset + 3 * LANES)
         for n in range(count):
@@ -71,9 +71,9 @@ def _score_items(objective: Objective, user: np.ndarray, count: int, space: Grou
             sums = simd.fma(simd.load(vectors, start + 2 * LANES), third, sums)
             sums = simd.fma(simd.load(vectors, start + 3 * LANES), fourth, sums)
             simd.store(partials, n * LANES, sums)
-            if offset + BLOCK < objective.factors:
-                prefetch_block(vectors, start + BLOCK)
-        offset += BLOCK
+            if offset + FOUR_VECTORS < objective.factors:
+                prefetch_block(vectors, start + FOUR_VECTORS)
+        offset += FOUR_VECTORS
     while offset < objective.factors:
         first = simd.load(user, offset)
         for n in range(count):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import BLOCK, dot, load_up_to
+from .arithmetic import FOUR_VECTORS, dot, load_up_to
 from .compiler import WIDE_LANES, kernel, subroutine
 from .machine import lowest_bit, prefetch_block
 from .shortlists import Shortlists, offer, sort_heap
@@ -127,7 +127,7 @@ def _rough_scores(
     width, last, offset = vectors.shape[1], vectors.shape[1] - 1, 0
     # The last column is spread over the lanes, which spares the usual widths a masked pass.
     share = simd.zeros(query) + query[last] / LANES
-    while offset + BLOCK <= last:
+    while offset + FOUR_VECTORS <= last:
         first, second = simd.load(query, offset), simd.load(query, offset + LANES)
         third, fourth = simd.load(query, offset + 2 * LANES), simd.load(query, offset + 3 * LANES)
         for n, item in enumerate(items):
@@ -138,7 +138,7 @@ def _rough_scores(
             sums = simd.load(partials, n * LANES) if offset else share * last_value(catalogue, item)
             sums = simd.fma(a, first, simd.fma(b, second, sums))
             simd.store(partials, n * LANES, simd.fma(c, third, simd.fma(d, fourth, sums)))
-        offset += BLOCK
+        offset += FOUR_VECTORS
     while offset < max(last, 1):
         first = simd.load(query, offset)
         for n, item in enumerate(items):

@@ -1,6 +1,5 @@
 """The terms of the score beside taste, one in each file."""
 
-from .._scoring.term import Term
 from .look_alikes import LookAlikes
 from .neighbors import Neighbors
 from .network import Network
@@ -8,6 +7,7 @@ from .order import Order
 from .other_kinds import OtherKinds
 from .profiles import Profiles
 from .repeats import Repeats
+from .term import Term
 from .trend import Trend
 
 # An explanation lists them in this order.

@@ -10,20 +10,18 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._factor_model import FactorModel
-from .._features.ridge import choose_penalty, fit_ridge
-from .._features.scales import learn_scales, rarities, unit_rows
-from .._features.search import find_look_alikes
-from .._files.arrays import Reader, require
-from .._kernels.layout import bias_of, vectors_of
-from .._links.links import Links
-from .._scoring.model import POPULARITY
-from .._scoring.parts import Bias, Linked, Part, Users
-from .._scoring.term import Inputs, Rule, Term, Trial
-from .._sparse import grown, resized, select_entries, with_values
-from .._training.state import bury_untrained, longest
-from .._validation.features import FeatureMatrix
-from .._validation.limits import MAX_MAGNITUDE
+from .._data.checks import MAX_MAGNITUDE
+from .._data.matrices import FeatureMatrix
+from .._data.stored import Reader, require
+from .._kernels.arrays import bias_of, vectors_of
+from .._kernels.sparse import grown, resized, select_entries, with_values
+from .._pris.factors import FactorModel
+from .._pris.state import bury_untrained, longest
+from .features import choose_penalty, fit_ridge, learn_scales, rarities, unit_rows
+from .links import Links
+from .look_alikes_search import find_look_alikes
+from .parts import POPULARITY, Bias, Linked, Part, Users
+from .term import Inputs, Rule, Term, Trial
 
 # The predicted vector already has some of the popularity, but less of it under a heavy penalty. So
 # the bias has this share, times the penalty's cube root.

@@ -7,18 +7,57 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._factor_model import FactorModel
-from .._files.arrays import Reader, require
-from .._history.pairs import Pairs
-from .._history.timelines import Sequences
-from .._kernels.layout import vectors_of
-from .._network.layers import WIDTHS, Layers, first_weights, unit_rows
-from .._network.reading import Reading
-from .._network.steps import Steps
-from .._network.training import train
-from .._scoring.parts import Candidates, Part, Query, Users
-from .._scoring.term import Inputs, Rule, Term, Trial
-from .._sparse import grown, with_values
+from .._data.pairs import Pairs
+from .._data.stored import Reader, require
+from .._data.timelines import Sequences, Timelines
+from .._kernels.arrays import vectors_of
+from .._kernels.ranking import pair_products
+from .._kernels.sparse import entry_rows, grown, make_csr, offsets, with_values
+from .._pris.factors import FactorModel
+from .network_layers import (
+    DECAYS,
+    FADING,
+    RATES,
+    REACH,
+    WIDTHS,
+    Forward,
+    Layers,
+    first_weights,
+    normalize_rows,
+)
+from .network_training import Steps, train_network
+from .parts import Candidates, Part, Query, Users
+from .term import Inputs, Rule, Term, Trial
+
+
+class Reading:
+    """The network after it has read some users' histories."""
+
+    def __init__(self, vectors: np.ndarray, layers: Layers, timelines: Timelines) -> None:
+        (n_users, n_items), near = timelines.histories.shape, timelines.ages < REACH
+        entries, baskets = timelines.entries[near], timelines.baskets[near]
+        users = entry_rows(timelines.histories)[entries]
+        shares = (
+            FADING[timelines.ages[near]] * RATES[np.minimum(timelines.n_baskets, REACH)[users] - 1]
+        )
+        shares *= np.sqrt(vectors.shape[1] / np.bincount(baskets)[baskets])[:, None]
+        lengths = np.tile(np.bincount(users, minlength=n_users), len(DECAYS))
+        items = np.tile(timelines.histories.indices[entries], len(DECAYS))
+        # Each item's share in each user's first mean, then in their second, and so on.
+        self.shares = make_csr(shares.T.ravel(), items, offsets(lengths), (len(lengths), n_items))
+        self.vectors = vectors
+        self.forward = Forward(layers, np.hstack(np.split(self.shares @ vectors, len(DECAYS))))
+
+    def reasons(self, owners: np.ndarray, items: np.ndarray, num_threads: int) -> csr_array:
+        """Return what each history item adds to some users' scores of items, a row for each."""
+        pulls = np.vstack(np.hsplit(self.forward.pulls(owners, self.vectors[items]), len(DECAYS)))
+        firsts = len(self.forward.queries) * np.arange(len(DECAYS))
+        shares = self.shares[np.add.outer(firsts, owners).ravel()]
+        rows, sources = entry_rows(shares), shares.indices
+        values = shares.data * pair_products(pulls, rows, self.vectors, sources, num_threads)
+        shape = len(items), len(self.vectors)
+        return csr_array((values, (rows % max(len(items), 1), sources)), shape)
+
 
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
 # and to go on with the held-out events as well.
@@ -34,7 +73,7 @@ _HEAVIEST = 1e3
 
 
 def _first_vectors(item_factors: np.ndarray, width: int) -> np.ndarray:
-    return unit_rows(grown(vectors_of(item_factors).T[:width], width).T.astype(np.float32))[0]
+    return normalize_rows(grown(vectors_of(item_factors).T[:width], width).T.astype(np.float32))[0]
 
 
 def _n_events(pairs: Pairs, users: np.ndarray) -> np.ndarray:
@@ -91,7 +130,7 @@ class Network(Term):
         passes *= settings.iterations * min(pairs.matrix.nnz / size, 1)
         passes *= min(ample / size, 1) ** 0.45
         start = self.vectors, self.weights
-        return type(self)(*train(start, steps, factors, passes, rate, settings.num_threads))
+        return type(self)(*train_network(start, steps, factors, passes, rate, settings.num_threads))
 
     def _with_new_items(self, histories: csr_array, factors: FactorModel) -> Self:
         """Start each item that has just had its first events among the other items of its users."""
@@ -100,10 +139,10 @@ class Network(Term):
         histories = with_values(histories, np.ones(histories.nnz, np.float32))
         theirs = histories[:, new]
         users = np.flatnonzero(np.diff(theirs.indptr))
-        around = theirs[users].T @ unit_rows(histories[users] @ vectors)[0]
+        around = theirs[users].T @ normalize_rows(histories[users] @ vectors)[0]
         # The factors decide only if all those items are new too.
         own = _first_vectors(factors.items[new], vectors.shape[1])
-        vectors[new] = unit_rows(around + 1e-3 * own)[0]
+        vectors[new] = normalize_rows(around + 1e-3 * own)[0]
         return type(self)(vectors, self.weights)
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
@@ -118,7 +157,9 @@ class Network(Term):
         steps = Steps.of(Sequences.of(some), weights, np.tile(reaches, 2))
         term = self._with_new_items(some.matrix, factors)
         start = term.vectors, term.weights
-        return type(self)(*train(start, steps, factors, _UPDATE_PASSES, _LATER_RATE, threads))
+        return type(self)(
+            *train_network(start, steps, factors, _UPDATE_PASSES, _LATER_RATE, threads)
+        )
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         """What training has learned stays until a refit, as it does in the factors."""

@@ -9,18 +9,16 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._factor_model import FactorModel
-from .._files.arrays import Reader
-from .._history.pairs import Pairs
-from .._history.timelines import Sequences
-from .._kernels.arrays import as_interactions
-from .._kernels.layout import bias_of
-from .._links.links import Links
-from .._links.search import nearest
-from .._scoring.parts import Bias, Candidates, Linked, Part, Query, Users
-from .._scoring.term import Inputs, Rule, Term
-from .._sparse import entry_rows, select_entries, with_values
-from .._validation.limits import check_links
+from .._data.checks import check_links
+from .._data.pairs import Pairs
+from .._data.stored import Reader
+from .._data.timelines import Sequences
+from .._kernels.arrays import as_interactions, bias_of
+from .._kernels.sparse import entry_rows, select_entries, with_values
+from .._pris.factors import FactorModel
+from .links import Links, nearest
+from .parts import Bias, Candidates, Linked, Part, Query, Users
+from .term import Inputs, Rule, Term
 
 # An item keeps this many successors, from up to this many baskets ahead.
 _N_SUCCESSORS, _STEPS_AHEAD = 100, 5

@@ -8,16 +8,15 @@ from typing import ClassVar, Self, cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._factor_model import FactorModel
-from .._files.arrays import Reader
-from .._history.kinds import INTEREST, KindedPairs, Kinds
-from .._history.timelines import Timelines
-from .._links.links import Links
-from .._links.search import cosine_links
-from .._scoring.model import POPULARITY
-from .._scoring.parts import Bias, Linked, Own, Part, Users
-from .._scoring.term import FALLBACK, Inputs, Rule, Term
-from .._sparse import count_columns, entry_rows, with_values
+from .._data.kinded_pairs import KindedPairs
+from .._data.kinds import INTEREST, Kinds
+from .._data.stored import Reader
+from .._data.timelines import Timelines
+from .._kernels.sparse import count_columns, entry_rows, with_values
+from .._pris.factors import FactorModel
+from .links import Links, cosine_links
+from .parts import POPULARITY, Bias, Linked, Own, Part, Users
+from .term import FALLBACK, Inputs, Rule, Term
 
 _LINKS, _N_LINKS, _SHRINKAGE = "target links", 50, 2.0
 # An event weighs one over its age, as a share of the log's duration, plus this.

@@ -5,13 +5,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from .._factor_model import FactorModel
-from .._features.ridge import choose_penalty, fit_ridge
-from .._features.scales import learn_scales, unit_rows
-from .._files.arrays import LARGEST, Reader, require
-from .._kernels.layout import bias_of
-from .._scoring.parts import Part, Query, Users
-from .._scoring.term import FALLBACK, Inputs, Rule, Term, Trial
+from .._data.stored import LARGEST, Reader, require
+from .._kernels.arrays import bias_of
+from .._pris.factors import FactorModel
+from .features import choose_penalty, fit_ridge, learn_scales, unit_rows
+from .parts import Part, Query, Users
+from .term import FALLBACK, Inputs, Rule, Term, Trial
 
 # The regression shrinks a vector, so its weight is above 1. A useless profile gives nearly 0.
 _RULE = Rule(3.0, 0, "profile", lists=(FALLBACK,))

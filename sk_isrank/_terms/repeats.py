@@ -5,13 +5,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from .._data.pairs import Pairs
+from .._data.stored import LARGEST, Reader
 from .._evaluation.baselines import best_own_half_life
-from .._factor_model import FactorModel
-from .._files.arrays import LARGEST, Reader
-from .._history.pairs import Pairs
-from .._scoring.parts import Own, Part, Users
-from .._scoring.term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term, Trial
-from .._sparse import entry_rows
+from .._kernels.sparse import entry_rows
+from .._pris.factors import FactorModel
+from .parts import Own, Part, Users
+from .term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term, Trial
 
 # In an item's recency, each basket counts this much of the one after it.
 _DECAY = 0.85

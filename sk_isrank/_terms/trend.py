@@ -5,12 +5,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from .._factor_model import FactorModel
-from .._files.arrays import LARGEST, Reader
-from .._history.forecast import forecast, recent_shares
-from .._scoring.model import POPULARITY, log_shares
-from .._scoring.parts import Bias, Part
-from .._scoring.term import Inputs, Rule, Term
+from .._data.forecast import forecast, recent_shares
+from .._data.stored import LARGEST, Reader
+from .._pris.factors import FactorModel
+from .parts import POPULARITY, Bias, Part, log_shares
+from .term import Inputs, Rule, Term
 
 # Counts this small say little, so they are added to both sides of the ratio.
 _SMOOTHING = 5.0

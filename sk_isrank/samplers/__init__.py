@@ -1,7 +1,6 @@
 """Proposals from which negative items are drawn, and the tools to write and check your own."""
 
-from .._proposal import Proposal
-from ._base import Sampler, TrainingState
+from ._base import Proposal, Sampler, TrainingState
 from ._checks import check_sampler
 from ._cluster import ClusterSampler
 from ._learned import LearnedClusterSampler

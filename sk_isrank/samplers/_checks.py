@@ -8,9 +8,7 @@ from scipy.special import softmax
 from scipy.stats import chisquare
 
 from .._kernels.arrays import read_only
-from .._proposal import Proposal
-from ._base import Sampler, TrainingState
-from ._draws import weighted_draws
+from ._base import Proposal, Sampler, TrainingState, weighted_draws
 from ._names import make_sampler
 
 _USERS, _ITEMS, _FACTORS, _EPOCHS, _DRAWS = 40, 60, 6, 8, 50_000

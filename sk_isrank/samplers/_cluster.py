@@ -3,11 +3,10 @@
 import numpy as np
 from scipy.sparse import csc_array
 
+from .._data.checks import check
 from .._kernels.arrays import multiply
 from .._kernels.threads import for_each_block
-from .._proposal import Proposal
-from .._validation.parameters import check
-from ._base import Sampler, TrainingState
+from ._base import Proposal, Sampler, TrainingState
 from ._static import popularity_weights
 
 _RESTLESS_EPOCHS = 5

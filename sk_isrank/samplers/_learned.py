@@ -3,13 +3,11 @@
 import numpy as np
 from scipy.special import softmax
 
+from .._data.checks import check_params
 from .._kernels.arrays import multiply
-from .._proposal import Proposal
-from .._sparse import entry_rows
-from .._validation.parameters import check_params
-from ._base import Sampler, TrainingState
+from .._kernels.sparse import entry_rows
+from ._base import Proposal, Sampler, TrainingState, weighted_draws
 from ._cluster import cluster_means, nearest_clusters, seed_items
-from ._draws import weighted_draws
 from ._static import popularity_weights
 
 _DRAWS_PER_USER, _USERS_PER_STEP = 64, 256

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from .._proposal import Proposal
-from ._base import Sampler, TrainingState
+from ._base import Proposal, Sampler, TrainingState
 from ._cluster import nearest_clusters
 
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from .._proposal import Proposal
-from .._validation.parameters import check
-from ._base import Sampler, TrainingState
+from .._data.checks import check
+from ._base import Proposal, Sampler, TrainingState
 
 
 def popularity_weights(item_counts: np.ndarray, exponent: float | str) -> np.ndarray:

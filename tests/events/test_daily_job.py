@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._base.estimator import model_of
-from sk_isrank._history.span import usual_span
-from sk_isrank._tables.log import Columns, read_log
+from sk_isrank._data.log import Columns, read_log
+from sk_isrank._data.span import usual_span
+from sk_isrank._estimators.base import model_of
 from sk_isrank.model_selection import TimeSplit
 
 from ..files.test_files import saved

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._pages import buyers
+from sk_isrank._serving import buyers
 
 from ..every_call import reloaded
 from .logs import fashions, fit, fit_everything, fit_plain, groceries, shop, small, walks

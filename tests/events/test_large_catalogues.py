@@ -15,10 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._ranking import approximate
-from sk_isrank._ranking.index import Index
-from sk_isrank._scoring import model as scoring
-from sk_isrank._scoring.score import Score
+from sk_isrank._serving import approximate
+from sk_isrank._serving import model as scoring
+from sk_isrank._serving.index import Index
+from sk_isrank._serving.score import Score
 
 from .logs import fit_everything, fit_plain, groceries, shop, small
 

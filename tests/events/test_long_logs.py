@@ -9,18 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sk_isrank import EventRecommender, _lifecycle, _sparse
-from sk_isrank._history import timing
-from sk_isrank._links import search
-from sk_isrank._tuning import trial
+from sk_isrank import EventRecommender
+from sk_isrank._data import timing
+from sk_isrank._fitting import fit as fitting
+from sk_isrank._fitting import trial
+from sk_isrank._kernels import sparse
+from sk_isrank._terms import links
 
 from .logs import fit, groceries, riddles, small, with_views
 
 
 def use_blocks(monkeypatch, length):
-    for module in (_sparse, timing, search):
+    for module in (sparse, timing, links):
         monkeypatch.setattr(module, "BLOCK", length)
-    monkeypatch.setattr(_sparse, "_DISTINCT_PER_RANGE", length)
+    monkeypatch.setattr(sparse, "_DISTINCT_PER_RANGE", length)
 
 
 @given(st.lists(st.integers(0, 9), max_size=40), st.integers(1, 7))
@@ -28,9 +30,9 @@ def test_the_blocked_helpers_equal_numpys(keys, length):
     keys = np.array(keys, np.int32)
     with pytest.MonkeyPatch.context() as patch:
         use_blocks(patch, length)
-        assert_allclose(_sparse.totals_by(keys, keys / 3, 10), np.bincount(keys, keys / 3, 10))
-        assert_array_equal(_sparse.stable_order(keys, 10), np.argsort(keys, kind="stable"))
-        found = _sparse.distinct_and_places(keys)
+        assert_allclose(sparse.totals_by(keys, keys / 3, 10), np.bincount(keys, keys / 3, 10))
+        assert_array_equal(sparse.stable_order(keys, 10), np.argsort(keys, kind="stable"))
+        found = sparse.distinct_and_places(keys)
     for ours, theirs in zip(found, np.unique(keys, return_inverse=True), strict=True):
         assert_array_equal(ours, theirs)
 
@@ -54,8 +56,8 @@ def test_a_trial_samples_users_only_while_the_log_stays_long_and_dense(
     limits = {"_AMPLE_EVENTS": events, "_AMPLE_USERS": users, "_AMPLE_AUDIENCE": audience}
     for name, value in limits.items():
         monkeypatch.setattr(trial, name, value)
-    trials, judged = [], _lifecycle._judged
-    monkeypatch.setattr(_lifecycle, "_judged", lambda *a: trials.append(a[1]) or judged(*a))
+    trials, judged = [], fitting._judged
+    monkeypatch.setattr(fitting, "_judged", lambda *a: trials.append(a[1]) or judged(*a))
     model = fit(riddles(600), time="time")  # 15,000 events, and 83 for each item.
     lengths = np.diff(trials[0].held.earlier.matrix.indptr)
     assert np.mean(lengths > 0) == pytest.approx(share, abs=0.06) and len(set(lengths) - {0}) == 1

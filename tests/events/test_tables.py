@@ -301,7 +301,7 @@ def test_ordinary_text_ids_give_no_warning():
 
 
 def test_a_long_polars_column_is_read_in_slices(monkeypatch):
-    monkeypatch.setattr("sk_isrank._tables.columns._SLICE_ROWS", 1)
+    monkeypatch.setattr("sk_isrank._data.columns._SLICE_ROWS", 1)
     events = shop().astype({"item": str})
     assert len(events) > 8 * events["item"].nunique()
     assert_same_factors(fit(pl.from_pandas(events)), fit(events))

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import EventRecommender, ISRank
-from sk_isrank._files.archive import FORMAT_VERSION
+from sk_isrank._io.archive import FORMAT_VERSION
 from sk_isrank.bpr import BayesianPersonalizedRanking
 from sk_isrank.samplers import ClusterSampler
 

@@ -4,11 +4,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._links.links import Links
-from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
-from sk_isrank._ranking.bonus import merge_bonuses
-from sk_isrank._ranking.filters import Caps
-from sk_isrank._ranking.top_n import top_entries
+from sk_isrank._kernels.ranking import Caps, top_entries
+from sk_isrank._serving.batch import Batch, Served, WeightedLinks, merge_bonuses, rank_by_factors
+from sk_isrank._terms.links import Links
 
 from . import twins
 

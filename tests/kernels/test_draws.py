@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
 from sk_isrank._kernels import group
-from sk_isrank._proposal import tables_for
 from sk_isrank.samplers import Proposal
+from sk_isrank.samplers._base import tables_for
 
 from ..data import SAMPLERS
 from . import twins

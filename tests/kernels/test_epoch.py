@@ -10,9 +10,9 @@ from sk_isrank import ISRank
 from sk_isrank._kernels.arrays import pad_rows
 from sk_isrank._kernels.group import thin_negatives
 from sk_isrank._kernels.workspace import group_space
-from sk_isrank._training.epochs import EpochRunner, list_groups
-from sk_isrank._training.schedule import Pace
-from sk_isrank._training.state import Items, Users
+from sk_isrank._pris.epochs import EpochRunner, list_groups
+from sk_isrank._pris.settings import Pace
+from sk_isrank._pris.state import ItemRows, UserRows
 
 from . import twins
 from .toy import Toy
@@ -46,8 +46,8 @@ def test_an_epoch_equals_its_twin(factors, use_values, n_negatives):
     toy = Toy("popularity", factors, use_values=use_values, n_negatives=n_negatives)
     toy.user_squares = np.full(30, 0.5, np.float32)
     toy.item_squares = np.full((150, 2), 0.5, np.float32)
-    users = Users(pad_rows(toy.users), toy.user_squares.copy())
-    items = Items(pad_rows(toy.vectors), toy.bias.copy(), toy.item_squares.copy())
+    users = UserRows(pad_rows(toy.users), toy.user_squares.copy())
+    items = ItemRows(pad_rows(toy.vectors), toy.bias.copy(), toy.item_squares.copy())
     settings = replace(ISRank(factors, group_size=GROUP_SIZE)._settings()[0], loss=toy.loss)
     runner = EpochRunner(toy.data, users, items, settings)
     groups, rng = runner.groups.copy(), np.random.default_rng(0)

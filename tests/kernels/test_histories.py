@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._history.kinds import joined
-from sk_isrank._history.pairs import Pairs
-from sk_isrank._history.timelines import Timelines
-from sk_isrank._sparse import make_csr
+from sk_isrank._data.kinded_pairs import joined
+from sk_isrank._data.pairs import Pairs
+from sk_isrank._data.timelines import Timelines
+from sk_isrank._kernels.sparse import make_csr
 
 SIZES = st.sampled_from([0, 1, 12, 700])
 

@@ -9,11 +9,16 @@ from sk_isrank import EventRecommender
 from sk_isrank._kernels import neighbors
 from sk_isrank._kernels.arrays import as_interactions
 from sk_isrank._kernels.neighbors import MOST_ITEMS, MOST_USERS, WINDOW
-from sk_isrank._links import regression
-from sk_isrank._links.links import Links
-from sk_isrank._links.search import nearest
-from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
-from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses
+from sk_isrank._serving.batch import (
+    Batch,
+    Served,
+    WeightedLinks,
+    merge_bonuses,
+    pair_bonuses,
+    rank_by_factors,
+)
+from sk_isrank._terms import neighbors as regression
+from sk_isrank._terms.links import Links, nearest
 from sk_isrank.model_selection import TimeSplit, backtest
 
 from ..events.logs import funnel, small
@@ -75,7 +80,7 @@ def test_every_caller_gives_the_search_sorted_rows(monkeypatch):
         search(rows, *others)
 
     monkeypatch.setattr(neighbors, "find_neighbors", checked)
-    monkeypatch.setattr("sk_isrank._features.search.MOST_PRODUCTS", 0)
+    monkeypatch.setattr("sk_isrank._terms.look_alikes_search.MOST_PRODUCTS", 0)
     events = funnel().eval("time = time // 5").sample(frac=1, random_state=0)
     items = events[["item"]].drop_duplicates().assign(shelf=lambda rows: rows["item"] % 7)
     model = EventRecommender(small(), time="time", kind="event", target="buy", sequential=True)

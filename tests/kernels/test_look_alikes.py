@@ -7,10 +7,10 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
-from sk_isrank._features import ridge, search
-from sk_isrank._links.links import Links
-from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
-from sk_isrank._ranking.bonus import merge_bonuses
+from sk_isrank._serving.batch import Batch, Served, WeightedLinks, merge_bonuses, rank_by_factors
+from sk_isrank._terms import features as ridge
+from sk_isrank._terms import look_alikes_search as search
+from sk_isrank._terms.links import Links
 
 from . import twins
 

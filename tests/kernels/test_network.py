@@ -8,15 +8,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
-from sk_isrank._history.pairs import Pairs
-from sk_isrank._history.timelines import Sequences, Timelines
-from sk_isrank._kernels import network, optimizers
+from sk_isrank._data.pairs import Pairs
+from sk_isrank._data.timelines import Sequences, Timelines
+from sk_isrank._kernels import network
 from sk_isrank._kernels.arrays import multiply
-from sk_isrank._network.layers import DECAYS, Forward, Layers, first_weights, unit_rows
-from sk_isrank._network.negatives import Negatives
-from sk_isrank._network.reading import Reading
-from sk_isrank._network.steps import BLOCK, Steps, rates_of
-from sk_isrank._network.training import Block, Objective
+from sk_isrank._terms.network import Reading
+from sk_isrank._terms.network_layers import DECAYS, Forward, Layers, first_weights, normalize_rows
+from sk_isrank._terms.network_training import (
+    STEPS_PER_BLOCK,
+    Block,
+    Negatives,
+    SequenceLoss,
+    Steps,
+    rates_of,
+)
 
 from ..data import SAMPLERS, blocks
 from . import twins
@@ -25,7 +30,7 @@ N_ITEMS, WIDTH = 12, 32
 BASKETS = st.lists(st.integers(0, N_ITEMS - 1), min_size=1, max_size=3, unique=True)
 HISTORIES = st.lists(st.lists(BASKETS, min_size=2, max_size=7), min_size=1, max_size=4)
 RNG = np.random.default_rng(0)
-VECTORS = unit_rows(RNG.standard_normal((N_ITEMS, WIDTH), np.float32))[0]
+VECTORS = normalize_rows(RNG.standard_normal((N_ITEMS, WIDTH), np.float32))[0]
 WEIGHTS = first_weights(WIDTH, RNG) + RNG.standard_normal(Layers.size(WIDTH), np.float32) / 10
 LAYERS = Layers.of(WEIGHTS, WIDTH)
 
@@ -103,8 +108,10 @@ def test_gradients_equal_finite_differences(negatives, histories):
                 total += weight * sum(losses) / np.sqrt(len(basket))
         return total
 
-    gradient = Objective(steps, negatives, VECTORS, LAYERS).gradient(LAYERS.for_backward(), block)
-    optimizers.add_rows(gradient.items, gradient.rows, by_vectors := np.zeros_like(VECTORS))
+    gradient = SequenceLoss(steps, negatives, VECTORS, LAYERS).gradient(
+        LAYERS.for_backward(), block
+    )
+    network.add_rows(gradient.items, gradient.rows, by_vectors := np.zeros_like(VECTORS))
     moves = [(rng.normal(0, 1e-6, VECTORS.shape), np.zeros(len(WEIGHTS)))]
     for name in Layers._fields:
         layer = getattr(Layers.of(move := np.zeros(len(WEIGHTS)), WIDTH), name)
@@ -120,16 +127,16 @@ def test_the_optimizers_equal_their_twins():
     rng = np.random.default_rng(0)
     weights, gradient, *moments = rng.random((4, 64), np.float32)
     expected = twins.adam(weights, gradient, moments := np.array(moments), 0.1)
-    optimizers.step_adam(weights, gradient, moments, 0.1)
+    network.step_adam(weights, gradient, moments, 0.1)
     assert_allclose([weights, *moments], [expected[0], *expected[1]], atol=1e-6)
 
     items, rows = np.int32([3, 5, 3, 0]), rng.standard_normal((4, WIDTH), np.float32)
     vectors, sums, squares = VECTORS.copy(), np.zeros_like(VECTORS), np.ones((N_ITEMS, 2), "f4")
-    optimizers.add_rows(items, rows, sums)
+    network.add_rows(items, rows, sums)
     assert_allclose(sums, np.eye(N_ITEMS)[items].T @ rows, atol=1e-6)
     expected, used = (vectors.copy(), squares.copy()), [0, 3, 5]
     expected[0][used], expected[1][used] = twins.step_on_sphere(vectors[used], sums[used], 1, 0.1)
-    optimizers.step_on_sphere(vectors, items, sums, squares, 0.1)
+    network.step_on_sphere(vectors, items, sums, squares, 0.1)
     assert_allclose(np.c_[vectors, squares], np.hstack(expected), rtol=1e-4, atol=1e-6)
     assert not sums.any()
 
@@ -148,7 +155,7 @@ def test_a_pass_has_each_step_once_and_an_update_only_the_latest():
     histories = [[[n % N_ITEMS] for n in range(size)] for size in (1, 700, 4, 9)]
     steps = Steps.of(sequences := timelines_of(histories, Sequences), None)
     found = [block for block, _ in zip(steps.blocks(RNG), range(3), strict=False)]
-    assert len(steps) == 710 and max(map(len, found)) <= BLOCK
+    assert len(steps) == 710 and max(map(len, found)) <= STEPS_PER_BLOCK
     assert_array_equal(np.sort(np.concatenate(found)), np.sort(in_order(steps)))
     latest = Steps.of(sequences, None, np.array([5, 2, 5, 1]))
     assert latest.take(in_order(latest) + 1).items.tolist() == [2, 3, 1, 2, 3, 8]

@@ -4,13 +4,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._history.pairs import Pairs
-from sk_isrank._history.timelines import Sequences, Timelines
-from sk_isrank._links.links import Links
-from sk_isrank._ranking.batch import Batch, Served, WeightedLinks, rank_by_factors
-from sk_isrank._ranking.bonus import merge_bonuses, pair_bonuses, pair_products
-from sk_isrank._scoring.parts import Users
+from sk_isrank._data.pairs import Pairs
+from sk_isrank._data.timelines import Sequences, Timelines
+from sk_isrank._kernels.ranking import pair_products
+from sk_isrank._serving.batch import (
+    Batch,
+    Served,
+    WeightedLinks,
+    merge_bonuses,
+    pair_bonuses,
+    rank_by_factors,
+)
+from sk_isrank._terms.links import Links
 from sk_isrank._terms.order import _recency, learn_successors
+from sk_isrank._terms.parts import Users
 
 from . import twins
 

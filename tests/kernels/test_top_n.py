@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
 
-from sk_isrank._ranking.similarity import _inverse_norms
-from sk_isrank._ranking.top_n import top_items
+from sk_isrank._kernels.ranking import top_items
+from sk_isrank._serving.similarity import _inverse_norms
 
 from ..data import assert_same_lists
 from . import twins

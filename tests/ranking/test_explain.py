@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import ISRank
-from sk_isrank._scoring import explain
+from sk_isrank._serving import explain
 
 from ..data import assert_same_lists, blocks, couples, from_lists
 

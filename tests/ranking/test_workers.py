@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sk_isrank import ISRank
 from sk_isrank._kernels import bonus, top_n
 from sk_isrank._kernels.threads import count_threads
-from sk_isrank._ranking import ranker
+from sk_isrank._serving import ranker
 
 from ..cluster import StopsMidway, local_cluster
 from ..data import assert_same_lists, assert_same_model, blocks

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from sk_isrank import ISRank
-from sk_isrank._evaluation.divergence import exact_and_proposed, mean_divergence
+from sk_isrank.plotting import exact_and_proposed, mean_divergence
 from sk_isrank.samplers import (
     ClusterSampler,
     LearnedClusterSampler,

@@ -11,8 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from sk_isrank import ISRank
-from sk_isrank._links import links
-from sk_isrank._terms import neighbors
+from sk_isrank._terms import links, neighbors
 from sk_isrank.metrics import ranking_metrics
 
 from ..data import SAVED, assert_same_lists, assert_same_model, couples, from_lists

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._network import training
+from sk_isrank._terms import network_training as training
 from sk_isrank._terms.network import Network
 
 from ..events.logs import riddles, small
@@ -44,13 +44,13 @@ def model():
 @pytest.fixture
 def n_trained(monkeypatch):
     """The sizes of all the blocks that training has seen."""
-    sizes, gradient = [], training.Objective.gradient
+    sizes, gradient = [], training.SequenceLoss.gradient
 
     def counted(self, layers, block):
         sizes.append(len(block.steps))
         return gradient(self, layers, block)
 
-    monkeypatch.setattr(training.Objective, "gradient", counted)
+    monkeypatch.setattr(training.SequenceLoss, "gradient", counted)
     return sizes
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from sk_isrank._history.forecast import forecast, recent_shares
-from sk_isrank._tables.log import Columns, read_log
+from sk_isrank._data.forecast import forecast, recent_shares
+from sk_isrank._data.log import Columns, read_log
 
 from ..events.logs import fit
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from sk_isrank._links.links import Links
-from sk_isrank._scoring.parts import Linked
-from sk_isrank._scoring.term import Rule, Term
+from sk_isrank._terms.links import Links
+from sk_isrank._terms.parts import Linked
+from sk_isrank._terms.term import Rule, Term
 
 
 @dataclass(frozen=True, eq=False)

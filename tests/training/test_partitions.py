@@ -19,10 +19,9 @@ from sklearn.model_selection import GridSearchCV
 
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank._kernels import epoch, neighbors
-from sk_isrank._links.regression import learn_strengths
-from sk_isrank._training.data import TrainingData
-from sk_isrank._training.exchange import merge
-from sk_isrank._training.tasks import Partition, split_users
+from sk_isrank._pris.settings import TrainingData
+from sk_isrank._pris.tasks import Partition, merge, split_users
+from sk_isrank._terms.neighbors import learn_strengths
 from sk_isrank.metrics import ranking_metrics
 from sk_isrank.samplers import Proposal, Sampler
 
@@ -162,7 +161,7 @@ def test_a_cluster_does_the_work_and_changes_no_bit(client, monkeypatch, params)
         patch.setattr(neighbors, "find_neighbors", None)
         patch.setattr(neighbors, "add_link_sums", None)
         if "n_neighbors" not in params:  # The few users who choose their weight are folded in here.
-            patch.setattr("sk_isrank._training.fold_in.fold_in_rows", None)
+            patch.setattr("sk_isrank._pris.fold_in.fold_in_rows", None)
         model = make(**params).fit(X)
     assert_same_fit(model, make(**params).fit(X))
     assert model.n_iter_ < 30

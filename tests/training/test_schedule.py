@@ -4,13 +4,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
-from sk_isrank._factor_model import FactorModel
-from sk_isrank._proposal import tables_for
-from sk_isrank._training import windows
-from sk_isrank._training.data import TrainingData
-from sk_isrank._training.schedule import pace_of
-from sk_isrank._training.trainer import Trainer
+from sk_isrank._pris import epochs
+from sk_isrank._pris.factors import FactorModel
+from sk_isrank._pris.settings import TrainingData, pace_of
+from sk_isrank._pris.trainer import Trainer
 from sk_isrank.samplers import Proposal
+from sk_isrank.samplers._base import tables_for
 
 from ..data import assert_same_model, blocks, share_in_block
 
@@ -49,7 +48,7 @@ def test_the_windows_of_a_large_catalogue_give_every_slot_its_turns():
     labels = np.repeat([0, 1, 2], [100, 33_000, 66_000])
     proposal = Proposal(np.arange(1, len(labels) + 1), labels, np.zeros((3, 2)))
     whole = tables_for(proposal, len(labels), 2, 1.0)
-    tables, opened = windows.choose_windows(whole, 4 * 28 * 4, np.random.default_rng(0))
+    tables, opened = epochs.choose_windows(whole, 4 * 28 * 4, np.random.default_rng(0))
     chances = np.zeros(len(labels))
     for start, size in zip(*np.divmod(opened.ravel().astype(np.int64), 2**32), strict=True):
         chances[start : start + size] += 1 / size / len(opened)
@@ -66,8 +65,8 @@ def test_a_fit_through_windows_learns_and_has_the_same_bits_on_any_threads(monke
     X = blocks(3000, 400)
     whole = ISRank(8, sampler="popularity", iterations=5, random_state=0).fit(X)
     for name, value in {"CACHED_ITEMS": 0, "OPEN_SLOTS": 0, "FEWEST_SLOTS": 100}.items():
-        monkeypatch.setattr(windows, f"_{name}", value)
-    monkeypatch.setattr(windows, "_BATCHES_PER_TURN", 1)
+        monkeypatch.setattr(epochs, f"_{name}", value)
+    monkeypatch.setattr(epochs, "_BATCHES_PER_TURN", 1)
     one, two = (ISRank(**whole.get_params() | {"num_threads": n}).fit(X) for n in (1, 2))
     assert_same_model(one, two)
     assert not np.array_equal(one.item_factors_, whole.item_factors_)

@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix, hstack
 
 from sk_isrank import ISRank
-from sk_isrank._base.estimator import model_of
-from sk_isrank._training import pool, update
+from sk_isrank._estimators.base import model_of
+from sk_isrank._pris import pool, update
 from sk_isrank.metrics import ranking_metrics
 
 from ..data import SAMPLERS, assert_same_model, blocks, from_lists, share_in_block

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sk_isrank import EventRecommender, ISRank, _lifecycle
-from sk_isrank._tuning import hold_out
-from sk_isrank._tuning.choices import Choices
+from sk_isrank import EventRecommender, ISRank
+from sk_isrank._fitting import fit as fitting
+from sk_isrank._fitting import hold_out
+from sk_isrank._fitting.choices import Choices
 
 from ..data import couples
 from ..events.logs import fashions, fit_everything, fit_plain, small, walks
@@ -21,8 +22,8 @@ def calls(monkeypatch):
 
 
 def test_a_fit_with_every_term_has_one_trial_and_changes_no_parameter(calls, monkeypatch):
-    trials, run = [], _lifecycle.start_trial
-    monkeypatch.setattr(_lifecycle, "start_trial", lambda *given: trials.append(0) or run(*given))
+    trials, run = [], fitting.start_trial
+    monkeypatch.setattr(fitting, "start_trial", lambda *given: trials.append(0) or run(*given))
     model = fit_everything()
     assert len(trials) == len({id(held) for _, _, held in calls}) == 1
     assert model.estimator_.get_params() == model.estimator.get_params()

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sk_isrank._scoring.parts import Bias, Own
-from sk_isrank._scoring.term import ONLY_NEW, Rule
-from sk_isrank._tuning.choices import Choices
-from sk_isrank._tuning.regression import likeliest_weights
-from sk_isrank._tuning.weights import _reaching, along_grid, choose_weights, narrowed
+from sk_isrank._fitting.choices import Choices
+from sk_isrank._fitting.regression import likeliest_weights
+from sk_isrank._fitting.weights import _reaching, along_grid, choose_weights, narrowed
+from sk_isrank._terms.parts import Bias, Own
+from sk_isrank._terms.term import ONLY_NEW, Rule
 
 
 def choices_by(sharpness=2.0, n_users=3000, **weights):

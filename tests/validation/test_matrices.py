@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csr_matrix
 
 from sk_isrank import ISRank
-from sk_isrank._validation.matrices import as_matrix
+from sk_isrank._data.matrices import as_matrix
 
 from ..data import assert_same_lists, assert_same_model, blocks, from_lists
 

@@ -1,1 +1,0 @@
-"""Score finished tables of lists, and compare models over the splits of a log."""

@@ -1,1 +1,0 @@
-"""What the two matrix estimators share."""

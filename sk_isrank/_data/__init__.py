@@ -1,0 +1,1 @@
+"""Users' tables, matrices and ids, checked, and the events that a model keeps of them."""

@@ -1,0 +1,312 @@
+"""Read one column of a feature table: as words and entries, as numbers, or as embeddings."""
+
+import contextlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import HashingVectorizer
+
+from .._kernels.sparse import make_csr, thinned
+from .checks import warn
+from .columns import Column, distinct_values
+from .dates import is_date, read_dates
+from .times import read_times
+
+_PATTERNS = {
+    decimal: re.compile(
+        r"(?P<minus>-?)(?P<currency>[$£¥€₹₩₽]?) ?"
+        rf"(?P<whole>[1-9]\d{{0,2}}(?:[{thousands}' ]\d{{3}})+|\d+)(?:[{decimal}](?P<part>\d+))?"
+        r" ?(?P<unit>[^\d\s,.;|]{0,4})"
+    )
+    for decimal, thousands in ((".", ","), (",", "."))
+}
+DECIMAL_MARKS = tuple(_PATTERNS)
+
+
+class Style(NamedTuple):
+    """How a column writes its numbers."""
+
+    decimal: str = "."
+    unit: str = ""
+
+
+BARE = Style()
+
+
+def _match(text: str, decimal: str) -> re.Match[str] | None:
+    return _PATTERNS[decimal].fullmatch(unicodedata.normalize("NFKC", text).casefold().strip())
+
+
+def style_of(texts: list[str]) -> Style:
+    """Return the decimal mark that fits more of some texts, and their commonest unit."""
+    found = {mark: [m for text in texts if (m := _match(text, mark))] for mark in DECIMAL_MARKS}
+    decimal = max(found, key=lambda mark: len(found[mark]))
+    units = Counter(match["currency"] + match["unit"] for match in found[decimal])
+    return Style(decimal, max(units, key=units.__getitem__, default=""))
+
+
+def read_amount(text: str, style: Style) -> float:
+    """Return a text's number, or NaN if it has none or is in another unit."""
+    match = _match(text, style.decimal)
+    if match and match["currency"] + match["unit"] in ("", style.unit):
+        digits = re.sub(r"\D", "", match["whole"])
+        return float(f"{match['minus']}{digits}.{match['part'] or 0}")
+    with contextlib.suppress(ValueError):
+        return float(unicodedata.normalize("NFKC", text))
+    return np.nan
+
+
+def may_be_lists(texts: list[str], style: Style) -> bool:
+    """Say whether numbers such as 3,17 or 101,205 could as well be the ids of tags."""
+    is_bare = not style.unit and not any(re.search(r"\d[.'\s]\d", text) for text in texts)
+    return is_bare and sum("," in text for text in texts) > len(texts) / 10
+
+
+COLUMN_KINDS = TEXT, FLAG, NUMBER, DATE, EMBEDDING = "text", "flag", "number", "date", "embedding"
+N_CODES = 2**31 - 1
+# Unlike \w, this keeps the combining marks that many scripts spell with.
+_WORD = re.compile(r"[^\s!-/:-@\[-`{-\xbf\u060c\u0964\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_SEPARATORS = str.maketrans(dict.fromkeys("[](),|", " "))
+_LONGEST_ENTRY = 6  # In words. A longer one is prose.
+N_BINS, _N_COARSE = 16, 4
+# As long as a few rare words, so that an embedding and a text count alike.
+_EMBEDDING_LENGTH = 10.0
+# A column of true and false, such as a one-hot one, is a flag if at most this share is true. Its
+# false cells are then no features, which keeps thousands of such columns sparse.
+_FLAG_SHARE = 0.25
+_SAMPLE, _DATES_SAMPLE = 500, 25
+# Nothing is kept of users' profiles that fewer than this many of them share.
+FEWEST_SHARING = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """How a column is read. The fit decides it, so that later tables are read alike."""
+
+    name: str  # One of COLUMN_KINDS.
+    numbers: np.ndarray  # The edges of the bins, or the mean embedding.
+    day_first: bool | None = None
+    style: Style = BARE
+
+
+def _text(cell: Any) -> str:
+    if type(cell) is str:
+        return cell
+    if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
+        return "|".join(_text(entry) for entry in cell if entry is not None)
+    return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)
+
+
+def _tokens(entry: str) -> Iterator[str]:
+    """Yield a category or an entry of a list, and its words."""
+    words = _WORD.findall(entry)
+    if 1 < len(words) <= _LONGEST_ENTRY:
+        yield " ".join(words)
+    bare = entry.strip().strip("[]'\"")
+    if bare and (not words or bare[-1] in "+-#"):  # Such as C++, A- and a lone symbol.
+        yield bare
+    yield from words
+    for run in () if entry.isascii() else _UNSPACED.findall(entry):
+        yield from map("".join, pairwise(run))
+
+
+def _vector(cell: Any) -> np.ndarray:
+    """Return a cell's numbers, whatever their nesting; none if it holds anything else."""
+    if isinstance(cell, str):
+        cell = cell.translate(_SEPARATORS).split()
+    with contextlib.suppress(ValueError, TypeError):
+        is_wrapped = len(cell) == 1 and not np.isscalar(cell[0])
+        return _vector(cell[0]) if is_wrapped else np.asarray(cell, np.float32).ravel()
+    return np.empty(0, np.float32)
+
+
+def _mean_embedding(sample: Column) -> np.ndarray | None:
+    """Return the mean, if nine tenths of the cells are vectors, and all those have one length."""
+    vectors = [vector for cell in sample.to_numpy() if len(vector := _vector(cell))]
+    if len(vectors) < 0.9 * len(sample) or len({len(vector) for vector in vectors}) > 1:
+        return None
+    values = np.nan_to_num(np.array(vectors), posinf=0, neginf=0)
+    are_tags = (values % 1 == 0).all() and values.min() >= 0 and values.max() > 1
+    return None if are_tags or values.shape[1] < 2 else np.asarray(values.mean(axis=0, dtype=float))
+
+
+def _has_content(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(cell.strip())
+    return not isinstance(cell, list | np.ndarray) or len(cell) > 0
+
+
+def _filled(column: Column) -> tuple[np.ndarray, Column]:
+    """Return the rows that have a value, and those values."""
+    rows = np.flatnonzero(~column.is_null().to_numpy())
+    is_plain = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype == nw.Boolean
+    if len(rows) and not is_plain:
+        cells = column[rows].to_numpy()
+        rows = rows[np.fromiter(map(_has_content, cells), bool)]
+    return rows, column[rows]
+
+
+def _truths(column: Column) -> np.ndarray:
+    """Return 1 for a cell that is true, 0 for one that is false, and any other number otherwise."""
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+        return column.to_numpy().astype(float)
+    words = {"true": 1.0, "1": 1.0, "false": 0.0, "0": 0.0}
+    return np.array([words.get(_text(c).strip().casefold(), np.nan) for c in column.to_numpy()])
+
+
+def _is_flag(column: Column) -> bool:
+    if not np.isin(_truths(column[:1]), (0, 1)).all():
+        return False
+    truths = _truths(column)
+    return bool(np.isin(truths, (0, 1)).all() and 0 < truths.mean() <= _FLAG_SHARE)
+
+
+def _dates(column: Column, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
+    """Return seconds, with NaN for a cell that is no date, and whether the day comes first."""
+    if column.dtype in (nw.Date, nw.Datetime):
+        return read_times(column)[0], day_first
+    values, codes = distinct_values(column)
+    texts, seconds = [_text(value).strip() for value in values], np.full(len(values), np.nan)
+    if dated := [place for place, text in enumerate(texts) if is_date(text)]:
+        seconds[dated], _, day_first = read_dates([texts[place] for place in dated], day_first)
+    return seconds[codes], day_first
+
+
+def _are_dates(sample: Column) -> bool:
+    """Say whether most cells are dates. Digits alone may as well be codes."""
+    if sample.dtype in (nw.Date, nw.Datetime):
+        return True
+    texts = [_text(cell).strip() for cell in thinned(sample.to_numpy(), _DATES_SAMPLE)]
+    return 2 * sum(not text.isdigit() and is_date(text) for text in texts) > len(texts)
+
+
+def _numbers(column: Column, kind: Kind) -> np.ndarray:
+    if kind.name == DATE:
+        return _dates(column, kind.day_first)[0]
+    if column.dtype == nw.Duration:
+        return np.asarray(column.to_numpy() / np.timedelta64(1, "s"))
+    if column.dtype.is_numeric():
+        return column.to_numpy().astype(np.float64)
+    cells = column.to_numpy()
+    styles = (kind.style if isinstance(cell, str) else BARE for cell in cells)
+    return np.array(list(map(read_amount, map(_text, cells), styles)), np.float64)
+
+
+def _as_numbers(sample: Column) -> Kind | None:
+    """Return the kind of a column that is nine tenths numbers."""
+    texts = [cell for cell in sample.to_numpy() if isinstance(cell, str)]
+    kind = Kind(NUMBER, np.empty(0), style=style_of(texts))
+    if sample.dtype in (nw.Date, nw.Datetime) or np.isfinite(_numbers(sample, kind)).mean() < 0.9:
+        return None
+    if not may_be_lists(texts, kind.style):
+        return kind
+    example = next(text for text in texts if "," in text)
+    warn(
+        f"The column {sample.name!r} has cells such as {example!r}, which are read as lists. If "
+        "they are numbers, convert them. If not, join their entries by '|'."
+    )
+    return None
+
+
+def blurred(edges: np.ndarray) -> np.ndarray:
+    """Return the edges of bins, each moved up to a round number that says little of any one row."""
+    distinct, places = np.unique(edges, return_inverse=True)
+    gaps = np.diff(distinct, append=distinct[-1] + (np.ptp(distinct) / N_BINS or 1))
+    steps = np.exp2(np.floor(np.log2(np.maximum(gaps, 1e-300) / 2)))
+    # The third keeps an edge from being anybody's whole number by chance.
+    return np.asarray(((np.ceil(distinct / steps) + 1 / 3) * steps)[places])
+
+
+def kind_of(column: Column, is_personal: bool) -> Kind:
+    """Return how to read a column, from what it holds."""
+    _, column = _filled(column)
+    if len(column) < (FEWEST_SHARING if is_personal else 1):
+        return Kind(TEXT, np.empty(0))
+    if _is_flag(column):
+        return Kind(FLAG, np.empty(0))
+    sample = column[thinned(np.arange(len(column)), _SAMPLE)]
+    if (kind := _as_numbers(sample)) is None:
+        if not column.dtype.is_temporal() and (mean := _mean_embedding(sample)) is not None:
+            return Kind(EMBEDDING, mean)
+        if column.dtype.is_nested() or not _are_dates(sample):
+            return Kind(TEXT, np.empty(0))
+        try:
+            kind = Kind(DATE, np.empty(0), _dates(column, None)[1])
+        except ValueError as error:  # They may as well be versions or sizes.
+            warn(f"The column {column.name!r} is read as text, and not as dates. {error}")
+            return Kind(TEXT, np.empty(0))
+    values = _numbers(column, kind)
+    edges = np.quantile(values[np.isfinite(values)], np.arange(1, N_BINS) / N_BINS, method="lower")
+    return replace(kind, numbers=blurred(edges) if is_personal else edges)
+
+
+def _numbered(texts: Iterable[str]) -> tuple[dict[str, int], np.ndarray]:
+    """Return the distinct texts, and each text's place among them."""
+    places: dict[str, int] = {}
+    return places, np.array([places.setdefault(text, len(places)) for text in texts], np.intp)
+
+
+def _hashed(texts: list[str], analyzer: Any) -> csr_array:
+    places, codes = _numbered(texts)
+    vectorizer = HashingVectorizer(
+        analyzer=analyzer, n_features=N_CODES, binary=True, norm=None, dtype=np.float32
+    )
+    return csr_array(vectorizer.transform(places or [""]))[codes]
+
+
+def _texts(column: Column) -> csr_array:
+    places, codes = _numbered(map(_text, column.to_numpy()))
+    cells = (unicodedata.normalize("NFKC", cell).casefold() for cell in places)
+    lists = [cell.replace(",", "|").replace(";", "|") for cell in cells]
+    by_entry = _hashed("|".join(lists).split("|"), _tokens)
+    indptr = by_entry.indptr[np.cumsum([0, *(1 + each.count("|") for each in lists)])]
+    by_cell = make_csr(by_entry.data, by_entry.indices, indptr, (len(lists), N_CODES))
+    by_cell.sum_duplicates()
+    return by_cell.sign()[codes]
+
+
+def _embeddings(column: Column, mean: np.ndarray) -> csr_array:
+    values = np.empty((len(column), len(mean)), np.float32)
+    for row, cell in enumerate(column.to_numpy()):
+        if (size := len(vector := _vector(cell))) > 1 and size != len(mean):
+            raise ValueError(f"an embedding has {size} numbers, and the others {len(mean)}")
+        values[row] = vector - mean if size > 1 else 0
+    values[~np.isfinite(values).all(axis=1)] = 0
+    values *= (_EMBEDDING_LENGTH / (np.linalg.norm(values, axis=1) + 1e-30))[:, None]
+    return sparse.csr_array(values)
+
+
+def read_column(column: Column, kind: Kind) -> tuple[np.ndarray, list[csr_array]]:
+    """Return some rows, and their codes in one or two groups.
+
+    A number is its coarse and its fine bin and, since it may be a brand's code, its exact value.
+    """
+    rows, column = _filled(column)
+    if len(rows) == 0:
+        return rows, []
+    if kind.name == TEXT:
+        return rows, [_texts(column)]
+    if kind.name == FLAG:
+        rows = rows[_truths(column) > 0]
+        return rows, [csr_array(np.ones((len(rows), 1), np.float32))]
+    if kind.name == EMBEDDING:
+        return rows, [_embeddings(column, kind.numbers)]
+    values = _numbers(column, kind)
+    rows, values = rows[np.isfinite(values)], values[np.isfinite(values)]
+    fine = np.searchsorted(kind.numbers, values)
+    codes = np.column_stack([fine * _N_COARSE // N_BINS, _N_COARSE + fine]).ravel()
+    ones, shape = np.ones(len(codes), np.float32), (len(rows), _N_COARSE + N_BINS)
+    bins = make_csr(ones, codes, range(0, len(codes) + 1, 2), shape)
+    texts = [f"{value:.6g}" if value % 1 else f"{value:.0f}" for value in values.tolist()]
+    return rows, [bins, _hashed(texts, str.split)]

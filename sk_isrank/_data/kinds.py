@@ -1,0 +1,146 @@
+"""Read a column of kinds of event, and the parameters that say what each kind is."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .checks import warn
+from .columns import Column, Table, as_table, distinct_values, get_column, refuse_blank
+from .stored import Reader, from_json_array, require, to_json_array
+
+# A kind's role. Every term learns from the first two. A misleading kind tells only of its own item.
+TARGET, INTEREST, MISLEADING, NEGATIVE = range(4)
+
+
+# Each kind has weights of its own, which the held-out events must choose.
+MAX_KINDS = 32
+
+KindNames = Any  # One kind, a collection of kinds, or None.
+
+
+@dataclass(frozen=True, eq=False)
+class Kinds:
+    """The kinds of a log's events. The first is a target."""
+
+    encoded_names: np.ndarray  # As JSON, so that they are stored like any array.
+    roles: np.ndarray
+
+    @classmethod
+    def read(cls, stored: Reader) -> "Kinds":
+        """Return stored kinds."""
+        roles = stored.array("roles", np.int64, -1, low=TARGET, high=NEGATIVE)
+        kinds = cls(stored.array("encoded_names", np.uint8, -1), roles)
+        require(
+            0 < len(set(kinds.names)) == len(roles) <= MAX_KINDS and roles[0] == TARGET, "kinds"
+        )
+        return kinds
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Their names, without capitals or outer spaces."""
+        return list(map(str, from_json_array(self.encoded_names)))
+
+    @cached_property
+    def others(self) -> np.ndarray:
+        """The kinds that are neither a target nor negative."""
+        return np.flatnonzero((self.roles != TARGET) & (self.roles != NEGATIVE))
+
+
+def _name(kind: object) -> str:
+    """Return one spelling for "Buy" and " buy", and for 2, 2.0 and "2"."""
+    return str(kind).strip().casefold().removesuffix(".0")
+
+
+def _names(kinds: KindNames) -> tuple[str, ...]:
+    is_many = isinstance(kinds, Iterable) and not isinstance(kinds, str)
+    return tuple(sorted(set(map(_name, kinds if is_many else [] if kinds is None else [kinds]))))
+
+
+class Found(NamedTuple):
+    """The kinds of some rows."""
+
+    names: list[str]
+    codes: np.ndarray  # (rows,) places among the names
+
+    @classmethod
+    def of(cls, kinds: np.ndarray, codes: np.ndarray) -> "Found":
+        """Merge the spellings of some distinct kinds."""
+        names, places = np.unique(np.array(list(map(_name, kinds)), object), return_inverse=True)
+        return cls(names.tolist(), places.astype(np.int32)[codes])
+
+    @classmethod
+    def read(cls, column: Column) -> "Found":
+        """Read a column."""
+        values, codes = distinct_values(column)
+        refuse_blank(values, codes, "kind", column.name)
+        return cls.of(values, codes)
+
+    def among(self, kinds: Kinds) -> np.ndarray:
+        """Return each row's place among a model's kinds. An unknown one gets -1, and a warning."""
+        places = [kinds.names.index(name) if name in kinds.names else -1 for name in self.names]
+        codes = np.array(places, np.int32)[self.codes]
+        if new := [name for name in self.names if name not in kinds.names]:
+            warn(
+                f"Skipped {np.count_nonzero(codes < 0):,} event(s) of {len(new):,} kind(s) that "
+                f"the fit did not see, such as {new[0]!r}. They count for nothing until a refit. "
+                f"The model's kinds are {kinds.names}."
+            )
+        return codes
+
+
+class Roles(NamedTuple):
+    """The parameters ``target`` and ``negative``. Without a target, all the other kinds are."""
+
+    targets: tuple[str, ...] = ()
+    negatives: tuple[str, ...] = ()
+
+    @classmethod
+    def given(cls, kind: Hashable, target: KindNames, negative: KindNames) -> "Roles":
+        """Check the parameters."""
+        roles = cls(_names(target), _names(negative))
+        if kind is None and any(roles):
+            raise ValueError("target and negative need kind= to name a column.")
+        if target is not None and not roles.targets:
+            raise ValueError("target is empty. Name one or more kinds, or pass None for all.")
+        return roles
+
+    def of(self, names: Iterable[str]) -> np.ndarray:
+        """Return the role of each of a table's kinds. Every kind that is named must be there."""
+        names, usual = list(names), INTEREST if self.targets else TARGET
+        listing = f"The kinds are {sorted(names)}."
+        if both := sorted({*self.targets} & {*self.negatives}):
+            raise ValueError(f"{both[0]!r} is both a target and negative. {listing}")
+        for parameter, named in zip(("target", "negative"), self, strict=True):
+            if absent := [name for name in named if name not in names]:
+                raise ValueError(f"{parameter} names {absent[0]!r}, which no row has. {listing}")
+        known = dict.fromkeys(self.targets, TARGET) | dict.fromkeys(self.negatives, NEGATIVE)
+        if TARGET not in (roles := np.array([known.get(name, usual) for name in names])):
+            raise ValueError(f"Every kind is negative, so none is a target. {listing}")
+        return roles
+
+    def kinds(self, found: Found) -> Kinds:
+        """Return a fit's kinds, in an order that their spelling does not decide."""
+        if len(found.names) > MAX_KINDS:
+            raise ValueError(
+                f"The kind column has {len(found.names):,} kinds, past the limit of {MAX_KINDS}. "
+                "Name the column of event types, or group the rare ones."
+            )
+        roles = self.of(found.names)
+        order = np.lexsort((-np.bincount(found.codes), roles))
+        return Kinds(to_json_array([found.names[place] for place in order]), roles[order])
+
+
+def target_rows(
+    tables: list[Table], kind: Hashable, target: KindNames, negative: KindNames
+) -> list[np.ndarray]:
+    """Say which rows of each table are of a target kind. A named kind must be in one of them."""
+    roles, frames = Roles.given(kind, target, negative), list(map(as_table, tables))
+    if kind is None or not any(map(len, frames)):
+        return [np.ones(len(frame), bool) for frame in frames]
+    found = [Found.read(get_column(frame, "kind", kind)) for frame in frames]
+    names = np.array(sorted({name for each in found for name in each.names}), object)
+    targets = set(names[roles.of(names) == TARGET])
+    return [np.array([n in targets for n in each.names], bool)[each.codes] for each in found]

@@ -1,0 +1,84 @@
+"""How a model's tables are written: their columns, ids, times and features."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .checks import warn
+from .columns import Table, TextForm
+from .encoder import Encoded, Encoder, encode
+from .erased import NEVER, Erased
+from .ids import Vocabulary
+from .kinds import Kinds
+from .log import Columns, Log, read_log
+from .times import Clock
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """All that is needed to read a user's tables, and to answer in kind."""
+
+    columns: Columns
+    user_ids: Vocabulary
+    item_ids: Vocabulary
+    clock: Clock
+    backend: str
+    item_encoder: Encoder | None = None
+    user_encoder: Encoder | None = None
+    erased: Mapping[str, Erased] = field(default_factory=dict)  # By "user" and "item".
+    kinds: Kinds | None = None
+
+    @property
+    def forms(self) -> dict[Hashable, TextForm]:
+        """The type of text in each column of an answer that holds ids."""
+        names = self.columns.item, "similar_item", "complementary_item", "because"
+        forms = dict.fromkeys(names, self.item_ids.form)
+        return forms | dict.fromkeys([self.columns.user, "similar_user"], self.user_ids.form)
+
+    def read(self, events: Table, columns: Columns) -> Log:
+        """Read events, whose new ids come after the known ones."""
+        return read_log(events, columns, self.user_ids, self.item_ids, self.clock, self.kinds)
+
+    def without_erased(self, log: Log) -> Log:
+        """Drop the events of forgotten items, and those of forgotten users from before then."""
+        is_kept = np.ones(len(log.users), bool)
+        for role, erased in self.erased.items():
+            codes, places = np.unique(getattr(log, f"{role}s"), return_inverse=True)
+            reopenings = erased.reopening_of(getattr(log, f"{role}_ids").ids[codes])[places]
+            is_kept &= reopenings <= (-NEVER if log.times is None else log.times)
+        if is_kept.all():
+            return log
+        warn(f"Skipped {np.count_nonzero(~is_kept):,} event(s) of forgotten users or items.")
+        return log.select(is_kept).without_unused(len(self.user_ids), len(self.item_ids))
+
+    def without_traces(self) -> "Schema":
+        """Take forgotten ids out of the categories that a column's type has brought along."""
+        schema = self
+        for role, erased in self.erased.items():
+            if isinstance((ids := getattr(self, f"{role}_ids")).form, list):
+                is_kept = ids.find(categories := np.array(ids.form, object)) >= 0
+                is_kept[~is_kept] = ~erased.holds(categories[~is_kept])
+                ids = replace(ids, form=categories[is_kept].tolist())
+                schema = replace(schema, **{f"{role}_ids": ids})
+        return schema
+
+    def with_features(
+        self, item_table: Table, user_table: Table
+    ) -> tuple["Schema", Encoded | None, Encoded | None]:
+        """Read tables of features, and also return the schema with what they add."""
+        schema, items, users = self, None, None
+        if item_table is not None:
+            items = encode(
+                item_table, self.columns.item, self.item_ids, self.item_encoder, self.erased
+            )
+            schema = replace(schema, item_ids=items.ids, item_encoder=items.encoder)
+        if user_table is not None:
+            users = encode(
+                user_table, self.columns.user, self.user_ids, self.user_encoder, self.erased
+            )
+            # A feature that few users have would teach little, and could tell who they are.
+            users = users if self.user_encoder else users.shared()
+            encoder = self.user_encoder or users.encoder
+            schema = replace(schema, user_ids=users.ids, user_encoder=encoder)
+        return schema, items, users

@@ -1,0 +1,85 @@
+"""Histories with the order of their events. A user's events at one time are one basket."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._kernels.arrays import frozen
+from .._kernels.histories import fill_timelines
+from .._kernels.sparse import make_csr, offsets
+from .pairs import Pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Timelines:
+    """Each item of a basket is one event, however many rows of the log had it."""
+
+    histories: csr_array
+    entries: np.ndarray  # (events,) places in the histories
+    ages: np.ndarray  # (events,) 0 in a user's latest basket, 1 in the one before, and so on
+    baskets: np.ndarray  # (events,) numbered user after user, and for each from the latest
+    times: np.ndarray  # (events,)
+    n_baskets: np.ndarray  # (users,)
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> "Timelines":
+        """Order the events. One after the pairs' horizon counts as its user's oldest."""
+        histories, size = pairs.matrix, len(pairs.times)
+        entries, ages, baskets = np.empty((3, size), np.int64)
+        times, n_baskets = np.empty(size), np.empty(histories.shape[0], np.int64)
+        end = fill_timelines(
+            frozen(histories.indptr, np.int64),
+            frozen(pairs.n_times, np.int32),
+            frozen(pairs.times, np.float64),
+            float(pairs.horizon),
+            (entries, ages, baskets, times, n_baskets),
+        )
+        return cls(histories, entries[:end], ages[:end], baskets[:end], times[:end], n_baskets)
+
+    def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Return, for each entry of the histories, its events' total weight or their number."""
+        return np.bincount(self.entries, weights, self.histories.nnz)
+
+    @property
+    def lags(self) -> np.ndarray:
+        """The time from each event to its user's latest."""
+        is_latest, lags = self.ages == 0, np.zeros(len(self.ages))
+        latest = self.times[np.maximum.accumulate(is_latest * np.arange(len(lags)))]
+        with np.errstate(over="ignore"):
+            return np.asarray(np.subtract(latest, self.times, out=lags, where=~is_latest))
+
+    def decayed_totals(self, half_life: float) -> np.ndarray:
+        """Return the totals of weights that halve with the time before the user's latest event."""
+        with np.errstate(over="ignore"):
+            return self.totals(np.exp2(self.lags / -max(half_life, 5e-324)))
+
+
+class Sequences(NamedTuple):
+    """The baskets of a whole log, numbered as in ``Timelines``, in a quarter of the memory."""
+
+    contents: csr_array  # (baskets, items) of True
+    n_baskets: np.ndarray  # (users,)
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> "Sequences":
+        """Order the events, a block of users at a time."""
+        items = np.empty(len(pairs.times), np.int32)
+        indptr, n_baskets, row = np.zeros(len(items) + 1, pairs.starts.dtype), [], 0
+        for users in pairs.user_blocks():
+            some = Timelines.of(pairs.take(np.arange(users.start, users.stop), True))
+            ends = indptr[row] + offsets(np.bincount(some.baskets))
+            items[ends[0] : ends[-1]] = some.histories.indices[some.entries]
+            indptr[row : row + len(ends)], row = ends, row + len(ends) - 1
+            n_baskets.append(some.n_baskets)
+        items, shape = items[: indptr[row]], (row, pairs.matrix.shape[1])
+        contents = make_csr(np.ones(len(items), bool), items, indptr[: row + 1], shape)
+        return cls(contents, np.concatenate(n_baskets))
+
+    def n_later(self, most: int) -> np.ndarray:
+        """Return how many of its user's baskets follow each one, up to a small number."""
+        counts, firsts = np.full(self.contents.shape[0], most, np.int8), offsets(self.n_baskets)
+        for age in range(most):
+            counts[firsts[:-1][self.n_baskets > age] + age] = age
+        return counts

@@ -1,0 +1,179 @@
+"""Read times and durations as numbers: seconds for dates, and the column's own unit otherwise."""
+
+import contextlib
+import datetime
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .checks import POSITIVE, check
+from .columns import Column, distinct_values, read_numbers, refuse_blank, refuse_not_finite
+from .dates import EPOCH, Dates, read_dates
+
+Duration = str | float | datetime.timedelta | np.timedelta64
+
+_CALENDAR = (-62_135_596_800, 253_402_300_799)  # The years 1 to 9999, in seconds.
+CLOCK_KINDS = ("number", "date", "naive", "aware")
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_UNITS = {spelling: _SECONDS[name] for name in _SECONDS for spelling in (name, f"{name}s", name[0])}
+# "m" is a minute in some libraries and a month in others.
+_UNITS["min"] = _UNITS.pop("m")
+# The lengths of a month, a day, a minute and a second that are written in digits, year first.
+_DIGITS = (6, 8, 12, 14)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a column writes its times."""
+
+    kind: str = (
+        "number"  # One of CLOCK_KINDS. The last two are datetimes without a zone, and with one.
+    )
+    day_first: bool | None = None  # Of dates in text, once some row has shown it.
+    zone: str | None = None  # Its name, unless there is none or it is UTC.
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the times are dates, and so are kept in seconds."""
+        return self.kind != "number"
+
+    def followed_by(self, new: "Clock") -> "Clock":
+        """Return the clock after an update, whose times must be comparable with the known ones."""
+        if new.is_dated != self.is_dated:
+            given, known = (("numbers", "dates")[clock.is_dated] for clock in (new, self))
+            raise ValueError(f"The new times are {given}, and the known ones {known}.")
+        if (new.kind == "aware") != (self.kind == "aware") and (zone := self.zone or new.zone):
+            zoned, other = ("known", "new") if self.zone else ("new", "known")
+            raise ValueError(
+                f"The {zoned} times have a time zone ({zone}), and the {other} ones have none, so "
+                "one event could count twice. Write the new times as the known ones were."
+            )
+        return replace(new, zone=self.zone or new.zone)
+
+    def written(self, time: float) -> datetime.date | float:
+        """Return a time as a value that can be compared with the column."""
+        if not self.is_dated:
+            return time
+        moment = EPOCH + datetime.timedelta(seconds=float(np.clip(time, *_CALENDAR)))
+        if self.kind == "date":
+            return moment.date()
+        return moment.replace(tzinfo=datetime.UTC) if self.kind == "aware" else moment
+
+    def written_duration(self, duration: float) -> datetime.timedelta | float:
+        """Return a duration as a value that can be added to the column."""
+        if not self.is_dated:
+            return duration
+        return datetime.timedelta(seconds=min(duration, datetime.timedelta.max.days * 86_400))
+
+
+def _zone_name(zone: datetime.tzinfo | None) -> str | None:
+    seasons = (datetime.datetime(2020, month, 1, tzinfo=datetime.UTC) for month in (1, 7))
+    is_utc = zone is None or not any(moment.astimezone(zone).utcoffset() for moment in seasons)
+    return None if is_utc else str(zone)
+
+
+def digits_as_seconds(numbers: np.ndarray) -> np.ndarray | None:
+    """Return the times of numbers such as 20110201, or None unless every one is such a date."""
+    length = len(f"{numbers.min():.0f}")
+    years = np.array([numbers.min(), numbers.max()]) / 10.0 ** (min(length, 99) - 4)
+    if length not in _DIGITS or years[0] < 1900 or years[1] >= 2100 or (numbers % 1).any():
+        return None
+    stamps = numbers.astype(np.int64) * 10 ** (14 - length) + 10**6 * (length == 6)
+    days, codes = np.unique(stamps // 10**6, return_inverse=True)
+    hours, minutes, seconds = (stamps // 10**place % 100 for place in (4, 2, 0))
+    with contextlib.suppress(ValueError):
+        starts = [(datetime.datetime.fromisoformat(str(day)) - EPOCH).days for day in days]
+        if hours.max() < 24 and minutes.max() < 60 and seconds.max() < 60:
+            return ((np.array(starts)[codes] * 24 + hours) * 60 + minutes) * 60.0 + seconds
+    return None
+
+
+def _read(
+    column: Column, known: Clock | None
+) -> tuple[np.ndarray, str, bool | None, datetime.tzinfo | None]:
+    """Return a column's times, their kind, whether the day comes first, and their zone."""
+    dtype, day_first, numbers = column.dtype, known.day_first if known else None, None
+    if len(column) == 0:
+        return np.empty(0), "number", None, None
+    if dtype in (nw.Date, nw.Datetime):
+        moments = column.cast(nw.Datetime("ms")) if dtype == nw.Date else column
+        zone = column[:1].to_list()[0].tzinfo if getattr(dtype, "time_zone", None) else None
+        kind = "date" if dtype == nw.Date else "aware" if zone else "naive"
+        micros = moments.to_numpy().astype("datetime64[us]").view(np.int64)  # In UTC.
+        return micros / 1e6, kind, day_first, zone
+    if dtype.is_numeric():
+        numbers = read_numbers(column, "time")
+    else:
+        values, codes = distinct_values(column)
+        with contextlib.suppress(ValueError, TypeError):
+            numbers = values.astype(np.float64)[codes] if values.dtype.kind in "iufO" else None
+    if numbers is not None:
+        refuse_not_finite(numbers, "time", column.name)
+        if (known and not known.is_dated) or (dated := digits_as_seconds(numbers)) is None:
+            return numbers, "number", None, None
+        return dated, "naive", day_first, None
+    texts = [str(value).strip() for value in values]
+    if not all(texts):
+        refuse_blank(values, codes, "time", column.name)
+    seconds, zone, day_first = read_dates(texts, day_first)
+    kind = "date" if type(values[0]) is datetime.date else "aware" if zone else "naive"
+    return seconds[codes], kind, day_first, zone
+
+
+def read_times(column: Column, known: Clock | None = None) -> tuple[np.ndarray, Clock]:
+    """Return a column as float64, in seconds if it holds dates. ``known`` settles what is open."""
+    times, kind, day_first, zone = _read(column, known)
+    return times, Clock(kind, day_first, _zone_name(zone))
+
+
+def read_cuts(cuts: Sequence[Any], column: Column) -> np.ndarray:
+    """Return some times in the unit of a column. One without a zone is in the column's."""
+    _, kind, day_first, zone = _read(column, None)
+    are_numbers = [isinstance(cut, Real) for cut in cuts]
+    if kind == "number" and all(are_numbers):
+        return np.array(cuts, float)
+    if kind != "number" and not any(are_numbers):
+        texts = [str(cut).strip() for cut in cuts]
+        day_first = read_dates(texts, day_first).day_first
+        return np.array([_local(read_dates([text], day_first), zone) for text in texts])
+    if all(are_numbers) and (seconds := digits_as_seconds(np.array(cuts, float))) is not None:
+        return np.array([_local(Dates(each[None], None, None), zone) for each in seconds])
+    raise ValueError(f"cuts must be {'numbers' if kind == 'number' else 'dates'}, like the times.")
+
+
+def _local(date: Dates, zone: datetime.tzinfo | None) -> float:
+    """Return the time of one date, which is in a given zone unless it has its own."""
+    written = time = float(date.seconds[0])
+    # The offset depends on the time that is sought, so a first guess is corrected once.
+    for _ in range(2 if zone and not date.zone else 0):
+        offset = datetime.datetime.fromtimestamp(time, zone).utcoffset()
+        time = written - (offset.total_seconds() if offset else 0)
+    return time
+
+
+def read_duration(name: str, value: Duration, is_dated: bool) -> float:
+    """Return a duration in the unit of :func:`read_times`."""
+    seconds = None
+    if isinstance(value, datetime.timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] not in "YM":
+        seconds = value / np.timedelta64(1, "s")
+    elif isinstance(value, str):
+        match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*", value.lower())
+        seconds = float(match[1]) * _UNITS[match[2]] if match and match[2] in _UNITS else None
+    if is_dated and seconds is None:
+        raise ValueError(
+            f"The times are dates, so {name} needs a unit from seconds to weeks: a timedelta, or "
+            f"text such as '15 days'; got {value!r}."
+        )
+    if not is_dated and seconds is not None:
+        raise ValueError(
+            f"The times are plain numbers, so {name} must be a number in the same unit; got "
+            f"{value!r}."
+        )
+    return check(name, value if seconds is None else seconds, POSITIVE)

@@ -1,0 +1,207 @@
+"""What follows from the times of a log's events: its span, and how much each event counts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise, starmap
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._kernels.sparse import BLOCK, blocks, distinct_and_places, offsets, runs, totals_by
+from . import influence
+from .span import WINDOW, Span, last_window, usual_span
+
+_NO_TIMES, _NO_COUNTS = np.empty(0), np.empty(0, np.int32)
+
+
+def user_spans(users: np.ndarray, times: np.ndarray, n_users: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each user's first and last time, which are infinite for a user without events."""
+    firsts, lasts = np.full(n_users, np.inf), np.full(n_users, -np.inf)
+    np.minimum.at(firsts, users, times)
+    np.maximum.at(lasts, users, times)
+    return firsts, lasts
+
+
+@dataclass(frozen=True, eq=False)
+class Timing:
+    """The events of a matrix's entries. All but the horizon is derived, and never stored."""
+
+    matrix: csr_array  # the histories, with each pair's total value, or its number of events
+    times: np.ndarray = field(default_factory=_NO_TIMES.view)  # (events,) entry after entry
+    n_times: np.ndarray = field(default_factory=_NO_COUNTS.view)  # (entries,)
+    horizon: float = np.inf  # A later time is not believed. Without one, the span decides.
+
+    @property
+    def has_times(self) -> bool:
+        """Whether the events have times, or positions in their users' histories."""
+        return len(self.times) > 0
+
+    @property
+    def n_events(self) -> np.ndarray:
+        """Each user's number of events."""
+        return np.diff(self.starts[self.matrix.indptr])
+
+    @property
+    def users(self) -> np.ndarray:
+        """Each event's user."""
+        return np.arange(self.matrix.shape[0], dtype=np.int32).repeat(self.n_events)
+
+    @property
+    def items(self) -> np.ndarray:
+        """Each event's item."""
+        items = np.empty(len(self.times), self.matrix.indices.dtype)
+        for block in blocks(len(self.n_times)):
+            events = slice(self.starts[block.start], self.starts[block.stop])
+            items[events] = self.matrix.indices[block].repeat(self.n_times[block])
+        return items
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each entry's times start, and where the last one's end."""
+        return offsets(self.n_times, np.int32 if len(self.times) < 2**31 else np.int64)
+
+    def user_blocks(self) -> Iterator[slice]:
+        """Yield runs of users who have about a block of events together."""
+        cuts = np.diff(self.starts[self.matrix.indptr[:-1]] // BLOCK).nonzero()[0] + 1
+        return starmap(slice, pairwise([0, *cuts.tolist(), self.matrix.shape[0]]))
+
+    @cached_property
+    def instants(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct times in order, and each event's place among them."""
+        return distinct_and_places(self.times)
+
+    def _by_instant(self, weights: np.ndarray) -> np.ndarray:
+        return totals_by(self.instants[1], weights, len(self.instants[0]))
+
+    def _repeated(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield, in blocks, the events of the entries that have several, and how many each has."""
+        for block in blocks(len(self.n_times)):
+            again = block.start + np.flatnonzero(self.n_times[block] > 1)
+            yield runs(self.starts[again], self.n_times[again]), self.n_times[again]
+
+    @cached_property
+    def are_originals(self) -> np.ndarray:
+        """Which events are no copy of another, with the same user, item and time."""
+        is_original = np.ones(len(self.times), bool)
+        for events, counts in self._repeated():
+            entries = np.arange(len(counts)).repeat(counts)
+            is_original[events] = influence.are_firsts(entries, self.instants[1][events])
+        return is_original
+
+    @property
+    def repeat_share(self) -> float:
+        """The share of the events, without copies, in which a user takes an item again."""
+        return float(1 - self.matrix.nnz / self.are_originals.sum()) if self.has_times else 0.0
+
+    @cached_property
+    def _user_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each user's numbers of distinct times, and of items."""
+        visits, starts = self.n_events, self.starts[self.matrix.indptr]
+        for users in self.user_blocks():
+            keys = np.arange(count := len(visits[users])).repeat(visits[users]) << 32
+            keys = np.sort(keys | self.instants[1][starts[users.start] : starts[users.stop]])
+            visits[users] = np.bincount(keys[np.diff(keys, prepend=-1) > 0] >> 32, None, count)
+        return visits, np.diff(self.matrix.indptr)
+
+    def _weights_by_user(self) -> np.ndarray:
+        factors = influence.of_users(*self._user_sizes).astype(np.float32)
+        return np.asarray(self.are_originals * factors.repeat(self.n_events))
+
+    @cached_property
+    def span(self) -> Span:
+        """The span of the times, without outliers."""
+        return usual_span(self.instants[0], self._by_instant(self._weights_by_user()))
+
+    @property
+    def last_time(self) -> float:
+        """The latest time that is no outlier, and that no later update has put in doubt."""
+        return min(self.span.last, self.horizon)
+
+    def are_believed(self, times: np.ndarray) -> np.ndarray:
+        """Say which times are no outliers, or came in an update that is still believed."""
+        last = self.span.last if self.horizon == np.inf else self.horizon
+        return (times >= min(self.span.first, last)) & (times <= last)
+
+    def _weights_of_bots(self, weights: np.ndarray) -> np.ndarray | None:
+        users, n_users = self.users, self.matrix.shape[0]
+        totals, counts = (totals_by(users, each, n_users) for each in (weights, self.are_originals))
+        is_slight = totals < influence.SLIGHT * counts
+        return np.where(is_slight, totals / np.maximum(counts, 1), 1) if is_slight.any() else None
+
+    @cached_property
+    def _weights(self) -> tuple[np.ndarray | None, np.ndarray]:
+        (times, places), weights = self.instants, self._weights_by_user()
+        if not self.are_positions:
+            crowds = influence.crowds_of(*self._user_sizes)
+            weights *= influence.of_crowds(times, self.span, (places, self.users, weights), crowds)
+        user_weights = self._weights_of_bots(weights)
+        weights *= self.are_believed(self.times)
+        if not self.are_positions:
+            weights *= influence.of_bursts(times, self.span, self._by_instant(weights))[places]
+        return user_weights, weights
+
+    @cached_property
+    def user_weights(self) -> np.ndarray | None:
+        """How much each user teaches: 1, unless they look like a bot. None if nobody does."""
+        return self._weights[0] if self.has_times else None
+
+    @property
+    def influences(self) -> np.ndarray:
+        """How much each event counts as a sign of its time, from 0 to 1."""
+        return self._weights[1]
+
+    @cached_property
+    def window(self) -> tuple[float, float]:
+        """When the last part of the log starts, and how long it lasts."""
+        return last_window(self.instants[0], self._by_instant(self.influences))
+
+    @cached_property
+    def are_positions(self) -> bool:
+        """Whether the times number each user's events, so that only the busiest reach the end.
+
+        Most users then share their first time, and their second.
+        """
+        users, times = self.users, self.times
+        for turn in range(2):
+            firsts, lasts = user_spans(users, times, self.matrix.shape[0])
+            firsts, lasts = firsts[np.isfinite(firsts)], lasts[np.isfinite(firsts)]
+            if len(firsts) == 0 or (usual := np.median(firsts)) > np.quantile(firsts, 0.01):
+                return False
+            if turn == 0 and np.median(lasts) >= np.quantile(times, 1 - WINDOW, method="lower"):
+                return False
+            users, times = users[is_later := times > usual], times[is_later]
+        return True
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which events are the first that counts of their entry, and which are the latest."""
+        are_firsts, are_lasts = self.influences > 0, self.influences > 0
+        for events, counts in self._repeated():
+            keys, is_counted = self.instants[1][events].astype(np.int64) << 32, are_firsts[events]
+            keys, starts = keys | np.arange(len(keys)), offsets(counts)[:-1]
+            firsts = np.minimum.reduceat(np.where(is_counted, keys, 2**63 - 1), starts)
+            lasts = np.maximum.reduceat(np.where(is_counted, keys, -1), starts)
+            are_firsts[events] = keys == firsts.repeat(counts)
+            are_lasts[events] = keys == lasts.repeat(counts)
+        return are_firsts, are_lasts
+
+    @property
+    def latest(self) -> np.ndarray:
+        """Each entry's last time that is believed, or minus infinity."""
+        is_believed = self.are_believed(self.times)
+        believed = self.times if is_believed.all() else np.where(is_believed, self.times, -np.inf)
+        return np.maximum.reduceat(believed, self.starts[:-1])
+
+    def believing(self, horizon: float) -> Self:
+        """Return the same pairs with another horizon, and with what was derived without one."""
+        pairs = replace(self, horizon=horizon)
+        derived = vars(self).keys() - {"horizon", "_weights", "window", "ends"}
+        vars(pairs).update({name: vars(self)[name] for name in derived})
+        return pairs
+
+    def clear_cache(self) -> None:
+        """Free the 14 bytes that were derived for each event, until they are needed again."""
+        for name in ("instants", "are_originals", "_weights", "ends"):
+            vars(self).pop(name, None)

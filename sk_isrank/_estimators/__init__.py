@@ -1,0 +1,1 @@
+"""The public classes, which read arguments, hold a model, and write answers."""

@@ -1,0 +1,216 @@
+"""Turn tables into the inputs of a fit or of an update."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+from .._data.checks import check, warn
+from .._data.columns import Table, backend_of
+from .._data.kinded_pairs import KindedPairs
+from .._data.kinds import INTEREST, MISLEADING, Roles
+from .._data.log import Columns, Log, read_log, warn_of_unused_dates
+from .._data.matrices import as_training_matrix
+from .._data.pairs import Pairs
+from .._data.schema import Schema
+from .._data.span import next_horizon
+from .._data.times import Clock, read_duration
+from .._fitting.misleading_kinds import without_misleading_kinds
+from .._pris.fit import stage
+from .._terms.look_alikes import LookAlikes
+from .._terms.network import Network
+from .._terms.order import Order
+from .._terms.repeats import Repeats
+from .._terms.term import ANYTHING, Inputs
+from ..samplers._saved import SavedProposal
+from .event_model import EventModel
+from .pipelines import as_trained, final_model, fit_steps
+
+
+class Call(NamedTuple):
+    """The tables of a fit or of an update, and the ``EventRecommender``'s parameters."""
+
+    events: Table
+    item_features: Table
+    user_features: Table
+    template: BaseEstimator
+    columns: Columns
+    params: dict[str, Any]
+
+    @property
+    def roles(self) -> Roles:
+        """The checked ``target`` and ``negative``."""
+        return Roles.given(self.columns.kind, self.params["target"], self.params["negative"])
+
+
+def describe(template: BaseEstimator) -> dict[str, str]:
+    """Return an estimator's parameters as text that is the same for a copy."""
+    params = template.get_params(deep=False)
+    return {name: repr(value).partition(" at 0x")[0] for name, value in params.items()}
+
+
+def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
+    """Return the parameters of the terms, with any half-life in the unit of the times."""
+    params = {name: check(name, call.params[name]) for name in ("sequential", "repeats")}
+    if call.columns.time is None and True in params.values():
+        raise ValueError(
+            "sequential and repeats need time= to name a column: of dates, or of each event's "
+            "position among its user's."
+        )
+    half_life, strength = call.params["half_life"], call.params["trend_strength"]
+    if call.columns.time is None and (half_life, strength) != ("auto", "auto"):
+        raise ValueError("half_life and trend_strength need time= to name a column.")
+    if half_life != "auto":
+        params["half_life"] = read_duration("half_life", half_life, clock.is_dated)
+    if strength != "auto":
+        params["count_weight"] = 0  # A given strength is the trend's only weight.
+        params["trend_strength"] = check("trend_strength", strength)
+    return params
+
+
+def inputs_of(
+    estimator: BaseEstimator, pairs: Pairs, params: dict[str, Any], **rest: Any
+) -> Inputs:
+    settings, own = final_model(estimator)._settings()
+    if own["n_neighbors"] is None:
+        own["n_neighbors"] = "auto"
+    inputs = Inputs(pairs, settings, own | params, prepare=partial(as_trained, estimator), **rest)
+    as_training_matrix(inputs.histories, settings.factors)  # It refuses one that is past a limit.
+    return inputs
+
+
+def _with_horizon(pairs: Pairs, clock: Clock, update: Log | None = None, was: float = 0) -> Pairs:
+    """Warn of new outlying times, and return the pairs with the latest time to believe."""
+    if not pairs.has_times:
+        return pairs
+    times = pairs.times if update is None or update.times is None else update.times
+    if count := np.count_nonzero(~pairs.span.holds(times)):
+        first, last = (clock.written(time) for time in pairs.span[:2])
+        warn(
+            f"{count:,} event(s) have an outlying time, far outside the log's span from {first} "
+            f"to {last}. They count for taste, and last_time_ passes over them. If the log has "
+            "only paused, that ends when more events follow."
+        )
+    if update is None:
+        return pairs.believing(pairs.span.last)
+    if len(times) == 0:
+        return pairs.believing(was)
+    return pairs.believing(next_horizon(pairs.instants[0], pairs.span, times, was))
+
+
+def fit_events(call: Call) -> EventModel:
+    """Fit a clone of the template."""
+    is_shown = bool(final_model(call.template).verbose)
+    with stage("Reading the table", is_shown):
+        events = call.columns.collect(call.events)
+        log = read_log(events, call.columns, given_kinds=call.roles)
+    params = _checked_params(call, log.clock)
+    if not log.are_targets.any():
+        raise ValueError(
+            "The table has no events to fit on: "
+            + ("every value is 0." if len(events) else "it has columns, but no rows.")
+        )
+    uses_values = final_model(call.template).use_values or call.columns.value is not None
+    core = final_model(estimator := clone(call.template)).set_params(use_values=uses_values)
+    schema = Schema(call.columns, log.user_ids, log.item_ids, log.clock, backend_of(events))
+    schema, items, users = schema.with_features(call.item_features, call.user_features)
+    log.user_ids.warn_of_mistakes()
+    log.item_ids.warn_of_mistakes()
+    warn_of_unused_dates(call.events, call.columns)
+    with stage("Sorting the events", is_shown):
+        pairs = log.pairs()
+        del log  # Its 16 bytes for each event are needed.
+        if isinstance(pairs, KindedPairs):
+            pairs = without_misleading_kinds(pairs, core.num_threads)
+            schema = replace(schema, kinds=pairs.kinds)
+        fit_steps(estimator, pairs.matrix)
+        logged_shape = pairs.matrix.shape
+        pairs = pairs.with_shape((len(schema.user_ids), len(schema.item_ids)))
+    with stage("Weighing the events", is_shown):
+        pairs = pairs.regrouped(_with_horizon(pairs.by_kind, schema.clock))
+        _ = pairs.user_weights  # It is cached, and would otherwise be a silent wait.
+    features = {
+        "item_features": items and items.features,
+        "user_features": users and users.features,
+    }
+    core._fit(inputs_of(estimator, pairs, params, logged_shape=logged_shape, **features))
+    return EventModel(estimator, schema, pairs, describe(call.template))
+
+
+def _read_update(fitted: EventModel, call: Call) -> Log:
+    """Return the events that the model does not have yet. Refuse what only a fit can change."""
+    schema, columns, model = fitted.schema, call.columns, fitted.model
+    for role in ("value", "time", "kind"):
+        if (getattr(columns, role) is None) != ((name := getattr(schema.columns, role)) is None):
+            raise ValueError(
+                f"The model was fitted with {role}={name!r}. Call fit to add or drop that column."
+            )
+    if (kinds := schema.kinds) is not None:
+        roles = np.where(kinds.roles == MISLEADING, INTEREST, kinds.roles)
+        if (call.roles.of(kinds.names) != roles).any():
+            raise ValueError("The model was fitted with another target or negative. Call fit.")
+    suitable: dict[str, list[bool | str]] = {
+        "sequential": [bool(model.find(Order) or model.find(Network)), "auto"],
+        "repeats": [True],
+    }
+    if model.default_list != ANYTHING:
+        suitable["repeats"] = ["auto"] if model.find(Repeats) else ["auto", False]
+    for name, values in suitable.items():
+        if (wish := check(name, call.params[name])) not in values:
+            raise ValueError(
+                f"The model was not fitted with {name}={wish!r}. Call fit to change it."
+            )
+    for role in ("item", "user"):
+        if getattr(call, f"{role}_features") is not None and not getattr(schema, f"{role}_encoder"):
+            raise ValueError(f"The model was fitted without {role}_features. Call fit to add them.")
+    log = None if call.events is None else schema.read(columns.collect(call.events), columns)
+    if log is None or len(log.users) == 0:
+        nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
+        events = nobody, nobody, None, no_times, schema.clock, schema.kinds, nobody
+        return Log(schema.user_ids, schema.item_ids, *events)
+    log = schema.without_erased(replace(log, clock=schema.clock.followed_by(log.clock)))
+    if log.times is None:
+        return log
+    is_stored = fitted.pairs.by_kind.holds(log.users, log.columns[0], log.times, log.values)
+    if count := np.count_nonzero(is_stored):
+        warn(
+            f"Skipped {count:,} event(s) that the model already has, with the same user, item, "
+            "time and any value. last_time_ says where its events end."
+        )
+    return log.select(~is_stored)
+
+
+def _next_params(fitted: EventModel, template: BaseEstimator) -> dict[str, Any]:
+    """Return the fitted estimator's parameters, and those that were set on the template since."""
+    params, given = fitted.core.get_params(deep=False), template.get_params(deep=False)
+    for name, text in describe(template).items():
+        # A loaded template's proposal is the model's own, as it was before any item was forgotten.
+        is_loaded = isinstance(given[name], SavedProposal)
+        if fitted.template_params.get(name, text) != text and not is_loaded:
+            params[name] = clone(given[name], safe=False)
+    return params | {"use_values": params["use_values"] or fitted.schema.columns.value is not None}
+
+
+def update_events(fitted: EventModel, call: Call) -> EventModel:
+    """Return a model that also knows the new events, if any, and the new rows of features."""
+    log, known = _read_update(fitted, call), fitted.schema
+    if len(log.users) == 0 and call.item_features is None and call.user_features is None:
+        return fitted
+    schema = replace(known, user_ids=log.user_ids, item_ids=log.item_ids)
+    schema = replace(schema, columns=call.columns, clock=log.clock)
+    schema, items, users = schema.with_features(call.item_features, call.user_features)
+    params, described = _checked_params(call, log.clock), fitted.model.find(LookAlikes)
+    log.user_ids.warn_of_mistakes(len(known.user_ids))
+    log.item_ids.warn_of_mistakes(len(known.item_ids))
+    added = log.pairs().with_shape((len(schema.user_ids), len(schema.item_ids)))
+    pairs = fitted.pairs.merged(added)
+    pairs = pairs.regrouped(_with_horizon(pairs.by_kind, log.clock, log, fitted.pairs.horizon))
+    core = type(fitted.core)(**_next_params(fitted, call.template))
+    item_features = items and described and items.over(described.matrix)
+    features = {"item_features": item_features, "user_features": users and users.features}
+    inputs = inputs_of(core, pairs, params, previous=fitted.pairs, **features)
+    model = core._updated(fitted.model, inputs, np.flatnonzero(np.diff(added.matrix.indptr)))
+    core = core._of(core.get_params(deep=False), model)
+    return EventModel(core, schema.without_traces(), pairs, describe(call.template))

@@ -1,0 +1,36 @@
+"""Run every kernel once, on a tiny problem."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._data.kinded_pairs import joined
+from .._data.pairs import Pairs
+from .._data.timelines import Sequences
+from .._kernels.ranking import LONG_LIST
+from .._terms.network_layers import WIDTHS, first_weights
+from .._terms.network_training import Steps, train_network
+from .isrank import ISRank
+
+
+def warm_up() -> None:
+    """Compile every kernel, or load it from the cache, so that no later call waits for that.
+
+    Call it in an image's build step, which fills the cache on disk, and when a server starts. See
+    :doc:`/guide/daily`.
+    """
+    rng = np.random.default_rng(0)
+    X, features = (csr_array(rng.random((30, 30)) < 0.3, dtype=np.float32) for _ in range(2))
+    users = np.arange(X.shape[0])
+    for dtype in (np.float32, np.float64):
+        model = ISRank(4, sampler="learned_cluster", iterations=2, n_neighbors=5, dtype=dtype)
+        model.set_params(random_state=0).fit(X, item_features=features, show_progress=False)
+        model.recommend(0, X[:1])
+        model.recommend(users, X)
+        model.recommend(users, X, LONG_LIST)
+        model.recommend(users, X, items=X)
+        model.similar_items(0)
+        model.explain(0, X[:1], 0)
+    pairs = Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))
+    steps = Steps.of(Sequences.of(joined(pairs, np.ones(1, bool))[0]), None)
+    start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)
+    train_network(start, steps, model._factors, passes=1, rate=1, num_threads=1)

@@ -1,1 +1,0 @@
-"""``EventRecommender``: the tables of ``_tables`` around the model of an ``ISRank``."""

@@ -1,1 +1,0 @@
-"""Matrices of features: their scales, a regression on them, and their nearest rows."""

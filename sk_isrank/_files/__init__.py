@@ -1,1 +1,0 @@
-"""Model files: ``.npz`` archives of plain arrays and JSON. ``docs/files.rst`` has the format."""

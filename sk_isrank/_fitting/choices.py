@@ -1,0 +1,144 @@
+"""What held-out users chose among a trial's candidates, and how well some weights foresee it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._evaluation.holdouts import HoldOut
+from .._evaluation.measures import ndcg_of_hits
+from .._kernels.sparse import entry_rows, locate, select_entries, without
+from .._serving.filters import Filters
+from .._serving.model import Model
+from .._serving.predictor import Predictor, Request
+from .._serving.score import Score, Weights
+from .._terms.parts import POPULARITY, Candidates
+from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
+from .cold_items import best_unseen, is_cold
+
+# Each held-out user chooses among this many unseen items with events, and as many without.
+_CANDIDATES = 50
+# The forecast's favourites join them, so that it can be compared with the model.
+_POPULAR = 10
+# NDCG is measured on lists of this length, which is steadier than that of ten.
+_LENGTH = 20
+
+
+def _unseen_candidates(trial: Model, inputs: Inputs, request: Request) -> np.ndarray:
+    """Return a row of items for each user, padded with -1. An item may stand twice in it."""
+
+    def best(weights: Weights, n: int, is_offered: np.ndarray) -> np.ndarray:
+        model = replace(trial, weights={**trial.weights, ONLY_NEW: weights})
+        predictor = Predictor(model, inputs.settings.num_threads, inputs.prepare)
+        return best_unseen(predictor, request, n, is_offered).ids
+
+    # High weights bring each part's favourites among the candidates.
+    generous = {
+        name: weight + 2 * trial.rules[name].spread * (not trial.rules[name].is_signed)
+        for name, weight in trial.weights[ONLY_NEW].items()
+    }
+    masks = [mask for mask in (trial.factors.counts > 0, is_cold(trial)) if mask.any()]
+    ids = [best(generous, _CANDIDATES, mask) for mask in masks]
+    if inputs.pairs.has_times:
+        ids.append(best({POPULARITY: 1.0}, _POPULAR, masks[0]))
+    return np.hstack(ids)
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """Candidates, user after user. Each user chose one or more, or would say nothing of weights."""
+
+    users: np.ndarray  # (owners,) places among the held-out users
+    owners: np.ndarray
+    items: np.ndarray
+    is_chosen: np.ndarray
+    is_own: np.ndarray
+    is_cold: np.ndarray
+    values: dict[str, np.ndarray]  # Of taste, and of each part.
+
+    @classmethod
+    def of(cls, trial: Model, inputs: Inputs, held: HoldOut) -> "Choices":
+        """Offer each user the best unseen items, those that they have touched, and any repeats."""
+        pairs, cold = held.earlier.take(held.users, trial.needs_order), is_cold(trial)
+        predictor = Predictor(trial, inputs.settings.num_threads, inputs.prepare)
+        request = Request(users=held.users, pairs=pairs, filters=Filters(banned=pairs.touched))
+        ids = _unseen_candidates(trial, inputs, request)
+        places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
+        offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
+        own = (
+            pairs.touched
+            if ANYTHING in trial.weights
+            else without(pairs.touched, pairs.liked.matrix)
+        )
+        offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
+        if held.launches is not None and held.deadlines is not None:
+            is_out = held.launches[offered.indices] <= held.deadlines[entry_rows(offered)]
+            offered = select_entries(offered, is_out)
+        owners, items = entry_rows(offered), offered.indices
+        _, is_chosen = locate(held.targets, owners, items)
+        kept = np.flatnonzero(np.bincount(owners, is_chosen)[owners])
+        candidates = Candidates(predictor.users_of(request)[0], owners, items).take(kept)
+        (_, is_own), values = locate(pairs.liked.matrix, owners[kept], items[kept]), {}
+        for name in trial.weights_for(ANYTHING):
+            values[name] = Score(trial.parts, {name: 1.0}).of(candidates).astype(np.float32)
+            if trial.rules[name].is_current:
+                values[name] *= held.is_timely[owners[kept]]
+        columns = items[kept], is_chosen[kept], is_own, cold[items[kept]]
+        return cls(np.unique(owners[kept]), candidates.owners, *columns, values)
+
+    def among(self, is_offered: np.ndarray) -> "Choices":
+        """Return the choices among some of the candidates."""
+        has_chosen = np.bincount(self.owners, self.is_chosen & is_offered) > 0
+        kept = np.flatnonzero(is_offered & has_chosen[self.owners])
+        owners = (np.cumsum(has_chosen) - 1)[self.owners[kept]]
+        columns = self.items[kept], self.is_chosen[kept], self.is_own[kept], self.is_cold[kept]
+        values = {name: each[kept] for name, each in self.values.items()}
+        return Choices(self.users[has_chosen], owners, *columns, values)
+
+    def by_list(self) -> dict[str, "Choices"]:
+        """Return the choices among the candidates of each type of list."""
+        own = self.is_own
+        return {ANYTHING: self, ONLY_NEW: self.among(~own), ONLY_REPEATS: self.among(own)}
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each user's first candidate."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+    @cached_property
+    def variety(self) -> float:
+        """The effective number of chosen items: one over the chance that two choices agree."""
+        counts = np.bincount(self.items[self.is_chosen])
+        return float(max(counts.sum(), 1) ** 2 / max((counts**2).sum(), 1))
+
+    def scores(self, weights: Weights) -> np.ndarray:
+        """Return the weighted sum of some parts' values."""
+        weighted = (weight * self.values[name] for name, weight in weights.items())
+        return sum(weighted, np.zeros(len(self.owners), np.float32))
+
+    def spread_of(self, weights: Weights) -> float:
+        """Return the standard deviation of a weighted sum around each user's own mean of it."""
+        scores = self.scores(weights)
+        means = np.bincount(self.owners, scores) / np.bincount(self.owners)
+        return float((scores - means[self.owners]).std())
+
+    def _places(self, scores: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+        """Return some candidates' places among their users', by the scores. A tie is lost."""
+        # One key for the user and the score sorts ten times as fast as two.
+        keys = self.owners * float(scores.max(initial=0) - scores.min(initial=0) + 1) - scores
+        places = np.searchsorted(np.sort(keys), keys[some], "right") - 1
+        return np.asarray(places - self.starts[self.owners[some]])
+
+    def leading(self, scores: np.ndarray) -> "Choices":
+        """Return the choices among the candidates that some scores would list."""
+        return self.among(self._places(scores, slice(None)) < _LENGTH)
+
+    def hits(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each chosen candidate's owner, and its place by the scores."""
+        return self.owners[self.is_chosen], self._places(scores, self.is_chosen)
+
+    def ndcg(self, scores: np.ndarray) -> float:
+        """Return the mean NDCG of the candidates in the order of their scores."""
+        hits = self.hits(scores)
+        return float(ndcg_of_hits(hits, np.bincount(hits[0]), _LENGTH).mean())

@@ -1,0 +1,1 @@
+"""Files and pickles, of this format and of the earlier ones. ``docs/files.rst`` has the format."""

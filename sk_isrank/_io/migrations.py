@@ -1,0 +1,296 @@
+"""Bring the files and pickles of earlier formats up to the present one. No other module knows them.
+
+Formats 1 and 2 pickled private classes by name. Their modules are stood in for here, so importing
+the package is enough to open such a pickle. It is turned into the header and the arrays that a file
+of format 2 had, and then upgraded like one.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._data import cells, encoder, ids, log, times
+from .._data.pairs import Pairs
+from .._data.schema import Schema
+from .._data.stored import Arrays, Reader, flatten
+from .._kernels.sparse import count_columns
+from .._pris.factors import Loss
+from .._serving.model import Model, default_weights, read_weights
+from .._terms import TERMS
+from .._terms.order import lateness_of
+from .._terms.repeats import return_rates_of
+from .._terms.term import ANYTHING, FALLBACK, ONLY_NEW
+from .._terms.trend import typical_log
+from .tables import pack_tables, read_pairs
+
+Header = dict[str, Any]
+
+
+class _Old:
+    """An object of a class that is gone. It has the attributes that were pickled, and None."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+
+class _FeatureWeights(NamedTuple):
+    warm_look_alikes: float
+    cold_look_alikes: float
+    level: float
+    patience: float
+
+
+_OLD_NAMES: dict[str, Mapping[str, Any]] = {
+    "_events": {},
+    "_events.amounts": vars(cells),
+    "_events.cells": vars(cells),
+    "_events.encoder": vars(encoder),
+    "_events.ids": vars(ids),
+    "_events.log": {"Columns": log.Columns, "Histories": _Old},
+    "_events.model": {"EventModel": _Old},
+    "_events.pairs": {"Pairs": _Old},
+    "_events.terms": {"LearnedTerms": _Old},
+    "_events.times": vars(times),
+    "_events.trend": {"Trend": _Old},
+    "_features": {},
+    "_features.profiles": {"Profiles": _Old},
+    "_model": dict.fromkeys(["Features", "Links", "Model"], _Old)
+    | {"FeatureWeights": _FeatureWeights, "Loss": Loss},
+}
+# Pickles also name the public classes by the modules that held them.
+_MOVED = {
+    "_events.estimator": "sk_isrank",
+    "_events.splitters": "sk_isrank.model_selection",
+    "_isrank": "sk_isrank",
+    "_proposal": "sk_isrank.samplers",
+    "_tables": "sk_isrank",
+    "_tables.splitters": "sk_isrank.model_selection",
+}
+
+
+def _stand_in(path: str, find: Callable[[str], Any]) -> None:
+    def find_class(name: str) -> Any:
+        # Tools that walk through sys.modules ask each one for __file__ and the like.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return find(name)
+
+    module = ModuleType(f"sk_isrank.{path}")
+    vars(module)["__getattr__"] = find_class
+    sys.modules[module.__name__] = module
+
+
+for _path, _classes in _OLD_NAMES.items():
+    _stand_in(_path, partial(getattr, SimpleNamespace(**_classes)))
+for _path, _home in _MOVED.items():
+    _stand_in(_path, partial(lambda home, name: getattr(import_module(home), name), _home))
+
+
+def _split(value: Any, name: str) -> tuple[Any, dict[str, np.ndarray]]:
+    """Return a pickled object's header and arrays, as format 2 laid them out."""
+    fields = {} if value is None else vars(value)
+    arrays = {n: field for n, field in fields.items() if isinstance(field, np.ndarray)}
+    return {n: fields[n] for n in fields.keys() - arrays} or None, flatten(arrays, name)
+
+
+def _model_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
+    header, arrays = _split(old, "")
+    header["links"], links = _split(old.links, "links")
+    header["loss"], names = vars(old.loss), arrays.pop("feature_names", None)
+    header["feature_names"] = None if names is None else names.tolist()
+    arrays |= links | flatten(old.history, "history")
+    if (features := old.features) is not None:
+        numbers, look_alikes = _split(features.look_alikes, "look_alikes")
+        header["features"] = {"look_alikes": numbers, "weights": features.weights._asdict()}
+        arrays |= (
+            look_alikes | _split(features, "features")[1] | flatten(features.matrix, "features")
+        )
+    return header, arrays
+
+
+def _events_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
+    clock, known = (
+        old.clock or times.Clock("naive" if old.is_dated else "number"),
+        old.pairs or old.histories,
+    )
+    vocabularies, encoders = (old.user_ids, old.item_ids), (old.item_encoder, old.user_encoder)
+    schema = Schema(old.columns, *vocabularies, clock, old.backend, *encoders)
+    header, arrays = pack_tables(schema, Pairs(csr_array(known.matrix)))
+    header |= {"trend": old.trend and vars(old.trend), "template_params": old.template_params or {}}
+    arrays |= _split(known, "events")[1] | _split(old.profiles, "profiles")[1]
+    if old.terms is not None:
+        numbers, successors = _split(old.terms.successors, "successors")
+        header["terms"], arrays = vars(old.terms) | {"successors": numbers}, arrays | successors
+    return header, arrays | flatten(old.statistics, "statistics")
+
+
+def upgraded_state(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    """Return an estimator's pickled state with any newer parameters, and its model as arrays."""
+    parameters = inspect.signature(cls).parameters.values()
+    state = {p.name: p.default for p in parameters if p.default is not p.empty} | state
+    if "_fitted" in state:
+        state["_model"] = state.pop("_fitted")
+    if isinstance(old := state.get("_model"), _Old) and old.estimator is None:
+        state["_model"] = 2, *_model_of_format_2(old), old.sampler
+    elif isinstance(old, _Old):
+        state["_model"] = 2, *_events_of_format_2(old), old.estimator
+    return state
+
+
+def _links(arrays: Arrays, name: str, numbers: Header) -> dict[str, Any]:
+    parts = {"data": "strengths", "indices": "indices", "indptr": "indptr"}
+    matrix = {new: arrays[f"{name}.{old}"] for new, old in parts.items()}
+    return {"matrix": matrix, "staleness": numbers["staleness"]}
+
+
+def _under(arrays: Arrays, name: str) -> dict[str, np.ndarray]:
+    return {
+        key.removeprefix(f"{name}."): arrays[key] for key in arrays if key.startswith(f"{name}.")
+    }
+
+
+def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Return a matrix estimator's header and arrays in the present format."""
+    if version > 2:
+        return header, arrays
+    terms: dict[str, Any] = {}
+    weights, arrays = {}, dict(arrays)
+    if (numbers := header.get("links")) is not None:
+        links, weights["neighbours"] = _links(arrays, "links", numbers), numbers["weight"]
+        terms["neighbors"] = {"links": links, "n_neighbors": numbers["n_neighbors"]}
+    if (entry := header.get("features")) is not None:
+        features, (warm, cold, level, patience) = (
+            _under(arrays, "features"),
+            _FeatureWeights(**entry["weights"]),
+        )
+        weights |= {"look-alikes": warm, "cold.look-alikes": cold, "cold.level": level}
+        arrays["predicted_shares"] = features["shares"]
+        terms["look_alikes"] = features | {
+            "matrix": features,
+            "links": _links(arrays, "look_alikes", entry["look_alikes"]),
+            "patiences": np.maximum(patience, 6.0 * (features["is_launched"] != 0)),
+        }
+    header = header | {"terms": list(terms), "weights": {ONLY_NEW: weights}}
+    header |= {"default_list": ONLY_NEW, "findings": {}}
+    return header, arrays | flatten(terms, "")
+
+
+def _span(times: np.ndarray) -> tuple[float, float, float]:
+    """Return the first, the last and the settled time, by the rule of format 2."""
+    times = np.sort(times)
+    few = min(len(times) // 20, max(20, len(times) // 500))
+    core = times[few : len(times) - few]
+    if few == 0 or core[0] == core[-1]:
+        return times[0], times[-1], times[-1]
+    pace = np.median(np.diff(core[(np.linspace(0.6, 1, 11) * (len(core) - 1)).astype(int)]))
+    gaps = np.diff(core[:: -(-len(core) // 100_000)])
+    gap = max(pace, 5 * np.quantile(gaps[gaps > 0], 0.9) if gaps.any() else np.inf)
+    sides = (times[few::-1], max(gap, (core[-1] - core[0]) / 16)), (times[-few - 1 :], gap)
+    first, last = (t[np.append(np.abs(np.diff(t)) > most, True).argmax()] for t, most in sides)
+    return first, last, core[-1]
+
+
+def _latest(pairs: Pairs) -> np.ndarray:
+    first, last, _ = _span(times := pairs.times)
+    usual = np.where((times >= first) & (times <= last), times, -np.inf)
+    return np.maximum.reduceat(usual, pairs.starts[:-1])
+
+
+def _recent_counts(pairs: Pairs, half_life: float) -> np.ndarray:
+    (_, last, settled), matrix = _span(pairs.times), pairs.matrix
+    with np.errstate(over="ignore"):
+        weights = np.exp2(
+            np.minimum(_latest(pairs) - min(last, settled + 2 * half_life), 0) / half_life
+        )
+    return np.bincount(matrix.indices, weights, matrix.shape[1]) * matrix.nnz / weights.sum()
+
+
+def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> dict[str, Any]:
+    """Return the terms' arrays. Until a forget, format 2 derived most of them from the pairs."""
+    kept, terms = _under(arrays, "statistics"), {}
+    vars(pairs)["user_weights"] = None  # Format 2 counted every user alike.
+    counts = kept.get("counts", count_columns(pairs.matrix))
+    if header["trend"] is not None:
+        half_life = header["trend"]["half_life"]
+        recent = kept["popularity"] if kept else _recent_counts(pairs, half_life)
+        terms["trend"] = {"half_life": half_life, "counts": counts, "expected": recent}
+    elif not np.array_equal(counts, model.factors.counts):
+        # The popular list counted the pairs that a pipeline had dropped.
+        terms["trend"] = {"half_life": 1.0, "counts": counts, "expected": counts}
+    if "trend" in terms:
+        terms["trend"]["typical"] = typical_log(counts)
+    if (learned := header.get("terms")) is not None:
+        if (numbers := learned["successors"]) is not None:
+            lateness = (
+                kept["lateness"]
+                if kept
+                else lateness_of(pairs, np.maximum(_latest(pairs), _span(pairs.times)[0]))
+            )
+            terms["order"] = {
+                "successors": _links(arrays, "successors", numbers),
+                "lateness": lateness,
+            }
+        if ANYTHING in learned["weights"]:
+            rates = kept["return_rates"] if kept else return_rates_of(pairs)
+            terms["repeats"] = {
+                "return_rates": rates,
+                "counts": counts,
+                "half_life": 1.0,
+                "duration": 1.0,
+            }
+    if "user" in header["encoders"]:
+        terms["profiles"] = _under(arrays, "profiles")
+    return terms
+
+
+def upgraded_events(
+    version: int, header: Header, arrays: Arrays, core: Any
+) -> tuple[Header, Arrays]:
+    """Return the header and the arrays of an event model's tables in the present format.
+
+    Format 2 kept some terms beside the fitted ``ISRank``. They go into its model.
+    """
+    if version > 2:
+        return header, arrays
+    clock, learned = {"kind": "naive" if header.get("is_dated") else "number"}, header.get("terms")
+    lacking = {"clock": clock, "forms": dict.fromkeys(["user", "item"]), "encoders": {}}
+    header = {**lacking, "template_params": {}, **header, "horizon": learned and learned["horizon"]}
+    arrays = dict(arrays)
+    if (latest := arrays.get("events.latest")) is not None:
+        arrays |= {"events.times": latest, "events.n_times": np.ones(len(latest), np.int32)}
+    if len(moments := arrays.get("events.times", np.empty(0))):
+        arrays["events.values"] = np.zeros(len(moments), np.float32)
+        header["horizon"] = _span(moments)[1] if header["horizon"] is None else header["horizon"]
+    if header["clock"]["kind"] == "aware":
+        header["clock"] = header["clock"] | {"zone": "of unknown name"}
+    for place, (kind, *_) in enumerate(header["encoders"].get("user", {}).values()):
+        if kind in (cells.NUMBER, cells.DATE):  # The edges of the bins were users' own values.
+            arrays[f"user_encoder.{place}"] = cells.blurred(arrays[f"user_encoder.{place}"])
+    model = core._model
+    pairs = read_pairs(header, arrays, (len(model.factors.users), len(model.factors.items)))
+    stored = _table_terms(header, arrays, pairs, model)
+    reader = Reader(flatten(stored, ""))
+    added = [t.unpack(reader.within(t.name), model.factors) for t in TERMS if t.name in stored]
+    terms = (*model.terms, *added)
+    shared = {
+        "trend": header["trend"]["strength"] if header["trend"] else 0.0,
+        "count": 0.0,
+        **dict.fromkeys(["repeat_history", "repeat_latest", "repeat_previous"], 0.0),
+        **model.weights[ONLY_NEW],
+    }
+    weights: dict[str, Any] = {FALLBACK: {"profile": 1.0}}  # The coefficients held the weight.
+    for list_type in default_weights(terms).keys() - {FALLBACK}:
+        weights[list_type] = shared | (learned["weights"][list_type] if learned else {})
+        weights[list_type] |= {} if list_type == ONLY_NEW else {"look-alikes": 0.0}
+    table, list_type = read_weights(weights, terms), ANYTHING if ANYTHING in weights else ONLY_NEW
+    core._model = replace(model, terms=terms, weights=table, default_list=list_type)
+    return header, arrays

@@ -1,0 +1,228 @@
+"""Exact top-N by inner product, in blocks, so that memory does not grow with queries x items."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from . import bonus, top_n
+from .arrays import aligned_zeros, bias_of, frozen, padded
+from .compiler import WIDE_LANES
+from .shortlists import Shortlists
+from .simd import LANES
+from .threads import for_each_block
+
+Ranking = tuple[np.ndarray, np.ndarray]  # Ids and scores, best first.
+
+# Below this many queries, filling the lanes of a panel with padding costs more than it saves.
+_FEWEST_FOR_PANELS = 3
+# From this length on, a heap is slower than sorting, unless the list is a tiny part of the items.
+LONG_LIST, _ITEMS_PER_PLACE = 200, 400
+# A block of queries takes a few tenths of a second at most, after which Python can see a Ctrl-C.
+_OPERATIONS_PER_BLOCK = 2**34
+_SCORED_PER_BLOCK = 4096
+_PAIRS_PER_BLOCK = 2**16
+_NO_GROUPS = frozen((), np.int32)
+MAX_RESULTS = 2**31
+
+
+# Finding a group's worst item reads the whole list, so the cost grows with the square of this.
+MAX_CAPPED_LENGTH = 1000
+
+
+class Caps(NamedTuple):
+    """A list holds at most ``size`` items of a group."""
+
+    groups: np.ndarray  # (items,) int32, or -1 for an item in none
+    size: int
+
+    def longest(self, n: int, candidates: np.ndarray | None) -> int:
+        """Return the length, up to ``n``, that a list can reach."""
+        sizes = np.bincount(1 + (self.groups if candidates is None else self.groups[candidates]))
+        longest = min(n, int(sizes[:1].sum() + np.minimum(sizes[1:], self.size).sum()))
+        if longest > MAX_CAPPED_LENGTH:
+            raise ValueError(
+                f"A list of {longest:,} items is past the limit of {MAX_CAPPED_LENGTH:,} with "
+                "max_per_group. Lower N."
+            )
+        return longest
+
+
+def lowest_score(dtype: np.dtype) -> np.floating:
+    """Return the score of padding and of excluded items, which is the one that implicit uses."""
+    return np.finfo(dtype).min
+
+
+def empty_lists(n_lists: int, n: int, dtype: np.dtype) -> Ranking:
+    """Return ids and scores that are all padding, unless they are past the limit."""
+    if n * max(n_lists, 1) > MAX_RESULTS:
+        raise ValueError(
+            f"N={n:,} for {n_lists:,} lists is past the limit of {MAX_RESULTS:,} results in one "
+            "call. Lower N, or work in chunks."
+        )
+    return np.full((n_lists, n), -1, np.int32), np.full((n_lists, n), lowest_score(dtype), dtype)
+
+
+@lru_cache(maxsize=4)
+def _every_id(count: int) -> np.ndarray:
+    return frozen(np.arange(count), np.int32)
+
+
+def as_catalogue(
+    vectors: np.ndarray,
+    order: np.ndarray | None,
+    scales: np.ndarray | None,
+    shifts: np.ndarray | None,
+    leading: np.ndarray | None,
+) -> top_n.Catalogue:
+    """Return the kernels' view of the items."""
+    return top_n.Catalogue(
+        frozen(vectors, vectors.dtype),
+        _every_id(len(vectors)) if order is None else frozen(order, np.int32),
+        frozen(() if scales is None else scales, vectors.dtype),
+        frozen(() if shifts is None else shifts, np.float64),
+        frozen(np.empty((0, 0)) if leading is None else leading, vectors.dtype),
+    )
+
+
+def as_shortlists(lists: Ranking, excluded: csr_array | None, caps: Caps | None) -> Shortlists:
+    """Return the kernels' view of lists, and of what they must not hold."""
+    indptr = np.zeros(len(lists[0]) + 1) if excluded is None else excluded.indptr
+    indices = () if excluded is None else excluded.indices
+    groups, cap = (_NO_GROUPS, 0) if caps is None else (frozen(caps.groups, np.int32), caps.size)
+    return Shortlists(*lists, frozen(indptr, np.int64), frozen(indices, np.int32), groups, cap)
+
+
+def _rank_singly(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shortlists) -> None:
+    space = aligned_zeros(1 + LANES, padded(queries.shape[1]), dtype=queries.dtype)
+    epsilon = float(np.finfo(queries.dtype).eps)
+    for n, query in enumerate(queries):
+        top_n.rank_one(catalogue, query, epsilon, space, lists.of(slice(n, n + 1)))
+
+
+def _as_panels(queries: np.ndarray) -> np.ndarray:
+    (count, width), n_panels = queries.shape, -(-len(queries) // WIDE_LANES)
+    rows = np.zeros((n_panels * WIDE_LANES, width), queries.dtype)
+    rows[:count] = queries
+    panels = aligned_zeros(n_panels, width, WIDE_LANES, dtype=queries.dtype)
+    panels[:] = rows.reshape(n_panels, WIDE_LANES, width).transpose(0, 2, 1)
+    return panels
+
+
+def _rank_in_panels(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shortlists) -> None:
+    panels, dtype = _as_panels(queries), queries.dtype
+    bars = np.full(len(panels) * WIDE_LANES, np.nan, dtype)
+    bars[: len(queries)] = lowest_score(dtype)
+    top_n.rank_panels(catalogue, panels, lists, bars, aligned_zeros(6 * WIDE_LANES, dtype=dtype))
+
+
+def _best_places(scores: np.ndarray, n: int) -> np.ndarray:
+    """Return the places of the ``n`` highest finite scores, best first; the lower in a tie."""
+    first = max(len(scores) - n, 0)
+    places = np.flatnonzero(
+        scores >= max(np.partition(scores, first)[first], lowest_score(scores.dtype))
+    )
+    # A stable sort is several times slower than two quick ones.
+    places = places[np.argsort(scores[places])[::-1]]
+    ranked = scores[places]
+    levels = np.cumsum(ranked != np.append(ranked[:1], ranked[:-1]))
+    return np.sort(levels << 32 | places)[:n] & 0xFFFFFFFF
+
+
+def _rank_by_sorting(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shortlists) -> None:
+    """Rank one panel of queries. The catalogue's order must be that of the ids."""
+    order, dtype = catalogue.order, queries.dtype
+    table, tile = np.empty((len(queries), len(order)), dtype), np.empty(6 * WIDE_LANES, dtype)
+    top_n.score_panel(catalogue, _as_panels(queries)[0], tile, table)
+    if len(catalogue.scales):
+        table *= catalogue.scales[order]
+    for row, scores in enumerate(table):
+        excluded = lists.indices[lists.indptr[row] : lists.indptr[row + 1]]
+        places = np.searchsorted(order[:-1], excluded)
+        scores[places[order[places] == excluded]] = -np.inf
+        scores[np.isnan(scores)] = -np.inf
+        best = _best_places(scores, lists.ids.shape[1])
+        lists.ids[row, : len(best)], lists.scores[row, : len(best)] = order[best], scores[best]
+
+
+def top_items(
+    queries: np.ndarray,
+    vectors: np.ndarray,
+    n: int,
+    *,
+    query_rows: np.ndarray | None = None,
+    candidates: np.ndarray | None = None,
+    excluded: csr_array | None = None,
+    scales: np.ndarray | None = None,
+    shifts: np.ndarray | None = None,
+    leading: np.ndarray | None = None,
+    caps: Caps | None = None,
+    num_threads: int = 0,
+) -> Ranking:
+    """Return each query's ``n`` best ids and scores, padded with id -1 at the lowest score.
+
+    The queries are ``queries[query_rows]``, or all of them. ``candidates`` are sorted, distinct
+    rows of ``vectors``; ``excluded`` is a canonical matrix with a row for each query; ``scales``,
+    which are not negative, multiply each candidate's score; ``shifts`` are added to its bias;
+    ``leading`` are more columns, left of the vectors. No index is checked.
+    """
+    dtype = vectors.dtype
+    chosen = np.arange(len(queries)) if query_rows is None else query_rows
+    order = _every_id(len(vectors)) if candidates is None else candidates
+    is_long = n >= LONG_LIST and caps is None and 0 < len(order) <= _ITEMS_PER_PLACE * n
+    if len(chosen) >= 8 * WIDE_LANES and scales is None and not is_long:
+        # Likely winners go first, so that fewer entries are displaced.
+        bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
+        order = order[np.argsort(-bias[order])]
+    catalogue = as_catalogue(vectors, order, scales, shifts, leading)
+    lists = as_shortlists(empty_lists(len(chosen), n, dtype), excluded, caps)
+    if is_long:
+        rank, block_size = _rank_by_sorting, WIDE_LANES
+    else:
+        rank = _rank_singly if len(chosen) < _FEWEST_FOR_PANELS else _rank_in_panels
+        panels = _OPERATIONS_PER_BLOCK // (max(len(order), 1) * queries.shape[1] * WIDE_LANES)
+        block_size = min(max(panels, 1) * WIDE_LANES, 256 if len(order) > 2048 else 2048)
+
+    def task(rows: slice) -> None:
+        rank(catalogue, queries[chosen[rows]].astype(dtype, copy=False), lists.of(rows))
+
+    if lists.ids.size:
+        for_each_block(task, len(chosen), block_size, num_threads)
+    return lists.ids, lists.scores
+
+
+def top_entries(
+    scored: csr_array, n: int, excluded: csr_array | None, caps: Caps | None, num_threads: int
+) -> Ranking:
+    """Return each row's ``n`` best columns and their values, as :func:`top_items` would."""
+    indptr, items = frozen(scored.indptr, np.int64), frozen(scored.indices, np.int32)
+    scores = frozen(scored.data, scored.dtype)
+    lists = as_shortlists(empty_lists(scored.shape[0], n, scored.dtype), excluded, caps)
+
+    def task(rows: slice) -> None:
+        top_n.rank_scored(indptr[rows.start : rows.stop + 1], items, scores, lists.of(rows))
+
+    if lists.ids.size:
+        for_each_block(task, scored.shape[0], _SCORED_PER_BLOCK, num_threads)
+    return lists.ids, lists.scores
+
+
+def pair_products(
+    queries: np.ndarray,
+    rows: np.ndarray,
+    vectors: np.ndarray,
+    items: np.ndarray,
+    num_threads: int,
+    shifts: np.ndarray | None = None,
+    leading: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return the product of each of ``queries[rows]`` with its item. No index is checked."""
+    queries, found = frozen(queries, vectors.dtype), np.empty(len(items), vectors.dtype)
+
+    def task(pairs: slice) -> None:
+        catalogue = as_catalogue(vectors, items[pairs], None, shifts, leading)
+        bonus.fill_pair_products(catalogue, queries, frozen(rows[pairs], np.int32), found[pairs])
+
+    for_each_block(task, len(items), _PAIRS_PER_BLOCK, num_threads)
+    return found

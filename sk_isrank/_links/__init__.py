@@ -1,1 +1,0 @@
-"""Sparse links between items, and the search and the regression that learn them."""

@@ -1,1 +1,0 @@
-"""A small network that predicts the next basket from the latest ones."""

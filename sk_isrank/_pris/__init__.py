@@ -1,0 +1,1 @@
+"""Train the factors by importance sampling, update them, and fold in histories."""

@@ -1,0 +1,111 @@
+"""Give a vector to any history, without changing the model."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._kernels.arrays import (
+    aligned_zeros,
+    as_interactions,
+    bias_of,
+    is_trained,
+    pad_rows,
+    padded,
+    vectors_of,
+)
+from .._kernels.fold_in import MOST_POSITIVES, fill_pulls, fold_in_rows
+from .._kernels.group import Objective
+from .._kernels.sparse import make_csr, select_entries
+from .._kernels.threads import for_each_block
+from .._kernels.workspace import group_space, groups_per_call
+from .factors import FactorModel, Loss
+from .settings import Settings, value_weights
+
+MOST_STEPS = 96
+# An explanation has one set of draws, where a fold-in averages over many.
+_EXPLAINING_DRAWS = 512
+
+
+def count_steps(settings: Settings) -> int:
+    """Return the steps of a fold-in: fewer after a hasty fit, and more if each has few draws."""
+    steps = np.clip(settings.iterations // 2, 4, 16) * max(1, 64 // settings.loss.n_negatives)
+    return min(int(steps), MOST_STEPS)
+
+
+def _objective(model: FactorModel, loss: Loss, shifts: np.ndarray | None) -> Objective:
+    # Writable, as in training, so that both share one compiled kernel. Nothing is written.
+    vectors = np.require(model.items, np.float32, ["C", "W"])
+    bias = bias_of(model.items) if shifts is None else bias_of(model.items) + shifts
+    return loss.objective(vectors, bias.astype(np.float32), model.tables)
+
+
+def fold_in_users(
+    model: FactorModel, histories: csr_array, num_threads: int, shifts: np.ndarray | None = None
+) -> np.ndarray:
+    """Return user factors, with ``shifts`` added to the biases. An empty history is untrained."""
+    items, loss = model.items, model.loss
+    factors = vectors_of(items).shape[1]
+    if factors < 1:
+        raise ValueError("item_factors needs a column besides the bias to fold in a history.")
+    if not (trained := is_trained(items, histories.indices)).all():
+        histories = select_entries(histories, trained)
+    data = as_interactions(histories, value_weights(histories, loss.use_values))
+    objective, n_steps = _objective(model, loss, shifts), model.fold_in_steps
+    result = np.ones((histories.shape[0], factors + 1), items.dtype)
+
+    def task(rows: slice) -> None:
+        users = aligned_zeros(rows.stop - rows.start, padded(factors))
+        space = group_space(objective, MOST_POSITIVES)
+        fold_in_rows(objective, data, rows.start, n_steps, users, space)
+        vectors_of(result)[rows] = users[:, :factors]
+
+    block_size = min(max(groups_per_call(objective, 32) // n_steps, 1), 256)
+    for_each_block(task, len(result), block_size, num_threads)
+    return result
+
+
+def history_pulls(
+    model: FactorModel,
+    users: np.ndarray,
+    histories: csr_array,
+    num_threads: int,
+    shifts: np.ndarray | None = None,
+) -> csr_array:
+    """Return how hard the mean loss pulls each row of ``users`` towards each item of its history.
+
+    Every pull is positive. An untrained item has none, and no entry.
+    """
+    histories = select_entries(histories, is_trained(model.items, histories.indices))
+    data = as_interactions(histories, value_weights(histories, model.loss.use_values))
+    objective = _objective(model, replace(model.loss, n_negatives=_EXPLAINING_DRAWS), shifts)
+    pulls, lengths = np.zeros(histories.nnz, np.float32), np.diff(histories.indptr)
+
+    def task(rows: slice) -> None:
+        space = group_space(objective, MOST_POSITIVES)
+        fill_pulls(objective, data, rows.start, pad_rows(vectors_of(users[rows])), space, pulls)
+
+    for_each_block(task, len(users), 256, num_threads)
+    means = np.maximum(pulls, 1e-12) / np.repeat(lengths, lengths)
+    return make_csr(means, histories.indices, histories.indptr, histories.shape)
+
+
+def fold_in_items(model: FactorModel, audiences: csr_array, num_threads: int) -> np.ndarray:
+    """Return a row of item factors for each set of users.
+
+    The exact gradient would need every user's history. Instead the roles are swapped: the item
+    ranks its users above the others, by the same loss. That says nothing about the bias, which
+    is the typical one of items with as many users.
+    """
+    result = fold_in_users(
+        FactorModel(item_factors=model.users, loss=model.loss), audiences, num_threads
+    )
+    sizes, bias, counts = np.diff(audiences.indptr), bias_of(model.items), model.item_counts
+    if counts is None or not counts.any():
+        bias_of(result)[:] = np.median(bias)
+    else:
+        known, levels = np.unique(counts[counts > 0], return_inverse=True)
+        typical = np.bincount(levels, bias[counts > 0]) / np.bincount(levels)
+        bias_of(result)[:] = np.interp(sizes, known, typical)
+    bias_of(result)[sizes == 0] = bias.min()
+    return result

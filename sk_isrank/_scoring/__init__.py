@@ -1,1 +1,0 @@
-"""A score as a weighted sum of terms: what a term is, and how lists and reasons follow."""

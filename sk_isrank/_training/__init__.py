@@ -1,1 +1,0 @@
-"""Fits, updates and fold-in: from a canonical matrix to a model."""

@@ -1,1 +1,0 @@
-"""Choose every weight: one hold-out, one trial fit, and one search."""
