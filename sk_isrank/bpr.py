@@ -1,5 +1,7 @@
 """A replacement for ``implicit.bpr``: change the import, and keep the program."""
 
+from __future__ import annotations
+
 import copy
 import warnings
 from dataclasses import replace
@@ -16,11 +18,11 @@ from scipy.sparse import csr_array
 from ._data.checks import NOT_NEGATIVE, Range, Seed, check_params, make_rng, warn
 from ._data.ids import Ids
 from ._data.matrices import MatrixLike, as_magnitudes, as_matrix, as_training_matrix, to_csr
-from ._estimators.base import Callback
+from ._estimators.matrix_model import Callback
 from ._estimators.matrix_serving import Recommender
 from ._io.archive import File
 from ._kernels.sparse import resized
-from ._pris.fit import fit_model
+from ._pris.fit import fit_factors
 from ._pris.settings import TrainingData, auto_regularization, settings_of
 from ._serving.model import Model
 from .samplers import Sampler
@@ -129,7 +131,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         """Also take what implicit does: negative values, and rows built without ``shape=``."""
         rows = as_magnitudes(rows, name)
         if sparse.issparse(rows) and rows.format == "csr" and rows.shape[-1] != width:
-            sides = (self.user_factors, self.item_factors)
+            sides = self._factors.user_factors, self._factors.item_factors
             if any(side is not None and len(side) == rows.shape[-1] for side in sides):
                 message = f"{name} has {rows.shape[-1]} columns, not {width}. Is it transposed?"
                 warn(message, ParameterWarning)
@@ -168,7 +170,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         share = (_MOST_WHOLE_EPOCHS / max(settings.iterations, _MOST_WHOLE_EPOCHS)) ** 0.5
         settings = replace(settings, epoch_share=share)
         start = self._start_for(matrix.shape, settings.factors)
-        self._model = Model(fit_model(data, settings, start, rng, None, self._observer(callback)))
+        self._model = Model(fit_factors(data, settings, start, rng, None, self._observer(callback)))
 
     def recommend_all(
         self,
@@ -215,7 +217,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         fileobj_or_path : str, path or binary file object
             A name without the suffix ``.npz`` is given it.
         """
-        self._save(fileobj_or_path)
+        super().save(fileobj_or_path)
 
 
 # Wrappers such as RecTools' ask whether a model is an instance of implicit's own class.

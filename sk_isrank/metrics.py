@@ -1,5 +1,7 @@
 """Ranking metrics for our models and implicit's, and scorers for scikit-learn's searches."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,10 +15,10 @@ from ._data.columns import Table, backend_of, collected
 from ._data.kinds import KindNames, target_rows
 from ._data.log import Columns, read_log
 from ._data.matrices import MatrixLike, as_matrix, column_labels, refuse_reordered
-from ._estimators.base import check_columns
 from ._estimators.event_scoring import measure_events
 from ._estimators.events import EventRecommender, event_model_of
 from ._estimators.isrank import measure_histories
+from ._estimators.matrix_model import check_columns
 from ._estimators.pipelines import unwrap
 from ._evaluation.lists import read_lists
 from ._evaluation.measures import METRICS, measure_each

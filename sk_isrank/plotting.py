@@ -1,5 +1,7 @@
 """Pictures of a model or a backtest. They need matplotlib: ``pip install "sk-isrank[plot]"``."""
 
+from __future__ import annotations
+
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -10,9 +12,9 @@ from scipy.special import rel_entr, softmax
 from ._data.checks import check
 from ._data.columns import Table, as_table, get_column
 from ._data.matrices import MatrixLike
-from ._estimators.base import model_of
 from ._estimators.events import EventRecommender
 from ._estimators.isrank import ISRank, as_histories
+from ._estimators.matrix_model import model_of
 from ._evaluation.baselines import BASELINES
 from ._kernels.arrays import vectors_of
 from .samplers._base import Proposal
@@ -56,7 +58,7 @@ def _pyplot() -> ModuleType:
     return pyplot
 
 
-def plot_history(model: ISRank) -> "Figure":
+def plot_history(model: ISRank) -> Figure:
     """Plot each epoch's loss, effective sample size and, with early stopping, validation score.
 
     Parameters
@@ -91,8 +93,8 @@ def plot_history(model: ISRank) -> "Figure":
 
 
 def plot_proposal(
-    model: ISRank, X: MatrixLike, *, n_users: int = 100, ax: "Axes | None" = None
-) -> "Axes":
+    model: ISRank, X: MatrixLike, *, n_users: int = 100, ax: Axes | None = None
+) -> Axes:
     """Plot how near the model's sampler is to the exact distribution, P(j|u).
 
     Each user's unseen items are sorted by score. The curves show how much probability the exact
@@ -145,7 +147,7 @@ def plot_proposal(
     return axes
 
 
-def plot_backtest(table: Table, metric: str = "ndcg") -> "Figure":
+def plot_backtest(table: Table, metric: str = "ndcg") -> Figure:
     """Plot each model's metric and its 95% interval by split, for known and for new users.
 
     Parameters
@@ -201,7 +203,7 @@ def plot_backtest(table: Table, metric: str = "ndcg") -> "Figure":
     return figure
 
 
-def plot_summary(summary: EventRecommender | Table) -> "Figure":
+def plot_summary(summary: EventRecommender | Table) -> Figure:
     """Plot what each term gains, below the NDCG of the whole model and of the baselines.
 
     Parameters

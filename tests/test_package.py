@@ -133,7 +133,9 @@ def test_scores_weights_and_files_know_no_single_term():
     knowing = {
         ours for ours, theirs in imports() if theirs[0] == "_terms" and files & {*theirs[1:]}
     }
-    assert {ours[-1] for ours in knowing if ours[0] != "_estimators"} == {"migrations"}
+    # These mix features into the factors, refuse what needs a refit, and read old files.
+    expected = {"cold_items", "update", "migrations"}
+    assert {ours[-1] for ours in knowing if ours[0] != "_estimators"} == expected
 
 
 def test_a_cache_is_not_shared_between_widths_of_vector():

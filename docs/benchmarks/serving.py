@@ -74,7 +74,7 @@ def _single_requests(bench: Bench) -> dict[str, Callable]:
     # gowalla has no times and no features, so these are made up, and the network must be kept.
     dated = log.assign(time=np.random.default_rng(0).random(len(log)))
     items = made_up(train.shape[1], train.shape[1] // 5).assign(item=np.arange(train.shape[1]))
-    with patch.object(Network, "is_optional", return_value=False):
+    with patch.object(Network, "least_gain", return_value=None):
         every = run.fit(dated, tables={"item_features": items}, **SWITCHES)
     users = range(0, train.shape[0], 100)
     rows = [(user, train[user]) for user in users]

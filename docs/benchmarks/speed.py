@@ -10,6 +10,7 @@ from peers import fit_peer
 from scipy.sparse import csr_matrix
 
 from sk_isrank import ISRank
+from sk_isrank._estimators.isrank import settings_for
 from sk_isrank._pris.factors import FactorModel
 from sk_isrank._pris.settings import TrainingData, pace_of
 from sk_isrank._pris.trainer import Trainer
@@ -17,7 +18,7 @@ from sk_isrank._pris.trainer import Trainer
 
 def _epoch_with_shards(train: csr_matrix, n_shards: int) -> Callable:
     """Return a call that divides an epoch's updates as for so many threads, and runs on one."""
-    settings = ISRank(iterations=15, num_threads=n_shards)._settings()[0].with_penalty(0.06)
+    settings = settings_for(ISRank(iterations=15, num_threads=n_shards))[0].with_penalty(0.06)
     trainer = Trainer(
         TrainingData.of(train, False), settings, FactorModel(), np.random.default_rng(0)
     )

@@ -4,6 +4,7 @@ Each library is called directly: through narwhals, a table would take far longer
 """
 
 from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -13,6 +14,8 @@ import numpy as np
 from .columns import Table, TextForm
 
 NamedColumns = list[tuple[Hashable, np.ndarray]]
+
+Forms = dict[Hashable, TextForm]
 
 
 def _is_text(values: np.ndarray) -> bool:
@@ -51,33 +54,47 @@ def _arrow_column(arrow: Any, values: np.ndarray, is_null: Any, form: TextForm) 
 
 _COLUMNS = {"pandas": _pandas_column, "polars": _polars_column, "pyarrow": _arrow_column}
 
+_import = cache(import_module)
+
+
+@lru_cache(maxsize=32)
+def _pandas_labels(names: tuple[Hashable, ...]) -> Any:
+    return import_module("pandas").Index(names, tupleize_cols=False)
+
 
 def make_table(
     columns: Sequence[tuple[Hashable, np.ndarray]],
     backend: str,
-    forms: dict[Hashable, TextForm] | None = None,
+    forms: Forms | None = None,
 ) -> Table:
     """Return a table that owns the arrays, with some text in the given forms. Masked means null."""
-    names, library, made = [name for name, _ in columns], import_module(backend), {}
+    names = tuple([name for name, _ in columns])
     if len(set(names)) < len(names):
-        raise ValueError(f"The result would have the columns {names}. Rename the id columns.")
+        raise ValueError(f"The result would have the columns {list(names)}. Rename the id columns.")
+    library, convert = _import(backend), _COLUMNS[backend]
+    made = []
     for name, values in columns:
-        is_null = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
-        made[name if backend == "pandas" else str(name)] = _COLUMNS[backend](
-            library, np.asarray(values), is_null, (forms or {}).get(name)
+        is_null = np.ma.getmaskarray(values) if isinstance(values, np.ma.MaskedArray) else None
+        made.append(
+            convert(library, np.asarray(values), is_null, forms.get(name) if forms else None)
         )
-    if backend == "pandas":
-        return library.DataFrame(made, copy=False)
-    return library.DataFrame(made) if backend == "polars" else library.table(made)
+    if backend != "pandas":
+        named = dict(zip(map(str, names), made, strict=True))
+        return library.DataFrame(named) if backend == "polars" else library.table(named)
+    # pandas takes as long to make the labels as to make the rest of a small table.
+    table = library.DataFrame(dict(enumerate(made)), copy=False)
+    table.columns = _pandas_labels(names).view()
+    return table
 
 
 def list_columns(
     known: np.ndarray, name: Hashable, positions: np.ndarray, scores: np.ndarray
 ) -> tuple[np.ndarray, NamedColumns]:
     """Flatten padded lists; return each row's list, and the id, rank and score columns."""
-    lists, places = np.nonzero(positions >= 0)
-    listed = known[positions[lists, places]]
-    return lists, [(name, listed), ("rank", places + 1), ("score", scores[lists, places])]
+    is_listed = positions >= 0
+    lists, places = is_listed.nonzero()
+    listed = known.take(positions[is_listed])
+    return lists, [(name, listed), ("rank", places + 1), ("score", scores[is_listed])]
 
 
 def table_of_rows(rows: Sequence[NamedTuple], backend: str) -> Table:

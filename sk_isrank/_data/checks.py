@@ -28,9 +28,11 @@ class Range:
     word: str | None = None
 
     def __call__(self, name: str, value: Any) -> float | str:
+        if type(value) is int and self.low < value < self.high:  # A request has no time for more.
+            return self.kind(value)
         if isinstance(value, str) and value == self.word:
             return value
-        kinds: Any = (int, Integral) if self.kind is int else (float, Real)  # The first is quicker.
+        kinds: Any = Integral if self.kind is int else Real
         if isinstance(value, kinds) and not isinstance(value, bool) and value < math.inf:
             is_on_bound = value in (self.low, self.high)
             if self.low <= value <= self.high and not (is_on_bound and self.is_open):
@@ -47,7 +49,7 @@ class Range:
 
 def flag(name: str, value: object) -> bool:
     """Accept True or False."""
-    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
+    if not isinstance(value, (bool, Integral, np.bool_)) or value not in (0, 1):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
 
@@ -199,14 +201,10 @@ def check_links(n_items: int, n_neighbors: int) -> None:
         )
 
 
-def caller() -> tuple[str, int]:
-    """Return the module that called into the package, and its depth below this call's caller."""
-    frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("sk_isrank."):
-        frame, depth = frame.f_back, depth + 1
-    return frame.f_globals.get("__name__", ""), depth
-
-
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Issue a warning."""
-    warnings.warn(message, category, stacklevel=caller()[1])
+    """Issue a warning that points at the user's own line, however deep it arises."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("sk_isrank."):
+        frame = frame.f_back
+        depth += 1
+    warnings.warn(message, category, stacklevel=depth)

@@ -2,12 +2,13 @@
 
 import contextlib
 import sys
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, cast
 from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe, is_pyarrow_table
 
 Table = Any  # A pandas, polars or Arrow table. None of them is a dependency.
 Column = nw.Series[Any]
@@ -18,6 +19,32 @@ BACKENDS = ("pandas", "polars", "pyarrow")
 # What a live request passes. narwhals is slow to find that these are no columns.
 PLAIN = (str, int, float, np.number, list, dict)
 _SLICE_ROWS = 2**21
+# Through narwhals, a table of fewer rows would take longer than the rest of a request.
+_FEW_ROWS = 200
+
+
+def is_in_memory(table: object) -> bool:
+    """Say quickly whether something is a pandas, polars or Arrow table that is not lazy."""
+    return is_pandas_dataframe(table) or is_polars_dataframe(table) or is_pyarrow_table(table)
+
+
+def column_names(given: object) -> list[Hashable] | None:
+    """Return the names of a table's columns, or None for anything but a table."""
+    if isinstance(given, PLAIN):
+        return None
+    if is_in_memory(given):
+        return list(given.column_names if is_pyarrow_table(given) else given.columns)  # type: ignore[attr-defined]
+    table = nw.from_native(cast(Any, given), pass_through=True)
+    is_table = isinstance(table, nw.DataFrame | nw.LazyFrame)
+    return list(table.collect_schema().names()) if is_table else None
+
+
+def is_missing(cell: object) -> bool:
+    """Say whether a cell is None, NaN, pandas' NA or blank text."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    is_itself = cell == cell  # NaN is not, and NA does not say.
+    return cell is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 
 
 def as_table(events: Table) -> nw.DataFrame[Any]:
@@ -66,7 +93,7 @@ def plain_column(table: nw.DataFrame[Any], name: Hashable) -> Column:
     return column
 
 
-def require_column(present: list[str], role: str, name: Hashable) -> None:
+def require_column(present: Sequence[Hashable], role: str, name: Hashable) -> None:
     """Raise an error unless a parameter names one of the columns."""
     if name not in present:
         raise ValueError(f"{role}={name!r} is not a column. The columns are {present}.")
@@ -134,8 +161,25 @@ def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
 
 def refuse_blank(values: np.ndarray, codes: np.ndarray, role: str, name: Hashable) -> None:
     """Raise an error if some distinct values are blank text, which stands for a missing cell."""
+    if values.dtype != object:
+        return
     blank = [code for code, text in enumerate(values) if isinstance(text, str) and not text.strip()]
     refuse_missing(int(np.isin(codes, blank).sum()) if blank else 0, role, name)
+
+
+def distinct_cells(table: Table, role: str, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct cells of a column that has no missing one, and each row's place."""
+    if not (is_in_memory(table) and len(table) < _FEW_ROWS):
+        values, codes = distinct_values(get_column(as_table(table), role, name))
+        refuse_blank(values, codes, role, name)
+        return values, codes
+    column = table[name]
+    cells = column.to_pylist() if is_pyarrow_table(table) else column.to_list()
+    refuse_missing(sum(map(is_missing, cells)), role, name)
+    places: dict[object, int] = {}
+    codes = np.array([places.setdefault(cell, len(places)) for cell in cells], np.intp)
+    are_numbers = bool(cells) and type(cells[0]) in (int, float)
+    return np.fromiter(places, np.asarray(column).dtype if are_numbers else object), codes
 
 
 def distinct_rows(table: nw.DataFrame[Any], times: np.ndarray) -> np.ndarray:
@@ -187,7 +231,7 @@ def collected(
 
     With ``needed``, which maps roles to names, it has only those columns and any of the ``others``.
     """
-    if table is None or isinstance(table, PLAIN):
+    if table is None or isinstance(table, PLAIN) or is_in_memory(table):
         return table
     lazy = nw.from_native(table, pass_through=True)
     if not isinstance(lazy, nw.LazyFrame):
@@ -211,14 +255,14 @@ def _uuids(texts: Any) -> Any:
     return arrow.array(distinct, arrow.uuid()).take(encoded.indices)
 
 
-def collected_in_order(table: Table, needed: Mapping[str, Hashable]) -> Table:
+def collected_in_order(table: Table, names: Sequence[Hashable]) -> Table:
     """Return a table whose rows an answer will follow, so that they need a fixed order."""
-    if (result := collected(table, needed)) is table:
+    if (result := collected(table, {}, *names)) is table:
         return table
     first = as_table(result)
     # No engine says whether a query's order is fixed. A few rows could keep theirs by chance.
     for _ in range(1 if len(first) > 20 else 10):
-        again = as_table(collected(table, needed))
+        again = as_table(collected(table, {}, *names))
         if any(first[name].to_list() != again[name].to_list() for name in first.columns):
             raise ValueError(
                 "The lazy table gives its rows in another order each time, so the scores could "

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from .._kernels.sparse import count_columns, distinct_and_places, entry_rows, overlaid
 from .cells import FEWEST_SHARING, FLAG, TEXT, Kind, kind_of, read_column
 from .checks import warn
-from .columns import Column, Table, get_column, plain_column, text_form
+from .columns import Column, Table, collected, get_column, plain_column, text_form
 from .erased import Erased
 from .ids import Vocabulary, factorize
 from .matrices import FeatureMatrix
@@ -126,7 +126,9 @@ def encode(
     """Read a table whose id column is ``name``. Without an encoder, it decides the columns."""
     subject = f"{known.role}_features"
     is_listed = isinstance(given, list | tuple) and len(given) == 1
-    table = nw.from_native(given[0] if is_listed else given, eager_only=True, pass_through=True)
+    table = nw.from_native(
+        collected(given[0] if is_listed else given), eager_only=True, pass_through=True
+    )
     if not isinstance(table, nw.DataFrame):
         raise TypeError(
             f"{subject} must be a pandas, polars or Arrow table with the column {name!r}; got "

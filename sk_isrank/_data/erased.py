@@ -9,6 +9,8 @@ import numpy as np
 from .stored import Reader, require
 
 NEVER = float(np.finfo(float).max)
+
+
 _SALT_BYTES = 16
 
 

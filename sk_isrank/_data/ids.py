@@ -1,10 +1,11 @@
 """Map ids to positions in a matrix. A table's ids are text, whole numbers or UUIDs."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from numbers import Real
 from typing import Any
 from uuid import UUID
@@ -15,6 +16,8 @@ from numpy.typing import ArrayLike
 
 from .checks import warn
 from .columns import PLAIN, Column, TextForm, distinct_values, refuse_blank
+
+Ids = ArrayLike | Iterable[object]  # One id, or any collection of them.
 
 # A table is refused if so many of its ids are known ones in another spelling: at least this number,
 # this share of its unknown ids, and this share of them all.
@@ -36,7 +39,7 @@ def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarr
         return np.array(ids, dtype=object)
     if Decimal in kinds:
         return _typed([_whole(id_) if type(id_) is Decimal else id_ for id_ in ids], role)
-    if not all(issubclass(kind, Real) and kind is not bool for kind in kinds):
+    if not all(issubclass(kind, (int, float, Real)) and kind is not bool for kind in kinds):
         examples = list({type(value): value for value in ids}.values())
         raise TypeError(
             f"{role} ids must be all text, all whole numbers or all UUIDs; got {examples}. "
@@ -47,11 +50,12 @@ def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarr
         return np.array(ids, np.uint64)  # NumPy makes floats of a mix of small and huge integers.
     if numbers.dtype.kind == "f":
         exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
-        if (wrong := (numbers != np.floor(numbers)) | (np.abs(numbers) > exact)).any():
-            raise ValueError(
-                f"{role} ids must be whole numbers that their type holds exactly; got "
-                f"{numbers[wrong][0]}. Read the column as integers or as text."
-            )
+        for number in numbers.tolist():
+            if not (number.is_integer() and abs(number) <= exact):
+                raise ValueError(
+                    f"{role} ids must be whole numbers that their type holds exactly; got "
+                    f"{number}. Read the column as integers or as text."
+                )
     elif numbers.dtype == object:
         raise ValueError(f"{role} ids must fit in 64 bits. Convert them to text.")
     return numbers
@@ -66,10 +70,7 @@ def as_ids(ids: Any, role: str) -> np.ndarray:
     elif isinstance(ids, np.ndarray):
         ids = ids.tolist()
     elif hasattr(ids, "columns"):
-        raise TypeError(
-            f"Pass a column or a list of {role} ids, not a whole table. Where a table of pairs is "
-            "allowed, it needs the user and item columns."
-        )
+        raise TypeError(f"Pass a column or a list of {role} ids, not a whole table.")
     elif hasattr(ids, "to_pylist"):
         ids = ids.to_pylist()
     is_single = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
@@ -89,14 +90,18 @@ def sorting_order(ids: np.ndarray) -> np.ndarray:
     return order[np.argsort(np.fromiter(map(len, texts), int)[order], kind="stable")]
 
 
+def sort_ids(distinct: np.ndarray, codes: np.ndarray, role: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return some distinct cells as ids in sorted order, and each row's position among them."""
+    ids = _typed(distinct.tolist(), role, distinct.dtype)
+    order = sorting_order(ids)
+    return ids[order], np.argsort(order).astype(np.int32)[codes]
+
+
 def factorize(column: Column, role: str) -> tuple[np.ndarray, np.ndarray]:
     """Return a column's distinct ids in sorted order, and each row's position among them."""
     distinct, codes = distinct_values(column)
-    ids = _typed(distinct.tolist(), role, distinct.dtype)
-    if ids.dtype == object:
-        refuse_blank(ids, codes, role, column.name)
-    order = sorting_order(ids)
-    return ids[order], np.argsort(order).astype(np.int32)[codes]
+    refuse_blank(distinct, codes, role, column.name)
+    return sort_ids(distinct, codes, role)
 
 
 def _kind(ids: np.ndarray) -> str:
@@ -106,9 +111,11 @@ def _kind(ids: np.ndarray) -> str:
 
 
 def _exactly_as(ids: np.ndarray, dtype: np.dtype | type) -> np.ndarray | None:
+    if ids.dtype == dtype:
+        return ids
     with np.errstate(invalid="ignore", over="ignore"):
-        converted = ids.astype(dtype, copy=False)
-    return converted if converted is ids or converted.tolist() == ids.tolist() else None
+        converted = ids.astype(dtype)
+    return converted if converted.tolist() == ids.tolist() else None
 
 
 def _tidy(text: str) -> str:
@@ -138,6 +145,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def size(self) -> int:
+        """The number of ids."""
+        return len(self.ids)
+
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {value: position for position, value in enumerate(self.ids.tolist())}
@@ -162,6 +174,10 @@ class Vocabulary:
         """Return some of the ids."""
         return Vocabulary(self.role, self.ids[positions], self.form)
 
+    def parse(self, given: Ids) -> np.ndarray:
+        """Return one id, or any collection of them, as an array."""
+        return as_ids(given, self.role)
+
     def find(self, ids: np.ndarray) -> np.ndarray:
         """Return each id's position, or -1 for an unknown one."""
         if len(ids) and len(self) and _kind(ids) != _kind(self.ids):
@@ -174,10 +190,42 @@ class Vocabulary:
         positions = self._positions
         return np.fromiter((positions.get(value, -1) for value in ids.tolist()), np.int32, len(ids))
 
-    def positions_of(self, ids: Any) -> np.ndarray:
-        """Return the positions of the known ones among one id, or any collection of them."""
-        positions = self.find(as_ids(ids, self.role))
-        return positions[positions >= 0]
+    def refuse_respelt(self, unknown: np.ndarray, n_given: int) -> None:
+        """Raise an error if many of some unknown ids are known ones in another spelling."""
+        near = self.near_matches(unknown) if len(unknown) >= _MANY_RESPELT else {}
+        if len(near) >= max(_MANY_RESPELT, _RESPELT_SHARE * len(unknown), _TABLE_SHARE * n_given):
+            new, known = next(iter(near.items()))
+            raise ValueError(
+                f"{len(near):,} {self.role} ids match known ones only in another spelling, such "
+                f"as {new!a} for {known!a}. Write them as the known ones are."
+            )
+
+    def describe_unknown(self, ids: np.ndarray, positions: np.ndarray, subject: str = "") -> str:
+        """Return a message about the ids that have no position, or nothing."""
+        if positions.min(initial=0) >= 0:
+            return ""
+        unknown = list(dict.fromkeys(ids[positions < 0].tolist()))
+        advice = " To serve an item without events, give it a row in item_features."
+        message = (
+            f"{len(unknown):,} {subject or self.role + '(s)'} are unknown, such as {unknown[:3]}."
+        )
+        return message + advice * (self.role == "item")
+
+    def find_or_warn(self, ids: np.ndarray, subject: str = "") -> np.ndarray:
+        """Return the positions of ids that an answer must leave out unless they are known."""
+        positions = self.find(ids)
+        if message := self.describe_unknown(ids, positions, subject):
+            warn(f"{message} The answer leaves them out.")
+        return positions
+
+    def find_in_history(self, ids: np.ndarray) -> np.ndarray:
+        """Return the positions of ids that are skipped if unknown, but in silence only if new."""
+        positions = self.find(ids)
+        unknown = ids[positions < 0]
+        self.refuse_respelt(unknown, len(ids))
+        for given, known in islice(self.near_matches(unknown).items(), 1):
+            warn(f"The {self.role} ids {given!a} and {known!a} look alike. The first is skipped.")
+        return positions
 
     def extended(self, ids: np.ndarray, form: TextForm) -> tuple["Vocabulary", np.ndarray]:
         """Append the unknown ones of some distinct ids; return that and all their positions."""
@@ -186,13 +234,7 @@ class Vocabulary:
         positions = self.find(ids)
         if len(added := ids[positions < 0]) == 0:
             return self, positions
-        near = self.near_matches(added) if len(added) >= _MANY_RESPELT else {}
-        if len(near) >= max(_MANY_RESPELT, _RESPELT_SHARE * len(added), _TABLE_SHARE * len(ids)):
-            new, known = next(iter(near.items()))
-            raise ValueError(
-                f"{len(near):,} {self.role} ids match known ones only in another spelling, such "
-                f"as {new!a} for {known!a}. Write them as the known ones are."
-            )
+        self.refuse_respelt(added, len(ids))
         positions[positions < 0] = places = len(self) + np.arange(len(added))
         if isinstance(form, list) and isinstance(self.form, list):  # An enum with new categories.
             longer = Vocabulary(self.role, self._joined(added), form)
@@ -248,35 +290,10 @@ class Vocabulary:
             )
 
 
-Ids = ArrayLike | Iterable[object]  # One id, or any collection of them.
-
-
-def lists_by_user(given: Any) -> dict[Any, list[Any]] | None:
-    """Return a mapping, or a pandas series, from users to their items. Anything else gives None."""
-
-    def is_list(value: object) -> bool:
-        return isinstance(value, Iterable) and not isinstance(value, str | bytes)
-
-    is_series = hasattr(given, "items") and getattr(given, "dtype", None) == np.dtype(object)
-    if not (isinstance(given, Mapping) or (is_series and len(given) and is_list(given.iloc[0]))):
-        return None
-    if len(given) and all(isinstance(value, bool | float | None) for _, value in given.items()):
-        return None  # No value can be an id, so the keys are the items.
-    lists: dict[Any, list[Any]] = {}
-    for user, items in given.items():
-        if not is_list(items):
-            raise TypeError(
-                f"A mapping must give each user a list of items; got {user!r}: {items!r}. If its "
-                "keys are items, pass them in a list."
-            )
-        lists.setdefault(user, []).extend(items.to_list() if hasattr(items, "to_list") else items)
-    return lists
-
-
 def as_indices(ids: Ids, size: int | None, role: str) -> tuple[np.ndarray, bool]:
     """Return ids as a 1-D int64 array, and whether a single id was given.
 
-    ``kind`` is "user" or "item". Each id must be below ``size``, unless that is None.
+    ``role`` is "user" or "item". Each id must be below ``size``, unless that is None.
     """
     if isinstance(ids, int | np.integer) and not isinstance(ids, bool) and 0 <= ids < (size or 0):
         return np.array([ids], np.int64), True
@@ -300,3 +317,23 @@ def as_indices(ids: Ids, size: int | None, role: str) -> tuple[np.ndarray, bool]
             "must be users x items."
         )
     return flat.astype(np.int64), array.ndim == 0
+
+
+@dataclass
+class Positions:
+    """A matrix's ids, which are positions. Like a vocabulary's, but an unknown one is an error."""
+
+    role: str
+    size: int | None = None
+
+    def parse(self, given: Ids) -> np.ndarray:
+        """Return one id, or any collection of them, as an array."""
+        return as_indices(given, self.size, self.role)[0]
+
+    def find(self, ids: np.ndarray) -> np.ndarray:
+        """Return parsed ids as they are."""
+        return ids
+
+    def find_or_warn(self, ids: np.ndarray, subject: str) -> np.ndarray:
+        """Likewise."""
+        return ids

@@ -1,7 +1,6 @@
 """Turn whatever a user passes as a matrix of interactions or of features into a canonical CSR."""
 
 import copy
-import traceback
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -237,35 +236,14 @@ def as_features(given: MatrixLike, n_items: int) -> FeatureMatrix | None:
     """Return the features of some number of items: one matrix, or several in a list."""
     if given is None or isinstance(given, FeatureMatrix):
         return given
-    given = unsplit("item_features", given)
+
     is_listed = isinstance(given, list | tuple) and len(given) and np.ndim(given[0]) == 2
     blocks = [as_feature_block(block) for block in (given if is_listed else [given])]
     for n_rows in {block.shape[0] for block in blocks} - {n_items}:
         raise ValueError(
             f"item_features has {n_rows} rows, but X has {n_items} items. It needs one row for "
-            "each column of X; give an item without interactions an empty column."
+            "each column of X; give an item without interactions an empty column. If a "
+            "cross-validation has split it, since X is square, pass it in a list: [features]."
         )
     groups = np.repeat(np.arange(len(blocks), dtype=np.int32), [b.shape[1] for b in blocks])
     return FeatureMatrix(sparse.hstack(blocks, format="csr"), groups)
-
-
-def _length(table: Any) -> int | None:
-    return table.shape[0] if getattr(table, "shape", ()) else None
-
-
-def unsplit(name: str, given: Any) -> Any:
-    """Return an argument of ``fit`` as it was before any cross-validation took some of its rows.
-
-    scikit-learn splits every argument that has as many rows as ``X``, and has no way to exempt
-    one. The whole is still among the arguments of the fold's job, further up the stack.
-    """
-    if _length(given) is None:
-        return given
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_globals.get("__name__") == "sklearn.utils.parallel":
-            job = frame.f_locals.get("kwargs", {})
-            for key, whole in (job.get("fit_params") or {}).items():
-                is_ours = key.rpartition("__")[2] == name and _length(whole) is not None
-                if is_ours and _length(given) == np.size(job.get("train")) < whole.shape[0]:
-                    given = whole
-    return given

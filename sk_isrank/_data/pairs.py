@@ -85,14 +85,27 @@ class Pairs(Timing):
 
     def take(self, users: np.ndarray, with_times: bool) -> "Pairs":
         """Return some users' pairs. User -1 has none."""
-        indptr, matrix = self.matrix.indptr, self.matrix
-        lengths = (indptr[users + 1] - (firsts := indptr[users])) * (users >= 0)
-        entries, shape = runs(firsts, lengths), (len(users), matrix.shape[1])
-        taken = make_csr(matrix.data[entries], matrix.indices[entries], offsets(lengths), shape)
+        matrix = self.matrix
+        entries: slice | np.ndarray
+        if len(users) == 1:  # A single request has no time for more than slices.
+            user = int(users[0])
+            entries = slice(*matrix.indptr[user : user + 2].tolist()) if user >= 0 else slice(0, 0)
+            indptr = np.array([0, entries.stop - entries.start])
+        else:
+            firsts = matrix.indptr[users]
+            lengths = (matrix.indptr[users + 1] - firsts) * (users >= 0)
+            entries = runs(firsts, lengths)
+            indptr = offsets(lengths)
+        shape = len(users), matrix.shape[1]
+        taken = make_csr(matrix.data[entries], matrix.indices[entries], indptr, shape)
         if not with_times:
             return Pairs(taken)
         counts = self.n_times[entries]
-        return Pairs(taken, self.times[runs(self.starts[entries], counts)], counts, self.horizon)
+        if isinstance(entries, slice):
+            times = self.times[self.starts[entries.start] : self.starts[entries.stop]]
+        else:
+            times = self.times[runs(self.starts[entries], counts)]
+        return Pairs(taken, times, counts, self.horizon)
 
     def keeping(self, users: np.ndarray, items: np.ndarray) -> "Pairs":
         """Return the pairs among some users and items. Those that have any stay in their order."""

@@ -1,25 +1,25 @@
-"""Add events that a model has not seen to some stored histories, for one request."""
+"""The events that a request brings, and how they follow the stored ones."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe, is_pyarrow_table
+from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from .._kernels.sparse import make_csr
-from .columns import Table, as_table, collected, get_column, refuse_missing, require_column
-from .ids import Ids, Vocabulary, as_ids, lists_by_user
+from .columns import Table, as_table, column_names, distinct_cells, get_column, is_in_memory
+from .ids import Ids, Vocabulary
 from .kinds import TARGET, Found, KindNames
-from .log import NO_USERS, Log, read_log, read_values
+from .listings import Listing, read_listing
+from .log import Log, read_values
 from .matrices import as_amounts
 from .pairs import Pairs
 from .schema import Schema
-from .times import read_times
-from .timing import user_spans
+from .times import Clock, read_times
+from .timing import group_min_max
 
 
 class Recent(NamedTuple):
@@ -49,178 +49,138 @@ class Recent(NamedTuple):
 
     def after(self, stored: Pairs) -> Pairs:
         """Return the same rows' stored events together with these."""
-        if not (added := self.events).has_times:
+        added = self.events
+        if stored.matrix.nnz == 0:
+            return added
+        if not added.has_times:
             return stored.merged(added)
+        if not stored.has_times:  # Without times, the stored events are one basket.
+            count = stored.matrix.nnz
+            stored = Pairs(stored.matrix, np.zeros(count), np.ones(count, np.int32))
         if not self.are_dated:
             believed = np.where(stored.times > stored.horizon, -np.inf, stored.times)
-            _, lasts = user_spans(stored.users, believed, stored.matrix.shape[0])
+            _, lasts = group_min_max(stored.users, believed, stored.matrix.shape[0])
             lasts[np.isinf(lasts)] = 0
             added = replace(added, times=added.times + 1 + lasts[added.users])
         horizon = max(stored.horizon, added.times.max())
         # The stored outliers that the horizon has now passed must stay their users' oldest events.
-        if (is_passed := (stored.times > stored.horizon) & (stored.times <= horizon)).any():
+        is_passed = (stored.times > stored.horizon) & (stored.times <= horizon)
+        if is_passed.any():
             stored = replace(stored, times=np.where(is_passed, -np.inf, stored.times))
         return replace(stored.merged(added), horizon=horizon)
 
 
-_ONE_VISITOR = Vocabulary("user", np.zeros(1))
-
-
-def known_pairs(schema: Schema, log: Log) -> Pairs:
-    """Return a log's pairs, without the items that the model does not know."""
-    is_known = (log.items >= 0) & (log.items < len(schema.item_ids))
-    return replace(log.select(is_known), item_ids=schema.item_ids).pairs()
-
-
-def kind_codes(schema: Schema, kinds: KindNames, count: int) -> np.ndarray:
-    """Return the place of each of some events' kinds. Without any, they are the first target."""
-    if kinds is None:
+def _read_kinds(schema: Schema, listing: Listing, given: KindNames) -> np.ndarray:
+    """Return each row's place among the kinds, or -1. By default it is the first target."""
+    count = len(listing.codes)
+    if given is not None:
+        if schema.kinds is None:
+            raise ValueError("kinds needs a model that was fitted with kind=.")
+        kinds = np.asarray(given, object)
+        if kinds.ndim and kinds.shape != (count,):
+            raise ValueError(f"Got {kinds.size} kinds for {count} items.")
+        return Found.of(np.broadcast_to(kinds, count), np.arange(count)).among(schema.kinds)
+    if schema.kinds is None or not _has_column(listing, schema.columns.kind):
         return np.zeros(count, np.int32)
-    if schema.kinds is None:
-        raise ValueError("kinds needs a model that was fitted with kind=.")
-    if (given := np.asarray(kinds, object)).ndim and given.shape != (count,):
-        raise ValueError(f"Got {given.size} kinds for {count} items.")
-    return Found.of(np.broadcast_to(given, count), np.arange(count)).among(schema.kinds)
+    return Found.of(*distinct_cells(listing.table, "kind", schema.columns.kind)).among(schema.kinds)
 
 
-def read_visitor(
-    schema: Schema, items: Ids, values: ArrayLike | None, kinds: KindNames, in_order: bool
-) -> Pairs:
-    """Read one history, oldest first. A set has no order, and is one basket."""
-    positions = schema.item_ids.find(as_ids(items, "item"))
-    amounts = np.ones(len(positions)) if values is None else np.asarray(values)
-    if amounts.shape != positions.shape:
-        raise ValueError(f"Got {amounts.size} values for {len(positions)} items.")
-    codes = kind_codes(schema, kinds, count := len(positions))
-    if schema.kinds is not None:
-        amounts = np.where(schema.kinds.roles[codes] == TARGET, amounts, 1)
-    amounts = as_amounts(amounts, "values")
-    step = float(not isinstance(items, set | frozenset))
-    times = np.arange(count) * step if in_order else None
-    users = np.zeros(count, np.int32)
-    events = users, positions, amounts, times, schema.clock, schema.kinds, codes
-    log = Log(_ONE_VISITOR, schema.item_ids, *events)
-    return known_pairs(schema, log.select((amounts > 0) & (codes >= 0)))
+def _has_column(listing: Listing, name: Hashable) -> bool:
+    if name is None or listing.table is None or len(listing.codes) == 0:
+        return False
+    return name in (column_names(listing.table) or ())
 
 
-def steps_of(users: np.ndarray) -> np.ndarray:
+def _read_values(
+    schema: Schema, listing: Listing, given: ArrayLike | None, kinds: np.ndarray
+) -> np.ndarray | None:
+    is_target = (
+        None if schema.kinds is None else (schema.kinds.roles[kinds] == TARGET) & (kinds >= 0)
+    )
+    if given is not None:
+        values = np.asarray(given)
+        if values.shape != kinds.shape:
+            raise ValueError(f"Got {values.size} values for {len(kinds)} items.")
+        return as_amounts(values if is_target is None else np.where(is_target, values, 1), "values")
+    if not _has_column(listing, schema.columns.value):
+        return None
+    return read_values(as_table(listing.table), schema.columns.value, is_target)
+
+
+def _read_times(schema: Schema, table: Table) -> tuple[np.ndarray, Clock]:
+    clock, name = schema.clock, schema.columns.time
+    if is_in_memory(table):  # A cart has no time for narwhals.
+        cells = np.asarray(table[name])
+        if clock.kind == "number" and cells.dtype.kind in "iuf" and np.isfinite(cells).all():
+            return cells.astype(np.float64), clock
+        # Only pandas keeps the zone of a column that is made an array.
+        is_naive = is_pandas_dataframe(table) and cells.dtype.kind == "M"
+        if clock.kind == "naive" and is_naive and not np.isnat(cells).any():
+            return cells.astype("datetime64[us]").view(np.int64) / 1e6, clock
+    return read_times(get_column(as_table(table), "time", name), clock)
+
+
+def _count_steps(users: np.ndarray) -> np.ndarray:
     """Return the number of earlier rows that each row's user has."""
-    order, steps = users.argsort(kind="stable"), np.empty(len(users))
+    order = users.argsort(kind="stable")
+    steps = np.empty(len(users))
     steps[order] = np.arange(len(order)) - users[order].searchsorted(users[order])
     return steps
 
 
-def read_visitors(schema: Schema, table: Table, in_order: bool) -> tuple[Vocabulary, Pairs]:
-    """Read a table of histories. Without the time column, its rows are in order, oldest first."""
-    columns = schema.columns.present(table, in_order)
-    if columns.value not in as_table(table).columns:
-        columns = replace(columns, value=None)
-    log = read_log(table, columns, NO_USERS, schema.item_ids, schema.clock, schema.kinds)
-    log.item_ids.warn_of_mistakes(len(schema.item_ids))
-    if log.times is None and in_order:
-        log = replace(log, times=steps_of(log.users))
-    return log.user_ids, known_pairs(schema, log)
-
-
-class _Rows(NamedTuple):
-    """Events as they were given."""
-
-    users: list[Any] | None  # None if they are those of the call's one user.
-    items: Ids
-    is_basket: np.ndarray | bool = False  # Whether a row's user gave a set, which has no order.
-    codes: np.ndarray | None = None
-    values: np.ndarray | None = None
-    times: np.ndarray | None = None
-
-
-def _is_in_memory(table: object) -> bool:
-    return is_pandas_dataframe(table) or is_polars_dataframe(table) or is_pyarrow_table(table)
-
-
-def _is_missing(cell: object) -> bool:
-    """NaN is unequal to itself, and with pandas' NA the comparison gives NA."""
-    return cell is None or not (isinstance(same := cell == cell, bool | np.bool_) and same)
-
-
-def _cells(table: Table, role: str, name: Hashable) -> list[Any]:
-    cells: list[Any] = table[name].to_pylist() if is_pyarrow_table(table) else table[name].to_list()
-    refuse_missing(sum(map(_is_missing, cells)), role, name)
-    return cells
-
-
-def _times(schema: Schema, table: Table) -> np.ndarray:
-    clock, cells = schema.clock, np.asarray(table[schema.columns.time])
-    if clock.kind == "number" and cells.dtype.kind in "iuf" and np.isfinite(cells).all():
-        return cells.astype(np.float64)
-    # Only pandas keeps the zone of a column that is made an array.
-    is_naive = is_pandas_dataframe(table) and cells.dtype.kind == "M"
-    if clock.kind == "naive" and is_naive and not np.isnat(cells).any():
-        return np.asarray(cells.astype("datetime64[us]").view(np.int64) / 1e6)
-    times, theirs = read_times(get_column(as_table(table), "time", schema.columns.time), clock)
-    clock.followed_by(theirs)  # It refuses times of another kind.
-    return times
-
-
-def _read_table(schema: Schema, table: Table, in_order: bool) -> _Rows:
+def list_histories(schema: Schema, given: Ids | Table) -> Listing:
+    """Read the ids of some histories."""
     columns = schema.columns
-    names = table.column_names if is_pyarrow_table(table) else table.columns
-    if columns.item not in names:
-        require_column(list(names), "item", columns.item)
-    if columns.user not in names and set(names) - set(vars(columns).values()):
-        require_column(list(names), "user", columns.user)  # It may be there under another name.
-    users = _cells(table, "user", columns.user) if columns.user in names else None
-    rows = _Rows(users, items := _cells(table, "item", columns.item))
-    is_target = None
-    if items and schema.kinds is not None and columns.kind in names:
-        codes = kind_codes(schema, _cells(table, "kind", columns.kind), len(items))
-        rows, is_target = rows._replace(codes=codes), schema.kinds.roles[codes] == TARGET
-    if items and columns.value is not None and columns.value in names:
-        rows = rows._replace(values=read_values(as_table(table), columns.value, is_target))
-    is_dated = items and in_order and columns.time in names
-    return rows._replace(times=_times(schema, table)) if is_dated else rows
+    return read_listing(
+        given, schema.users, schema.items, (columns.value, columns.time, columns.kind)
+    )
 
 
-def _read(schema: Schema, recent: Any, in_order: bool) -> _Rows:
-    if _is_in_memory(recent) or _is_in_memory(recent := collected(recent)):
-        return _read_table(schema, recent, in_order)
-    if (lists := lists_by_user(recent)) is None:
-        return _Rows(None, recent, isinstance(recent, set | frozenset))
-    given = recent if isinstance(recent, Mapping) else lists
-    lengths = list(map(len, lists.values()))
-    are_baskets = np.repeat([isinstance(given[user], set | frozenset) for user in lists], lengths)
-    users = [user for user, items in lists.items() for _ in items]
-    return _Rows(users, list(chain.from_iterable(lists.values())), are_baskets)
-
-
-def read_recent(
-    schema: Schema, recent: Ids | Table | None, users: np.ndarray, in_order: bool
-) -> Recent | None:
-    """Return the events of ``recent``, with a row for each of some users' ids, which may repeat.
+def read_histories(
+    schema: Schema,
+    listing: Listing,
+    users: np.ndarray | None,
+    in_order: bool,
+    values: ArrayLike | None = None,
+    kinds: KindNames = None,
+) -> Recent:
+    """Return a row of events for each of some users' ids, or else for each visitor of the listing.
 
     The events of other users, of unknown items and of unknown kinds are skipped.
     """
-    if recent is None:
-        return None
-    rows, distinct = _read(schema, recent, in_order), dict.fromkeys(users.tolist())
-    asked = Vocabulary("user", np.array(list(distinct), users.dtype))
-    items = schema.item_ids.find(as_ids(rows.items, "item"))
-    if rows.users is not None:
-        owners = asked.find(as_ids(rows.users, "user"))
-    elif len(asked) <= 1 or len(items) == 0:
-        owners = np.full(len(items), len(asked) - 1, np.int32)
-    else:
+    if listing.table is not None and (values is not None or kinds is not None):
+        raise ValueError(
+            "A table's values and kinds go in its columns, and not in values= or kinds=."
+        )
+    items = schema.item_ids.find_in_history(listing.ids)[listing.codes]
+    owners = np.zeros_like(items) if listing.owners is None else listing.owners
+    asked = Vocabulary("user", np.zeros(1) if listing.owner_ids is None else listing.owner_ids)
+    codes = _read_kinds(schema, listing, kinds)
+    amounts = _read_values(schema, listing, values, codes)
+    is_event = (items >= 0) & (codes >= 0)
+    if amounts is not None:
+        is_event &= amounts != 0
+
+    times = None
+    are_dated = in_order and _has_column(listing, schema.columns.time)
+    if are_dated:
+        times, clock = _read_times(schema, listing.table)
+        if users is not None and schema.user_ids.find(users).max(initial=-1) >= 0:
+            schema.clock.followed_by(clock)  # They must compare with the stored times.
+    elif in_order:
+        times = np.where(listing.are_baskets, 0, _count_steps(np.where(is_event, owners, -1)))
+    log = Log(
+        asked, schema.item_ids, owners, items, amounts, times, schema.clock, schema.kinds, codes
+    )
+    recent = Recent((log if is_event.all() else log.select(is_event)).by_kind(), are_dated)
+    if users is None or (listing.owner_ids is None and len(users) == 1):
+        return recent
+    if listing.owner_ids is not None:
+        schema.user_ids.find(listing.owner_ids[:1])  # It names an id of the wrong type.
+        return recent.take(asked.find(users))
+    if len(items) and len(set(users.tolist())) > 1:
         raise ValueError(
             "With several users, recent must say whose each event is: pass a table with the "
             f"column {schema.columns.user!r}, or a dict from users to lists of items."
         )
-    codes, times = np.zeros_like(items) if rows.codes is None else rows.codes, rows.times
-    is_event = (owners >= 0) & (items >= 0) & (codes >= 0)
-    if rows.values is not None:
-        is_event &= rows.values != 0
-    if in_order and times is None:
-        times = np.where(rows.is_basket, 0, steps_of(np.where(is_event, owners, -1)))
-    events = owners, items, rows.values, times, schema.clock, schema.kinds, codes
-    log = Log(asked, schema.item_ids, *events)
-    log = log if is_event.all() else log.select(is_event)
-    found = Recent(log.by_kind(), are_dated=rows.times is not None)
-    return found if len(asked) == len(users) else found.take(asked.find(users))
+    return recent.take(np.zeros(len(users), np.int32))

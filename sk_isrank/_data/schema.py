@@ -2,17 +2,24 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
+from .answers import Forms
 from .checks import warn
-from .columns import Table, TextForm
+from .columns import Table, backend_of, text_form
 from .encoder import Encoded, Encoder, encode
 from .erased import NEVER, Erased
 from .ids import Vocabulary
 from .kinds import Kinds
+from .listings import Axis
 from .log import Columns, Log, read_log
 from .times import Clock
+
+# The columns in which the item pages list their items.
+SIMILAR = "similar_item"
+COMPLEMENTARY = "complementary_item"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +36,29 @@ class Schema:
     erased: Mapping[str, Erased] = field(default_factory=dict)  # By "user" and "item".
     kinds: Kinds | None = None
 
-    @property
-    def forms(self) -> dict[Hashable, TextForm]:
+    @cached_property
+    def users(self) -> Axis:
+        """The users' ids and their column."""
+        return Axis(self.user_ids, self.columns.user)
+
+    @cached_property
+    def items(self) -> Axis:
+        """The items' ids and their column."""
+        return Axis(self.item_ids, self.columns.item)
+
+    @cached_property
+    def forms(self) -> Forms:
         """The type of text in each column of an answer that holds ids."""
-        names = self.columns.item, "similar_item", "complementary_item", "because"
+        names = self.columns.item, SIMILAR, COMPLEMENTARY, "because"
         forms = dict.fromkeys(names, self.item_ids.form)
         return forms | dict.fromkeys([self.columns.user, "similar_user"], self.user_ids.form)
+
+    def answer_like(self, ids: object, name: Hashable) -> tuple[str, Forms]:
+        """Return the library and the forms of an answer to some ids, which it has under a name."""
+        backend = backend_of(ids, "")
+        if not backend:
+            return self.backend, self.forms
+        return backend, self.forms | {name: text_form(ids)}
 
     def read(self, events: Table, columns: Columns) -> Log:
         """Read events, whose new ids come after the known ones."""

@@ -12,6 +12,14 @@ from .._kernels.sparse import make_csr, offsets
 from .pairs import Pairs
 
 
+def empty_timelines(
+    n_events: int, n_users: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the arrays that a kernel fills with the fields of ``Timelines``."""
+    whole = np.empty((3, n_events), np.int64)
+    return whole[0], whole[1], whole[2], np.empty(n_events), np.empty(n_users, np.int64)
+
+
 @dataclass(frozen=True, eq=False)
 class Timelines:
     """Each item of a basket is one event, however many rows of the log had it."""
@@ -26,16 +34,16 @@ class Timelines:
     @classmethod
     def of(cls, pairs: Pairs) -> "Timelines":
         """Order the events. One after the pairs' horizon counts as its user's oldest."""
-        histories, size = pairs.matrix, len(pairs.times)
-        entries, ages, baskets = np.empty((3, size), np.int64)
-        times, n_baskets = np.empty(size), np.empty(histories.shape[0], np.int64)
+        histories = pairs.matrix
+        out = empty_timelines(len(pairs.times), histories.shape[0])
         end = fill_timelines(
             frozen(histories.indptr, np.int64),
             frozen(pairs.n_times, np.int32),
             frozen(pairs.times, np.float64),
             float(pairs.horizon),
-            (entries, ages, baskets, times, n_baskets),
+            out,
         )
+        entries, ages, baskets, times, n_baskets = out
         return cls(histories, entries[:end], ages[:end], baskets[:end], times[:end], n_baskets)
 
     def totals(self, weights: np.ndarray | None = None) -> np.ndarray:

@@ -16,7 +16,9 @@ from .span import WINDOW, Span, last_window, usual_span
 _NO_TIMES, _NO_COUNTS = np.empty(0), np.empty(0, np.int32)
 
 
-def user_spans(users: np.ndarray, times: np.ndarray, n_users: int) -> tuple[np.ndarray, np.ndarray]:
+def group_min_max(
+    users: np.ndarray, times: np.ndarray, n_users: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each user's first and last time, which are infinite for a user without events."""
     firsts, lasts = np.full(n_users, np.inf), np.full(n_users, -np.inf)
     np.minimum.at(firsts, users, times)
@@ -165,7 +167,7 @@ class Timing:
         """
         users, times = self.users, self.times
         for turn in range(2):
-            firsts, lasts = user_spans(users, times, self.matrix.shape[0])
+            firsts, lasts = group_min_max(users, times, self.matrix.shape[0])
             firsts, lasts = firsts[np.isfinite(firsts)], lasts[np.isfinite(firsts)]
             if len(firsts) == 0 or (usual := np.median(firsts)) > np.quantile(firsts, 0.01):
                 return False
@@ -194,7 +196,7 @@ class Timing:
         believed = self.times if is_believed.all() else np.where(is_believed, self.times, -np.inf)
         return np.maximum.reduceat(believed, self.starts[:-1])
 
-    def believing(self, horizon: float) -> Self:
+    def with_max_time(self, horizon: float) -> Self:
         """Return the same pairs with another horizon, and with what was derived without one."""
         pairs = replace(self, horizon=horizon)
         derived = vars(self).keys() - {"horizon", "_weights", "window", "ends"}

@@ -9,8 +9,8 @@ from .._data.erased import NEVER, Erased
 from .._data.ids import Ids, Vocabulary, as_ids, sorting_order
 from .._data.pairs import Pairs
 from .._data.times import Duration, read_duration
-from .._data.timing import user_spans
-from .._fitting.fit import select_model
+from .._data.timing import group_min_max
+from .._fitting.update import relearn_model, select_model
 from .._kernels.sparse import count_columns
 from .._terms.look_alikes import LookAlikes
 from ..samplers._saved import SavedProposal
@@ -39,7 +39,7 @@ def _reopenings(pairs: Pairs, users: np.ndarray) -> np.ndarray:
     """Return the time from which each user's events are new ones. User -1 had none."""
     if not (pairs := pairs.by_kind).has_times:
         return np.full(len(users), NEVER)
-    own = user_spans(pairs.users, pairs.times, pairs.matrix.shape[0] + 1)[1][users]
+    own = group_min_max(pairs.users, pairs.times, pairs.matrix.shape[0] + 1)[1][users]
     lasts = np.where(pairs.are_positions & (users >= 0), own, np.maximum(own, pairs.horizon))
     return np.nextafter(np.maximum(lasts, -NEVER), np.inf)
 
@@ -79,15 +79,15 @@ def forget(
     if isinstance(params["sampler"], SavedProposal):
         # Such a proposal may tell the items' old counts, and cannot be made again.
         params["sampler"] = ISRank().sampler if has_traces else model.factors.sampler
+    core = type(fitted.core)(**params)
     if has_traces:
         if half_life != "auto":
             half_life = read_duration("half_life", half_life, schema.clock.is_dated)
-        core = type(fitted.core)(**params)
-        model = core._relearned(model, inputs_of(core, pairs, {"half_life": half_life}))
+        model = relearn_model(model, inputs_of(core, pairs, {"half_life": half_life}))
     staying = schema.user_ids.take(users), schema.item_ids.take(items)
     schema = replace(schema, user_ids=staying[0], item_ids=staying[1], erased=erased)
     schema = schema.without_traces()
-    return replace(fitted, estimator=fitted.core._of(params, model), schema=schema, pairs=pairs)
+    return replace(fitted, model=model, estimator=core, schema=schema, pairs=pairs)
 
 
 def readmit(fitted: EventModel, user_ids: Ids | None, item_ids: Ids | None) -> EventModel:

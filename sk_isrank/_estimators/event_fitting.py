@@ -8,16 +8,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from .._data.checks import check, warn
-from .._data.columns import Table, backend_of
+from .._data.columns import Table, as_table, backend_of, column_names, get_column, is_in_memory
+from .._data.ids import factorize
 from .._data.kinded_pairs import KindedPairs
 from .._data.kinds import INTEREST, MISLEADING, Roles
+from .._data.listings import Axis
 from .._data.log import Columns, Log, read_log, warn_of_unused_dates
 from .._data.matrices import as_training_matrix
 from .._data.pairs import Pairs
 from .._data.schema import Schema
 from .._data.span import next_horizon
 from .._data.times import Clock, read_duration
+from .._fitting.fit import fit_model
 from .._fitting.misleading_kinds import without_misleading_kinds
+from .._fitting.update import update_model
 from .._pris.fit import stage
 from .._terms.look_alikes import LookAlikes
 from .._terms.network import Network
@@ -26,6 +30,7 @@ from .._terms.repeats import Repeats
 from .._terms.term import ANYTHING, Inputs
 from ..samplers._saved import SavedProposal
 from .event_model import EventModel
+from .isrank import settings_for
 from .pipelines import as_trained, final_model, fit_steps
 
 
@@ -73,7 +78,7 @@ def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
 def inputs_of(
     estimator: BaseEstimator, pairs: Pairs, params: dict[str, Any], **rest: Any
 ) -> Inputs:
-    settings, own = final_model(estimator)._settings()
+    settings, own = settings_for(final_model(estimator))
     if own["n_neighbors"] is None:
         own["n_neighbors"] = "auto"
     inputs = Inputs(pairs, settings, own | params, prepare=partial(as_trained, estimator), **rest)
@@ -94,10 +99,38 @@ def _with_horizon(pairs: Pairs, clock: Clock, update: Log | None = None, was: fl
             "only paused, that ends when more events follow."
         )
     if update is None:
-        return pairs.believing(pairs.span.last)
+        return pairs.with_max_time(pairs.span.last)
     if len(times) == 0:
-        return pairs.believing(was)
-    return pairs.believing(next_horizon(pairs.instants[0], pairs.span, times, was))
+        return pairs.with_max_time(was)
+    return pairs.with_max_time(next_horizon(pairs.instants[0], pairs.span, times, was))
+
+
+def _whole_table(given: Table, events: Table, axis: Axis) -> Table:
+    """Return a table of features, unless a cross-validation may have left out some of its rows.
+
+    scikit-learn splits every argument that has as many rows as the events, but not one in a list.
+    """
+    names = column_names(given)
+    if (
+        names is None
+        or axis.column not in names
+        or not is_in_memory(given)
+        or len(given) != len(events)
+    ):
+        return given
+    role = axis.known.role
+    theirs, codes = factorize(get_column(as_table(given), role, axis.column), role)
+    logged = get_column(as_table(events), role, axis.column).to_list()
+    if theirs[codes].tolist() == logged:
+        return given  # These are columns of the log, and belong with their events.
+    message = (
+        f"{role}_features has as many rows as the events, so a cross-validation splits it with "
+        f"them. To pass all of it, put it in a list: {role}_features=[table]."
+    )
+    if np.count_nonzero(axis.known.find(theirs) >= 0) < (axis.known.size or 0):
+        raise ValueError(message)
+    warn(message)
+    return given
 
 
 def fit_events(call: Call) -> EventModel:
@@ -115,7 +148,9 @@ def fit_events(call: Call) -> EventModel:
     uses_values = final_model(call.template).use_values or call.columns.value is not None
     core = final_model(estimator := clone(call.template)).set_params(use_values=uses_values)
     schema = Schema(call.columns, log.user_ids, log.item_ids, log.clock, backend_of(events))
-    schema, items, users = schema.with_features(call.item_features, call.user_features)
+    item_table = _whole_table(call.item_features, events, schema.items)
+    user_table = _whole_table(call.user_features, events, schema.users)
+    schema, items, users = schema.with_features(item_table, user_table)
     log.user_ids.warn_of_mistakes()
     log.item_ids.warn_of_mistakes()
     warn_of_unused_dates(call.events, call.columns)
@@ -135,8 +170,8 @@ def fit_events(call: Call) -> EventModel:
         "item_features": items and items.features,
         "user_features": users and users.features,
     }
-    core._fit(inputs_of(estimator, pairs, params, logged_shape=logged_shape, **features))
-    return EventModel(estimator, schema, pairs, describe(call.template))
+    model = fit_model(inputs_of(estimator, pairs, params, logged_shape=logged_shape, **features))
+    return EventModel(model, estimator, schema, pairs, describe(call.template))
 
 
 def _read_update(fitted: EventModel, call: Call) -> Log:
@@ -211,6 +246,5 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     item_features = items and described and items.over(described.matrix)
     features = {"item_features": item_features, "user_features": users and users.features}
     inputs = inputs_of(core, pairs, params, previous=fitted.pairs, **features)
-    model = core._updated(fitted.model, inputs, np.flatnonzero(np.diff(added.matrix.indptr)))
-    core = core._of(core.get_params(deep=False), model)
-    return EventModel(core, schema.without_traces(), pairs, describe(call.template))
+    model = update_model(fitted.model, inputs, np.flatnonzero(np.diff(added.matrix.indptr)))
+    return EventModel(model, core, schema.without_traces(), pairs, describe(call.template))

@@ -1,8 +1,9 @@
 """All that a fitted ``EventRecommender`` knows, in one object that an update replaces."""
 
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,107 +12,118 @@ from sklearn.exceptions import NotFittedError
 from .._data.checks import check
 from .._data.pairs import Pairs
 from .._data.recent import Recent
-from .._data.schema import Schema
-from .._data.stored import Arrays, require
+from .._data.schema import SIMILAR, Schema
+from .._data.stored import require
+from .._io.models import Packed, pack_model, unpack_model
 from .._io.tables import pack_tables, read_pairs, read_schema
 from .._kernels.arrays import is_trained
 from .._kernels.sparse import thinned
+from .._pris.factors import FactorModel
 from .._serving.buyers import activities_of
 from .._serving.companions import find_companions
+from .._serving.derived import Value
 from .._serving.filters import NO_FILTERS, Filters
 from .._serving.index import Index, import_faiss
+from .._serving.item_pages import ItemPage
 from .._serving.model import Model
-from .._serving.predictor import Predictor, Request
-from .._serving.related import Relation, directions_of
-from .._serving.score import Score
+from .._serving.predictor import Request
 from .._serving.substitutes import find_substitutes
 from .._terms.look_alikes import LookAlikes
 from .._terms.neighbors import Neighbors
 from .._terms.order import lateness_of
 from .._terms.other_kinds import OtherKinds
+from .._terms.parts import Prepare, unchanged
 from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS
 from .._terms.trend import Trend
-from .base import lock_of, model_of
-from .isrank import ISRank
-from .pipelines import as_trained, final_model
+from .base import lock_of
+from .matrix_model import make_view
+from .pipelines import as_trained, final_model, with_final_model
 
 # An index is tuned on the lists of this many users.
 _SAMPLE = 500
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class EventModel:
-    """An estimator, whose model has every term, with the ids and the histories that it serves."""
+    """A model with every term, and the ids and the histories that it serves."""
 
+    model: Model
+    # The parameters, and any fitted steps of a pipeline. Its ISRank becomes a view of the model.
     estimator: BaseEstimator
     schema: Schema
     pairs: Pairs
     template_params: dict[str, str]  # As they last stood, to tell which ones have been set since.
-    _indexes: dict[Score, Index | None] = field(default_factory=dict, init=False)
 
-    @property
-    def core(self) -> ISRank:
-        """The fitted ``ISRank``."""
-        return final_model(self.estimator)
+    def __post_init__(self) -> None:
+        self.core = final_model(self.estimator)
+        is_bare = self.core is self.estimator
+        self._prepare: Prepare = unchanged if is_bare else partial(as_trained, self.estimator)
+        self._serve(self.model.factors)
 
-    @property
-    def model(self) -> Model:
-        """Its present model."""
-        return model_of(self.core)
+    def _serve(self, factors: FactorModel) -> None:
+        """Serve the model's factors, or some that were assigned to the view."""
+        for name in ("user_factors", "item_factors"):
+            shape = getattr(self.model.factors, name).shape
+            if np.shape(getattr(factors, name)) != shape:
+                raise ValueError(f"{name} must keep the shape {shape}, with a row for each id.")
+        self.model = replace(self.model, factors=factors)
+        self._derived: dict[Hashable, Any] = {}
+        make_view(self.core, self.model, self._serve)
+
+    def _derive(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Return what is derived on first use. Threads that get here together compute it once."""
+        derived = self._derived
+        if key not in derived:
+            with lock_of(self):
+                if key not in derived:
+                    derived[key] = compute()
+        return cast(Value, derived[key])
 
     @property
     def reads_order(self) -> bool:
-        """Whether the order of a visitor's events matters."""
+        """Whether the order of a user's events matters."""
         return self.model.needs_order or self.schema.kinds is not None
 
-    @property
-    def takes_times(self) -> bool:
-        """Whether a request brings the times of the stored events."""
-        return self.reads_order and self.pairs.by_kind.has_times
-
-    @cached_property
-    def companions(self) -> Relation:
-        """What goes with each item. Like the next two, it is derived on first use."""
-        directions, liked = directions_of(self.model.factors.items), self.pairs.liked
-        if (trend := self.model.find(Trend)) is None:
-            trends = np.zeros(len(directions))
+    def _find_companions(self) -> ItemPage:
+        factors, liked = self.model.factors.items, self.pairs.liked
+        trend = self.model.find(Trend)
+        if trend is None:
+            trends = np.zeros(len(factors))
         else:
             trends = lateness_of(liked) if liked.are_positions else trend.log_ratios / 2
-        return find_companions(liked, directions, trends, self.core.num_threads)
+        return find_companions(liked, factors, trends, self.core.num_threads)
 
-    @cached_property
-    def substitutes(self) -> Relation:
-        """What is like each item."""
+    def _find_substitutes(self) -> ItemPage:
         terms = {
             "neighbours": self.model.find(Neighbors),
             "look-alikes": self.model.find(LookAlikes),
         }
-        return find_substitutes(
-            {n: term.links for n, term in terms.items() if term}, self.pairs.liked
-        )
+        links = {name: term.links for name, term in terms.items() if term}
+        return find_substitutes(self.pairs.liked, self.model.factors.items, links)
 
-    @cached_property
+    def page(self, column: str) -> ItemPage:
+        """Return the page whose items are listed under a column's name."""
+        find = self._find_substitutes if column == SIMILAR else self._find_companions
+        return self._derive(column, find)
+
+    @property
     def activities(self) -> np.ndarray:
         """How active each user is expected to be."""
-        return activities_of(self.pairs)
-
-    def predictor(self) -> Predictor:
-        """Return a predictor that takes histories through any pipeline."""
-        return Predictor(self.model, self.core.num_threads, partial(as_trained, self.estimator))
+        return self._derive("activities", partial(activities_of, self.pairs))
 
     def index(self, list_type: str, approximate: bool) -> Index | None:
-        """Return the index of a type of list, if one is wanted. It is built on first use."""
-        if not check("approximate", approximate):
+        """Return the index of a type of list, if one is wanted."""
+        if approximate is False or not check("approximate", approximate):
             return None
         import_faiss()
-        score = self.model.score(list_type)
-        if score not in self._indexes and list_type != ONLY_REPEATS:
-            with lock_of(self):
-                if score not in self._indexes:  # Another thread may have built it meanwhile.
-                    users = thinned(np.flatnonzero(is_trained(self.model.factors.users)), _SAMPLE)
-                    sample = self.request(users, list_type, 10)
-                    self._indexes[score] = self.predictor().index_for(sample)
-        return self._indexes.get(score)
+        if list_type == ONLY_REPEATS:
+            return None
+
+        def build() -> Index | None:
+            users = thinned(np.flatnonzero(is_trained(self.model.factors.users)), _SAMPLE)
+            return self.model.predictor.index_for(self.request(users, list_type, 10))
+
+        return self._derive(self.model.predictor.score(list_type), build)
 
     def type_of_list(self, filter_already_liked_items: bool | str, only_repeats: bool) -> str:
         """Return the type of list that a call's arguments ask for."""
@@ -144,42 +156,46 @@ class EventModel:
         recent: Recent | None = None,
         index: Index | None = None,
     ) -> Request:
-        """Ask for some users' lists, from their stored histories. That of user -1 is empty."""
-        stored = self.pairs.by_kind.take(users, self.takes_times)
-        pairs = self.pairs.regrouped(stored if recent is None else recent.after(stored))
-        return Request(
-            list_type=list_type,
-            n=n,
-            users=users,
-            pairs=pairs,
-            is_changed=None if recent is None else recent.has_events,
-            filters=filters,
-            index=index,
+        """Ask for some users' lists, from their recent events and any stored ones."""
+        stored = self.pairs.by_kind
+        events = stored.take(users, stored.has_times and self.reads_order)
+        is_changed = None
+        if recent is not None:
+            events = recent.after(events)
+            is_changed = recent.has_events
+        who = users, self.pairs.regrouped(events), is_changed
+        return Request(*who, list_type, n, filters, index, self.core.num_threads, self._prepare)
+
+    def pack(self) -> Packed:
+        """Return all of it in the form that is stored."""
+        header, arrays, objects = pack_model(self.model)
+        tables, table_arrays = pack_tables(self.schema, self.pairs)
+        tables["template_params"] = self.template_params
+        bare = with_final_model(self.estimator, type(self.core)(**self.core.get_params(deep=False)))
+        return Packed(
+            header | {"tables": tables}, {**arrays, **table_arrays}, objects | {"estimator": bare}
         )
 
-    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return the header and the arrays of all but the estimator."""
-        header, arrays = pack_tables(self.schema, self.pairs)
-        return header | {"template_params": self.template_params}, arrays
-
     @classmethod
-    def unpack(
-        cls, header: dict[str, Any], arrays: Arrays, estimator: BaseEstimator
-    ) -> "EventModel":
-        """Undo :meth:`pack`. Every part is checked against the estimator's model."""
-        model = model_of(final_model(estimator))
-        users, items, described = model.factors.users, model.factors.items, model.find(LookAlikes)
+    def unpack(cls, packed: Packed) -> "EventModel":
+        """Undo :meth:`pack`. The tables are checked against the model."""
+        model = unpack_model(packed)
+        header = packed.header["tables"]
+        users, items = model.factors.users, model.factors.items
         require(users.shape[1] == items.shape[1] > 1, "factors")
-        schema = read_schema(header, arrays, (len(users), len(items)))
-        pairs = read_pairs(header, arrays, (len(users), len(items)))
+        schema = read_schema(header, packed.arrays, (len(users), len(items)))
+        pairs = read_pairs(header, packed.arrays, (len(users), len(items)))
         require(pairs.has_times or not model.needs_order, "terms")
-        if (term := model.find(OtherKinds)) is not None:
+        term = model.find(OtherKinds)
+        if term is not None:
             require(schema.kinds and schema.kinds.names == term.kinds.names, "kinds")
             require(schema.kinds and np.array_equal(schema.kinds.roles, term.kinds.roles), "roles")
             require(bool(term.duration) == pairs.has_times, "duration")
-        if (encoder := schema.item_encoder) is not None:
+        described, encoder = model.find(LookAlikes), schema.item_encoder
+        if encoder is not None:
             require(described and np.array_equal(encoder.groups, described.groups), "encoder")
-        return cls(estimator, schema, pairs, dict(header["template_params"]))
+        estimator = packed.objects["estimator"]
+        return cls(model, estimator, schema, pairs, dict(header["template_params"]))
 
 
 class Fitted:

@@ -1,59 +1,39 @@
 """The methods of ``EventRecommender`` that start from items, or compare users."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from typing import cast
 
 import numpy as np
 
-from .._data.answers import NamedColumns, list_columns, make_table
-from .._data.checks import check, flag, warn
-from .._data.columns import Table, as_table, backend_of, get_column, text_form
-from .._data.ids import Ids, Vocabulary, as_ids
-from .._data.schema import Schema
+from .._data.answers import list_columns, make_table
+from .._data.checks import check, flag
+from .._data.columns import Table
+from .._data.ids import Ids, Vocabulary
+from .._data.listings import Axis
+from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.arrays import is_trained
+from .._kernels.ranking import Ranking
 from .._serving.buyers import likeliest_buyers
-from .._serving.filter_reader import Groups, read_candidates, read_caps
-from .._serving.filters import Filters, choose_candidates
-from .._serving.related import directions_of
-from .._serving.similarity import most_similar
-from .event_model import EventModel, Fitted
-
-RELATED = SIMILAR, COMPLEMENTARY = "similar_item", "complementary_item"
+from .._serving.filters import Groups, read_filters
+from .._serving.item_pages import page_request
+from .event_model import Fitted
 
 
-def _unknown(known: Vocabulary, ids: np.ndarray, positions: np.ndarray) -> str:
-    """Return the start of a message about the ids that have no position, or nothing."""
-    unknown = list(dict.fromkeys(ids[positions < 0].tolist()))
-    return f"{len(unknown):,} {known.role}(s) are unknown, such as {unknown[:3]}." * bool(unknown)
-
-
-def _filters(
-    schema: Schema, allowed: Ids | None, banned: Ids | None, groups: Groups, cap: int | None
-) -> Filters:
-    candidates = read_candidates(schema.item_ids, allowed, banned)
-    return Filters(candidates, caps=read_caps(schema, groups, cap))
-
-
-def explain_relation(fitted: EventModel, pairs: Table, name: str) -> Table:
-    """Return the terms of each distinct pair of a table of similar or complementary items."""
-    schema, table = fitted.schema, as_table(pairs)
-    ids = [
-        as_ids(get_column(table, "item", n).to_list(), "item") for n in (schema.columns.item, name)
-    ]
-    items, others = map(schema.item_ids.find, ids)
-    keys = np.unique(ids[0], return_inverse=True)[1] * len(schema.item_ids) + others
-    is_known = (others >= 0) & ((items >= 0) | (name == COMPLEMENTARY))
-    rows = (rows := np.flatnonzero(is_known))[np.sort(np.unique(keys[rows], return_index=True)[1])]
-    directions = directions_of(fitted.core.item_factors_)
-    relation = fitted.substitutes if name == SIMILAR else fitted.companions
-    terms = dict(relation.terms(directions, items[rows], others[rows]))
-    places, which = np.nonzero(values := np.transpose(list(terms.values())))
-    columns: NamedColumns = [
-        (schema.columns.item, schema.item_ids.like_ours(ids[0])[rows[places]]),
-        (name, schema.item_ids.ids[others[rows[places]]]),
-        ("term", np.array(list(terms), object)[which]),
-        ("contribution", values[places, which]),
-    ]
-    return make_table(columns, backend_of(pairs, schema.backend), schema.forms)
+def _answer(
+    schema: Schema,
+    owner: Axis,
+    given: Ids,
+    ids: np.ndarray,
+    listed: Axis,
+    found: Ranking,
+    *more: tuple[str, np.ndarray],
+) -> Table:
+    """Return the table of some lists. ``more`` are columns with a value for each list."""
+    lists, columns = list_columns(cast(Vocabulary, listed.known).ids, listed.column, *found)
+    columns.insert(0, (owner.column, cast(Vocabulary, owner.known).like_ours(ids)[lists]))
+    columns += [(name, values[lists]) for name, values in more]
+    return make_table(columns, *schema.answer_like(given, owner.column))
 
 
 class ItemServer(Fitted):
@@ -81,8 +61,8 @@ class ItemServer(Fitted):
             An unknown item gets the popular ones.
         N : int, default=10
             The length of each list.
-        filter_items, candidates : collection of ids, optional
-            Items to leave out, and the only ones to choose from.
+        filter_items, candidates : collection of ids, table or dict, optional
+            Items to leave out, and the only ones to choose from: for all, or each list's own.
         item_groups, max_per_group
             As in :meth:`recommend`.
 
@@ -92,18 +72,18 @@ class ItemServer(Fitted):
             The item column, ``complementary_item``, ``rank``, ``score``, and ``fallback``, which
             marks the rows of an unknown item. :meth:`explain` takes this table.
         """
-        known = (schema := (fitted := self._fitted).schema).item_ids
-        positions, n = known.find(ids := as_ids(items, "item")), min(check("N", N), len(known))
-        filters = _filters(schema, candidates, filter_items, item_groups, max_per_group)
-        directions, threads = directions_of(fitted.core.item_factors_), fitted.core.num_threads
-        found = fitted.companions.rank(directions, positions, n, filters, threads)
-        lists, columns = list_columns(known.ids, COMPLEMENTARY, *found)
-        columns = [(schema.columns.item, known.like_ours(ids)[lists]), *columns]
-        forms = schema.forms | (
-            {schema.columns.item: text_form(items)} if backend_of(items, "") else {}
+        fitted = self._fitted
+        schema, known = fitted.schema, fitted.schema.item_ids
+        ids = known.parse(items)
+        rows = known.find(ids)
+        n = min(check("N", N), len(known))
+        listed = Axis(known, COMPLEMENTARY)
+        filters = read_filters(
+            schema.items, ids, listed, candidates, filter_items, item_groups, max_per_group
         )
-        columns.append(("fallback", positions[lists] < 0))
-        return make_table(columns, backend_of(items, schema.backend), forms)
+        request = page_request(rows, len(known), fitted.core.num_threads, n, filters)
+        found = fitted.page(COMPLEMENTARY).predictor.rank(request)
+        return _answer(schema, schema.items, items, ids, listed, found[:2], ("fallback", rows < 0))
 
     def similar_items(
         self,
@@ -128,8 +108,8 @@ class ItemServer(Fitted):
             The length of each list.
         include_self : bool, default=True
             Whether a list starts with the item itself, whose score of 1 is the highest possible.
-        filter_items, candidates : collection of ids, optional
-            Items to leave out, and the only ones to choose from.
+        filter_items, candidates : collection of ids, table or dict, optional
+            Items to leave out, and the only ones to choose from: for all, or each list's own.
         item_groups, max_per_group
             As in :meth:`recommend`.
 
@@ -139,21 +119,24 @@ class ItemServer(Fitted):
             The item column, ``similar_item``, ``rank`` and ``score``. :meth:`explain` takes this
             table.
         """
-        known = (schema := (fitted := self._fitted).schema).item_ids
-        positions, n = known.find(ids := as_ids(items, "item")), min(check("N", N), len(known))
-        if message := _unknown(known, ids, positions):
-            warn(f"{message} They get no list. To serve one, give it a row in item_features.")
-        filters = _filters(schema, candidates, filter_items, item_groups, max_per_group)
-        directions, threads = directions_of(fitted.core.item_factors_), fitted.core.num_threads
-        if not (trained := is_trained(directions)).all():  # The others are similar to nothing.
-            chosen = choose_candidates(filters.candidates, np.flatnonzero(~trained), len(known))
-            filters = replace(filters, candidates=chosen)
-        positions = positions[(positions >= 0) & trained[positions]]
+        fitted = self._fitted
+        schema, known = fitted.schema, fitted.schema.item_ids
+        ids = known.parse(items)
+        rows = known.find_or_warn(ids)
+        n = min(check("N", N), len(known))
+        # An item without a vector is similar to nothing.
+        has_list = (rows >= 0) & is_trained(fitted.model.factors.items, rows)
+        ids, rows = ids[has_list], rows[has_list]
+        page, listed = fitted.page(SIMILAR), Axis(known, SIMILAR)
+        filters = read_filters(
+            schema.items, ids, listed, candidates, filter_items, item_groups, max_per_group
+        )
+        filters = filters.without(page.untrained, (len(rows), len(known)))
         is_first = check("include_self", include_self, flag)
-        found = fitted.substitutes.rank(directions, positions, n, filters, threads, is_first)
-        lists, columns = list_columns(known.ids, SIMILAR, *found)
-        columns.insert(0, (schema.columns.item, known.ids[positions[lists]]))
-        return make_table(columns, backend_of(items, schema.backend), schema.forms)
+        request = page_request(rows, len(known), fitted.core.num_threads, n, filters, is_first)
+        found, scores, _ = page.predictor.rank(request)
+        scores[found == rows[:, None]] = 1
+        return _answer(schema, schema.items, items, ids, listed, (found, scores))
 
     def recommend_users(
         self,
@@ -175,7 +158,7 @@ class ItemServer(Fitted):
             An unknown item is an error.
         N : int, default=10
             The length of each list.
-        users, filter_users : collection of ids, optional
+        users, filter_users : collection of ids, table or dict, optional
             The only users to choose from, and those to leave out. One without events is never
             listed, and neither is one for an item that they dislike.
         filter_already_liked_items : bool, optional
@@ -188,26 +171,28 @@ class ItemServer(Fitted):
             The item and user columns, ``rank`` and ``score``, which compares between users and
             between items. :meth:`explain` takes this table, and says why a user wants the item.
         """
-        known = (schema := (fitted := self._fitted).schema).item_ids
-        positions = known.find(ids := as_ids(items, "item"))
-        if message := _unknown(known, ids, positions):
-            raise ValueError(f"{message} To find buyers for one, give it a row in item_features.")
+        fitted = self._fitted
+        schema, known = fitted.schema, fitted.schema.item_ids
+        ids = known.parse(items)
+        rows = known.find(ids)
+        if message := known.describe_unknown(ids, rows):
+            raise ValueError(message)
         wish = filter_already_liked_items
         list_type = fitted.type_of_list("auto" if wish is None else wish, False)
-        chosen = read_candidates(schema.user_ids, users, filter_users)
-        chosen = np.arange(len(schema.user_ids)) if chosen is None else chosen
-        chosen = chosen[fitted.activities[chosen] > 0]
+        filters = read_filters(schema.items, ids, schema.users, users, filter_users)
+        chosen = np.flatnonzero(fitted.activities > 0)
+        if filters.candidates is not None:
+            chosen = np.intersect1d(chosen, filters.candidates)
         found = likeliest_buyers(
-            fitted.predictor(),
+            fitted.model.predictor,
             lambda some, n: fitted.request(some, list_type, min(n, len(known))),
             fitted.activities,
             chosen,
-            positions,
+            rows,
             min(check("N", N), len(chosen)),
+            filters,
         )
-        lists, columns = list_columns(schema.user_ids.ids, schema.columns.user, *found)
-        columns.insert(0, (schema.columns.item, known.ids[positions[lists]]))
-        return make_table(columns, backend_of(items, schema.backend), schema.forms)
+        return _answer(schema, schema.items, items, ids, schema.users, found)
 
     def similar_users(
         self,
@@ -222,7 +207,8 @@ class ItemServer(Fitted):
         Parameters
         ----------
         users : id, or collection of ids
-            A user without events is similar to nobody, and gets no rows.
+            A user without events is similar to nobody, and gets no rows. A warning names an
+            unknown one.
         N : int, default=10
             The length of each list.
         filter_users, candidates : collection of ids, optional
@@ -233,11 +219,14 @@ class ItemServer(Fitted):
         table
             The user column, ``similar_user``, ``rank`` and ``score``.
         """
-        known = (schema := (fitted := self._fitted).schema).user_ids
-        positions, factors = known.positions_of(users), fitted.core.user_factors_
-        n, chosen = min(check("N", N), len(known)), read_candidates(known, candidates, filter_users)
-        threads = fitted.core.num_threads
-        found = most_similar(factors, positions, factors[positions], n, chosen, threads)
-        lists, columns = list_columns(known.ids, "similar_user", *found)
-        columns.insert(0, (schema.columns.user, known.ids[positions[lists]]))
-        return make_table(columns, backend_of(users, schema.backend), schema.forms)
+        fitted = self._fitted
+        schema, known = fitted.schema, fitted.schema.user_ids
+        ids = known.parse(users)
+        rows = known.find_or_warn(ids)
+        ids, rows = ids[rows >= 0], rows[rows >= 0]
+        n = min(check("N", N), len(known))
+        listed = Axis(known, "similar_user")
+        filters = read_filters(schema.users, ids, listed, candidates, filter_users)
+        model, threads = fitted.model, fitted.core.num_threads
+        found = model.similar_users.nearest(rows, model.factors.users[rows], n, filters, threads)
+        return _answer(schema, schema.users, users, ids, listed, found)

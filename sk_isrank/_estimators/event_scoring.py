@@ -6,17 +6,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from .._data.checks import caller, check, warn
+from .._data.checks import check, warn
 from .._data.columns import Table
 from .._data.log import Log
 from .._data.matrices import as_matrix
 from .._data.pairs import Pairs
-from .._data.recent import known_pairs
-from .._data.timing import user_spans
+from .._data.timing import group_min_max
 from .._evaluation.holdouts import hide_fixed_part
 from .._evaluation.measures import measure_lists
 from .._kernels.sparse import locate, resized, select_entries, without
-from .._serving.predictor import Request
 from .._terms.term import ANYTHING, ONLY_NEW
 from .event_model import EventModel
 
@@ -25,7 +23,9 @@ def _split_visitors(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pair
     """Return what the unknown users show, and what they hide: with times, their last basket."""
     n_users, is_target = fitted.pairs.matrix.shape[0], log.are_targets
     if log.times is not None:
-        lasts = user_spans(log.users[is_target], log.times[is_target], test.shape[0])[1][log.users]
+        lasts = group_min_max(log.users[is_target], log.times[is_target], test.shape[0])[1][
+            log.users
+        ]
         earlier = log.select(log.times < lasts)
         hidden = log.select(is_target & (log.times == lasts)).pairs().matrix[n_users:]
         if fitted.model.default_list == ONLY_NEW:
@@ -37,12 +37,14 @@ def _split_visitors(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pair
         hidden, log = without(visitors, kept), log.select(log.users >= n_users)
         is_hidden = log.are_targets & locate(hidden, log.users - n_users, log.items)[1]
         earlier = replace(log, times=np.zeros(len(log.users))).select(~is_hidden)
-    return known_pairs(fitted.schema, earlier).take(np.arange(n_users, test.shape[0]), True), hidden
+    item_ids = fitted.schema.item_ids
+    known = replace(earlier.select(earlier.items < len(item_ids)), item_ids=item_ids)
+    return known.pairs().take(np.arange(n_users, test.shape[0]), True), hidden
 
 
 def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float]:
     """Return every metric at ``k``, over the users who have something left to find."""
-    columns, predictor = fitted.schema.columns, fitted.predictor()
+    columns, predictor = fitted.schema.columns, fitted.model.predictor
     log = fitted.schema.read(events, columns.present(events, fitted.reads_order))
     if not log.are_targets.any():
         cause = "has no event of a target kind" if len(log.users) else "is empty"
@@ -56,19 +58,18 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         )
 
     users = np.flatnonzero(np.diff(test.indptr)[:n_users])
-    request = fitted.request(users, list_type := predictor.model.default_list, check("k", k))
+    request = fitted.request(users, list_type := fitted.model.default_list, check("k", k))
     wanted, (shown, hidden) = test[users], _split_visitors(fitted, log, test)
     seen = fitted.pairs.liked.matrix[users]
     if list_type == ONLY_NEW:
         wanted = without(wanted, resized(seen, wanted.shape))
     targets = as_matrix(sparse.vstack([wanted, hidden]))
-    if (
-        targets.nnz == 0
-        and test.nnz == fitted.pairs.liked.matrix.nnz
-        and caller()[0].startswith("sklearn.")
-    ):
-        # A search wants the training score, which is how well the lists recall the histories.
-        ids = predictor.rank(replace(request, list_type=ANYTHING)).ids
+    if targets.nnz == 0 and test.nnz == fitted.pairs.liked.matrix.nnz:
+        warn(
+            "Every test pair is also in the training data, so this is a training score: how well "
+            "the lists recall the histories. To test, use PerUserKFold, TimeSplit or LeaveLastOut."
+        )
+        ids = predictor.rank(request._replace(list_type=ANYTHING)).ids
         return measure_lists(ids, seen, n_items)
     if targets.nnz == 0:
         raise ValueError(
@@ -77,7 +78,7 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         )
     ids = predictor.rank(request).ids
     if hidden.shape[0]:
-        visits = Request(list_type=list_type, n=request.n, pairs=shown)
+        visits = request._replace(users=None, pairs=shown)
         ids = np.vstack([ids, predictor.rank(visits).ids])
     scored = np.flatnonzero(np.diff(targets.indptr))
     return measure_lists(ids[scored], targets[scored], n_items)

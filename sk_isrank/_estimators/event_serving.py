@@ -1,12 +1,15 @@
 """The methods of ``EventRecommender`` that answer from a fitted model, with tables."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._data.answers import NamedColumns, list_columns, make_table
+from .._data.answers import Forms, NamedColumns, list_columns, make_table
 from .._data.checks import check
 from .._data.columns import (
     Table,
@@ -14,44 +17,138 @@ from .._data.columns import (
     backend_of,
     collected,
     collected_in_order,
-    get_column,
-    text_form,
+    column_names,
+    require_column,
 )
-from .._data.ids import Ids, as_ids, factorize
+from .._data.ids import Ids, Vocabulary, as_ids
 from .._data.kinds import KindNames
-from .._data.recent import read_recent, read_visitor, read_visitors
-from .._data.schema import Schema
+from .._data.listings import Axis, read_listing
+from .._data.recent import Recent, list_histories, read_histories
+from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.sparse import union
-from .._serving.explain import explain_pairs
-from .._serving.filter_reader import Groups, read_filters
-from .._serving.predictor import Lists, Request, item_rows, user_rows
-from .event_model import Fitted
-from .event_pages import RELATED, explain_relation
+from .._serving.explain import explain_pairs, term_values
+from .._serving.filters import Groups, read_filters
+from .._serving.item_pages import page_request
+from .._serving.predictor import Predictor, Request
+from .._serving.score import TASTE
+from .._terms.parts import Candidates
+from .._terms.term import ONLY_NEW
+from .event_model import EventModel, Fitted
+
+_ALL_AT_ONCE = 2**62
+# A table of lists has these beside its ids.
+_LIST_COLUMNS = "rank", "score", "fallback"
 
 
-def _recommended_columns(schema: Schema, lists: Lists) -> tuple[np.ndarray, NamedColumns]:
-    owners, columns = list_columns(
-        schema.item_ids.ids, schema.columns.item, lists.ids, lists.scores
-    )
-    return owners, [*columns, ("fallback", lists.fallback[owners])]
+def _read_recent(
+    fitted: EventModel, recent: Ids | Table | None, users: np.ndarray
+) -> Recent | None:
+    if recent is None:
+        return None
+    listing = list_histories(fitted.schema, recent)
+    return read_histories(fitted.schema, listing, users, fitted.reads_order)
 
 
-def _read_pairs(schema: Schema, pairs: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a table's distinct users, and each row's place among them and its item, or -1."""
-    table = as_table(pairs)
-    user_ids, owners = factorize(get_column(table, "user", schema.columns.user), "user")
-    item_ids, items = factorize(get_column(table, "item", schema.columns.item), "item")
-    return user_ids, owners, schema.item_ids.find(item_ids)[items]
+def _list_tables(
+    fitted: EventModel,
+    ids: np.ndarray | None,
+    wanted: Request,
+    recent: Recent | None,
+    chunk_size: int,
+    like: tuple[str, Forms],
+) -> Iterator[Table]:
+    """Yield the lists of a request that lacks its histories, beside their owners' ids, if any."""
+    schema, rows = fitted.schema, wanted.users
+    assert rows is not None
+
+    def request_for(chunk: slice) -> Request:
+        filters, theirs = wanted.filters, recent
+        if len(rows) > chunk_size:
+            filters = filters.part(chunk)
+            theirs = recent and recent.take(np.arange(chunk.start, chunk.stop))
+        return fitted.request(
+            rows[chunk], wanted.list_type, wanted.n, filters, theirs, wanted.faiss_index
+        )
+
+    for chunk, lists in fitted.model.predictor.rank_in_chunks(request_for, len(rows), chunk_size):
+        owners, columns = list_columns(schema.item_ids.ids, schema.columns.item, *lists[:2])
+        if ids is not None:
+            columns.insert(0, (schema.columns.user, ids[chunk].take(owners)))
+        yield make_table([*columns, ("fallback", lists.fallback.take(owners))], *like)
 
 
-def _length(schema: Schema, N: int) -> int:
-    return min(check("N", N), len(schema.item_ids))
+class _Scored(NamedTuple):
+    """Pairs to score, with the request for their owners and what serves it."""
+
+    predictor: Predictor
+    request: Request
+    owner: Axis
+    listed: Axis
+    owner_ids: np.ndarray | None
+    owners: np.ndarray
+    items: np.ndarray  # Positions, or -1.
+    table: Table
+
+    @property
+    def is_page(self) -> bool:
+        return self.owner.known is self.listed.known
+
+    @property
+    def are_themselves(self) -> np.ndarray:
+        """Which pairs are an item with itself, whose score is a cosine of 1."""
+        assert self.request.users is not None
+        return np.asarray((self.request.users[self.owners] == self.items) & self.is_page)
 
 
-def _is_recent_filtered(filter_recent: bool | str, filter_already_liked_items: bool | str) -> bool:
-    if (wish := check("filter_recent", filter_recent)) == "auto":
-        return bool(filter_already_liked_items)
-    return bool(wish)
+def _axes_of_pairs(schema: Schema, pairs: Table) -> tuple[Axis, Axis]:
+    """Return who owns the pairs and what is listed: users and items, or a page's two columns."""
+    names = column_names(pairs) or ()
+    for name in (SIMILAR, COMPLEMENTARY):
+        if name in names and schema.columns.user not in names:
+            return schema.items, Axis(schema.item_ids, name)
+    return schema.users, schema.items
+
+
+def _read_pairs(
+    fitted: EventModel, pairs: Table, recent: Ids | Table | None, list_type: str
+) -> _Scored:
+    schema, predictor = fitted.schema, fitted.model.predictor
+    owner, listed = _axes_of_pairs(schema, pairs)
+    listing = read_listing(pairs, owner, listed, _LIST_COLUMNS)
+    ids, owners = listing.owner_ids, listing.owners
+    items = schema.item_ids.find(listing.ids)[listing.codes]
+    if ids is None or owners is None:  # They are those of one visitor.
+        histories = None if recent is None else list_histories(schema, recent)
+        if histories is None or histories.owner_ids is not None or listed is not schema.items:
+            require_column(as_table(collected(pairs)).columns, owner.known.role, owner.column)
+        assert histories is not None
+        added = read_histories(schema, histories, None, fitted.reads_order)
+        request = fitted.request(np.full(1, -1), list_type, recent=added)
+        return _Scored(
+            predictor, request, owner, listed, None, np.zeros_like(items), items, listing.table
+        )
+
+    rows = owner.known.find(ids)
+    if listed is not schema.items:
+        predictor = fitted.page(str(listed.column)).predictor
+        request = page_request(rows, len(schema.item_ids), fitted.core.num_threads)
+        if listed.column == SIMILAR:
+            items = np.where(rows[owners] >= 0, items, -1)
+    else:
+        request = fitted.request(rows, list_type, recent=_read_recent(fitted, recent, ids))
+    ids = cast(Vocabulary, owner.known).like_ours(ids)
+    return _Scored(predictor, request, owner, listed, ids, owners, items, listing.table)
+
+
+def _explain_page(scored: _Scored) -> tuple[np.ndarray, NamedColumns]:
+    """Return each row's pair, and its term and contribution."""
+    users, _ = scored.predictor.users_of(scored.request)
+    candidates = Candidates(users, scored.owners, scored.items)
+    terms, _, values = zip(*term_values(scored.predictor, ONLY_NEW, candidates), strict=True)
+    table = np.transpose(values).astype(np.float64)
+    table[scored.are_themselves] = np.array(terms) == TASTE
+    pairs, which = np.nonzero(table)
+    return pairs, [("term", np.array(terms, object)[which]), ("contribution", table[pairs, which])]
 
 
 class EventServer(Fitted):
@@ -120,7 +217,7 @@ class EventServer(Fitted):
         (table,) = self.recommend_in_chunks(
             users,
             N,
-            chunk_size=np.iinfo(np.int64).max,
+            chunk_size=_ALL_AT_ONCE,
             recent=recent,
             filter_recent=filter_recent,
             filter_already_liked_items=filter_already_liked_items,
@@ -164,31 +261,25 @@ class EventServer(Fitted):
         ------
         table
         """
-        fitted, size = self._fitted, check("chunk_size", chunk_size)
+        fitted = self._fitted
         schema = fitted.schema
-        ids, backend = as_ids(users, "user"), backend_of(users, schema.backend)
-        rows, ids = schema.user_ids.find(ids), schema.user_ids.like_ours(ids)
-        n = _length(schema, N)
-        filters = read_filters(schema, ids, items, filter_items, item_groups, max_per_group)
+        ids = as_ids(users, "user")
+        rows = schema.user_ids.find(ids)
+        ids = schema.user_ids.like_ours(ids)
+        n = min(check("N", N), len(schema.item_ids))
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
-        forms = schema.forms
-        if backend_of(users, ""):
-            forms[schema.columns.user] = text_form(users)
-        added = read_recent(schema, recent, ids, fitted.takes_times)
-        if _is_recent_filtered(filter_recent, filter_already_liked_items) and added is not None:
+        given = items, filter_items, item_groups, max_per_group
+        filters = read_filters(schema.users, ids, schema.items, *given)
+        added = _read_recent(fitted, recent, ids)
+        wish = check("filter_recent", filter_recent)
+        if added is not None and (filter_already_liked_items if wish == "auto" else wish):
             banned = union(filters.banned, added.items(len(schema.item_ids)))
             filters = replace(filters, banned=banned)
-        index = fitted.index(list_type, approximate)
-
-        def request_for(chunk: slice) -> Request:
-            if len(rows) <= size:
-                return fitted.request(rows, list_type, n, filters, added, index)
-            theirs = added and added.take(np.arange(chunk.start, chunk.stop))
-            return fitted.request(rows[chunk], list_type, n, filters.part(chunk), theirs, index)
-
-        for chunk, lists in fitted.predictor().rank_in_chunks(request_for, len(rows), size):
-            owners, columns = _recommended_columns(schema, lists)
-            yield make_table([(schema.columns.user, ids[chunk][owners]), *columns], backend, forms)
+        wanted = Request(
+            rows, None, None, list_type, n, filters, fitted.index(list_type, approximate)
+        )
+        like = schema.answer_like(users, schema.columns.user)
+        yield from _list_tables(fitted, ids, wanted, added, check("chunk_size", chunk_size), like)
 
     def recommend_for_history(
         self,
@@ -209,11 +300,9 @@ class EventServer(Fitted):
 
         Parameters
         ----------
-        items : id, collection of ids, or table
-            One history, oldest first; a set is one basket. Or a table of many, with the user and
-            item columns. Its time, value and kind columns are used if it has them, and otherwise
-            its rows are oldest first. Unknown items are skipped; with no known one, the answer is
-            popular items.
+        items : id, collection of ids, dict or table
+            As ``recent`` in :meth:`recommend`: one history, or a dict or a table of many. Unknown
+            items are skipped; with no known one, the answer is popular items.
         N, filter_already_liked_items, only_repeats, filter_items, item_groups, max_per_group
             As in :meth:`recommend`.
         approximate : bool, default=False
@@ -222,37 +311,36 @@ class EventServer(Fitted):
             One for each item of a single history, for a model that was fitted with ``value``.
         kinds : kind, or sequence of kinds, optional
             Likewise for ``kind``, or one for them all. By default every event is a target.
-        candidates : collection of ids, or table, optional
-            As ``items`` in :meth:`recommend`. A table of pairs needs a table of histories.
+        candidates : collection of ids, table or dict, optional
+            As ``items`` in :meth:`recommend`.
 
         Returns
         -------
         table
-            The item column, ``rank``, ``score`` and ``fallback``; for a table, after the user
-            column.
+            The item column, ``rank``, ``score`` and ``fallback``; after the user column, if the
+            histories name their users.
         """
-        fitted, visitors = self._fitted, None
-        schema, in_order = fitted.schema, fitted.reads_order
+        fitted = self._fitted
+        schema = fitted.schema
+        n = min(check("N", N), len(schema.item_ids))
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
-        forms = schema.forms
-        items = schema.columns.collect(items, "value", "time", "kind")
-        if not hasattr(items, "columns"):
-            pairs = read_visitor(schema, items, values, kinds, in_order)
-        elif values is None and kinds is None:
-            visitors, pairs = read_visitors(schema, items, in_order)
-        else:
-            raise ValueError(
-                "A table's values and kinds go in its columns, and not in values= or kinds=."
-            )
-        ids = None if visitors is None else visitors.ids
-        filters = read_filters(schema, ids, candidates, filter_items, item_groups, max_per_group)
-        n, index = _length(schema, N), fitted.index(list_type, approximate)
-        request = Request(list_type=list_type, pairs=pairs, n=n, filters=filters, index=index)
-        owners, columns = _recommended_columns(schema, fitted.predictor().rank(request))
-        if visitors is not None:
-            columns.insert(0, (schema.columns.user, visitors.ids[owners]))
-            forms[schema.columns.user] = visitors.form
-        return make_table(columns, backend_of(items, schema.backend), forms)
+        listing = list_histories(schema, items)
+        added = read_histories(schema, listing, None, fitted.reads_order, values, kinds)
+        ids = listing.owner_ids
+        visitors = (
+            schema.users if ids is None else Axis(Vocabulary("user", ids), schema.columns.user)
+        )
+        given = candidates, filter_items, item_groups, max_per_group
+        filters = read_filters(visitors, ids, schema.items, *given)
+        rows = np.full(len(added.has_events), -1)
+        wanted = Request(
+            rows, None, None, list_type, n, filters, fitted.index(list_type, approximate)
+        )
+        like = backend_of(items, schema.backend), schema.forms
+        if listing.table is not None and ids is not None:
+            like = schema.answer_like(listing.table[schema.columns.user], schema.columns.user)
+        (table,) = _list_tables(fitted, ids, wanted, added, _ALL_AT_ONCE, like)
+        return table
 
     def predict(
         self,
@@ -266,8 +354,10 @@ class EventServer(Fitted):
 
         Parameters
         ----------
-        pairs : table
-            With the user and item columns. A lazy one must give its rows in a fixed order.
+        pairs : table or dict
+            With the user and item columns, or from users to lists of items. The result of any
+            other method will do, and one without users needs its history as ``recent``. A lazy
+            table must give its rows in a fixed order.
         recent : table, dict or collection of ids, optional
             As in :meth:`recommend`.
         filter_already_liked_items, only_repeats
@@ -278,17 +368,13 @@ class EventServer(Fitted):
         ndarray of shape (n_rows,)
             NaN for an unknown item.
         """
-        schema = (fitted := self._fitted).schema
-        names = {"user": schema.columns.user, "item": schema.columns.item}
-        user_ids, owners, items = _read_pairs(schema, collected_in_order(pairs, names))
+        fitted = self._fitted
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
-        users = schema.user_ids.find(user_ids)
-        added = read_recent(schema, recent, user_ids, fitted.takes_times)
-        if fitted.model.needs_histories or added is not None:
-            request = fitted.request(users, list_type, recent=added)
-        else:
-            request = Request(list_type=list_type, users=users)
-        return fitted.predictor().score_pairs(request, owners, items)
+        columns = [axis.column for axis in _axes_of_pairs(fitted.schema, pairs)]
+        scored = _read_pairs(fitted, collected_in_order(pairs, columns), recent, list_type)
+        scores = scored.predictor.score_pairs(scored.request, scored.owners, scored.items)
+        scores[scored.are_themselves & (scored.items >= 0)] = 1
+        return scores
 
     def vectors(
         self, users: Ids | None = None, *, recent: Ids | Table | None = None
@@ -312,15 +398,16 @@ class EventServer(Fitted):
         vectors : ndarray of float32, of shape (n, width)
             Search them by inner product, and not by cosine or distance.
         """
-        schema, list_type = (fitted := self._fitted).schema, fitted.model.default_list
+        fitted = self._fitted
+        schema, model = fitted.schema, fitted.model
         if users is None:
             if recent is not None:
                 raise ValueError("recent changes only users' vectors. Pass the users as well.")
-            return schema.item_ids.ids.copy(), item_rows(fitted.model, list_type)
+            return schema.item_ids.ids.copy(), model.predictor.item_vectors(model.default_list)
         ids = as_ids(users, "user")
-        rows, ids = schema.user_ids.find(ids), schema.user_ids.like_ours(ids)
-        added = read_recent(schema, recent, ids, fitted.takes_times)
-        return ids, user_rows(fitted.predictor(), fitted.request(rows, list_type, recent=added))
+        rows = schema.user_ids.find(ids)
+        request = fitted.request(rows, model.default_list, recent=_read_recent(fitted, recent, ids))
+        return schema.user_ids.like_ours(ids), model.predictor.user_vectors(request)
 
     def explain(
         self,
@@ -335,9 +422,9 @@ class EventServer(Fitted):
 
         Parameters
         ----------
-        pairs : table
-            With the user and item columns, such as the result of :meth:`recommend`. A repeated pair
-            is explained once, and one with an unknown item gets no rows.
+        pairs : table or dict
+            As in :meth:`predict`. A repeated pair is explained once, and one with an unknown item
+            gets no rows.
         N : int, default=3
             The number of rows, for each pair, that name an item of the history.
         recent : table, dict or collection of ids, optional
@@ -354,26 +441,29 @@ class EventServer(Fitted):
             pair's contributions add up to its score. A table of :meth:`similar_items` or
             :meth:`complementary_items` gets its two item columns, ``term`` and ``contribution``.
         """
-        schema = (fitted := self._fitted).schema
-        pairs = collected(pairs, {"item": schema.columns.item}, schema.columns.user, *RELATED)
-        if schema.columns.user not in (names := as_table(pairs).columns):
-            for name in (name for name in RELATED if name in names):
-                return explain_relation(fitted, pairs, name)
-        user_ids, codes, items = _read_pairs(schema, pairs)
-        known = np.flatnonzero(items >= 0)
-        keys = codes[known].astype(np.int64) * len(schema.item_ids) + items[known]
-        first = known[np.sort(np.unique(keys, return_index=True)[1])]
+        fitted = self._fitted
+        schema, item_ids = fitted.schema, fitted.schema.item_ids.ids
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
-        added = read_recent(schema, recent, user_ids, fitted.takes_times)
-        request = fitted.request(schema.user_ids.find(user_ids), list_type, recent=added)
         n = check("N", N)
-        reasons = explain_pairs(fitted.predictor(), request, codes[first], items[first], n)
-        rows, item_ids = first[reasons.pairs], schema.item_ids.ids
-        columns: NamedColumns = [
-            (schema.columns.user, schema.user_ids.like_ours(user_ids)[codes[rows]]),
-            (schema.columns.item, item_ids[items[rows]]),
-            ("term", reasons.terms),
-            ("because", np.ma.array(item_ids[reasons.because], mask=reasons.because < 0)),
-            ("contribution", reasons.contributions),
-        ]
-        return make_table(columns, backend_of(pairs, schema.backend), schema.forms)
+        scored = _read_pairs(fitted, pairs, recent, list_type)
+        known = np.flatnonzero(scored.items >= 0)
+        keys = scored.owners[known].astype(np.int64) * len(item_ids) + scored.items[known]
+        firsts = known[np.sort(np.unique(keys, return_index=True)[1])]
+        scored = scored._replace(owners=scored.owners[firsts], items=scored.items[firsts])
+        if scored.is_page:
+            rows, columns = _explain_page(scored)
+        else:
+            reasons = explain_pairs(
+                scored.predictor, scored.request, scored.owners, scored.items, n
+            )
+            rows = reasons.pairs
+            because = np.ma.array(item_ids[reasons.because], mask=reasons.because < 0)
+            columns = [
+                ("term", reasons.terms),
+                ("because", because),
+                ("contribution", reasons.contributions),
+            ]
+        columns.insert(0, (scored.listed.column, item_ids[scored.items[rows]]))
+        if scored.owner_ids is not None:
+            columns.insert(0, (scored.owner.column, scored.owner_ids[scored.owners[rows]]))
+        return make_table(columns, backend_of(scored.table, schema.backend), schema.forms)

@@ -50,7 +50,10 @@ def _rows_of_kinds(
         return
     for kind in kinds.others:
         part = f"{kinds.names[kind]}.open"
-        term, is_misleading = fitted.model.rules[part].shown_as, kinds.roles[kind] == MISLEADING
+        term, is_misleading = (
+            fitted.model.predictor.rules[part].shown_as,
+            kinds.roles[kind] == MISLEADING,
+        )
         note = "no sign of taste" if is_misleading else ""
         yield Row(label, term, round(weights[part], 3), found.get(term, np.nan), note=note)
 

@@ -1,5 +1,7 @@
 """The estimator that learns from tables: its parameters, its life cycle and its attributes."""
 
+from __future__ import annotations
+
 import datetime
 from typing import Any, ClassVar, Self
 
@@ -8,21 +10,19 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._data.checks import check
-from .._data.columns import Table, as_table, collected
+from .._data.columns import Table, as_table
 from .._data.ids import Ids
 from .._data.kinds import KindNames
 from .._data.log import Columns
-from .._data.matrices import unsplit
-from .._data.stored import Arrays
 from .._data.times import Duration
-from .._io import models, parameters
-from .._io.archive import FORMAT_VERSION, File, open_archive, read_header, write_archive
-from .._io.migrations import upgraded_events, upgraded_model, upgraded_state
+from .._io.archive import File
+from .._io.models import Packed
 from .._kernels.arrays import bias_of
+from .._serving.derived import lend
 from .._terms.term import ONLY_NEW, ONLY_REPEATS
 from .._terms.trend import Trend
 from ..samplers._saved import SavedProposal
-from .base import lock_of, model_of
+from .base import Estimator, lock_of
 from .event_erasure import forget, readmit
 from .event_fitting import Call, describe, fit_events, update_events
 from .event_model import EventModel
@@ -31,7 +31,6 @@ from .event_scoring import measure_events
 from .event_serving import EventServer
 from .event_summary import summarize
 from .isrank import ISRank
-from .pipelines import final_model
 
 
 def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
@@ -42,7 +41,7 @@ def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
         )
 
 
-class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimator):
+class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     """Recommend from a pandas, polars or Arrow table of events, in its own ids.
 
     By default it uses each term that the log supports: taste, neighbours and, with ``time``, the
@@ -87,7 +86,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     Attributes
     ----------
     estimator_ : ISRank or Pipeline
-        The fitted estimator. It serves the factors, neighbours and look-alikes alone.
+        A view of the model that serves matrices, by the factors, neighbours and look-alikes alone.
+        A change to its factors is a change to this model's.
     user_ids_, item_ids_ : ndarray
         The ids, in the order of the factors.
     item_factors_ : ndarray of shape (n_items, factors + 1)
@@ -122,6 +122,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     1   cy  axe     1     False
     """
 
+    _NAME_IN_FILES = "EventRecommender"
+    _INNER_CLASS = ISRank
     # scikit-learn takes any argument but X and y for metadata.
     __metadata_request__fit: ClassVar = {"events": UNUSED}
     __metadata_request__partial_fit: ClassVar = {"events": UNUSED}
@@ -162,27 +164,15 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickle the model as the arrays of its file, beside its estimator, which does the same."""
-        state = dict(super().__getstate__())
-        if (fitted := state.get("_model")) is not None:
-            state["_model"] = FORMAT_VERSION, *fitted.pack(), fitted.estimator
-        return state
+    def _pack(self) -> Packed | None:
+        model = self._model
+        return None if model is None else model.pack()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = upgraded_state(type(self), state)
-        stored = state.pop("_model", None)
-        super().__setstate__(state)
-        if stored is not None:
-            self._open(*stored)
-
-    def _open(
-        self, version: int, header: dict[str, Any], arrays: Arrays, estimator: BaseEstimator
-    ) -> None:
-        header, arrays = upgraded_events(version, header, arrays, final_model(estimator))
+    def _unpack(self, packed: Packed) -> None:
+        model = EventModel.unpack(packed)
         # Without a record of the template's parameters, none has been set since the fit.
-        header["template_params"] = header["template_params"] or describe(self._template)
-        self._model = EventModel.unpack(header, arrays, estimator)
+        model.template_params = model.template_params or describe(self._template)
+        self._model = model
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A key such as ``estimator__factors`` also works on the default.
@@ -208,10 +198,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
 
     def _call(self, events: Table, item_features: Table, user_features: Table) -> Call:
         columns = Columns(self.user, self.item, self.value, self.time, self.kind)
-        items = unsplit("item_features", collected(item_features))
-        users = unsplit("user_features", collected(user_features))
         params = self.get_params(deep=False)
-        return Call(events, items, users, self._template, columns, params)
+        return Call(events, item_features, user_features, self._template, columns, params)
 
     def fit(
         self,
@@ -232,7 +220,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
             Ignored.
         item_features : table, optional
             The item column, and any others: categories, text, tags, numbers, dates or embeddings.
-            An item that has a row can be recommended without any event.
+            An item that has a row can be recommended without any event. A search splits a table
+            that has as many rows as ``events``, so there pass it in a list.
         user_features : table, optional
             The same for users. It serves only those who have no events.
 
@@ -369,44 +358,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
             A name without the suffix ``.npz`` is given it.
         """
         _require_bare(self.estimator, "save")
-        header: dict[str, Any] = {"class": "EventRecommender", "template": None, "model": None}
-        header["params"] = parameters.encode(self, "estimator")
-        arrays: dict[str, np.ndarray] = {}
-        if self._model is not None:
-            _require_bare(self._model.estimator, "save")
-            inner, inner_arrays = models.pack(self._model.core, self._model.model)
-            tables, arrays = self._model.pack()
-            header["model"], arrays = {"estimator": inner, **tables}, inner_arrays | arrays
-        if self.estimator is not None:
-            models.check_savable(self.estimator, self._model and self._model.core.sampler_)
-            header["template"] = parameters.encode(self.estimator)
-        write_archive(file, header, arrays)
-
-    @classmethod
-    def load(cls, fileobj_or_path: File) -> Self:
-        """Open a file that :meth:`save` wrote. No pickle is run.
-
-        Parameters
-        ----------
-        fileobj_or_path : str, path or binary file object
-            The file.
-
-        Returns
-        -------
-        EventRecommender
-        """
-        with open_archive(fileobj_or_path) as arrays:
-            version, header = read_header(arrays, "EventRecommender")
-            loaded, core = cls(**parameters.decode(header["params"])), ISRank()
-            if (stored := header["model"]) is not None:
-                inner = upgraded_model(version, stored["estimator"], arrays)
-                core = ISRank._of(*models.unpack(*inner))
-            if header["template"] is not None:
-                proposal = getattr(model_of(core).factors.sampler, "proposal_", None)
-                loaded.estimator = ISRank(**parameters.decode(header["template"], proposal))
-            if stored is not None:
-                loaded._open(version, stored, arrays, core)
-            return loaded
+        _require_bare(self._model and self._model.estimator, "save")
+        super().save(file)
 
     # The class's docstring describes these. In the manual, their own would replace that.
 
@@ -425,13 +378,14 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, BaseEstimato
     @property
     def item_factors_(self) -> np.ndarray:
         model = self._fitted.model
-        items, list_type = model.factors.items, model.default_list
+        predictor, list_type = model.predictor, model.default_list
         # The offset of cold items makes up for links, which the factors lack.
-        names = tuple(n for n in model.weights[list_type] if not model.rules[n].is_cold)
-        shifts = model.score(list_type, names).shifts
-        if shifts is not None:
-            items = items.copy()
-            bias_of(items)[:] += shifts
+        names = tuple(n for n in model.weights[list_type] if not predictor.rules[n].is_cold)
+        shifts = predictor.score(list_type, names).shifts
+        if shifts is None:
+            return lend(model.factors.items)
+        items = model.factors.items.copy()
+        bias_of(items)[:] += shifts
         return items
 
     @property

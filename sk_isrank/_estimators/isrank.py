@@ -1,5 +1,7 @@
 """The scikit-learn estimator."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -11,7 +13,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.checks import Seed, check, check_links, check_params, make_rng, warn
+from .._data.checks import Seed, check, check_params, warn
 from .._data.ids import Ids, as_indices
 from .._data.matrices import (
     MatrixLike,
@@ -23,22 +25,20 @@ from .._data.matrices import (
 )
 from .._data.pairs import Pairs
 from .._evaluation.protocols import evaluate_histories
-from .._fitting.fit import add_terms, relearn_model, update_model
-from .._io.archive import File
+from .._fitting.fit import fit_model
+from .._fitting.update import update_model
 from .._kernels.ranking import Ranking, empty_lists
-from .._kernels.sparse import largest_entries, overlaid, resized
-from .._pris.factors import FactorModel
-from .._pris.fit import EarlyStopping, fit_model
-from .._pris.health import warn_if_poor
-from .._pris.settings import Settings, TrainingData, auto_regularization, settings_of
+from .._kernels.sparse import largest_entries, overlaid
+from .._pris.settings import Settings, settings_of
+from .._serving.derived import lend
 from .._serving.explain import history_shares, pair_chunks
 from .._serving.model import Model
 from .._serving.predictor import Request
-from .._terms.look_alikes import LookAlikes
 from .._terms.neighbors import Neighbors
 from .._terms.term import ONLY_NEW, Inputs
 from ..samplers._base import Sampler
-from .base import Callback, check_columns, lock_of
+from .base import lock_of
+from .matrix_model import Callback, check_columns
 from .matrix_serving import Recommender
 
 
@@ -206,13 +206,6 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         ]
         return tags
 
-    def _settings(self, show_progress: bool | None = None) -> tuple[Settings, dict[str, Any]]:
-        """Check every parameter, and return them too. An automatic penalty is left at zero."""
-        params = check_params(self.get_params(deep=False))
-        numbers = params | {"regularization": 0.0} if self.regularization == "auto" else params
-        shows_progress = self.verbose if show_progress is None else show_progress
-        return settings_of(numbers, shows_progress, 64), params
-
     def fit(
         self,
         X: MatrixLike,
@@ -238,7 +231,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         item_features : sparse matrix or array-like of shape (n_items, n_features), optional
             With these, an item without interactions can be recommended. Whole numbers are counts,
             of which rare ones weigh more, and any others are used as they are. In a list of such
-            matrices, each is weighted by what it tells.
+            matrices, each is weighted by what it tells. A search splits a matrix that has as many
+            rows as ``X``, so there pass it in a list.
 
         Returns
         -------
@@ -246,43 +240,22 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         """
         if show_progress is None and isinstance(y, bool):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
-        settings, params = self._settings(show_progress)
-        matrix, names = as_training_matrix(X, settings.factors), column_labels(X)
-        features = as_features(item_features, matrix.shape[1])
+        settings, params = settings_for(self, show_progress)
+        matrix = as_training_matrix(X, settings.factors)
+        inputs = Inputs(
+            Pairs(matrix), settings, params, as_features(item_features, matrix.shape[1])
+        )
+        observer = None if callback is None else self._observer(callback)
         with lock_of(self):
-            self._fit(inputs := Inputs(Pairs(matrix), settings, params, features), names, callback)
-            self._model = _with_histories(self._model, inputs)
-        return self
-
-    def _fit(
-        self, inputs: Inputs, names: np.ndarray | None = None, callback: Callback | None = None
-    ) -> Self:
-        """Fit the factors, and every term that the inputs ask for, from a matrix or a table."""
-        settings, rng, stopping = inputs.settings, make_rng(self.random_state), None
-        matrix = resized(inputs.histories, inputs.trained_shape)
-        check_links(matrix.shape[1], self.n_neighbors or 0)
-        data = TrainingData.of(matrix, settings.loss.use_values, None, inputs.pairs.user_weights)
-        automatic_penalty = auto_regularization(data, settings)
-        if self.regularization == "auto":
-            settings = settings.with_penalty(automatic_penalty)
-        if self.early_stopping:
-            share, patience = self.validation_fraction, self.n_iter_no_change
-            stopping = EarlyStopping(matrix, share, patience, self.k, rng)
-        with lock_of(self):
-            previous, start = self._model, FactorModel()
-            if self.warm_start:
-                start = self._start_for(matrix.shape, settings.factors)
+            previous = self._model
+            start = self._start_for(matrix.shape, settings.factors) if self.warm_start else None
             try:
-                observer = self._observer(callback) if callback is not None else None
-                factors = fit_model(data, settings, start, rng, stopping, observer)
-                warn_if_poor(factors, data, automatic_penalty)
-                factors = replace(factors, feature_names=names)
-                inputs = replace(inputs, settings=settings)
-                del data, matrix  # The terms need their memory.
-                self._model = add_terms(factors, inputs, rng)
+                model = fit_model(inputs, start, observer)
             except BaseException:
                 self._model = previous
                 raise
+            self._model = _with_matrix(model, inputs, column_labels(X))
+            self._owner = None
         return self
 
     def partial_fit(
@@ -316,10 +289,10 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         with lock_of(self):
             if not self.__sklearn_is_fitted__():
                 return self.fit(X, item_features=item_features)
-            settings, params = self._settings()
+            settings, params = settings_for(self)
             matrix, names = self._read_update(X, settings.factors)
             features = as_features(item_features, matrix.shape[1])
-            model, changed = self._model.for_matrices, np.flatnonzero(np.diff(matrix.indptr))
+            model, changed = self._model, np.flatnonzero(np.diff(matrix.indptr))
             previous = None if model.histories is None else Pairs(model.histories)
             if changed_users is not None:
                 changed, _ = as_indices(changed_users, matrix.shape[0], "user")
@@ -333,40 +306,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             is_partial = changed_users is None and previous is None
             inputs = Inputs(Pairs(matrix), settings, params, features)
             inputs = replace(inputs, is_partial=is_partial, previous=previous)
-            model = _with_histories(self._updated(model, inputs, changed), inputs)
-            self._model = replace(model, factors=replace(model.factors, feature_names=names))
+            self._model = _with_matrix(update_model(model, inputs, changed), inputs, names)
+            self._owner = None
         return self
-
-    def _updated(self, model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
-        """Return a model after an update with this estimator's parameters, which must suit it."""
-        factors, neighbors = model.factors, model.find(Neighbors)
-        fitted = {"factors": factors.items.shape[1] - 1, "n_neighbors": 0}
-        fitted |= {"n_neighbors": neighbors.n_neighbors} if neighbors else {}
-        for name, value in (*fitted.items(), ("factors", factors.users.shape[1] - 1)):
-            if getattr(self, name) not in (value, None):
-                raise ValueError(
-                    f"The model was fitted with {name}={value}. Call fit to change it."
-                )
-        if inputs.item_features is not None and model.find(LookAlikes) is None:
-            raise ValueError("The model was fitted without item_features. Call fit to add them.")
-        check_links(inputs.histories.shape[1], fitted["n_neighbors"])
-        if not inputs.is_partial:
-            changed = np.union1d(changed, np.arange(len(factors.users), inputs.histories.shape[0]))
-        inputs = self._with_penalty(inputs, factors)
-        return update_model(model, inputs, changed, make_rng(self.random_state))
-
-    def _relearned(self, model: Model, inputs: Inputs) -> Model:
-        """Return a model with no trace of the events that the inputs no longer have."""
-        inputs = self._with_penalty(inputs, model.factors)
-        return relearn_model(model, inputs, make_rng(self.random_state))
-
-    def _with_penalty(self, inputs: Inputs, previous: FactorModel) -> Inputs:
-        if self.regularization != "auto":
-            return inputs
-        penalty, settings = previous.loss.regularization, inputs.settings
-        if not inputs.is_partial:
-            penalty = auto_regularization(TrainingData.of(inputs.histories, False), settings)
-        return replace(inputs, settings=settings.with_penalty(penalty))
 
     def _read_update(self, X: MatrixLike, factors: int) -> tuple[csr_array, np.ndarray | None]:
         """Return the matrix and the column labels of an update, which must extend the model."""
@@ -402,7 +344,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         ndarray of shape (n_rows, factors + 1)
             Laid out as ``user_factors_``, which it equals for the training matrix.
         """
-        return self._predictor().fold_in(as_histories(self, X))
+        return self._model.predictor.fold_in(as_histories(self, X), self.num_threads)
 
     def predict(self, X: MatrixLike, N: int | None = None) -> np.ndarray:
         """Return each row's best unseen item, or its ``N`` best.
@@ -474,7 +416,9 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         contributions : ndarray of the same shape
             Through the factors and the links together. Padding has 0.
         """
-        predictor, model, n = self._predictor(), self._factors, check("N", N)
+        predictor = self._model.predictor
+        model = predictor.factors
+        n = check("N", N)
         n_users, n_items = None if recalculate_user else len(model.users), len(model.items)
         users, owners, items = self._pairs(userid, itemid, n_users)
         histories = self._histories(user_items, "user_items", len(users), n_items)
@@ -486,22 +430,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         for chunk in pair_chunks(np.diff(histories.indptr)[owners]):
             rows, places = np.unique(owners[chunk], return_inverse=True)
             known = None if recalculate_user else users[rows]
-            request = Request(users=known, pairs=Pairs(histories[rows]))
+            request = Request(known, Pairs(histories[rows]), num_threads=self.num_threads)
             totals = history_shares(predictor, request, places, items[chunk])
             entries, pairs, ranks = largest_entries(totals, n)
             ids[chunk][pairs, ranks] = totals.indices[entries]
             amounts[chunk][pairs, ranks] = totals.data[entries]
         return (ids[ids >= 0], amounts[ids >= 0]) if is_single else (ids, amounts)
-
-    def save(self, file: File) -> None:
-        """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
-
-        Parameters
-        ----------
-        file : str, path or binary file object
-            A name without the suffix ``.npz`` is given it.
-        """
-        self._save(file)
 
     @staticmethod
     def _from_implicit(params: dict[str, Any]) -> dict[str, Any]:
@@ -512,7 +446,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 
     @property
     def user_factors_(self) -> np.ndarray:
-        return self._factors.users
+        return lend(self._factors.users)
 
     @user_factors_.setter
     def user_factors_(self, values: ArrayLike) -> None:
@@ -520,7 +454,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 
     @property
     def item_factors_(self) -> np.ndarray:
-        return self._factors.items
+        return lend(self._factors.items)
 
     @item_factors_.setter
     def item_factors_(self, values: ArrayLike) -> None:
@@ -537,7 +471,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     @property
     def neighbor_weight_(self) -> float:
         check_is_fitted(self)
-        return self._model.for_matrices.weights[ONLY_NEW].get("neighbours", 0.0)
+        return self._model.weights[ONLY_NEW].get("neighbours", 0.0)
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
@@ -563,7 +497,19 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         return int(self._factors.items.shape[1])
 
 
-def _with_histories(model: Model, inputs: Inputs) -> Model:
+def settings_for(
+    estimator: ISRank, show_progress: bool | None = None
+) -> tuple[Settings, dict[str, Any]]:
+    """Check every parameter, and return them too. An automatic penalty is left at zero."""
+    params = check_params(estimator.get_params(deep=False))
+    numbers = params | {"regularization": 0.0} if params["regularization"] == "auto" else params
+    shows_progress = estimator.verbose if show_progress is None else show_progress
+    return settings_of(numbers, shows_progress, 64), params
+
+
+def _with_matrix(model: Model, inputs: Inputs, names: np.ndarray | None) -> Model:
+    """Return the model with its columns' labels, and with the histories if its terms need them."""
+    model = replace(model, factors=replace(model.factors, feature_names=names))
     if not model.terms or inputs.is_partial:
         return model
     histories = inputs.pairs.matrix.astype(np.float32)

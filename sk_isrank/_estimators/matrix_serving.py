@@ -1,5 +1,7 @@
 """implicit's serving interface, written once for both matrix estimators."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,21 +10,19 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._data.checks import check
-from .._data.ids import Ids, as_indices
+from .._data.ids import Ids, Positions, as_indices
+from .._data.listings import Axis
 from .._data.matrices import MatrixLike, as_matrix, to_csr
 from .._data.pairs import Pairs
 from .._kernels.ranking import Ranking
+from .._kernels.sparse import entry_rows, locate, select_entries, without
 from .._pris.fold_in import fold_in_items
-from .._serving.filter_reader import (
-    Groups,
-    append_liked,
-    read_matrix_candidates,
-    read_matrix_filters,
-)
-from .._serving.predictor import Predictor, Request
-from .._serving.similarity import most_similar
+from .._serving.filters import Filters, Groups, read_filters
+from .._serving.predictor import Request
 from .._terms.term import ANYTHING, ONLY_NEW
-from .base import FactorEstimator, check_columns
+from .matrix_model import FactorEstimator, check_columns
+
+_ANY_USER = Axis(Positions("user"))
 
 
 def _as_rows(rows: MatrixLike, name: str) -> MatrixLike:
@@ -42,15 +42,31 @@ def _width(N: int, is_single: bool, size: int, listed: np.ndarray | None) -> int
 def _finish(ids: np.ndarray, scores: np.ndarray, is_single: bool) -> Ranking:
     if not is_single:
         return ids, scores
-    found = ids[0] >= 0
-    return ids[0, found], scores[0, found]
+    length = np.count_nonzero(ids >= 0)
+    return ids[0, :length], scores[0, :length]
+
+
+def _append_liked(ids: np.ndarray, histories: csr_array, filters: Filters) -> None:
+    """As implicit does, fill short lists with the listed items that the user has liked."""
+    if len(short := np.flatnonzero((ids[:, -1:] < 0).any(axis=1))) == 0:
+        return
+    liked = csr_array(histories)[short]
+    if filters.candidates is not None:
+        liked = select_entries(liked, np.isin(liked.indices, filters.candidates))
+    if filters.allowed is not None:
+        liked = select_entries(
+            liked, locate(filters.allowed, short[entry_rows(liked)], liked.indices)[1]
+        )
+    if filters.banned is not None:
+        liked = without(liked, filters.banned[short])
+    rows = entry_rows(liked)
+    places = (ids[short] >= 0).sum(axis=1)[rows] + np.arange(liked.nnz) - liked.indptr[rows]
+    fits = places < ids.shape[1]
+    ids[short[rows[fits]], places[fits]] = liked.indices[fits]
 
 
 class Recommender(FactorEstimator):
     """Recommendations and similarities from the factors."""
-
-    def _predictor(self) -> Predictor:
-        return Predictor(self._model.for_matrices, self.num_threads)
 
     def _read_rows(self, rows: MatrixLike, name: str, width: int) -> csr_array:
         """Return ``user_items`` or ``item_users`` as a canonical matrix of the given width."""
@@ -65,7 +81,7 @@ class Recommender(FactorEstimator):
         return matrix
 
     def _histories(self, rows: MatrixLike, name: str, n_rows: int, width: int) -> csr_array:
-        if rows is None and name == "user_items" and self._model.for_matrices.needs_histories:
+        if rows is None and name == "user_items" and self._model.needs_histories:
             raise ValueError(
                 "With n_neighbors or item_features, a score depends on the user's history. Pass it "
                 "as user_items."
@@ -128,26 +144,28 @@ class Recommender(FactorEstimator):
         scores : ndarray of the same shape
             Padding has the lowest finite score.
         """
-        predictor = self._predictor()
-        model, n_items = predictor.model.factors, len(predictor.model.factors.items)
-        rows, is_single = as_indices(userid, None if recalculate_user else len(model.users), "user")
-        filters = read_matrix_filters(
-            items, filter_items, item_groups, max_per_group, rows, n_items
-        )
-        is_listed = items is not None and filters.allowed is None
-        listed, histories = filters.candidates if is_listed else None, None
-        if filter_already_liked_items or recalculate_user or predictor.model.needs_histories:
+        model = self._model
+        n_items = len(model.factors.items)
+        n_users = None if recalculate_user else len(model.factors.users)
+        rows, is_single = as_indices(userid, n_users, "user")
+        catalogue = Axis(Positions("item", n_items))
+        given = items, filter_items, item_groups, max_per_group
+        filters = read_filters(_ANY_USER, rows, catalogue, *given)
+        listed = filters.candidates if items is not None and filters.allowed is None else None
+        histories = None
+        if filter_already_liked_items or recalculate_user or model.needs_histories:
             histories = self._histories(user_items, "user_items", len(rows), n_items)
         request = Request(
-            list_type=ONLY_NEW if filter_already_liked_items else ANYTHING,
-            n=_width(N, is_single, n_items, listed),
             users=None if recalculate_user else rows,
             pairs=None if histories is None else Pairs(histories),
+            list_type=ONLY_NEW if filter_already_liked_items else ANYTHING,
+            n=_width(N, is_single, n_items, listed),
             filters=filters,
+            num_threads=self.num_threads,
         )
-        ids, scores, _ = predictor.rank(request)
+        ids, scores, _ = model.predictor.rank(request)
         if items is not None and filter_already_liked_items and filters.caps is None:
-            append_liked(ids, histories, filters)
+            _append_liked(ids, histories, filters)
         return _finish(ids, scores, is_single)
 
     def recommend_in_chunks(
@@ -176,9 +194,9 @@ class Recommender(FactorEstimator):
         matrix = self._histories(to_csr(X), "user_items", len(everyone), len(model.items))
 
         def request_for(chunk: slice) -> Request:
-            return Request(n=n, users=everyone[chunk], pairs=Pairs(matrix[chunk]))
+            return Request(everyone[chunk], Pairs(matrix[chunk]), n=n, num_threads=self.num_threads)
 
-        for chunk, lists in self._predictor().rank_in_chunks(request_for, len(everyone), size):
+        for chunk, lists in self._model.predictor.rank_in_chunks(request_for, len(everyone), size):
             yield everyone[chunk], lists.ids, lists.scores
 
     def score_pairs(
@@ -197,11 +215,14 @@ class Recommender(FactorEstimator):
         -------
         ndarray of shape (n,)
         """
-        predictor, model, pairs = self._predictor(), self._factors, None
-        users, owners, items = self._pairs(userids, itemids, len(model.users))
-        if predictor.model.needs_histories:
-            pairs = Pairs(self._histories(user_items, "user_items", len(users), len(model.items)))
-        return predictor.score_pairs(Request(users=users, pairs=pairs), owners, items)
+        model = self._model
+        users, owners, items = self._pairs(userids, itemids, len(model.factors.users))
+        pairs = None
+        if model.needs_histories:
+            n_items = len(model.factors.items)
+            pairs = Pairs(self._histories(user_items, "user_items", len(users), n_items))
+        request = Request(users, pairs, num_threads=self.num_threads)
+        return model.predictor.score_pairs(request, owners, items)
 
     def _pairs(
         self, userids: ArrayLike, itemids: ArrayLike, n_users: int | None
@@ -288,13 +309,15 @@ class Recommender(FactorEstimator):
         allowed: Ids | None,
         banned: Ids | None,
     ) -> Ranking:
-        factors = self._factors.items if role == "item" else self._factors.users
+        model = self._model
+        size = len(model.factors.items if role == "item" else model.factors.users)
+        cosines = model.similar_items if role == "item" else model.similar_users
         own_ids, is_single = as_indices(query_ids, None, role)
-        candidates = read_matrix_candidates(allowed, banned, len(factors), role)
-        listed = None if allowed is None else candidates
-        n = _width(N, is_single, len(factors), listed)
-        ids, scores = most_similar(factors, own_ids, queries, n, candidates, self.num_threads)
-        return _finish(ids, scores, is_single)
+        filters = read_filters(
+            Axis(Positions(role)), own_ids, Axis(Positions(role, size)), allowed, banned
+        )
+        n = _width(N, is_single, size, None if allowed is None else filters.candidates)
+        return _finish(*cosines.nearest(own_ids, queries, n, filters, self.num_threads), is_single)
 
     def recalculate_user(self, userid: ArrayLike, user_items: MatrixLike) -> np.ndarray:
         """Return user factors for histories, by fold-in. The model does not change.
@@ -312,7 +335,7 @@ class Recommender(FactorEstimator):
         """
         model, (rows, is_single) = self._factors, as_indices(userid, None, "user")
         histories = self._histories(user_items, "user_items", len(rows), len(model.items))
-        factors = self._predictor().fold_in(histories)
+        factors = self._model.predictor.fold_in(histories, self.num_threads)
         return factors[0] if is_single else factors
 
     def recalculate_item(self, itemid: ArrayLike, item_users: MatrixLike) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Take histories through the steps that may stand before an ``ISRank``."""
 
+import copy
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array, csr_matrix
@@ -65,3 +67,13 @@ def as_trained(estimator: BaseEstimator, histories: csr_array) -> csr_array:
     width = getattr(estimator, "n_features_in_", None) or histories.shape[1]
     known = as_matrix(unwrap(estimator, csr_matrix(histories[:, :width], copy=True))[1])
     return sparse.hstack([known, histories[:, width:]], "csr")
+
+
+def with_final_model(estimator: BaseEstimator, final: ISRank) -> BaseEstimator:
+    """Return an estimator that ends in another ``ISRank``, after the same steps."""
+    if not isinstance(estimator, Pipeline):
+        return final
+    name, last = estimator.steps[-1]
+    pipeline = copy.copy(estimator)
+    pipeline.steps = [*estimator.steps[:-1], (name, with_final_model(last, final))]
+    return pipeline

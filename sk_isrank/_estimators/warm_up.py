@@ -7,9 +7,12 @@ from .._data.kinded_pairs import joined
 from .._data.pairs import Pairs
 from .._data.timelines import Sequences
 from .._kernels.ranking import LONG_LIST
+from .._serving.encoder import SequenceEncoder
 from .._terms.network_layers import WIDTHS, first_weights
 from .._terms.network_training import Steps, train_network
+from .._terms.parts import Recency
 from .isrank import ISRank
+from .matrix_model import model_of
 
 
 def warm_up() -> None:
@@ -33,4 +36,5 @@ def warm_up() -> None:
     pairs = Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))
     steps = Steps.of(Sequences.of(joined(pairs, np.ones(1, bool))[0]), None)
     start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)
-    train_network(start, steps, model._factors, passes=1, rate=1, num_threads=1)
+    SequenceEncoder([], [Recency((1.0,))], model_of(model).factors.items).encode(pairs, 1)
+    train_network(start, steps, model_of(model).factors, passes=1, rate=1, num_threads=1)

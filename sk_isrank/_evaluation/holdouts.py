@@ -23,6 +23,7 @@ class HoldOut(NamedTuple):
     # When each user chose, and when each item was launched. Nobody passed over a later item.
     deadlines: np.ndarray | None = None
     launches: np.ndarray | None = None
+    are_visitors: bool = False  # Whether the users stand for visitors, as sessions do.
 
     @property
     def is_ample(self) -> bool:

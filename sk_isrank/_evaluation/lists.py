@@ -5,7 +5,7 @@ import numpy as np
 
 from .._data.columns import Table, as_table, get_column, read_numbers
 from .._data.log import Columns, Log, read_log
-from .._data.timing import user_spans
+from .._data.timing import group_min_max
 from .._kernels.ranking import empty_lists
 
 # The names of the columns that can order a list, and whether their lowest value comes first.
@@ -20,7 +20,9 @@ def _sort_keys(table: nw.DataFrame[Table], columns: Columns, log: Log) -> np.nda
     for name in (name for name in others if table.get_column(name).dtype.is_numeric()):
         values = np.nan_to_num(table.get_column(name).to_numpy().astype(float))
         # An attribute of the user or of the item, such as a price, is no order.
-        spans = (user_spans(ids, values, ids.max(initial=0) + 1) for ids in (log.users, log.items))
+        spans = (
+            group_min_max(ids, values, ids.max(initial=0) + 1) for ids in (log.users, log.items)
+        )
         if all((lowest < highest).any() for lowest, highest in spans):
             raise ValueError(
                 f"The lists have no column 'rank' or 'score', but {name!r} may be one. Rename it, "

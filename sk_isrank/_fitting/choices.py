@@ -1,6 +1,6 @@
 """What held-out users chose among a trial's candidates, and how well some weights foresee it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from .._serving.predictor import Predictor, Request
 from .._serving.score import Score, Weights
 from .._terms.parts import POPULARITY, Candidates
 from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
-from .cold_items import best_unseen, is_cold
+from .cold_items import best_unseen, is_cold, request_for
 
 # Each held-out user chooses among this many unseen items with events, and as many without.
 _CANDIDATES = 50
@@ -25,22 +25,22 @@ _POPULAR = 10
 _LENGTH = 20
 
 
-def _unseen_candidates(trial: Model, inputs: Inputs, request: Request) -> np.ndarray:
+def _unseen_candidates(trial: Model, has_times: bool, request: Request) -> np.ndarray:
     """Return a row of items for each user, padded with -1. An item may stand twice in it."""
+    parts, rules = trial.predictor.parts, trial.predictor.rules
 
     def best(weights: Weights, n: int, is_offered: np.ndarray) -> np.ndarray:
-        model = replace(trial, weights={**trial.weights, ONLY_NEW: weights})
-        predictor = Predictor(model, inputs.settings.num_threads, inputs.prepare)
+        predictor = Predictor(trial.factors, parts, rules, {**trial.weights, ONLY_NEW: weights})
         return best_unseen(predictor, request, n, is_offered).ids
 
     # High weights bring each part's favourites among the candidates.
     generous = {
-        name: weight + 2 * trial.rules[name].spread * (not trial.rules[name].is_signed)
+        name: weight + 2 * rules[name].spread * (not rules[name].is_signed)
         for name, weight in trial.weights[ONLY_NEW].items()
     }
     masks = [mask for mask in (trial.factors.counts > 0, is_cold(trial)) if mask.any()]
     ids = [best(generous, _CANDIDATES, mask) for mask in masks]
-    if inputs.pairs.has_times:
+    if has_times:
         ids.append(best({POPULARITY: 1.0}, _POPULAR, masks[0]))
     return np.hstack(ids)
 
@@ -60,10 +60,13 @@ class Choices:
     @classmethod
     def of(cls, trial: Model, inputs: Inputs, held: HoldOut) -> "Choices":
         """Offer each user the best unseen items, those that they have touched, and any repeats."""
-        pairs, cold = held.earlier.take(held.users, trial.needs_order), is_cold(trial)
-        predictor = Predictor(trial, inputs.settings.num_threads, inputs.prepare)
-        request = Request(users=held.users, pairs=pairs, filters=Filters(banned=pairs.touched))
-        ids = _unseen_candidates(trial, inputs, request)
+        pairs = held.earlier.take(held.users, trial.needs_order)
+        cold = is_cold(trial)
+        predictor = trial.predictor
+        request = request_for(held.users, pairs, inputs)._replace(
+            filters=Filters(banned=pairs.touched)
+        )
+        ids = _unseen_candidates(trial, inputs.pairs.has_times, request)
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
         own = (
@@ -80,9 +83,10 @@ class Choices:
         kept = np.flatnonzero(np.bincount(owners, is_chosen)[owners])
         candidates = Candidates(predictor.users_of(request)[0], owners, items).take(kept)
         (_, is_own), values = locate(pairs.liked.matrix, owners[kept], items[kept]), {}
-        for name in trial.weights_for(ANYTHING):
-            values[name] = Score(trial.parts, {name: 1.0}).of(candidates).astype(np.float32)
-            if trial.rules[name].is_current:
+        for name in predictor.weights_for(ANYTHING):
+            score = Score(predictor.parts, {name: 1.0}, trial.factors.items)
+            values[name] = score.of(candidates).astype(np.float32)
+            if predictor.rules[name].is_current:
                 values[name] *= held.is_timely[owners[kept]]
         columns = items[kept], is_chosen[kept], is_own, cold[items[kept]]
         return cls(np.unique(owners[kept]), candidates.owners, *columns, values)

@@ -35,9 +35,10 @@ def _groups(model: Model) -> dict[str, list[str]]:
     """Return the parts of each term, and those that depend on the log by how they are shown."""
     groups = {TASTE: [TASTE]}
     for term in model.terms:
-        groups[term.name] = list(term.all_rules)
-        for name in (name for name in term.all_rules if name not in term.rules):
-            groups.setdefault(term.all_rules[name].shown_as, []).append(name)
+        groups[term.name] = list(term.rules)
+        for name, rule in term.rules.items():
+            if name not in type(term).rules:
+                groups.setdefault(rule.shown_as, []).append(name)
     return groups
 
 
@@ -53,7 +54,7 @@ def _measure_list(
     for name, parts in _groups(model).items():
         if weights.keys() & parts:
             scores = choices.scores(_omitting(weights, parts))
-            if any(model.rules[part].is_cold for part in parts):
+            if any(model.predictor.rules[part].is_cold for part in parts):
                 scores[choices.is_cold] = scores.min(initial=0)
             found[name] = whole - _ndcg(choices, scores, n_targets)
     own = held.earlier.take(held.users, held.earlier.has_times)
@@ -62,7 +63,7 @@ def _measure_list(
     return found | {name: mean_ndcg(lists[name], targets) for name in names}
 
 
-def measure(
+def measure_terms(
     model: Model, held: HoldOut, lists: Mapping[str, Choices]
 ) -> dict[str, dict[str, float]]:
     """Return a trial's findings. A term's gain is the NDCG that is lost when it is left out."""
@@ -70,7 +71,7 @@ def measure(
     return {each: _measure_list(model, held, each, lists[each]) for each in list_types}
 
 
-def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
+def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choices]) -> bool:
     """Say whether a term improves the top of some list, and by more than it could by chance.
 
     NDCG is too noisy to tell. The likelihood of all the candidates would also reward a term that
@@ -78,12 +79,12 @@ def gains(term: Term, model: Model, lists: Mapping[str, Choices]) -> bool:
     """
 
     def gains_in(list_type: str) -> bool:
-        whole, rest = model.weights[list_type], _omitting(model.weights[list_type], term.all_rules)
+        whole, rest = model.weights[list_type], _omitting(model.weights[list_type], term.rules)
         choices = lists[list_type]
         top = choices.leading(choices.scores(whole) + choices.scores(rest))
         if len(top.starts) == 0:
             return False
-        least = max(_LEAST_EVIDENCE, term.least_gain * len(top.starts))
+        least = max(_LEAST_EVIDENCE, least_gain * len(top.starts))
         evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
         return evidence / (len(whole) - len(rest)) > least
 

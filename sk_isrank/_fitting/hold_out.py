@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from .._data.influence import SLIGHT
 from .._data.matrices import FeatureMatrix
 from .._data.pairs import Pairs
-from .._data.timing import user_spans
+from .._data.timing import group_min_max
 from .._evaluation.holdouts import FEWEST_USERS, HoldOut, hold_out_at_random
 from .._kernels.sparse import count_columns, entry_rows, locate, runs, thinned, without
 
@@ -41,12 +41,12 @@ def _by_time(log: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
     is_evidence = is_wanted & (pairs.influences[is_kept] > SLIGHT)
     pairs = pairs.select_events(is_kept)
     users, times = pairs.users, pairs.times
-    firsts = user_spans(users, times, n_users)[0]
-    lasts = user_spans(users[is_wanted], times[is_wanted], n_users)[1]
+    firsts = group_min_max(users, times, n_users)[0]
+    lasts = group_min_max(users[is_wanted], times[is_wanted], n_users)[1]
     is_later = times >= cut
     is_target = is_later & is_evidence & (firsts < cut)[users]
     if only_next:
-        is_target &= times == user_spans(users[is_target], times[is_target], n_users)[0][users]
+        is_target &= times == group_min_max(users[is_target], times[is_target], n_users)[0][users]
     is_added = np.zeros(n_users, bool)
     if are_positions or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
         is_added[thinned(np.flatnonzero((firsts < lasts) & (lasts < cut)), _MOST_TARGETS)] = True
@@ -75,7 +75,7 @@ def _launches(pairs: Pairs, has_row: np.ndarray, deadlines: np.ndarray) -> np.nd
     Of the items that never sold, as many as a typical user saw launched are taken to be the next
     launches. The others are dead stock.
     """
-    firsts = user_spans(pairs.items, pairs.times, len(has_row))[0]
+    firsts = group_min_max(pairs.items, pairs.times, len(has_row))[0]
     is_launch = has_row & (firsts >= pairs.window[0])
     unsold = np.flatnonzero(is_launch & np.isinf(firsts))
     n_next = np.count_nonzero(is_launch & (firsts <= np.median(deadlines)))
@@ -117,7 +117,7 @@ def hold_out(
     held = HoldOut(earlier, users, targets[users], is_timely[users])
     if item_features is None or not pairs.has_times or pairs.are_positions or not len(users):
         return held
-    deadlines = user_spans(later.users, later.times, len(is_timely))[1][users]
+    deadlines = group_min_max(later.users, later.times, len(is_timely))[1][users]
     return held._replace(deadlines=deadlines, launches=_launches(pairs, has_row, deadlines))
 
 
@@ -128,7 +128,7 @@ def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: 
     users = thinned(users[np.diff(before.matrix.indptr)[users] > 0], _USERS_OF_UPDATE)
     old, new = before.take(users, before.has_times), after.take(users, after.has_times)
     if new.has_times:
-        lasts = user_spans(old.by_kind.users, old.by_kind.times, len(users))[1]
+        lasts = group_min_max(old.by_kind.users, old.by_kind.times, len(users))[1]
         after, events = after.by_kind, new.by_kind
         lasts = lasts if after.are_positions else np.maximum(lasts, before.horizon)
         starts = after.starts[after.matrix.indptr[[users, users + 1]]]
@@ -136,7 +136,7 @@ def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: 
         is_target &= _are_target_events(new) & (events.times <= after.span.last)
         is_target &= events.times > lasts[owners := events.users]
         if only_next:
-            nexts, _ = user_spans(owners[is_target], events.times[is_target], len(users))
+            nexts, _ = group_min_max(owners[is_target], events.times[is_target], len(users))
             is_target &= events.times == nexts[owners]
         targets = new.regrouped(events.select_events(is_target)).matrix[:, :n_items]
     else:

@@ -2,7 +2,7 @@
 
 Each weight has a normal prior around its default. So a small hold-out moves it little, and an
 empty one not at all. A leading item may do better or worse than any part foresaw, for all users at
-once. That surprise is estimated beside the weights, so that it counts once and not for each user.
+once. That offset is estimated beside the weights, so that it counts once and not for each user.
 """
 
 from collections.abc import Mapping
@@ -18,12 +18,12 @@ from .choices import Choices
 # data. Where taste tells nothing, the lower limit keeps the others finite.
 _USUAL_SHARPNESS, _SHARPNESS_SPREAD, _LEAST_SHARPNESS = 2.0, 1.0, 0.25
 _MOST_ROUNDS, _TOLERANCE = 30, 0.05
-# This many leading items each have a surprise, with this standard deviation.
-_MOST_SURPRISING, _SURPRISE = 48, 0.4
+# This many leading items each have an offset, with this standard deviation.
+_MOST_OFFSETS, _OFFSET_SPREAD = 48, 0.4
 
 
 class _Likelihood:
-    """Of some choices, given weights for columns of values, and then some items' surprises."""
+    """Of some choices, given weights for columns of values, and then some items' offsets."""
 
     def __init__(self, choices: Choices, columns: list[np.ndarray]) -> None:
         self.starts, self.sizes = choices.starts, np.bincount(choices.owners)
@@ -33,24 +33,24 @@ class _Likelihood:
         is_chosen = choices.is_chosen.astype(np.float32)
         self.targets = is_chosen / self._by_user(np.add, is_chosen)  # Every user counts the same.
         presence = np.bincount(choices.items, self.targets + 1 / np.repeat(self.sizes, self.sizes))
-        leaders = np.argsort(-presence, kind="stable")[:_MOST_SURPRISING]
+        leaders = np.argsort(-presence, kind="stable")[:_MOST_OFFSETS]
         slots = np.full(len(presence), -1)
         slots[leaders] = np.arange(len(leaders))
         self.places = np.flatnonzero(slots[choices.items] >= 0)
         self.slots, self.owners = slots[choices.items[self.places]], choices.owners[self.places]
-        self.n_surprises = len(leaders)
+        self.n_offsets = len(leaders)
 
     def _by_user(self, reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
         return np.repeat(reduce.reduceat(values, self.starts, axis=-1), self.sizes, axis=-1)
 
     def _by_slot(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.slots, values, self.n_surprises)
+        return np.bincount(self.slots, values, self.n_offsets)
 
     def evaluate(self, unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the negative log-likelihood, and each candidate's chance."""
-        weights, surprises = np.split(unknowns.astype(np.float32), [len(self.columns)])
+        weights, item_offsets = np.split(unknowns.astype(np.float32), [len(self.columns)])
         logits = np.einsum("t,tc->c", weights, self.columns)
-        logits[self.places] += surprises[self.slots]
+        logits[self.places] += item_offsets[self.slots]
         logits -= self._by_user(np.maximum, logits)
         logits -= np.log(self._by_user(np.add, np.exp(logits)))
         return -float((self.targets * logits).sum(dtype=float)), np.exp(logits)
@@ -61,7 +61,7 @@ class _Likelihood:
         weighted, some = centred * chances, chances[self.places]
         gradient = -np.einsum("tc,c->t", centred, self.targets, dtype=float)
         across = np.array([self._by_slot(row[self.places]) for row in weighted])
-        table = np.zeros((self.n_surprises, len(self.starts)), np.float32)
+        table = np.zeros((self.n_offsets, len(self.starts)), np.float32)
         table[self.slots, self.owners] = some
         among = np.diag(self._by_slot(some)) - np.einsum("su,tu->st", table, table)
         hessian = np.block([[np.einsum("sc,tc->st", weighted, centred), across], [across.T, among]])
@@ -75,7 +75,7 @@ def least_loss(choices: Choices, scores: np.ndarray) -> float:
     likelihood = _Likelihood(choices, [scores])
 
     def loss(multiple: float) -> float:
-        return likelihood.evaluate(np.append(multiple, np.zeros(likelihood.n_surprises)))[0]
+        return likelihood.evaluate(np.append(multiple, np.zeros(likelihood.n_offsets)))[0]
 
     return float(minimize_scalar(loss, bounds=(0, 4), options={"xatol": 0.003}).fun)
 
@@ -86,7 +86,7 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
         return {}
     fixed = choices.scores({name: weights[name] for name in weights if name not in rules})
     likelihood = _Likelihood(choices, [fixed, *(choices.values[name] for name in rules)])
-    nothing, parts = np.zeros(likelihood.n_surprises), slice(1, 1 + len(rules))
+    nothing, parts = np.zeros(likelihood.n_offsets), slice(1, 1 + len(rules))
     found = np.array([1.0, *(weights[name] for name in rules), *nothing])
     lowest = np.full(len(found), -np.inf)
     lowest[: parts.stop] = (
@@ -95,9 +95,9 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
     )
     # This turns the distance from the usual weights into standard deviations of the prior.
     errors, usual = np.eye(len(found)), _USUAL_SHARPNESS * found
-    errors[parts, 0] = [r.alone / _USUAL_SHARPNESS - weights[n] for n, r in rules.items()]
+    errors[parts, 0] = [r.baseline_weight / _USUAL_SHARPNESS - weights[n] for n, r in rules.items()]
     spreads = (_USUAL_SHARPNESS * rule.spread for rule in rules.values())
-    errors /= np.c_[[_SHARPNESS_SPREAD, *spreads, *nothing + _SURPRISE]]
+    errors /= np.c_[[_SHARPNESS_SPREAD, *spreads, *nothing + _OFFSET_SPREAD]]
 
     def evaluate(tried: np.ndarray) -> tuple[float, np.ndarray]:
         loss, chances = likelihood.evaluate(tried)

@@ -13,8 +13,9 @@ from .._pris.fit import run_epochs, stage, start_training
 from .._pris.fold_in import count_steps, fold_in_users
 from .._pris.resize import grown_model
 from .._pris.settings import TrainingData
+from .._serving.model import default_weights
 from .._terms.links import typical_count
-from .._terms.term import Inputs, Term, Trial
+from .._terms.term import ANYTHING, Inputs, Term, Trial
 from .hold_out import hold_out
 
 # Weights do not need polished factors, so a trial has half the epochs, and at most this many
@@ -39,13 +40,13 @@ def _sampled(inputs: Inputs, rng: np.random.Generator) -> Pairs:
     return pairs.among(rng.random(n_users) < share, np.ones(n_items, bool))
 
 
-def _to_learn_from(held: HoldOut, are_sessions: bool) -> Pairs:
+def _to_learn_from(held: HoldOut) -> Pairs:
     """Return the earlier events, but not those of the held-out users if they stand for visitors.
 
     A model that has trained on a session rates its items too highly for the weights to suit a
     visitor's, which cost 2 to 4% on a shop's sessions.
     """
-    if not are_sessions:
+    if not held.are_visitors:
         return held.earlier
     n_users, n_items = (earlier := held.earlier).matrix.shape
     is_other = np.isin(np.arange(n_users), held.users, invert=True)
@@ -70,19 +71,22 @@ def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> Fa
     return replace(trial, user_factors=vectors)
 
 
-def start_trial(
-    inputs: Inputs, classes: list[type[Term]], repeats: bool, rng: np.random.Generator
-) -> Trial | None:
-    """Hold out events for some terms, and fit factors without them, unless the log is too small."""
-    is_shown, only_next = inputs.settings.show_progress, any(each.needs_order for each in classes)
-    with stage("Holding out events", is_shown):
+def hold_out_events(
+    inputs: Inputs, classes: list[type[Term]], rng: np.random.Generator
+) -> HoldOut | None:
+    """Return the hold-out for some terms, unless the log is too small to choose anything on."""
+    only_next = any(term.needs_order for term in classes)
+    repeats = ANYTHING in default_weights(classes)
+    with stage("Holding out events", inputs.settings.show_progress):
         pairs = _sampled(inputs, rng)
         held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)
     pairs.clear_cache()
-    if not held.is_ample:
-        return None
     are_sessions = repeats and pairs.has_times and pairs.are_positions
-    earlier, pairs = replace(inputs, pairs=_to_learn_from(held, are_sessions)), inputs.pairs
-    with stage("Fitting a trial without them", is_shown):
-        factors = _fit_briefly(earlier, held, rng)
-    return Trial(earlier, grown_model(factors, *pairs.matrix.shape), held)
+    return held._replace(are_visitors=are_sessions) if held.is_ample else None
+
+
+def fit_trial(inputs: Inputs, held: HoldOut, rng: np.random.Generator) -> Trial:
+    """Fit factors without the held-out events."""
+    earlier = replace(inputs, pairs=_to_learn_from(held))
+    factors = _fit_briefly(earlier, held, rng)
+    return Trial(earlier, grown_model(factors, *inputs.pairs.matrix.shape), held)

@@ -1,13 +1,24 @@
-"""Let the weights follow the updates, each of which is a hold-out for the model before it."""
+"""Bring a whole model up to date, or take users and items out of it."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from .._serving.model import Model, WeightTable
+from .._data.checks import check_links, make_rng
+from .._pris.factors import FactorModel
+from .._pris.resize import recounted_model, selected_model
+from .._pris.settings import TrainingData, auto_regularization
+from .._pris.update import update_from_all, update_from_some
+from .._serving.model import Model
+from .._serving.predictor import WeightTable
+from .._terms.look_alikes import LookAlikes
+from .._terms.neighbors import Neighbors
 from .._terms.term import Inputs
 from .choices import Choices
+from .cold_items import limit_cold_items, mix_in_features, trained_factors
 from .hold_out import held_in_update
 from .regression import likeliest_weights
-from .weights import free_rules
+from .weights import free_rules, with_given_weights
 
 # How far a weight may well move between two updates, as a share of its spread or of 1.
 _DRIFT = 0.12
@@ -15,13 +26,14 @@ _DRIFT = 0.12
 _LONGEST_MOVE = 0.1
 
 
-def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
+def update_weights(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
     """Return a model's weights, moved towards those that best foresaw what some users then took.
 
-    A part that has a grid keeps its weight, since one update has too few users for NDCG.
+    The update is a hold-out for the model before it. A part that has a grid keeps its weight,
+    since one update has too few users for NDCG.
     """
     rules = {
-        name: rule._replace(spread=_DRIFT * min(rule.spread, 1), alone=0)
+        name: rule._replace(spread=_DRIFT * min(rule.spread, 1), baseline_weight=0)
         for name, rule in free_rules(model.terms, inputs).items()
         if not rule.grid
     }
@@ -42,3 +54,69 @@ def following(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
         share = _LONGEST_MOVE / max(move, _LONGEST_MOVE)
         table[list_type] = {**old, **found, **{n: old[n] + share * s for n, s in steps.items()}}
     return table
+
+
+def _refuse_changes(model: Model, inputs: Inputs) -> None:
+    """Raise an error if the inputs ask for what only a fit can change."""
+    neighbors = model.find(Neighbors)
+    n_neighbors = neighbors.n_neighbors if neighbors else 0
+    fitted = [
+        ("factors", model.factors.items.shape[1] - 1),
+        ("factors", model.factors.users.shape[1] - 1),
+        ("n_neighbors", n_neighbors),
+    ]
+    for name, value in fitted:
+        if inputs.given(name) not in (value, None):
+            raise ValueError(f"The model was fitted with {name}={value}. Call fit to change it.")
+    if inputs.item_features is not None and model.find(LookAlikes) is None:
+        raise ValueError("The model was fitted without item_features. Call fit to add them.")
+    check_links(inputs.histories.shape[1], n_neighbors)
+
+
+def _with_penalty(inputs: Inputs, previous: FactorModel) -> Inputs:
+    if inputs.params["regularization"] != "auto":
+        return inputs
+    penalty = previous.loss.regularization
+    if not inputs.is_partial:
+        penalty = auto_regularization(TrainingData.of(inputs.histories, False), inputs.settings)
+    return replace(inputs, settings=inputs.settings.with_penalty(penalty))
+
+
+def update_model(model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
+    """Return the model after some users' histories have changed."""
+    _refuse_changes(model, inputs)
+    inputs = _with_penalty(inputs, model.factors)
+    rng = make_rng(inputs.params["random_state"])
+    matrix, settings = inputs.histories, inputs.settings
+    previous = trained_factors(model)
+    if inputs.is_partial:
+        factors = update_from_some(matrix, settings, previous, rng)
+    else:
+        changed = np.union1d(changed, np.arange(len(previous.users), matrix.shape[0]))
+        user_weights = inputs.pairs.user_weights
+        factors = update_from_all(matrix, changed, settings, previous, rng, user_weights)
+    terms = tuple(term.update(inputs, factors, changed) for term in model.terms)
+    weights = with_given_weights(update_weights(model, inputs, changed), terms, inputs)
+    factors = mix_in_features(factors, terms, inputs, changed)
+    return limit_cold_items(replace(model, factors=factors, terms=terms, weights=weights), inputs)
+
+
+def select_model(model: Model, users: np.ndarray, items: np.ndarray) -> Model:
+    """Return the model of the users and the items at some positions, with the same scores."""
+    terms = tuple(term.select(users, items) for term in model.terms)
+    factors = selected_model(model.factors, users, items)
+    return replace(model, factors=factors, terms=terms, histories=None)
+
+
+def relearn_model(model: Model, inputs: Inputs) -> Model:
+    """Return a model from which the events that the inputs lack cannot be worked out.
+
+    Whatever is a function of the events is computed again, or its difference would show them.
+    """
+    inputs = _with_penalty(inputs, model.factors)
+    rng = make_rng(inputs.params["random_state"])
+    data = TrainingData.of(inputs.histories, False)
+    factors = recounted_model(trained_factors(model), data, inputs.settings, rng)
+    terms = tuple(term.relearn(inputs, factors) for term in model.terms)
+    factors = mix_in_features(factors, terms, inputs, np.empty(0, np.intp))
+    return replace(model, factors=factors, terms=terms)

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS
-from .._serving.model import Model, WeightTable, rules_of
+from .._serving.model import Model, rules_of
+from .._serving.predictor import WeightTable
 from .._serving.score import Weights
 from .._terms.parts import Bias, Part
 from .._terms.term import FALLBACK, ONLY_NEW, Inputs, Rule, Term
@@ -63,7 +64,7 @@ def narrowed(rule: Rule, part: Part, choices: Choices) -> Rule:
     return rule._replace(spread=rule.spread * min(choices.variety / _AMPLE_VARIETY, 1) ** 2)
 
 
-def _reaching(choices: Choices, weights: Weights, baseline: Weights) -> Weights:
+def blend_with_baseline(choices: Choices, weights: Weights, baseline: Weights) -> Weights:
     """Return weights that go as far towards a baseline as they must, so as not to lose to it."""
     if len(choices.starts) < FEWEST_USERS:
         return weights
@@ -89,14 +90,29 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
     for list_type in table.keys() & lists:
         choices, weights = lists[list_type], {**table[list_type], **settled}
         open_names = (name for name in weights if name in free and name not in settled)
-        rules = {name: narrowed(free[name], trial.parts[name], choices) for name in open_names}
+        rules = {
+            name: narrowed(free[name], trial.predictor.parts[name], choices) for name in open_names
+        }
         table[list_type] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
         for name, rule in rules.items():
             if rule.grid and weights[name]:
                 lower = rule._replace(grid=tuple(weights[name] * _SHARES))
                 weights[name] = along_grid(choices, weights, name, lower)
         for term in trial.terms:
-            baseline = {name: rule.alone for name, rule in term.all_rules.items() if rule.alone}
+            baseline = {
+                name: rule.baseline_weight
+                for name, rule in term.rules.items()
+                if rule.baseline_weight
+            }
             if baseline and baseline.keys() <= rules.keys():
-                table[list_type] = _reaching(choices, table[list_type], baseline)
+                table[list_type] = blend_with_baseline(choices, table[list_type], baseline)
     return table
+
+
+def with_given_weights(
+    table: WeightTable, terms: Iterable[Term | type[Term]], inputs: Inputs
+) -> WeightTable:
+    """Return a table with the weights that the parameters fix."""
+    given = {name: inputs.given(rule.parameter) for name, rule in rules_of(terms).items()}
+    fixed = {name: weight for name, weight in given.items() if weight is not None}
+    return {key: {n: fixed.get(n, w) for n, w in each.items()} for key, each in table.items()}

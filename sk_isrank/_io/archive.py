@@ -14,7 +14,7 @@ import numpy as np
 
 from .._data.stored import Arrays, from_json_array, to_json_array
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VERSION_KEY = "sk_isrank_format"
 
 File = str | os.PathLike[str] | IO[bytes]

@@ -13,9 +13,11 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.pipeline import Pipeline
 
 from .._data import cells, encoder, ids, log, times
 from .._data.pairs import Pairs
@@ -29,6 +31,7 @@ from .._terms.order import lateness_of
 from .._terms.repeats import return_rates_of
 from .._terms.term import ANYTHING, FALLBACK, ONLY_NEW
 from .._terms.trend import typical_log
+from .models import Packed, pack_model, unpack_model
 from .tables import pack_tables, read_pairs
 
 Header = dict[str, Any]
@@ -133,17 +136,54 @@ def _events_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
     return header, arrays | flatten(old.statistics, "statistics")
 
 
-def upgraded_state(cls: type, state: dict[str, Any]) -> dict[str, Any]:
-    """Return an estimator's pickled state with any newer parameters, and its model as arrays."""
-    parameters = inspect.signature(cls).parameters.values()
+# Up to format 3, an event model's pickle kept the model in its ISRank, which is unpickled first.
+_MODELS_OF_ESTIMATORS: WeakKeyDictionary[object, Packed] = WeakKeyDictionary()
+
+
+def upgrade_pickle(estimator: object, state: dict[str, Any]) -> dict[str, Any]:
+    """Return a pickled state with any newer parameters, and any model packed, after its version."""
+    parameters = inspect.signature(type(estimator)).parameters.values()
     state = {p.name: p.default for p in parameters if p.default is not p.empty} | state
-    if "_fitted" in state:
-        state["_model"] = state.pop("_fitted")
-    if isinstance(old := state.get("_model"), _Old) and old.estimator is None:
-        state["_model"] = 2, *_model_of_format_2(old), old.sampler
+    old = state.pop("_fitted", state.get("_model"))
+    if isinstance(old, _Old) and old.estimator is None:
+        old = 2, *_model_of_format_2(old), old.sampler
     elif isinstance(old, _Old):
-        state["_model"] = 2, *_events_of_format_2(old), old.estimator
-    return state
+        old = 2, *_events_of_format_2(old), old.estimator
+    if old is None or old[0] > 3:
+        return state
+    version, header, arrays, beside = old
+    if "columns" not in header:
+        packed = _MODELS_OF_ESTIMATORS[estimator] = Packed(header, arrays, {"sampler": beside})
+        return state | {"_model": (version, *packed)}
+    core = beside
+    while isinstance(core, Pipeline):
+        core = core[-1]
+    inner = _MODELS_OF_ESTIMATORS[core]
+    parts = inner.header | {"tables": header}, {**inner.arrays, **arrays}
+    return state | {"_model": (version, *parts, inner.objects | {"estimator": beside})}
+
+
+def upgrade_header(version: int, header: Header, arrays: Arrays) -> Header:
+    """Return a file's header with its parameters, objects and model in their present places."""
+    if version > 3:
+        return header
+    if header["class"] != "EventRecommender":
+        model = header if "user_factors" in arrays or "item_factors" in arrays else None
+        return {
+            "params": header["params"],
+            "model": model,
+            "objects": {"sampler": header["sampler"]},
+        }
+    template, tables = header["template"], header["model"]
+    params = header["params"] | {
+        "estimator": template and {"type": "estimator", "params": template}
+    }
+    if tables is None:
+        return {"params": params, "model": None}
+    inner = tables["estimator"]
+    estimator = {"type": "estimator", "params": inner["params"]}
+    objects = {"sampler": inner["sampler"], "estimator": estimator}
+    return {"params": params, "model": inner | {"tables": tables}, "objects": objects}
 
 
 def _links(arrays: Arrays, name: str, numbers: Header) -> dict[str, Any]:
@@ -158,12 +198,11 @@ def _under(arrays: Arrays, name: str) -> dict[str, np.ndarray]:
     }
 
 
-def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """Return a matrix estimator's header and arrays in the present format."""
-    if version > 2:
-        return header, arrays
+def _upgrade_factors_of_format_2(packed: Packed) -> Packed:
+    """Return what a matrix estimator stored in the present format."""
+    header, arrays = packed.header, dict(packed.arrays)
     terms: dict[str, Any] = {}
-    weights, arrays = {}, dict(arrays)
+    weights = {}
     if (numbers := header.get("links")) is not None:
         links, weights["neighbours"] = _links(arrays, "links", numbers), numbers["weight"]
         terms["neighbors"] = {"links": links, "n_neighbors": numbers["n_neighbors"]}
@@ -177,11 +216,11 @@ def upgraded_model(version: int, header: Header, arrays: Arrays) -> tuple[Header
         terms["look_alikes"] = features | {
             "matrix": features,
             "links": _links(arrays, "look_alikes", entry["look_alikes"]),
-            "patiences": np.maximum(patience, 6.0 * (features["is_launched"] != 0)),
+            "prior_counts": np.maximum(patience, 6.0 * (features["is_launched"] != 0)),
         }
     header = header | {"terms": list(terms), "weights": {ONLY_NEW: weights}}
     header |= {"default_list": ONLY_NEW, "findings": {}}
-    return header, arrays | flatten(terms, "")
+    return Packed(header, arrays | flatten(terms, ""), packed.objects)
 
 
 def _span(times: np.ndarray) -> tuple[float, float, float]:
@@ -252,19 +291,13 @@ def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> 
     return terms
 
 
-def upgraded_events(
-    version: int, header: Header, arrays: Arrays, core: Any
-) -> tuple[Header, Arrays]:
-    """Return the header and the arrays of an event model's tables in the present format.
-
-    Format 2 kept some terms beside the fitted ``ISRank``. They go into its model.
-    """
-    if version > 2:
-        return header, arrays
+def _upgrade_tables_of_format_2(packed: Packed) -> Packed:
+    """Return an event model in the present format. Format 2 kept some terms with its tables."""
+    header = packed.header["tables"]
     clock, learned = {"kind": "naive" if header.get("is_dated") else "number"}, header.get("terms")
     lacking = {"clock": clock, "forms": dict.fromkeys(["user", "item"]), "encoders": {}}
     header = {**lacking, "template_params": {}, **header, "horizon": learned and learned["horizon"]}
-    arrays = dict(arrays)
+    arrays = dict(packed.arrays)
     if (latest := arrays.get("events.latest")) is not None:
         arrays |= {"events.times": latest, "events.n_times": np.ones(len(latest), np.int32)}
     if len(moments := arrays.get("events.times", np.empty(0))):
@@ -275,7 +308,7 @@ def upgraded_events(
     for place, (kind, *_) in enumerate(header["encoders"].get("user", {}).values()):
         if kind in (cells.NUMBER, cells.DATE):  # The edges of the bins were users' own values.
             arrays[f"user_encoder.{place}"] = cells.blurred(arrays[f"user_encoder.{place}"])
-    model = core._model
+    model = unpack_model(packed)
     pairs = read_pairs(header, arrays, (len(model.factors.users), len(model.factors.items)))
     stored = _table_terms(header, arrays, pairs, model)
     reader = Reader(flatten(stored, ""))
@@ -292,5 +325,24 @@ def upgraded_events(
         weights[list_type] = shared | (learned["weights"][list_type] if learned else {})
         weights[list_type] |= {} if list_type == ONLY_NEW else {"look-alikes": 0.0}
     table, list_type = read_weights(weights, terms), ANYTHING if ANYTHING in weights else ONLY_NEW
-    core._model = replace(model, terms=terms, weights=table, default_list=list_type)
-    return header, arrays
+    whole = pack_model(replace(model, terms=terms, weights=table, default_list=list_type))
+    return Packed(whole.header | {"tables": header}, {**arrays, **whole.arrays}, packed.objects)
+
+
+_RENAMED_IN_FORMAT_4 = {
+    "look_alikes.patiences": "look_alikes.prior_counts",
+    "profiles.leanings": "profiles.profile_vectors",
+}
+
+
+def upgrade_model(version: int, packed: Packed) -> Packed:
+    """Return a stored model in the present format."""
+    if version <= 3:
+        arrays = {
+            _RENAMED_IN_FORMAT_4.get(name, name): each for name, each in packed.arrays.items()
+        }
+        packed = packed._replace(arrays=arrays)
+    if version <= 2:
+        packed = _upgrade_factors_of_format_2(packed)
+        packed = _upgrade_tables_of_format_2(packed) if "tables" in packed.header else packed
+    return packed

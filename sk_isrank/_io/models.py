@@ -1,10 +1,9 @@
 """A model as a header and arrays, for files and pickles alike. Also the files of implicit's BPR."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from .._data.checks import MAX_MAGNITUDE, MAX_SIDE, NOT_NEGATIVE, Range, check, check_params
 from .._data.matrices import as_factors
@@ -15,11 +14,20 @@ from .._pris.settings import loss_of
 from .._serving.model import Model, read_weights
 from .._terms import TERMS
 from .._terms.term import ANYTHING, ONLY_NEW
-from ..samplers._base import Proposal, Sampler
+from ..samplers._base import Proposal, check_proposal
 from . import parameters
 from .archive import VERSION_KEY
 
-Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+class Packed(NamedTuple):
+    """All that a fitted estimator stores beside its parameters."""
+
+    header: dict[str, Any]
+    arrays: Arrays
+    # The fitted "sampler", and an event model's "estimator" without its model. A pickle keeps
+    # these as they are, since they may be of a user's class, and a file describes them.
+    objects: dict[str, Any]
+
 
 _ARRAYS = [
     "user_factors",
@@ -40,17 +48,8 @@ _IMPLICIT_PARAMETERS = (
 )
 
 
-def check_savable(estimator: BaseEstimator, fitted_sampler: object) -> None:
-    """Refuse a user's own sampler that has no proposal to stand in for it."""
-    if parameters.is_own_sampler(estimator.sampler) and fitted_sampler is None:
-        raise ValueError(
-            "A sampler of your own is saved as its last proposal, and has none before a fit. Fit "
-            "the model first, or pickle it."
-        )
-
-
 def pack_model(model: Model) -> Packed:
-    """Return the header and the arrays of a model, without its sampler."""
+    """Return a model in the form that is stored."""
     factors = model.factors
     header = {
         "loss": asdict(factors.loss),
@@ -64,17 +63,8 @@ def pack_model(model: Model) -> Packed:
     arrays = flatten({name: getattr(factors, name) for name in _ARRAYS}, "")
     arrays |= flatten(model.histories, "histories")
     for term in model.terms:
-        arrays |= term.pack()
-    return header, arrays
-
-
-def pack(estimator: BaseEstimator, model: Model) -> Packed:
-    """Return a file's header and arrays, which also have the parameters and the sampler."""
-    check_savable(estimator, sampler := model.factors.sampler)
-    header, arrays = pack_model(model)
-    header["params"] = parameters.encode(estimator)
-    header["sampler"] = parameters.encode_value("sampler", sampler)
-    return header, arrays | flatten(sampler and vars(sampler.proposal_), "proposal")
+        arrays |= flatten(term, term.name)
+    return Packed(header, arrays, {"sampler": factors.sampler})
 
 
 def _read_loss(params: dict[str, Any]) -> Loss:
@@ -106,9 +96,11 @@ def _read_names(names: list[str | int] | None, n_items: int) -> np.ndarray | Non
     return np.array(names, dtype=object)
 
 
-def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None) -> Model:
+def unpack_model(packed: Packed) -> Model:
     """Undo :func:`pack_model`. Each array is checked against the others, as kernels trust them."""
-    factors, stored = _read_factors(arrays), Reader(arrays)
+    header, arrays, objects = packed
+    factors = _read_factors(arrays)
+    stored = Reader(arrays)
     n_items = 0 if factors.item_factors is None else len(factors.items)
 
     def by_item(name: str, dtype: type, *shape: int, high: float = np.inf) -> np.ndarray | None:
@@ -120,7 +112,7 @@ def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None
         item_counts=by_item("item_counts", np.int64, high=MAX_SIDE),
         item_squares=by_item("item_squares", np.float32, 2),
         predicted_shares=by_item("predicted_shares", np.float32, high=1),
-        sampler=sampler,
+        sampler=objects["sampler"],
         loss=_read_loss(header["loss"]),
         fold_in_steps=check("fold_in_steps", header["fold_in_steps"], Range(int, 1, MOST_STEPS)),
         history=_read_history(arrays),
@@ -141,20 +133,6 @@ def unpack_model(header: dict[str, Any], arrays: Arrays, sampler: Sampler | None
     return Model(factors, terms, weights, histories, list_type, findings)
 
 
-def unpack(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Model]:
-    """Undo :func:`pack`, and return the parameters and the model."""
-    proposal = sampler = None
-    if header["sampler"] is not None:
-        weights = Reader(arrays).array("proposal.item_weights", float, len(arrays["item_factors"]))
-        proposal = Proposal(weights, arrays.get("proposal.labels"), arrays.get("proposal.centres"))
-        sampler = parameters.decode_value(header["sampler"], proposal)
-        sampler.proposal_ = proposal
-    model = unpack_model(header, arrays, sampler)
-    if sampler is not None:
-        _ = model.factors.tables  # Making them checks the proposal against the factors.
-    return parameters.decode(header["params"], proposal), model
-
-
 def is_from_implicit(arrays: Arrays) -> bool:
     """Say whether implicit's BPR wrote the archive. Its other models lack this parameter."""
     return VERSION_KEY not in arrays and "verify_negative_samples" in arrays
@@ -171,3 +149,40 @@ def unpack_implicit(arrays: Arrays) -> tuple[dict[str, Any], Model]:
     # Fold-in then minimises plain BPR's loss, which is the one that these factors were made for.
     loss = Loss(importance_weighting=False, regularization=params["regularization"])
     return params, Model(replace(_read_factors(arrays), loss=_read_loss(asdict(loss))))
+
+
+def describe_for_file(
+    params: dict[str, Any], packed: Packed | None
+) -> tuple[dict[str, Any], Arrays]:
+    """Return a file's header and arrays, which hold no object."""
+    sampler = packed and packed.objects["sampler"]
+    nested = getattr(params.get("estimator"), "sampler", None)
+    if sampler is None and any(map(parameters.is_own_sampler, (params.get("sampler"), nested))):
+        raise ValueError(
+            "A sampler of your own is saved as its last proposal, and has none before a fit. Fit "
+            "the model first, or pickle it."
+        )
+    header: dict[str, Any] = {"params": parameters.encode(params), "model": None}
+    if packed is None:
+        return header, {}
+    header |= {"model": packed.header, "objects": parameters.encode(packed.objects)}
+    return header, {**packed.arrays, **flatten(sampler and vars(sampler.proposal_), "proposal")}
+
+
+def restore_from_file(
+    header: dict[str, Any], arrays: Arrays, estimator_class: type | None
+) -> tuple[dict[str, Any], Packed | None]:
+    """Undo :func:`describe_for_file`. Any estimator inside another is of the given class."""
+    proposal = None
+    if header["model"] is not None and header["objects"]["sampler"] is not None:
+        n_items, width = arrays["item_factors"].shape
+        weights = Reader(arrays).array("proposal.item_weights", float, n_items)
+        proposal = Proposal(weights, arrays.get("proposal.labels"), arrays.get("proposal.centres"))
+        check_proposal(proposal, n_items, width - 1)
+    params = parameters.decode(header["params"], proposal, estimator_class)
+    if header["model"] is None:
+        return params, None
+    objects = parameters.decode(header["objects"], proposal, estimator_class)
+    if proposal is not None:
+        objects["sampler"].proposal_ = proposal
+    return params, Packed(header["model"], arrays, objects)

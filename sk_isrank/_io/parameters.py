@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from .._data.checks import Range, check
 from ..samplers._base import Proposal, Sampler
@@ -24,7 +23,7 @@ def is_own_sampler(value: object) -> bool:
     return isinstance(value, Sampler) and type(value) not in _SAMPLERS.values()
 
 
-def encode_value(name: str, value: Any) -> Any:
+def _encode_value(name: str, value: Any) -> Any:
     """Return a parameter as JSON data. Anything but a plain value becomes a tagged dict."""
     if isinstance(value, np.timedelta64):
         return {"type": "timedelta64", "count": value.astype(np.int64), "unit": value.dtype.str}
@@ -35,7 +34,13 @@ def encode_value(name: str, value: Any) -> Any:
     if is_own_sampler(value):
         return {"type": "own sampler"}
     if isinstance(value, Sampler):
-        return {"type": "sampler", "class": type(value).__name__, "params": encode(value)}
+        return {
+            "type": "sampler",
+            "class": type(value).__name__,
+            "params": encode(value.get_params(deep=False)),
+        }
+    if name == "estimator":
+        return {"type": "estimator", "params": encode(value.get_params(deep=False))}
     if isinstance(value, np.random.RandomState):
         return {"type": "RandomState", "state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator):
@@ -45,19 +50,16 @@ def encode_value(name: str, value: Any) -> Any:
     if name in _COLLECTIONS and isinstance(value, Iterable):
         return {
             "type": "kinds",
-            "kinds": [encode_value(f"a kind in {name}", kind) for kind in value],
+            "kinds": [_encode_value(f"a kind in {name}", kind) for kind in value],
         }
     if isinstance(value, np.dtype | type):
         return {"type": "dtype", "name": np.dtype(value).name, "class": isinstance(value, type)}
     raise ValueError(f"{name}={value!r} cannot be saved in a model file.")
 
 
-def encode(estimator: BaseEstimator, *skipped: str) -> dict[str, Any]:
-    """Return an estimator's own parameters as JSON data."""
-    params = estimator.get_params(deep=False)
-    return {
-        name: encode_value(name, value) for name, value in params.items() if name not in skipped
-    }
+def encode(params: dict[str, Any]) -> dict[str, Any]:
+    """Return parameters as JSON data."""
+    return {name: _encode_value(name, value) for name, value in params.items()}
 
 
 def _check_positions(state: dict[str, Any]) -> None:
@@ -66,9 +68,10 @@ def _check_positions(state: dict[str, Any]) -> None:
     check("buffer_pos", state.get("buffer_pos", 0), Range(int, 0, 4))
 
 
-def decode_value(value: Any, proposal: Proposal | None) -> Any:
-    """Undo :func:`encode_value`. ``proposal`` stands in for a user's own sampler."""
+def _decode_value(value: Any, proposal: Proposal | None, estimator_class: type | None) -> Any:
     match value:
+        case {"type": "estimator"} if estimator_class is not None:
+            return estimator_class(**decode(value["params"], proposal))
         case {"type": "timedelta64"}:
             return np.int64(value["count"]).astype(value["unit"])
         case {"type": "timedelta"}:
@@ -98,7 +101,9 @@ def decode_value(value: Any, proposal: Proposal | None) -> Any:
     return value
 
 
-def decode(params: dict[str, Any], proposal: Proposal | None = None) -> dict[str, Any]:
-    """Undo :func:`encode`."""
+def decode(
+    params: dict[str, Any], proposal: Proposal | None = None, estimator_class: type | None = None
+) -> dict[str, Any]:
+    """Undo :func:`encode`. ``proposal`` stands in for a user's own sampler."""
     check("num_threads", params.get("num_threads", 0))  # A fit checks the rest before any use.
-    return {name: decode_value(value, proposal) for name, value in params.items()}
+    return {name: _decode_value(value, proposal, estimator_class) for name, value in params.items()}

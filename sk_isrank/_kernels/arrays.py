@@ -26,7 +26,9 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 def frozen(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
     """Return a read-only C-contiguous view. Numba would compile again for a mix of both kinds."""
-    return read_only(np.ascontiguousarray(values, dtype))
+    view = np.ascontiguousarray(values, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 def padded(width: int) -> int:
@@ -91,8 +93,8 @@ def is_trained(factors: np.ndarray, rows: np.ndarray | None = None) -> np.ndarra
     """Say of each row, or of those listed, whether it has a vector. An untrained one is zeros."""
     if rows is not None and len(rows) > len(factors):
         return is_trained(factors)[rows]
-    trained = factors[slice(None) if rows is None else rows, 0] != 0
-    if not trained.all():  # The first column nearly always decides.
+    trained = (factors[:, 0] if rows is None else factors[:, 0][rows]) != 0
+    if np.count_nonzero(trained) < len(trained):  # The first column nearly always decides.
         doubtful = ~trained if rows is None else rows[~trained]
         trained[~trained] = vectors_of(factors[doubtful]).any(axis=1)
     return trained

@@ -15,7 +15,7 @@ from .group import Interactions
 from .machine import prefetch
 from .shortlists import Shortlists, offer, sort_heap
 from .simd import LANES
-from .top_n import Catalogue, exact_product, last_value
+from .top_n import Catalogue, Scan, exact_product, last_value, rank_singly
 
 # Clearing a link's target costs as much as clearing this many neighbouring sums.
 _SUMS_PER_LINK = 24
@@ -49,6 +49,8 @@ def spread(
     """Add a history's weighted bonus to ``sums``. ``shares``, if any, weigh each of its items."""
     for place, item in enumerate(history):
         factor = np.float32(weight * shares[place] if len(shares) else weight)
+        if factor == 0:
+            continue
         fetch_ahead(links, history, place, links.indices)
         fetch_ahead(links, history, place, links.weights)
         for link in range(links.indptr[item], links.indptr[item + 1]):
@@ -99,7 +101,7 @@ def _quick_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[
     """Return an item's product from sums across lanes, which are fast, and a bound on its error."""
     products = squares = simd.zeros(query)
     start = 0
-    for vectors, end in ((catalogue.leading, 0), (catalogue.vectors, 1)):
+    for vectors, end in ((catalogue.extra_vectors, 0), (catalogue.vectors, 1)):
         width = vectors.shape[1]
         for offset in range(0, width - end, LANES):
             ours = load_up_to(query, start + offset, width - end - offset)
@@ -128,18 +130,27 @@ def _fetch_row(vectors: np.ndarray, item: int) -> None:
 
 
 @subroutine
+def _links_from(links: Interactions, history: np.ndarray, shares: np.ndarray, place: int) -> range:
+    """Return the links out of one item of a history, or none if it has no share."""
+    start, stop = links.indptr[history[place]], links.indptr[history[place] + 1]
+    return range(start, start if len(shares) and shares[place] == 0 else stop)
+
+
+@subroutine
 def _add_bonus(bonus: Bonus, row: int, sums: np.ndarray, parts: np.ndarray) -> None:
     history, shares = _row(bonus.histories, row)
     is_plain = not bonus.is_rooted and len(bonus.scales) == 0
     weight = bonus.weight if is_plain else 1.0
     spread(bonus.links, history, weight, shares, sums if is_plain else parts)
-    for item in history[: 0 if is_plain else len(history)]:
-        for target in _row(bonus.links, item)[0]:
-            part, parts[np.uint32(target)] = parts[np.uint32(target)], 0
+    for place in range(0 if is_plain else len(history)):
+        for link in _links_from(bonus.links, history, shares, place):
+            target = np.uint32(bonus.links.indices[np.uint64(link)])
+            part = parts[target]
+            parts[target] = 0
             amount = np.float32(bonus.weight) * (np.sqrt(part) if bonus.is_rooted else part)
             if len(bonus.scales):
-                amount *= bonus.scales[np.uint32(target)]
-            sums[np.uint32(target)] += amount
+                amount *= bonus.scales[target]
+            sums[target] += amount
 
 
 @subroutine
@@ -157,8 +168,10 @@ def _ceiling(plain: Shortlists, row: int) -> Any:
 
 
 @kernel
-def merge_bonuses(
+def rank_with_bonuses(
     catalogue: Catalogue,
+    scan: Scan,
+    needs_scan: bool,
     queries: np.ndarray,
     bonuses: tuple[Bonus, ...],
     direct: Interactions,
@@ -168,13 +181,15 @@ def merge_bonuses(
 ) -> None:
     """Fill ``lists`` with the best items by product plus bonus. The catalogue's order is sorted.
 
-    ``direct`` has more bonuses for each list, of any sign. ``plain`` has the finished lists by
-    product alone, without the direct items. No other item's product is above a ceiling, so few
-    bonuses are large enough for the product to be needed. With a last score of minus infinity, only
-    the direct items are ranked.
+    ``direct`` has more bonuses for each list, of any sign. ``plain`` has the lists by product
+    alone, without the direct items: finished, or else empty and in need of a scan. No other item's
+    product is above a ceiling, so few bonuses are large enough for the product to be needed. With a
+    last score of minus infinity, only the direct items are ranked.
 
     ``space`` is ``sums`` twice, and an int32 and a float32 array one longer than the catalogue.
     """
+    if needs_scan:
+        rank_singly(catalogue, scan, queries, plain)
     is_whole = len(catalogue.order) == len(catalogue.vectors)
     sums, parts, hopefuls, hopes = space
     for row, query in enumerate(queries):
@@ -193,15 +208,17 @@ def merge_bonuses(
                 sums[item] = 0
         count = 0
         for each in bonuses:
-            for source in _row(each.histories, row)[0]:
-                for item in _row(each.links, source)[0]:
+            history, shares = _row(each.histories, row)
+            for place in range(len(history)):
+                for link in _links_from(each.links, history, shares, place):
+                    item = each.links.indices[np.uint64(link)]
                     bonus, sums[np.uint32(item)] = sums[np.uint32(item)], 0
                     hopefuls[np.uint64(count)], hopes[np.uint64(count)] = item, bonus
                     count += (bonus > 0) & (ceiling + bonus >= bar)
         for place in range(count):
             item, bonus, ahead = hopefuls[place], hopes[place], min(place + _ITEMS_AHEAD, count - 1)
             if ceiling + hopes[ahead] >= bar:
-                _fetch_row(catalogue.leading, hopefuls[ahead])
+                _fetch_row(catalogue.extra_vectors, hopefuls[ahead])
                 _fetch_row(catalogue.vectors, hopefuls[ahead])
             if (
                 ceiling + bonus >= bar

@@ -1,10 +1,12 @@
-"""Rearrange users' events: into baskets by their times, or into one kind from several."""
+"""Users' events as baskets in order, as queries from their latest items, and with kinds joined."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from .arithmetic import combine_rows, dot
 from .compiler import kernel, subroutine
+from .network import apply_gates
 
 
 class Events(NamedTuple):
@@ -65,6 +67,91 @@ def fill_timelines(
         n_baskets[user] = age + 1
         first_basket += age + 1
     return count
+
+
+class Recencies(NamedTuple):
+    """Weighted means over a user's baskets. Every array has a row for each mean."""
+
+    by_age: np.ndarray  # (means, ages) the weight of a basket that is so many steps back
+    scales: np.ndarray  # (means, ages) the factor for a history whose first basket has that age
+    powers: np.ndarray  # (means,) an item's share is its basket's, over the size to this power
+
+
+class QueryEncoder(NamedTuple):
+    """How some means of item vectors are added to a query. Every array is float32."""
+
+    vectors: np.ndarray  # (items, at least width)
+    width: int
+    means: tuple[int, int]  # A range of the recencies.
+    layers: tuple[np.ndarray, np.ndarray, np.ndarray]  # Without rows, the one mean is added itself.
+    weight: float  # With layers, the length of what is added.
+    column: int  # Of the query.
+
+
+@subroutine
+def _add_query(
+    encoder: QueryEncoder,
+    history: np.ndarray,
+    first_entry: int,
+    shares: np.ndarray,
+    counting: np.ndarray,
+    space: np.ndarray,
+    query: np.ndarray,
+) -> None:
+    width, weight = encoder.width, encoder.weight
+    result, means, both, through = space[0], space[1], space[2], space[3]
+    direct, gates, output = encoder.layers
+    for n, mean in enumerate(range(encoder.means[0], encoder.means[1])):
+        out = means[n * width :] if len(direct) else result
+        combine_rows(encoder.vectors, width, history, shares[mean, first_entry:], out)
+    if len(direct):
+        combine_rows(direct, width, counting[: len(direct)], means, result)
+        combine_rows(gates, 4 * width, counting[: len(gates)], means, both)
+        apply_gates(both, means[: 2 * width])
+        combine_rows(output, width, counting[: len(output)], means, through)
+        for column in range(width):
+            result[column] += through[column]
+        weight /= np.sqrt(dot(result[:width], result[:width]) + 1e-12)
+    for column in range(width):
+        query[encoder.column + column] += weight * result[column]
+
+
+@kernel
+def encode_histories(
+    events: Events,
+    horizon: float,
+    recencies: Recencies,
+    encoders: tuple[QueryEncoder, ...],
+    counting: np.ndarray,
+    timelines: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    space: np.ndarray,
+    shares: np.ndarray,
+    queries: np.ndarray,
+) -> None:
+    """Fill the zeroed ``shares``, of shape ``(means, entries)``, and add to each user's query.
+
+    ``space`` has four float32 rows, each four times as long as the widest encoder's padded width.
+    ``counting`` numbers a row's places.
+    """
+    n_events = fill_timelines(events.indptr, events.n_times, events.times, horizon, timelines)
+    entries, _, baskets, _, n_baskets = timelines
+    n_means, reach = recencies.by_age.shape
+    event = 0
+    for user, query in enumerate(queries):
+        oldest = min(n_baskets[user], reach) - 1
+        for age in range(n_baskets[user]):
+            first = event
+            while event < n_events and baskets[event] == baskets[first]:
+                event += 1
+            for mean in range(n_means * (age < reach)):
+                share = recencies.by_age[mean, age] * recencies.scales[mean, oldest]
+                share /= (event - first) ** recencies.powers[mean]
+                for entry in entries[first:event]:
+                    shares[mean, entry] += share
+        start = events.indptr[user]
+        history = events.indices[start : events.indptr[user + 1]]
+        for encoder in encoders:
+            _add_query(encoder, history, start, shares, counting, space, query)
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import simd
 from .arithmetic import dot, exp
-from .compiler import kernel
+from .compiler import kernel, subroutine
 from .machine import prefetch_block
 from .simd import LANES
 
@@ -66,15 +66,20 @@ def back_through_means(
                 simd.store(out, entry * width + offset, total)
 
 
+@subroutine
+def apply_gates(both: np.ndarray, out: np.ndarray) -> None:
+    """Set ``out`` to the SiLU of the left half of the row ``both``, times its right half."""
+    for offset in range(0, len(out), LANES):
+        gate = simd.load(both, offset)
+        value = simd.load(both, offset + len(out))
+        simd.store(out, offset, gate * value / (1.0 + exp(0.0 - gate)))
+
+
 @kernel
 def fill_gated(both: np.ndarray, out: np.ndarray) -> None:
-    """Set ``out`` to the SiLU of the left half of ``both``, times its right half."""
-    width = out.shape[1]
+    """Apply the gates to each row."""
     for row in range(len(out)):
-        for offset in range(0, width, LANES):
-            place = 2 * row * width + offset
-            gate, value = simd.load(both, place), simd.load(both, place + width)
-            simd.store(out, row * width + offset, gate * value / (1.0 + exp(0.0 - gate)))
+        apply_gates(both[row], out[row])
 
 
 @kernel

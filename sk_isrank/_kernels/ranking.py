@@ -1,29 +1,30 @@
 """Exact top-N by inner product, in blocks, so that memory does not grow with queries x items."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from . import bonus, top_n
-from .arrays import aligned_zeros, bias_of, frozen, padded
+from .arrays import aligned_zeros, bias_of, frozen, padded, vectors_of
 from .compiler import WIDE_LANES
 from .shortlists import Shortlists
-from .simd import LANES
+from .simd import BYTE_LANES, LANES
 from .threads import for_each_block
 
 Ranking = tuple[np.ndarray, np.ndarray]  # Ids and scores, best first.
 
 # Below this many queries, filling the lanes of a panel with padding costs more than it saves.
-_FEWEST_FOR_PANELS = 3
+FEWEST_FOR_PANELS = 3
 # From this length on, a heap is slower than sorting, unless the list is a tiny part of the items.
 LONG_LIST, _ITEMS_PER_PLACE = 200, 400
 # A block of queries takes a few tenths of a second at most, after which Python can see a Ctrl-C.
 _OPERATIONS_PER_BLOCK = 2**34
 _SCORED_PER_BLOCK = 4096
 _PAIRS_PER_BLOCK = 2**16
-_NO_GROUPS = frozen((), np.int32)
+_SCREENED_PER_BLOCK = 32 * BYTE_LANES
+_NOTHING = frozen((), np.int32)
 MAX_RESULTS = 2**31
 
 
@@ -49,6 +50,7 @@ class Caps(NamedTuple):
         return longest
 
 
+@cache
 def lowest_score(dtype: np.dtype) -> np.floating:
     """Return the score of padding and of excluded items, which is the one that implicit uses."""
     return np.finfo(dtype).min
@@ -61,7 +63,10 @@ def empty_lists(n_lists: int, n: int, dtype: np.dtype) -> Ranking:
             f"N={n:,} for {n_lists:,} lists is past the limit of {MAX_RESULTS:,} results in one "
             "call. Lower N, or work in chunks."
         )
-    return np.full((n_lists, n), -1, np.int32), np.full((n_lists, n), lowest_score(dtype), dtype)
+    ids, scores = np.empty((n_lists, n), np.int32), np.empty((n_lists, n), dtype)
+    ids.fill(-1)
+    scores.fill(lowest_score(dtype))
+    return ids, scores
 
 
 @lru_cache(maxsize=4)
@@ -74,7 +79,7 @@ def as_catalogue(
     order: np.ndarray | None,
     scales: np.ndarray | None,
     shifts: np.ndarray | None,
-    leading: np.ndarray | None,
+    extra_vectors: np.ndarray | None,
 ) -> top_n.Catalogue:
     """Return the kernels' view of the items."""
     return top_n.Catalogue(
@@ -82,23 +87,58 @@ def as_catalogue(
         _every_id(len(vectors)) if order is None else frozen(order, np.int32),
         frozen(() if scales is None else scales, vectors.dtype),
         frozen(() if shifts is None else shifts, np.float64),
-        frozen(np.empty((0, 0)) if leading is None else leading, vectors.dtype),
+        frozen(np.empty((0, 0)) if extra_vectors is None else extra_vectors, vectors.dtype),
     )
 
 
 def as_shortlists(lists: Ranking, excluded: csr_array | None, caps: Caps | None) -> Shortlists:
     """Return the kernels' view of lists, and of what they must not hold."""
-    indptr = np.zeros(len(lists[0]) + 1) if excluded is None else excluded.indptr
-    indices = () if excluded is None else excluded.indices
-    groups, cap = (_NO_GROUPS, 0) if caps is None else (frozen(caps.groups, np.int32), caps.size)
-    return Shortlists(*lists, frozen(indptr, np.int64), frozen(indices, np.int32), groups, cap)
+    indptr = frozen(np.zeros(len(lists[0]) + 1) if excluded is None else excluded.indptr, np.int64)
+    indices = _NOTHING if excluded is None else frozen(excluded.indices, np.int32)
+    if caps is None:
+        return Shortlists(*lists, indptr, indices, _NOTHING, 0)
+    return Shortlists(*lists, indptr, indices, frozen(caps.groups, np.int32), caps.size)
+
+
+def make_scan(width: int, dtype: np.dtype) -> top_n.Scan:
+    """Return a scan without a screen."""
+    codes, numbers = np.empty((0, 0, 0), np.int8), np.empty((0, 0, 0), dtype)
+    space = aligned_zeros(1 + LANES, padded(width), dtype=dtype)
+    return top_n.Scan(_NOTHING, codes, numbers, float(np.finfo(dtype).eps), space)
+
+
+def make_screen(catalogue: top_n.Catalogue) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the items, the codes and the numbers of a scan.
+
+    By Cauchy-Schwarz, a code's product is wrong by at most the query's length times the length of
+    what the code misses of its row. The error also covers the rounding of both products.
+    """
+    vectors, extra = catalogue.vectors, catalogue.extra_vectors
+    lasts = bias_of(vectors) + (catalogue.shifts if len(catalogue.shifts) else 0)
+    items = frozen(np.argsort(-lasts), np.int32)
+    width = extra.shape[1] + vectors.shape[1] - 1
+    n_blocks = -(-len(items) // BYTE_LANES)
+    codes = aligned_zeros(n_blocks, width, BYTE_LANES, dtype=np.int8)
+    numbers = np.full((n_blocks, 3, BYTE_LANES), np.nan, vectors.dtype)  # NaN reaches no bar.
+    rounding = 4 * (width + 8) * np.finfo(vectors.dtype).eps
+    for start in range(0, len(items), _SCREENED_PER_BLOCK):
+        some = items[start : start + _SCREENED_PER_BLOCK]
+        rows = vectors_of(vectors[some])
+        rows = np.hstack([extra[some], rows]) if len(extra) else rows
+        units = np.abs(rows).max(axis=1, initial=1e-30) / 127
+        with np.errstate(invalid="ignore"):
+            rounded = np.rint(rows / units[:, None]).astype(np.int8)
+        errors = np.linalg.norm(rows - rounded * units[:, None], axis=1)
+        errors += rounding * (127 * units * width**0.5 + np.abs(lasts[some]))
+        blocks, lanes = np.divmod(start + np.arange(len(some)), BYTE_LANES)
+        codes[blocks, :, lanes] = rounded
+        numbers[blocks, :, lanes] = np.column_stack([units, lasts[some], errors])
+    return items, codes, numbers
 
 
 def _rank_singly(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shortlists) -> None:
-    space = aligned_zeros(1 + LANES, padded(queries.shape[1]), dtype=queries.dtype)
-    epsilon = float(np.finfo(queries.dtype).eps)
-    for n, query in enumerate(queries):
-        top_n.rank_one(catalogue, query, epsilon, space, lists.of(slice(n, n + 1)))
+    scan = make_scan(queries.shape[1], queries.dtype)
+    top_n.rank_singly(catalogue, scan, np.ascontiguousarray(queries), lists)
 
 
 def _as_panels(queries: np.ndarray) -> np.ndarray:
@@ -156,7 +196,7 @@ def top_items(
     excluded: csr_array | None = None,
     scales: np.ndarray | None = None,
     shifts: np.ndarray | None = None,
-    leading: np.ndarray | None = None,
+    extra_vectors: np.ndarray | None = None,
     caps: Caps | None = None,
     num_threads: int = 0,
 ) -> Ranking:
@@ -165,7 +205,7 @@ def top_items(
     The queries are ``queries[query_rows]``, or all of them. ``candidates`` are sorted, distinct
     rows of ``vectors``; ``excluded`` is a canonical matrix with a row for each query; ``scales``,
     which are not negative, multiply each candidate's score; ``shifts`` are added to its bias;
-    ``leading`` are more columns, left of the vectors. No index is checked.
+    ``extra_vectors`` are more columns, left of the vectors. No index is checked.
     """
     dtype = vectors.dtype
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
@@ -175,12 +215,12 @@ def top_items(
         # Likely winners go first, so that fewer entries are displaced.
         bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
         order = order[np.argsort(-bias[order])]
-    catalogue = as_catalogue(vectors, order, scales, shifts, leading)
+    catalogue = as_catalogue(vectors, order, scales, shifts, extra_vectors)
     lists = as_shortlists(empty_lists(len(chosen), n, dtype), excluded, caps)
     if is_long:
         rank, block_size = _rank_by_sorting, WIDE_LANES
     else:
-        rank = _rank_singly if len(chosen) < _FEWEST_FOR_PANELS else _rank_in_panels
+        rank = _rank_singly if len(chosen) < FEWEST_FOR_PANELS else _rank_in_panels
         panels = _OPERATIONS_PER_BLOCK // (max(len(order), 1) * queries.shape[1] * WIDE_LANES)
         block_size = min(max(panels, 1) * WIDE_LANES, 256 if len(order) > 2048 else 2048)
 
@@ -215,13 +255,13 @@ def pair_products(
     items: np.ndarray,
     num_threads: int,
     shifts: np.ndarray | None = None,
-    leading: np.ndarray | None = None,
+    extra_vectors: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return the product of each of ``queries[rows]`` with its item. No index is checked."""
     queries, found = frozen(queries, vectors.dtype), np.empty(len(items), vectors.dtype)
 
     def task(pairs: slice) -> None:
-        catalogue = as_catalogue(vectors, items[pairs], None, shifts, leading)
+        catalogue = as_catalogue(vectors, items[pairs], None, shifts, extra_vectors)
         bonus.fill_pair_products(catalogue, queries, frozen(rows[pairs], np.int32), found[pairs])
 
     for_each_block(task, len(items), _PAIRS_PER_BLOCK, num_threads)

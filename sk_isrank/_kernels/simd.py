@@ -20,7 +20,8 @@ from .compiler import WIDE_LANES
 from .machine import Call, instruction
 
 LANES = 16
-
+# Four vectors of bytes fill a cache line, and their sums do not wait for each other.
+BYTE_LANES = 64
 _INT32 = ir.IntType(32)
 _INTEGERS = ir.VectorType(_INT32, LANES)
 
@@ -105,6 +106,15 @@ def _define_sources(lanes: int) -> tuple[Any, Any]:
 
 load, zeros = _define_sources(LANES)
 load_wide, zeros_wide = _define_sources(WIDE_LANES)
+
+load_widest, zeros_widest = _define_sources(BYTE_LANES)
+
+
+@instruction(lambda array, offset, like: Vector(like.dtype, BYTE_LANES))
+def load_bytes(call: Call) -> ir.Value:
+    """Load int8 elements as floats of the type of the array ``like``."""
+    address = _address(call, ir.VectorType(ir.IntType(8), BYTE_LANES))
+    return call.builder.sitofp(call.builder.load(address, align=1), _result(call))
 
 
 @instruction(lambda array, offset, count: Vector(array.dtype, LANES))

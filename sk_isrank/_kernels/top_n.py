@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .arithmetic import FOUR_VECTORS, dot, load_up_to
+from .arithmetic import FOUR_VECTORS, contains, dot, load_up_to
 from .compiler import WIDE_LANES, kernel, subroutine
 from .machine import lowest_bit, prefetch_block
 from .shortlists import Shortlists, offer, sort_heap
-from .simd import LANES
+from .simd import BYTE_LANES, LANES
 
 _TILE = 6
 _CACHED_ITEMS = 64 * _TILE
@@ -27,7 +27,21 @@ class Catalogue(NamedTuple):
     scales: np.ndarray  # (all candidates,) multiplies each score; empty for none
     shifts: np.ndarray  # (all candidates,) float64, added to the last column; empty for none
     # (all candidates, a multiple of LANES) or (0, 0): more columns, which come first in a query
-    leading: np.ndarray
+    extra_vectors: np.ndarray
+
+
+class Scan(NamedTuple):
+    """How single queries go through a catalogue, and one thread's memory for that.
+
+    The screen is a copy of the rows with a byte for each value, which bounds every score from above
+    for a quarter of the reading. Without one, its three arrays are empty.
+    """
+
+    items: np.ndarray  # int32, with the likely winners first, so that fewer entries are displaced
+    codes: np.ndarray  # (blocks, columns but the last, BYTE_LANES) int8
+    numbers: np.ndarray  # (blocks, 3, BYTE_LANES) a code's unit, the last column, and the error
+    epsilon: float  # Of the catalogue's type.
+    space: np.ndarray  # (1 + LANES, width padded to LANES) zeros at first
 
 
 @subroutine
@@ -43,7 +57,7 @@ def last_value(catalogue: Catalogue, item: int) -> float:
 def exact_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[Any, float]:
     """Return an item's product with the bits that a panel gives it, and its squared length."""
     total, square, start = simd.zeros(query), 0.0, 0
-    for vectors, end in ((catalogue.leading, 0), (catalogue.vectors, 1)):
+    for vectors, end in ((catalogue.extra_vectors, 0), (catalogue.vectors, 1)):
         for column in range(vectors.shape[1] - end):
             value = vectors[np.uint32(item), np.uint64(column)]
             total, square = (
@@ -60,7 +74,7 @@ def _score_tile(catalogue: Catalogue, start: int, queries: np.ndarray, tile: np.
     """Score six candidates against a panel of queries, repeating the last one past the end."""
     order, last, place = catalogue.order, len(catalogue.order) - 1, 0
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.zeros_wide(tile)
-    for vectors, end in ((catalogue.leading, 0), (catalogue.vectors, 1)):
+    for vectors, end in ((catalogue.extra_vectors, 0), (catalogue.vectors, 1)):
         if len(vectors) == 0:
             continue
         row0, row1 = vectors[order[start]], vectors[order[min(start + 1, last)]]
@@ -122,8 +136,8 @@ def _rough_scores(
     catalogue: Catalogue, items: np.ndarray, query: np.ndarray, partials: np.ndarray
 ) -> Any:
     """Return the scores of up to ``LANES`` items."""
-    vectors, leading = catalogue.vectors, catalogue.leading
-    front, query = query, query[leading.shape[1] :]
+    vectors, extra_vectors = catalogue.vectors, catalogue.extra_vectors
+    front, query = query, query[extra_vectors.shape[1] :]
     width, last, offset = vectors.shape[1], vectors.shape[1] - 1, 0
     # The last column is spread over the lanes, which spares the usual widths a masked pass.
     share = simd.zeros(query) + query[last] / LANES
@@ -146,31 +160,31 @@ def _rough_scores(
             sums = simd.load(partials, n * LANES) if offset else share * last_value(catalogue, item)
             simd.store(partials, n * LANES, simd.fma(a, first, sums))
         offset += LANES
-    for n, item in enumerate(items[: len(leading)]):
-        sums, start = simd.load(partials, n * LANES), item * leading.shape[1]
-        prefetch_block(leading, start + 2 * LANES * leading.shape[1])
-        for offset in range(0, leading.shape[1], LANES):
-            sums = simd.fma(simd.load(leading, start + offset), simd.load(front, offset), sums)
+    for n, item in enumerate(items[: len(extra_vectors)]):
+        sums, start = simd.load(partials, n * LANES), item * extra_vectors.shape[1]
+        prefetch_block(extra_vectors, start + 2 * LANES * extra_vectors.shape[1])
+        for offset in range(0, extra_vectors.shape[1], LANES):
+            sums = simd.fma(
+                simd.load(extra_vectors, start + offset), simd.load(front, offset), sums
+            )
         simd.store(partials, n * LANES, sums)
     return simd.totals(partials, 0)
 
 
-@kernel
-def rank_one(
-    catalogue: Catalogue, values: np.ndarray, epsilon: float, space: np.ndarray, lists: Shortlists
+@subroutine
+def _scan_rows(
+    catalogue: Catalogue, scan: Scan, values: np.ndarray, lists: Shortlists, row: int
 ) -> None:
-    """Fill ``lists`` for the single query ``values``.
+    """Offer the candidates whose sums across lanes, which round differently, may reach the bar.
 
-    Candidates are screened with sums across lanes, which are fast but round differently. Those
-    that might pass are scored again in the columns' order. The allowance for rounding is the worst
-    case for the longest vector scored so far, since measuring every vector would double the work.
-    ``space`` is zeros of shape ``(1 + LANES, width padded to LANES)``, and is overwritten.
+    The allowance for rounding is the worst case for the longest vector scored so far, since
+    measuring every vector would double the work.
     """
     order, scales = catalogue.order, catalogue.scales
-    query, partials, bar = space[0], space[1:], lists.scores[0, 0]
-    for column in range(len(values)):
-        query[column] = values[column]
-    slack, rounding = 0.0, 2 * (len(values) + 8) * epsilon * np.sqrt(dot(query, query))
+    query, partials = scan.space[0], scan.space[1:]
+    bar = lists.scores[row, 0]
+    slack = 0.0
+    rounding = 2 * (len(values) + 8) * scan.epsilon * np.sqrt(dot(query, query))
     for start in range(0, len(order), LANES):
         items = order[start : start + LANES]
         rough = _rough_scores(catalogue, items, query, partials)
@@ -183,11 +197,50 @@ def rank_one(
             item = items[lowest_bit(passed)]
             exact, square = exact_product(catalogue, values, item)
             if len(scales):
-                exact, square = exact * scales[item], square * scales[item] ** 2
+                exact *= scales[item]
+                square *= scales[item] ** 2
             slack = max(slack, rounding * np.sqrt(square))
-            bar = offer(lists, 0, item, exact)
+            bar = offer(lists, row, item, exact)
             passed &= passed - 1
-    sort_heap(lists.ids[0], lists.scores[0])
+
+
+@subroutine
+def _scan_screen(
+    catalogue: Catalogue, scan: Scan, values: np.ndarray, lists: Shortlists, row: int
+) -> None:
+    """Offer the items whose bounds reach the bar."""
+    length = np.sqrt(dot(scan.space[0], scan.space[0]))
+    excluded = lists.indices[lists.indptr[row] : lists.indptr[row + 1]]
+    bar = lists.scores[row, 0]
+    for block in range(len(scan.codes)):
+        codes, numbers = scan.codes[block], scan.numbers[block]
+        sums = simd.zeros_widest(values)
+        for column in range(len(codes)):
+            sums = simd.fma(
+                simd.load_bytes(codes, column * BYTE_LANES, values), values[column], sums
+            )
+        bounds = sums * simd.load_widest(numbers[0], 0)
+        bounds = simd.fma(simd.load_widest(numbers[1], 0), values[-1], bounds)
+        bounds = simd.fma(simd.load_widest(numbers[2], 0), length, bounds)
+        passed = simd.lanes_at_least(bounds, bar)
+        while passed:
+            item = scan.items[block * BYTE_LANES + lowest_bit(passed)]
+            if not contains(excluded, item):
+                bar = offer(lists, row, item, exact_product(catalogue, values, item)[0])
+            passed &= (passed - 1) & simd.lanes_at_least(bounds, bar)
+
+
+@kernel
+def rank_singly(catalogue: Catalogue, scan: Scan, queries: np.ndarray, lists: Shortlists) -> None:
+    """Fill ``lists``, one query at a time. A screen needs a whole catalogue without scales."""
+    for row, values in enumerate(queries):
+        for column in range(len(values)):
+            scan.space[0, column] = values[column]
+        if len(scan.codes):
+            _scan_screen(catalogue, scan, values, lists, row)
+        else:
+            _scan_rows(catalogue, scan, values, lists, row)
+        sort_heap(lists.ids[row], lists.scores[row])
 
 
 @kernel

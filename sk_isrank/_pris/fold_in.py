@@ -1,7 +1,5 @@
 """Give a vector to any history, without changing the model."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -19,7 +17,7 @@ from .._kernels.group import Objective
 from .._kernels.sparse import make_csr, select_entries
 from .._kernels.threads import for_each_block
 from .._kernels.workspace import group_space, groups_per_call
-from .factors import FactorModel, Loss
+from .factors import FactorModel
 from .settings import Settings, value_weights
 
 MOST_STEPS = 96
@@ -33,25 +31,27 @@ def count_steps(settings: Settings) -> int:
     return min(int(steps), MOST_STEPS)
 
 
-def _objective(model: FactorModel, loss: Loss, shifts: np.ndarray | None) -> Objective:
+def fold_in_objective(model: FactorModel, shifts: np.ndarray | None = None) -> Objective:
+    """Return the loss that a fold-in minimises, with ``shifts`` added to the biases."""
+    if model.items.shape[1] < 2:
+        raise ValueError("item_factors needs a column besides the bias to fold in a history.")
     # Writable, as in training, so that both share one compiled kernel. Nothing is written.
     vectors = np.require(model.items, np.float32, ["C", "W"])
     bias = bias_of(model.items) if shifts is None else bias_of(model.items) + shifts
-    return loss.objective(vectors, bias.astype(np.float32), model.tables)
+    return model.loss.objective(vectors, bias.astype(np.float32), model.tables)
 
 
 def fold_in_users(
-    model: FactorModel, histories: csr_array, num_threads: int, shifts: np.ndarray | None = None
+    model: FactorModel, histories: csr_array, num_threads: int, prepared: Objective | None = None
 ) -> np.ndarray:
-    """Return user factors, with ``shifts`` added to the biases. An empty history is untrained."""
+    """Return user factors. An empty history is untrained."""
     items, loss = model.items, model.loss
-    factors = vectors_of(items).shape[1]
-    if factors < 1:
-        raise ValueError("item_factors needs a column besides the bias to fold in a history.")
+    objective = prepared or fold_in_objective(model)
+    factors = objective.factors
     if not (trained := is_trained(items, histories.indices)).all():
         histories = select_entries(histories, trained)
     data = as_interactions(histories, value_weights(histories, loss.use_values))
-    objective, n_steps = _objective(model, loss, shifts), model.fold_in_steps
+    n_steps = model.fold_in_steps
     result = np.ones((histories.shape[0], factors + 1), items.dtype)
 
     def task(rows: slice) -> None:
@@ -70,7 +70,7 @@ def history_pulls(
     users: np.ndarray,
     histories: csr_array,
     num_threads: int,
-    shifts: np.ndarray | None = None,
+    prepared: Objective,
 ) -> csr_array:
     """Return how hard the mean loss pulls each row of ``users`` towards each item of its history.
 
@@ -78,7 +78,7 @@ def history_pulls(
     """
     histories = select_entries(histories, is_trained(model.items, histories.indices))
     data = as_interactions(histories, value_weights(histories, model.loss.use_values))
-    objective = _objective(model, replace(model.loss, n_negatives=_EXPLAINING_DRAWS), shifts)
+    objective = prepared._replace(n_negatives=_EXPLAINING_DRAWS)
     pulls, lengths = np.zeros(histories.nnz, np.float32), np.diff(histories.indptr)
 
     def task(rows: slice) -> None:

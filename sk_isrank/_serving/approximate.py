@@ -37,7 +37,7 @@ def _rank_candidates(
     items = ids[is_kept]
     scored = make_csr(np.empty(len(items)), items, offsets(is_kept.sum(axis=1)), shape)
     given = batch.queries, batch.rows[owners := entry_rows(scored)], served.factors, items
-    scored.data = pair_products(*given, num_threads, served.shifts, served.leading)
+    scored.data = pair_products(*given, num_threads, served.shifts, served.extra_vectors)
     excluded = union(batch.excluded, batch.direct)
     lists = top_entries(scored, length, excluded, batch.caps, num_threads)
     n_after = np.bincount(owners, scored.data < lists[1][owners, batch.n - 1], len(ids))

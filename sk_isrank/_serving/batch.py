@@ -1,18 +1,44 @@
-"""The two sides of a ranking: the items that are served, and a batch of queries."""
+"""The two sides of a ranking, which are the items and a batch of queries, and its exact lists."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels import bonus
+from .._kernels import bonus, top_n
 from .._kernels.arrays import as_interactions, bias_of, frozen
-from .._kernels.ranking import Caps, Ranking, as_catalogue, as_shortlists, empty_lists, top_items
+from .._kernels.bonus import Bonus
+from .._kernels.group import Interactions
+from .._kernels.ranking import (
+    FEWEST_FOR_PANELS,
+    LONG_LIST,
+    Caps,
+    Ranking,
+    as_catalogue,
+    as_shortlists,
+    empty_lists,
+    make_scan,
+    make_screen,
+    top_items,
+)
+from .._kernels.shortlists import Shortlists
 from .._kernels.sparse import take_rows, union
 from .._kernels.threads import for_each_block
+from .._kernels.top_n import Scan
 from .._terms.links import Links
 from .index import Index
+
+_ROWS_PER_BLOCK = 256
+# The kernel is compiled for each number of bonuses, so fewer than this are padded with empty ones.
+_USUAL_BONUSES = 4
+_NO_VALUES = frozen((), np.float32)
+_NO_ENTRIES = Interactions(
+    frozen(np.zeros(_ROWS_PER_BLOCK + 1), np.int64), frozen((), np.int32), _NO_VALUES
+)
+_NO_BONUS = Bonus(_NO_ENTRIES, _NO_ENTRIES, 0.0, False, _NO_VALUES)
+# A screen takes as long to make as many scans, so only a model that keeps being asked gets one.
+_SCANS_BEFORE_SCREEN = 8
 
 
 class WeightedLinks(NamedTuple):
@@ -24,28 +50,86 @@ class WeightedLinks(NamedTuple):
     is_rooted: bool = False  # Whether the square root of the sum is taken.
     uses_values: bool = False  # Whether the history's values multiply the strengths.
 
+    def as_bonus(self, histories: csr_array) -> Bonus:
+        """Return the kernels' view of the bonus of some histories."""
+        sources = as_interactions(histories, histories.data if self.uses_values else _NO_VALUES)
+        scales = _NO_VALUES if self.scales is None else frozen(self.scales, np.float32)
+        return Bonus(self.links.for_kernels, sources, float(self.weight), self.is_rooted, scales)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class Served:
-    """The items' side of a score, which each worker gets once."""
+    """The items' side of a score, which is prepared once for a model and once for each worker."""
 
     factors: np.ndarray
     shifts: np.ndarray | None = None  # (items,) added to the biases
     links: tuple[WeightedLinks, ...] = ()
-    leading: np.ndarray | None = None  # More columns, left of the factors.
+    extra_vectors: np.ndarray | None = None  # More columns, left of the factors.
     index: Index | None = None  # If there is one, only its candidates are ranked by the factors.
+
+    def __post_init__(self) -> None:
+        self.catalogue = as_catalogue(self.factors, None, None, self.shifts, self.extra_vectors)
+        self._n_scans = 0
+        self._screen: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        # Kernels leave their memory clean, so a request need not clear a number for every item.
+        self._free_spaces: list[tuple[Scan, Any]] = []
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Served, (self.factors, self.shifts, self.links, self.extra_vectors, self.index)
 
     def rows(self) -> np.ndarray:
         """Return new float32 rows, whose product with a query is the score without any bonus."""
-        blocks = [self.factors] if self.leading is None else [self.leading, self.factors]
-        rows = np.hstack(blocks, dtype=np.float32)
+        extra = [] if self.extra_vectors is None else [self.extra_vectors]
+        rows = np.hstack([*extra, self.factors], dtype=np.float32)
         bias_of(rows)[:] += 0 if self.shifts is None else self.shifts
         return rows
+
+    def _with_screen(self, scan: Scan) -> Scan:
+        self._n_scans += 1
+        if self._n_scans == _SCANS_BEFORE_SCREEN:
+            self._screen = make_screen(self.catalogue)
+        return scan if self._screen is None else Scan(*self._screen, scan.epsilon, scan.space)
+
+    def _take_space(self, width: int) -> tuple[Scan, Any]:
+        try:
+            return self._free_spaces.pop()
+        except IndexError:
+            size = len(self.factors) + 1
+            sums, parts, hopes = np.zeros((3, size), np.float32)
+            space = sums, parts, np.empty(size, np.int32), hopes
+            return make_scan(width, self.factors.dtype), space
+
+    def fill_lists(self, batch: "Batch", plain: Ranking | None, lists: Ranking) -> None:
+        """Rank a block of queries. ``plain`` has its lists without any bonus, if they are known."""
+        queries = batch.queries.take(batch.rows, axis=0).astype(self.factors.dtype, copy=False)
+        catalogue = self.catalogue
+        bare_scan, space = self._take_space(queries.shape[1])
+        scan = bare_scan
+        if batch.candidates is not None:
+            catalogue = catalogue._replace(order=frozen(batch.candidates, np.int32))
+        elif plain is None:
+            scan = self._with_screen(scan)
+        out = as_shortlists(lists, batch.excluded, batch.caps)
+        if not self.links and batch.direct is None:
+            top_n.rank_singly(catalogue, scan, queries, out)
+        else:
+            bonuses = tuple(map(WeightedLinks.as_bonus, self.links, batch.histories))
+            bonuses += (_NO_BONUS,) * (_USUAL_BONUSES - len(bonuses))
+            ids, scores = plain or (lists[0].copy(), lists[1].copy())
+            before, direct = Shortlists(ids, scores, *out[2:]), _NO_ENTRIES
+            if batch.direct is not None:
+                direct = as_interactions(batch.direct, batch.direct.data)
+            if batch.direct is not None and plain is None:
+                excluded = union(batch.excluded, batch.direct)
+                before = as_shortlists((ids, scores), excluded, batch.caps)
+            given = queries, bonuses, direct, before, space, out
+            bonus.rank_with_bonuses(catalogue, scan, plain is None, *given)
+        self._free_spaces.append((bare_scan, space))
 
 
 # Dask would scatter a tuple's arrays to a single worker, and lose them if that worker stopped.
 # Inside a plain object they travel with the task, which the scheduler can run again.
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Batch:
     """The users' side: ``queries[rows]``, and matrices with a row for each of those."""
 
@@ -87,62 +171,37 @@ def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
         candidates=batch.candidates,
         excluded=union(batch.excluded, batch.direct),
         shifts=served.shifts,
-        leading=served.leading,
+        extra_vectors=served.extra_vectors,
         caps=batch.caps,
         num_threads=num_threads,
     )
 
 
-_ROWS_PER_BLOCK = 256
-# The kernel is compiled for each number of bonuses, so fewer than this are padded with empty ones.
-_USUAL_BONUSES = 4
-_NO_ENTRIES = frozen((), np.int32), frozen((), np.float32)
-
-
-def _block_of(matrix: bonus.Interactions, rows: slice) -> bonus.Interactions:
+def _block_of(matrix: Interactions, rows: slice) -> Interactions:
     return matrix._replace(indptr=matrix.indptr[rows.start : rows.stop + 1])
-
-
-def _weighted(matrix: csr_array | None, n_rows: int) -> bonus.Interactions:
-    if matrix is not None:
-        return as_interactions(matrix, matrix.data)
-    return bonus.Interactions(frozen(np.zeros(n_rows + 1), np.int64), *_NO_ENTRIES)
-
-
-def _as_bonus(weighted: WeightedLinks, histories: csr_array) -> bonus.Bonus:
-    links, weight, scales, is_rooted, uses_values = weighted
-    sources = as_interactions(histories, histories.data if uses_values else ())
-    scales = _NO_ENTRIES[1] if scales is None else frozen(scales, np.float32)
-    return bonus.Bonus(links.for_kernels(), sources, float(weight), is_rooted, scales)
 
 
 def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int) -> Ranking:
     """Return the exact lists with every bonus, given those by the factors alone."""
-    vectors, count = served.factors, len(batch.rows)
     if (not served.links and batch.direct is None) or plain[0].size == 0:
         return plain
-    dtype = vectors.dtype
-    catalogue = as_catalogue(vectors, batch.candidates, None, served.shifts, served.leading)
-    before, (ids, scores) = (
-        as_shortlists(plain, batch.excluded, batch.caps),
-        empty_lists(count, batch.n, dtype),
-    )
-    after, direct = before._replace(ids=ids, scores=scores), _weighted(batch.direct, count)
-    bonuses, nothing = list(map(_as_bonus, served.links, batch.histories)), _weighted(None, count)
-    empty = bonus.Bonus(nothing, nothing, 0.0, False, _NO_ENTRIES[1])
-    bonuses += [empty] * (_USUAL_BONUSES - len(bonuses))
+    ids, scores = empty_lists(len(batch.rows), batch.n, served.factors.dtype)
 
     def task(rows: slice) -> None:
-        block = np.ascontiguousarray(batch.queries[batch.rows[rows]], dtype)
-        ours = tuple(each._replace(histories=_block_of(each.histories, rows)) for each in bonuses)
-        size = len(vectors) + 1
-        sums, parts = np.zeros(size, np.float32), np.zeros(size, np.float32)
-        space = sums, parts, np.empty(size, np.int32), np.empty(size, np.float32)
-        given = catalogue, block, ours, _block_of(direct, rows)
-        bonus.merge_bonuses(*given, before.of(rows), space, after.of(rows))
+        block = batch if len(ids) <= _ROWS_PER_BLOCK else batch.part(rows)
+        served.fill_lists(block, (plain[0][rows], plain[1][rows]), (ids[rows], scores[rows]))
 
-    for_each_block(task, count, _ROWS_PER_BLOCK, num_threads)
-    return after.ids, after.scores
+    for_each_block(task, len(ids), _ROWS_PER_BLOCK, num_threads)
+    return ids, scores
+
+
+def rank_exactly(served: Served, batch: Batch, num_threads: int) -> Ranking:
+    """Return the best items for a batch. A few short lists take one compiled call."""
+    if len(batch.rows) < FEWEST_FOR_PANELS and 0 < batch.n < LONG_LIST and not batch.only_direct:
+        lists = empty_lists(len(batch.rows), batch.n, served.factors.dtype)
+        served.fill_lists(batch, None, lists)
+        return lists
+    return merge_bonuses(rank_by_factors(served, batch, num_threads), served, batch, num_threads)
 
 
 def pair_bonuses(
@@ -155,10 +214,8 @@ def pair_bonuses(
     """Return the bonus that each of the histories ``owners`` gives to its item."""
     order = np.argsort(owners, kind="stable")
     indptr = np.searchsorted(owners[order], np.arange(histories.shape[0] + 1))
-    wanted = bonus.Interactions(
-        frozen(indptr, np.int64), frozen(items[order], np.int32), _NO_ENTRIES[1]
-    )
-    links, sources, weight, is_rooted, scales = _as_bonus(weighted, histories)
+    wanted = Interactions(frozen(indptr, np.int64), frozen(items[order], np.int32), _NO_VALUES)
+    links, sources, weight, is_rooted, scales = weighted.as_bonus(histories)
     found = np.empty(len(items), np.float32)
 
     def task(rows: slice) -> None:

@@ -10,11 +10,10 @@ from scipy.special import logsumexp
 
 from .._data.forecast import likeliest_mixture
 from .._data.pairs import Pairs
-from .._evaluation.baselines import excluded_pairs
 from .._kernels.ranking import LONG_LIST, Ranking, empty_lists
 from .._kernels.sparse import entry_rows
-from .._terms.term import ONLY_NEW
-from .predictor import Predictor, Request
+from .filters import Filters
+from .predictor import Predictor, Request, excluded_from
 
 # A share is a softmax over this many of the user's best items. A longer list would be slower.
 _N_RIVALS = LONG_LIST - 1
@@ -53,14 +52,15 @@ def activities_of(pairs: Pairs) -> np.ndarray:
 
 def _log_shares(predictor: Predictor, request: Request, items: np.ndarray) -> np.ndarray:
     """Return a row for each item, with minus infinity for the users who must not get it."""
-    assert request.pairs is not None
-    n_users, best = request.pairs.matrix.shape[0], predictor.rank(request).scores
+    best = predictor.rank(request).scores
+    n_users = len(best)
     owners = np.arange(n_users).repeat(len(items))
     scores = predictor.score_pairs(request, owners, np.tile(items, n_users)).reshape(n_users, -1)
     totals = logsumexp(best.astype(np.float64), axis=1, keepdims=True)
     shares = np.minimum(scores - totals, 0)
-    banned = excluded_pairs(request.pairs, repeats=request.list_type != ONLY_NEW)[:, items]
-    shares[entry_rows(banned), banned.indices] = -np.inf
+    excluded = excluded_from(request)
+    if excluded is not None:
+        shares[excluded[:, items].nonzero()] = -np.inf
     return np.asarray(shares.T)
 
 
@@ -71,14 +71,19 @@ def likeliest_buyers(
     users: np.ndarray,
     items: np.ndarray,
     n: int,
+    filters: Filters,
 ) -> Ranking:
     """Return the best of some users for each item. Memory does not grow with the users."""
-    ids, scores = empty_lists(len(items), n, predictor.model.factors.items.dtype)
+    ids, scores = empty_lists(len(items), n, predictor.factors.items.dtype)
     size = int(np.clip(_PAIRS_PER_CHUNK // max(len(items), 1), _FEWEST_USERS, _MOST_USERS))
     for start in range(0, len(users) if len(items) else 0, size):
         some = users[start : start + size]
         found = _log_shares(predictor, request_for(some, _N_RIVALS), items)
         found = (found + _ACTIVITY_POWER * np.log(activities[some])).astype(scores.dtype)
+        if filters.allowed is not None:
+            found[~filters.allowed[:, some].toarray()] = -np.inf
+        if filters.banned is not None:
+            found[filters.banned[:, some].toarray()] = -np.inf
         every = np.hstack([ids, np.broadcast_to(some, found.shape)]), np.hstack([scores, found])
         best = np.argsort(-every[1], axis=1, kind="stable")[:, :n]
         ids, scores = (np.take_along_axis(each, best, axis=1) for each in every)

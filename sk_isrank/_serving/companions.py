@@ -15,9 +15,8 @@ from .._kernels.arrays import as_interactions
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import entry_rows, select_entries, thinned, with_values
 from .._terms.links import Links, nearest
-from .._terms.parts import POPULARITY
-from .filters import NO_FILTERS
-from .related import Relation
+from .._terms.parts import POPULARITY, Bias, Linked, Part
+from .item_pages import ItemPage, directions_of, page_request
 
 _N_COMPANIONS = 100
 # A user's basket that is k steps away counts this much over k, up to this many steps.
@@ -65,12 +64,12 @@ def _shared_baskets(
     return with_values(counts, counts.data / scales[counts.indices])
 
 
-def _exposure_prices(relation: Relation, directions: np.ndarray, num_threads: int) -> np.ndarray:
+def _exposure_prices(page: ItemPage, n_items: int, num_threads: int) -> np.ndarray:
     """Return what to take from each item's scores, so that no best-seller leads too many lists."""
-    sample, prices = thinned(np.arange(len(directions)), _SAMPLE), np.zeros(len(directions))
-    if len(directions) <= _CONTENDERS:
+    sample, prices = thinned(np.arange(n_items), _SAMPLE), np.zeros(n_items)
+    if n_items <= _CONTENDERS:
         return prices  # So few items must each lead many lists.
-    ids, scores = relation.rank(directions, sample, _CONTENDERS, NO_FILTERS, num_threads)
+    ids, scores, _ = page.predictor.rank(page_request(sample, n_items, num_threads, _CONTENDERS))
     for step in np.geomspace(1, 0.1, 60):
         leaders = np.argpartition(prices[ids] - scores, _LEADING, axis=1)[:, :_LEADING]
         exposures = np.bincount(np.take_along_axis(ids, leaders, 1).ravel(), None, len(prices))
@@ -88,10 +87,12 @@ def _guessed_shares(totals: np.ndarray, directions: np.ndarray, sharpness: float
 
 
 def find_companions(
-    pairs: Pairs, directions: np.ndarray, trends: np.ndarray, num_threads: int
-) -> Relation:
-    """Return the relation of items that go together. ``trends`` are logs of multipliers."""
-    check_links(n_items := len(directions), _N_COMPANIONS)
+    pairs: Pairs, factors: np.ndarray, trends: np.ndarray, num_threads: int
+) -> ItemPage:
+    """Return the page of items that go together. ``trends`` are logs of multipliers."""
+    n_items = len(factors)
+    check_links(n_items, _N_COMPANIONS)
+    directions = directions_of(factors)
     contents, company = _baskets(pairs)
     counts = _shared_baskets(contents, company, np.exp(trends), num_threads)
     totals = contents.T @ (company @ np.diff(contents.indptr) - company.diagonal()) + 0.5
@@ -100,7 +101,11 @@ def find_companions(
     cosines = pair_products(directions, rows, directions, counts.indices, num_threads)
     guesses = _GUESS * totals.mean() * shares[counts.indices] * np.exp(sharpness * cosines)
     links = Links(with_values(counts, np.log1p(counts.data / guesses).astype(np.float32)))
-    biases = {POPULARITY: np.log(shares * n_items), "trend": trends}
-    relation = Relation(sharpness, {"baskets": links}, biases)
-    prices = _exposure_prices(relation, directions, num_threads)
-    return relation._replace(biases=biases | {POPULARITY: biases[POPULARITY] - prices})
+    popularity = np.log(shares * n_items)
+    parts: dict[str, Part] = {
+        "baskets": Linked(links),
+        POPULARITY: Bias(popularity),
+        "trend": Bias(trends),
+    }
+    prices = _exposure_prices(ItemPage(factors, sharpness, parts), n_items, num_threads)
+    return ItemPage(factors, sharpness, parts | {POPULARITY: Bias(popularity - prices)})

@@ -14,11 +14,11 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._kernels.arrays import bias_of
+from .._kernels.group import Objective
 from .._kernels.sparse import entry_rows, largest_entries, select_entries, with_values
 from .._pris.fold_in import history_pulls
 from .._terms.parts import POPULARITY, Candidates
 from .._terms.term import FALLBACK
-from .model import Model
 from .predictor import Predictor, Request
 from .score import TASTE, Score
 
@@ -51,12 +51,10 @@ def _row_sums(matrix: csr_array, values: np.ndarray) -> np.ndarray:
     return np.bincount(rows, values)[rows]
 
 
-def _taste_shares(
-    candidates: Candidates, tastes: np.ndarray, shifts: np.ndarray | None
-) -> csr_array:
+def _taste_shares(candidates: Candidates, tastes: np.ndarray, objective: Objective) -> csr_array:
     users = candidates.users
     vectors, penalty = users.vectors[users.rows], users.factors.loss.regularization
-    pulls = history_pulls(users.factors, vectors, users.histories, users.num_threads, shifts)
+    pulls = history_pulls(users.factors, vectors, users.histories, users.num_threads, objective)
     pulls = pulls[candidates.owners]
     likeness, parts = candidates.likeness(pulls), pulls.data / _row_sums(pulls, pulls.data)
     excess = (likeness - _row_sums(pulls, parts * likeness)) / max(penalty, _LEAST_PENALTY)
@@ -66,10 +64,11 @@ def _taste_shares(
 def _part_shares(score: Score, candidates: Candidates) -> Iterator[csr_array]:
     """Yield what each history item adds through some parts, with a row for each candidate."""
     users, owners, items = candidates.users, candidates.owners, candidates.items
-    for weight, part in score.queries:
-        if part.reasons is not None:
-            yield weight * part.reasons(candidates)
-    for weighted, sources in zip(score.links, score.sources(users), strict=True):
+    queries = score.queries_of(users)
+    for weight, part in score.latest:
+        each_mean = [with_values(users.owned, queries.shares[each]) for each in part.recencies]
+        yield weight * part.reasons(candidates, each_mean)
+    for weighted, sources in zip(score.links, queries.sources, strict=True):
         sources = sources[owners]
         targets = items[entry_rows(sources)]
         values = weighted.links.between(sources.indices, targets)
@@ -91,19 +90,30 @@ def _total(matrices: list[csr_array], shape: tuple[int, int]) -> csr_array:
     return csr_array((stacked.data, (stacked.row % max(shape[0], 1), stacked.col)), shape)
 
 
-def _split(model: Model, list_type: str, candidates: Candidates) -> Split:
-    """Split the candidates' scores. The terms that name history items come first."""
-    weights, items = model.weights_for(list_type), model.factors.items
-    personal: Split = {}
-    common: Split = {}
-    shape, biases = (len(candidates.items), len(items)), bias_of(items)[candidates.items]
-    for term in dict.fromkeys([POPULARITY, *(model.rules[name].shown_as for name in weights)]):
-        score = model.score(list_type, tuple(n for n in weights if model.rules[n].shown_as == term))
-        values, shares = score.of(candidates), list(_part_shares(score, candidates))
+def term_values(
+    predictor: Predictor, list_type: str, candidates: Candidates
+) -> Iterator[tuple[str, Score, np.ndarray]]:
+    """Yield each term as it is shown, its score, and its value for each candidate."""
+    weights, rules = predictor.weights_for(list_type), predictor.rules
+    biases = bias_of(predictor.factors.items)[candidates.items]
+    shown = [POPULARITY] * (TASTE in weights) + [rules[name].shown_as for name in weights]
+    for term in dict.fromkeys(shown):
+        score = predictor.score(list_type, tuple(n for n in weights if rules[n].shown_as == term))
+        values = score.of(candidates)
         if TASTE in weights and term in (TASTE, POPULARITY):
             values += biases if term == POPULARITY else -biases
+        yield term, score, values
+
+
+def _split(predictor: Predictor, list_type: str, candidates: Candidates) -> Split:
+    """Split the candidates' scores. The terms that name history items come first."""
+    personal: Split = {}
+    common: Split = {}
+    shape = len(candidates.items), len(predictor.factors.items)
+    for term, score, values in term_values(predictor, list_type, candidates):
+        shares = list(_part_shares(score, candidates))
         if term == TASTE:
-            shares.append(_taste_shares(candidates, values, model.current_shifts(list_type)))
+            shares.append(_taste_shares(candidates, values, predictor.objective(list_type)))
         (personal if shares else common)[term] = values, _total(shares, shape)
     return personal | common
 
@@ -116,7 +126,7 @@ def history_shares(
     Only the item's bias is left out. The history shares any other part that is the same for all.
     """
     users, lacks_vector = predictor.users_of(request)
-    split = _split(predictor.model, request.list_type, Candidates(users, owners, items))
+    split = _split(predictor, request.list_type, Candidates(users, owners, items))
     total = _total([shares for _, shares in split.values()], split[TASTE][1].shape)
     biases = bias_of(users.factors.items)[items]
     common = sum(values * (shares.nnz == 0) for values, shares in split.values()) - biases
@@ -124,8 +134,8 @@ def history_shares(
     return select_entries(total, ~lacks_vector[owners][entry_rows(total)])
 
 
-def _reasons(model: Model, list_type: str, candidates: Candidates, n: int) -> Reasons:
-    split = _split(model, list_type, candidates)
+def _reasons(predictor: Predictor, list_type: str, candidates: Candidates, n: int) -> Reasons:
+    split = _split(predictor, list_type, candidates)
     values, shares = zip(*split.values(), strict=True)
     # The terms stand side by side, so that their entries compete for the first places.
     parts = sparse.hstack(shares, format="csr")
@@ -155,7 +165,7 @@ def explain_pairs(
         places = np.flatnonzero(is_in[owners])
         for chunk in pair_chunks(np.diff(users.owned.indptr)[owners[places]]):
             if len(some := places[chunk]) or not found:
-                reasons = _reasons(predictor.model, list_type, candidates.take(some), n)
+                reasons = _reasons(predictor, list_type, candidates.take(some), n)
                 found.append(reasons._replace(pairs=some[reasons.pairs]))
     joined = Reasons(*map(np.concatenate, zip(*found, strict=True)))
     order = np.argsort(joined.pairs, kind="stable")

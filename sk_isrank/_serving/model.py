@@ -5,26 +5,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
-import numpy as np
 from scipy.sparse import csr_array
 
 from .._data.checks import Range, check
 from .._data.stored import LARGEST
 from .._pris.factors import FactorModel
+from .._terms import MATRIX_TERMS
 from .._terms.parts import POPULARITY, Bias, Part, log_shares
 from .._terms.term import ANYTHING, FALLBACK, ONLY_NEW, PERSONAL, Rule, Term
-from .score import TASTE, Score, Weights
+from .predictor import Predictor, WeightTable
+from .score import TASTE
+from .similarity import Cosines
 
 _BASE_RULES = {TASTE: Rule(1, 0, TASTE), POPULARITY: Rule(1, 0, POPULARITY, lists=(FALLBACK,))}
 
-WeightTable = Mapping[str, Weights]  # For each type of list, the weight of each part.
 SomeTerm = TypeVar("SomeTerm", bound=Term)
 
 
 def rules_of(terms: Iterable[Term | type[Term]]) -> dict[str, Rule]:
     """Return the rules of all the terms' parts."""
-    each = (term.all_rules if isinstance(term, Term) else term.rules for term in terms)
-    return {name: rule for rules in each for name, rule in rules.items()}
+    return {name: rule for term in terms for name, rule in term.rules.items()}
 
 
 def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[str, float]]:
@@ -62,7 +62,6 @@ class Model:
     # For each type of list, what the fit measured on held-out events: the NDCG of the model and of
     # each baseline, and each term's gain.
     findings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    _scores: dict[tuple, Score] = field(default_factory=dict, init=False)
 
     def find(self, term_class: type[SomeTerm]) -> SomeTerm | None:
         """Return the term of a class, if the model has one."""
@@ -71,61 +70,48 @@ class Model:
     def without(self, term: Term) -> "Model":
         """Return the model without a term that all the personal lists share."""
         weights = {
-            list_type: {name: weight for name, weight in each.items() if name not in term.all_rules}
+            list_type: {name: weight for name, weight in each.items() if name not in term.rules}
             for list_type, each in self.weights.items()
         }
         return replace(self, terms=tuple(t for t in self.terms if t is not term), weights=weights)
 
     @cached_property
-    def rules(self) -> dict[str, Rule]:
-        """The rule of each part."""
-        return _BASE_RULES | rules_of(self.terms)
-
-    @cached_property
-    def parts(self) -> dict[str, Part]:
-        """The parts by name. Factors that came without counts have no popular items."""
+    def predictor(self) -> Predictor:
+        """What serves the model. Factors that came without counts have no popular items."""
         counts = self.factors.item_counts
         parts: dict[str, Part] = {} if counts is None else {POPULARITY: log_shares(counts)}
         for term in self.terms:
             parts |= term.parts(self.factors)
-        return parts
+        return Predictor(self.factors, parts, _BASE_RULES | rules_of(self.terms), self.weights)
+
+    @cached_property
+    def similar_items(self) -> Cosines:
+        """The items by the cosines of their factors."""
+        return Cosines(self.factors.items)
+
+    @cached_property
+    def similar_users(self) -> Cosines:
+        """The users, likewise."""
+        return Cosines(self.factors.users)
 
     @cached_property
     def needs_histories(self) -> bool:
         """Whether a score depends on more than the user's vector."""
-        return not all(isinstance(part, Bias) for part in self.parts.values())
+        return not all(isinstance(part, Bias) for part in self.predictor.parts.values())
 
     @cached_property
     def needs_order(self) -> bool:
         """Whether a score depends on the order of the user's events."""
         return any(term.needs_order for term in self.terms)
 
-    def weights_for(self, list_type: str) -> Weights:
-        """Return the weights of a type of list."""
-        return self.weights[list_type if list_type in self.weights else ONLY_NEW]
-
-    def score(self, list_type: str, names: tuple[str, ...] | None = None) -> Score:
-        """Return the score of a type of list, or the sum of only some of its parts."""
-        if (list_type, names) not in self._scores:
-            weights = self.weights_for(list_type)
-            chosen = weights if names is None else {name: weights[name] for name in names}
-            # Threads that get here together must share one score, and so one index.
-            self._scores.setdefault((list_type, names), Score(self.parts, chosen))
-        return self._scores[list_type, names]
-
-    def current_shifts(self, list_type: str) -> np.ndarray | None:
-        """Return what the parts that describe the present add to the items' biases."""
-        names = tuple(name for name in self.weights_for(list_type) if self.rules[name].is_current)
-        return self.score(list_type, names).shifts
-
-    @cached_property
     def for_matrices(self) -> "Model":
-        """The model without the terms that only an ``EventRecommender`` can serve."""
-        if len(terms := tuple(t for t in self.terms if not t.needs_table)) == len(self.terms):
+        """Return the model without the terms that need a table of events to serve."""
+        terms = tuple(term for term in self.terms if isinstance(term, MATRIX_TERMS))
+        if len(terms) == len(self.terms):
             return self
-        weights, rules = default_weights(terms), self.rules
-        for name in weights[ONLY_NEW]:
+        weights = default_weights(terms)
+        for name, rule in rules_of(terms).items():
             # A weight that is also a parameter is reported, and so served, as in the default list.
-            list_type = self.default_list if rules[name].parameter else ONLY_NEW
+            list_type = self.default_list if rule.parameter else ONLY_NEW
             weights[ONLY_NEW][name] = self.weights[list_type][name]
         return Model(self.factors, terms, weights)

@@ -4,7 +4,10 @@ import numpy as np
 
 from .._kernels.arrays import frozen, is_trained
 from .._kernels.ranking import Ranking, lowest_score, top_items
+from .._kernels.sparse import locate
 from .._kernels.top_n import fill_inverse_norms
+from .derived import Derived
+from .filters import Filters
 
 # The queried row comes first unless another's cosine is higher by more than this. It matters for
 # a recalculated query, which is this rough, and whose id may stand for a new item.
@@ -28,27 +31,46 @@ def _put_own_first(
         ids[row, 0] = own_ids[row]
 
 
-def most_similar(
-    factors: np.ndarray,
-    own_ids: np.ndarray,
-    queries: np.ndarray,
-    n: int,
-    candidates: np.ndarray | None,
-    num_threads: int,
-) -> Ranking:
-    """Return the ``n`` nearest rows to each query, and their cosines, padded with id -1.
+class Cosines:
+    """The rows of some factors, by their cosines. An untrained row is similar to nothing."""
 
-    An untrained row is similar to nothing.
-    """
-    scales, query_scales = _inverse_norms(factors), _inverse_norms(queries)
-    order = np.flatnonzero(scales) if candidates is None else candidates[scales[candidates] > 0]
-    directions = queries * query_scales[:, None]
-    ids, scores = top_items(
-        directions, factors, n, candidates=order, scales=scales, num_threads=num_threads
-    )
-    if n > 0 and len(order) > 0:
-        nearest = order[np.searchsorted(order[:-1], own_ids)]
-        own_scores = np.einsum("ij,ij->i", directions, factors[nearest]) * scales[nearest]
-        _put_own_first(ids, scores, own_ids, np.where(nearest == own_ids, own_scores, -np.inf))
-    ids[query_scales == 0], scores[query_scales == 0] = -1, lowest_score(scores.dtype)
-    return ids, scores
+    def __init__(self, factors: np.ndarray) -> None:
+        self._factors = factors
+        self._derived = Derived(factors)
+
+    def _measure(self) -> tuple[np.ndarray, np.ndarray]:
+        scales = _inverse_norms(self._factors)
+        return scales, np.flatnonzero(scales).astype(np.int32)
+
+    def nearest(
+        self, own_ids: np.ndarray, queries: np.ndarray, n: int, filters: Filters, num_threads: int
+    ) -> Ranking:
+        """Return the ``n`` nearest rows to each query, and their cosines, padded with id -1."""
+        if filters.allowed is not None:
+            raise TypeError("The ids to choose from must be one collection for all.")
+        factors, banned = self._factors, filters.banned
+        scales, order = self._derived.get("scales", self._measure)
+        if filters.candidates is not None:
+            order = filters.candidates[scales[filters.candidates] > 0]
+        query_scales = _inverse_norms(queries)
+        directions = queries * query_scales[:, None]
+        ids, scores = top_items(
+            directions,
+            factors,
+            n,
+            candidates=order,
+            excluded=banned,
+            scales=scales,
+            num_threads=num_threads,
+        )
+        if n > 0 and len(order) > 0:
+            wanted = np.clip(own_ids, -1, len(factors)).astype(order.dtype)
+            closest = order[np.searchsorted(order[:-1], wanted)]
+            is_offered = closest == own_ids
+            if banned is not None:
+                is_offered &= ~locate(banned, np.arange(len(closest)), closest)[1]
+            own_scores = np.einsum("ij,ij->i", directions, factors[closest]) * scales[closest]
+            _put_own_first(ids, scores, own_ids, np.where(is_offered, own_scores, -np.inf))
+        ids[query_scales == 0] = -1
+        scores[query_scales == 0] = lowest_score(scores.dtype)
+        return ids, scores

@@ -21,3 +21,7 @@ TERMS: list[type[Term]] = [
     OtherKinds,
     Profiles,
 ]
+
+
+# These need no more than a matrix, so an ISRank can have them.
+MATRIX_TERMS = Neighbors, LookAlikes

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from .._data.stored import Reader
 from .._kernels import neighbors
-from .._kernels.arrays import as_interactions, frozen, read_only
+from .._kernels.arrays import as_interactions, frozen
 from .._kernels.group import Interactions
 from .._kernels.sparse import BLOCK, count_columns, entry_rows, make_csr, resized, with_values
 from .._kernels.threads import for_each_block
@@ -53,16 +53,13 @@ class Links:
         """Return the strengths of some links, with 0 where there is none."""
         return self.matrix[sources, targets] if len(sources) else np.empty(0, np.float32)
 
-    def for_kernels(self) -> Interactions:
-        """Return the kernels' view."""
-        indices, strengths = self.matrix.indices, self.matrix.data
-        return Interactions(
-            read_only(self._offsets), frozen(indices, np.int32), frozen(strengths, np.float32)
-        )
-
     @cached_property
-    def _offsets(self) -> np.ndarray:
-        return np.asarray(self.matrix.indptr, np.int64)  # Too slow to convert in every request.
+    def for_kernels(self) -> Interactions:
+        """The kernels' view."""
+        return as_interactions(self.matrix, self.matrix.data)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Links, (self.matrix, self.staleness)  # The view would arrive as a writable copy.
 
 
 _ITEMS_PER_BLOCK = 512

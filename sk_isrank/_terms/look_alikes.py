@@ -28,7 +28,7 @@ from .term import Inputs, Rule, Term, Trial
 _BIAS_SHARE = 0.5
 # An item that was served without events keeps a quarter share of its features at this many users.
 # Its few users show that it is new, and not that it is unpopular.
-_PATIENCE = 6.0
+_PRIOR_COUNT = 6.0
 # All is learned again when this share of the items get new features at once.
 _MANY_CHANGED = 0.1
 _WEIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5, 6.0)
@@ -62,7 +62,7 @@ class LookAlikes(Term):
     scales: np.ndarray  # (features,) 0 for one that the coefficients have not learned from
     coefficients: np.ndarray  # (1 + scaled features, factors + 1) the mean row comes first
     links: Links  # The strengths into an item add up to less than 1.
-    patiences: np.ndarray  # (items,)
+    prior_counts: np.ndarray  # (items,)
 
     name: ClassVar = "look_alikes"
     title: ClassVar = "features"
@@ -71,7 +71,6 @@ class LookAlikes(Term):
         "cold.look-alikes": Rule(2.5, 1.5, "look-alikes", _WEIGHTS, is_cold=True),
         "cold.level": Rule(-0.5, 1.0, POPULARITY, is_cold=True, is_signed=True),
     }
-    needs_table: ClassVar = False
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
@@ -91,7 +90,7 @@ class LookAlikes(Term):
 
     @classmethod
     def _linked(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        """Return the term without its coefficients and patiences."""
+        """Return the term without its coefficients and prior_counts."""
         given, counts, threads = inputs.item_features, factors.counts, inputs.settings.num_threads
         assert given is not None
         scales, group_weights = learn_scales(given, factors.items, counts)
@@ -104,10 +103,10 @@ class LookAlikes(Term):
         term = replace(self, coefficients=_learn_coefficients(rows, factors, threads))
         return term._launching(np.empty(0), factors.counts)
 
-    def _launching(self, patiences: np.ndarray, counts: np.ndarray) -> Self:
+    def _launching(self, prior_counts: np.ndarray, counts: np.ndarray) -> Self:
         is_launched = (np.diff(self.matrix.indptr) > 0) & (counts == 0)
-        patiences = np.maximum(grown(patiences, len(counts)), _PATIENCE * is_launched)
-        return replace(self, patiences=patiences.astype(np.float32))
+        prior_counts = np.maximum(grown(prior_counts, len(counts)), _PRIOR_COUNT * is_launched)
+        return replace(self, prior_counts=prior_counts.astype(np.float32))
 
     def _extended_by(self, given: FeatureMatrix | None, n_items: int) -> FeatureMatrix:
         if given is None:
@@ -137,12 +136,12 @@ class LookAlikes(Term):
             found = find_look_alikes(rows, counts, described, inputs.settings.num_threads)
             links = replace(links, matrix=kept + found)
         term = replace(self, matrix=given.matrix, groups=given.groups, scales=scales, links=links)
-        return term._launching(self.patiences, counts)
+        return term._launching(self.prior_counts, counts)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         given = self._extended_by(inputs.item_features, len(factors.items))
         term = self.fit(replace(inputs, item_features=given), factors)
-        return term._launching(self.patiences, factors.counts)
+        return term._launching(self.prior_counts, factors.counts)
 
     def _predicted(self) -> np.ndarray:
         """Return factors. The root of a vector's length is taken, which ranks better than all."""
@@ -152,13 +151,17 @@ class LookAlikes(Term):
         return np.asarray(factors + self.coefficients[0])
 
     def mix_into(self, factors: FactorModel) -> FactorModel:
+        """Return trained factors as they are to be served."""
         counts, has_row = factors.counts, np.diff(self.matrix.indptr) > 0
-        shares = np.where(counts > 0, self.patiences / np.maximum(self.patiences + counts, 1), 1)
+        shares = np.where(
+            counts > 0, self.prior_counts / np.maximum(self.prior_counts + counts, 1), 1
+        )
         shares = (shares**2 * has_row).astype(np.float32)
         items = factors.items * (1 - shares[:, None]) + self._predicted() * shares[:, None]
         return replace(factors, item_factors=items, predicted_shares=shares)
 
     def take_out_of(self, factors: FactorModel) -> FactorModel:
+        """Undo :meth:`mix_into`, so that training can go on."""
         assert factors.predicted_shares is not None
         shares = factors.predicted_shares[:, None]
         items = (factors.items - self._predicted() * shares) / np.where(shares < 1, 1 - shares, 1)
@@ -175,8 +178,8 @@ class LookAlikes(Term):
         }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
-        links, patiences = self.links.select(items), self.patiences[items]
-        return replace(self, matrix=self.matrix[items], links=links, patiences=patiences)
+        links, prior_counts = self.links.select(items), self.prior_counts[items]
+        return replace(self, matrix=self.matrix[items], links=links, prior_counts=prior_counts)
 
     @classmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
@@ -193,5 +196,5 @@ class LookAlikes(Term):
             scales,
             stored.array("coefficients", np.float32, *shape, low=-_HEAVIEST, high=_HEAVIEST),
             Links.read(stored.within("links"), n_items),
-            stored.array("patiences", np.float32, n_items, low=0, high=_HEAVIEST),
+            stored.array("prior_counts", np.float32, n_items, low=0, high=_HEAVIEST),
         )

@@ -173,15 +173,15 @@ class Neighbors(Term):
     name: ClassVar = "neighbors"
     title: ClassVar = "neighbours"
     rules: ClassVar = {"neighbours": _RULE}
-    needs_table: ClassVar = False
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
         return bool(inputs.params["n_neighbors"])
 
     @classmethod
-    def is_optional(cls, inputs: Inputs) -> bool:
-        return inputs.given("n_neighbors") is None and inputs.given("neighbor_weight") is None
+    def least_gain(cls, inputs: Inputs) -> float | None:
+        is_asked_for = inputs.given("n_neighbors") or inputs.given("neighbor_weight") is not None
+        return None if is_asked_for else 0.0
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:

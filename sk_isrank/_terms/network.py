@@ -9,16 +9,15 @@ from scipy.sparse import csr_array
 
 from .._data.pairs import Pairs
 from .._data.stored import Reader, require
-from .._data.timelines import Sequences, Timelines
+from .._data.timelines import Sequences
 from .._kernels.arrays import vectors_of
 from .._kernels.ranking import pair_products
-from .._kernels.sparse import entry_rows, grown, make_csr, offsets, with_values
+from .._kernels.sparse import entry_rows, grown, with_values
 from .._pris.factors import FactorModel
 from .network_layers import (
     DECAYS,
     FADING,
-    RATES,
-    REACH,
+    QUERY_LENGTH,
     WIDTHS,
     Forward,
     Layers,
@@ -26,38 +25,8 @@ from .network_layers import (
     normalize_rows,
 )
 from .network_training import Steps, train_network
-from .parts import Candidates, Part, Query, Users
+from .parts import Candidates, Latest, Part, Recency
 from .term import Inputs, Rule, Term, Trial
-
-
-class Reading:
-    """The network after it has read some users' histories."""
-
-    def __init__(self, vectors: np.ndarray, layers: Layers, timelines: Timelines) -> None:
-        (n_users, n_items), near = timelines.histories.shape, timelines.ages < REACH
-        entries, baskets = timelines.entries[near], timelines.baskets[near]
-        users = entry_rows(timelines.histories)[entries]
-        shares = (
-            FADING[timelines.ages[near]] * RATES[np.minimum(timelines.n_baskets, REACH)[users] - 1]
-        )
-        shares *= np.sqrt(vectors.shape[1] / np.bincount(baskets)[baskets])[:, None]
-        lengths = np.tile(np.bincount(users, minlength=n_users), len(DECAYS))
-        items = np.tile(timelines.histories.indices[entries], len(DECAYS))
-        # Each item's share in each user's first mean, then in their second, and so on.
-        self.shares = make_csr(shares.T.ravel(), items, offsets(lengths), (len(lengths), n_items))
-        self.vectors = vectors
-        self.forward = Forward(layers, np.hstack(np.split(self.shares @ vectors, len(DECAYS))))
-
-    def reasons(self, owners: np.ndarray, items: np.ndarray, num_threads: int) -> csr_array:
-        """Return what each history item adds to some users' scores of items, a row for each."""
-        pulls = np.vstack(np.hsplit(self.forward.pulls(owners, self.vectors[items]), len(DECAYS)))
-        firsts = len(self.forward.queries) * np.arange(len(DECAYS))
-        shares = self.shares[np.add.outer(firsts, owners).ravel()]
-        rows, sources = entry_rows(shares), shares.indices
-        values = shares.data * pair_products(pulls, rows, self.vectors, sources, num_threads)
-        shape = len(items), len(self.vectors)
-        return csr_array((values, (rows % max(len(items), 1), sources)), shape)
-
 
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
 # and to go on with the held-out events as well.
@@ -92,15 +61,14 @@ class Network(Term):
     title: ClassVar = "network"
     rules: ClassVar = {"network": Rule(0.4, 0.3, "network")}
     needs_order: ClassVar = True
-    least_gain: ClassVar = 0.012
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
         return inputs.pairs.has_times and bool(inputs.params.get("sequential"))
 
     @classmethod
-    def is_optional(cls, inputs: Inputs) -> bool:
-        return True
+    def least_gain(cls, inputs: Inputs) -> float | None:
+        return 0.012
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
@@ -109,7 +77,7 @@ class Network(Term):
         term = cls(vectors, first_weights(width, np.random.default_rng(0)))
         return term._after_passes(inputs, factors, _FIRST_PASSES, 1, _AMPLE_FIRST_STEPS)
 
-    def refined(self, trial: Trial) -> Self:
+    def refine(self, trial: Trial) -> Self:
         return self._after_passes(trial.inputs, trial.factors, _PASSES, 1)
 
     def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
@@ -169,19 +137,22 @@ class Network(Term):
     def _layers(self) -> Layers:
         return Layers.of(self.weights, self.vectors.shape[1])
 
-    def _queries(self, users: Users) -> np.ndarray:
-        return Reading(self.vectors, self._layers, users.timelines).forward.queries
-
-    def _reasons(self, candidates: Candidates) -> csr_array:
-        reading = Reading(self.vectors, self._layers, candidates.users.timelines)
-        return reading.reasons(candidates.owners, candidates.items, candidates.users.num_threads)
+    def _reasons(self, candidates: Candidates, each_mean: list[csr_array]) -> csr_array:
+        forward = Forward(self._layers, np.hstack([shares @ self.vectors for shares in each_mean]))
+        pulls = forward.pulls(candidates.owners, self.vectors[candidates.items])
+        listed = each_mean[0][candidates.owners]
+        rows, threads = entry_rows(listed), candidates.users.num_threads
+        total = np.zeros(listed.nnz, np.float32)
+        for shares, pull in zip(each_mean, np.hsplit(pulls, len(DECAYS)), strict=True):
+            products = pair_products(pull, rows, self.vectors, listed.indices, threads)
+            total += shares[candidates.owners].data * products
+        return with_values(listed, total)
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
-        return {
-            "network": Query(
-                self._queries, self._reasons, self.vectors.astype(factors.items.dtype, copy=False)
-            )
-        }
+        scale = self.vectors.shape[1] ** 0.5
+        recencies = tuple(Recency(tuple(weights), 0.5, scale) for weights in FADING.T.tolist())
+        part = Latest(recencies, self._reasons, self.vectors, tuple(self._layers), QUERY_LENGTH)
+        return {"network": part}
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
         return type(self)(self.vectors[items], self.weights)

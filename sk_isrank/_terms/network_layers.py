@@ -19,7 +19,7 @@ RATES = 1 / np.cumsum(FADING, axis=0)
 # The lengths that an item's vector may have, which are whole SIMD vectors on any machine.
 WIDTHS = (32, 64, 96, 128)
 # The length of every query. A learned one grows until the network overfits.
-_QUERY_LENGTH = 8
+QUERY_LENGTH = 8
 
 
 def normalize_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,12 +79,12 @@ class Forward:
         network.fill_gated(self.both, self.gated)
         raw = multiply(means, layers.direct) + multiply(self.gated, layers.output)
         self.units, self.lengths = normalize_rows(raw)
-        self.queries = self.units * _QUERY_LENGTH
+        self.queries = self.units * QUERY_LENGTH
 
     def backward(self, layers: Layers, by_queries: np.ndarray) -> tuple[Layers, np.ndarray]:
         """Return the gradients of the layers and of the means. It can be called once."""
         along = np.einsum("ij,ij->i", by_queries, self.units)[:, None]
-        by_raw = (by_queries - self.units * along) * (_QUERY_LENGTH / self.lengths)
+        by_raw = (by_queries - self.units * along) * (QUERY_LENGTH / self.lengths)
         network.back_through_gates(multiply(by_raw, layers.output.T), by_both := self.both)
         gradients = Layers(
             multiply(self.means.T, by_raw),
@@ -98,7 +98,7 @@ class Forward:
 
         A score is linear in the means while the gates and the query's length are held as they are.
         """
-        by_raw, width = vectors * _QUERY_LENGTH / self.lengths[rows], self.gated.shape[1]
+        by_raw, width = vectors * QUERY_LENGTH / self.lengths[rows], self.gated.shape[1]
         gates = self.both[rows, :width]
         by_values = multiply(by_raw, self.layers.output.T) * gates * expit(gates)
         through_gates = multiply(by_values, self.layers.gates[:, width:].T)

@@ -13,19 +13,19 @@ from .._data.checks import check_links
 from .._data.pairs import Pairs
 from .._data.stored import Reader
 from .._data.timelines import Sequences
-from .._kernels.arrays import as_interactions, bias_of
-from .._kernels.sparse import entry_rows, select_entries, with_values
+from .._kernels.arrays import as_interactions
+from .._kernels.sparse import select_entries, with_values
 from .._pris.factors import FactorModel
 from .links import Links, nearest
-from .parts import Bias, Candidates, Linked, Part, Query, Users
+from .parts import Bias, Candidates, Latest, Linked, Part, Recency
 from .term import Inputs, Rule, Term
 
 # An item keeps this many successors, from up to this many baskets ahead.
 _N_SUCCESSORS, _STEPS_AHEAD = 100, 5
 # Added to an item's count, so that one chance meeting of two rare items is not a strong link.
 _SHRINKAGE = 5.0
-# A basket that is k steps back counts (1 + k) ** -2, which is next to nothing past this many.
-_STEPS_BACK = 20
+# A basket that is k steps back counts (1 + k) ** -2, which is next to nothing past twenty.
+RECENCY = Recency(tuple((1.0 + age) ** -2 for age in range(20)))
 
 
 def learn_successors(
@@ -74,23 +74,8 @@ def lateness_of(pairs: Pairs, times: np.ndarray | None = None) -> np.ndarray:
     return pairs.item_means(places, 0.0)
 
 
-def _recency(users: Users) -> csr_array:
-    """Return weights for each user's latest items, which add up to 1."""
-    timelines, rows = users.timelines, entry_rows(users.owned)
-    weights = (timelines.ages < _STEPS_BACK) / (1.0 + timelines.ages) ** 2
-    weights = timelines.totals(weights / np.bincount(timelines.baskets)[timelines.baskets])
-    shares = (weights / np.bincount(rows, weights)[rows]).astype(np.float32)
-    return select_entries(with_values(users.owned, shares), shares > 0)
-
-
-def _latest_vectors(users: Users) -> np.ndarray:
-    vectors = users.once(_recency) @ users.factors.items
-    bias_of(vectors)[:] = 0
-    return np.asarray(vectors)
-
-
-def _latest_reasons(candidates: Candidates) -> csr_array:
-    shares = candidates.users.once(_recency)[candidates.owners]
+def _latest_reasons(candidates: Candidates, each_mean: list[csr_array]) -> csr_array:
+    shares = each_mean[0][candidates.owners]
     return with_values(shares, shares.data * candidates.likeness(shares))
 
 
@@ -115,8 +100,8 @@ class Order(Term):
         return inputs.pairs.has_times and bool(inputs.params.get("sequential"))
 
     @classmethod
-    def is_optional(cls, inputs: Inputs) -> bool:
-        return inputs.params["sequential"] is not True
+    def least_gain(cls, inputs: Inputs) -> float | None:
+        return None if inputs.params["sequential"] is True else 0.0
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
@@ -130,8 +115,8 @@ class Order(Term):
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {
-            "latest": Query(_latest_vectors, _latest_reasons),
-            "successors": Linked(self.successors, _recency, is_rooted=True),
+            "latest": Latest((RECENCY,), _latest_reasons),
+            "successors": Linked(self.successors, RECENCY, is_rooted=True),
             "lateness": Bias(self.lateness),
         }
 

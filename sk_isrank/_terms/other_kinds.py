@@ -1,8 +1,8 @@
 """Other kinds of event: what a view, a cart or a return says of a coming target event."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import ClassVar, Self, cast
 
 import numpy as np
@@ -49,10 +49,11 @@ class OtherKinds(Term):
         "open conversion": _OPEN,
     }
 
-    @cached_property
-    def all_rules(self) -> Mapping[str, Rule]:
+    def __post_init__(self) -> None:
+        """Add the rules of this log's kinds to those of the class."""
         rules = {n: r for n, r in self.rules.items() if n != _LINKS or not self.duration}
-        return rules | {name: rule for name, rule, _ in self._by_kind()}
+        rules |= {name: rule for name, rule, _ in self._by_kind()}
+        object.__setattr__(self, "rules", rules)
 
     def _by_kind(self) -> Iterator[tuple[str, Rule, Own]]:
         for kind in self.kinds.others:

@@ -1,10 +1,10 @@
-"""The four forms that a part of a score can take, and the users for whom it is computed.
+"""The forms that a part of a score can take, and the users for whom it is computed.
 
 Each form has an exact way to rank, so a term that is made of them needs no ranking code.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
@@ -33,7 +33,7 @@ def unchanged(histories: csr_array) -> csr_array:
     return histories
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Users:
     """A batch of users or visitors, one for each list."""
 
@@ -44,6 +44,7 @@ class Users:
     ids: np.ndarray  # Each user's position in the model, or -1 for a visitor.
     pairs: Pairs | None = None  # Their histories, if the score needs any.
     prepare: Prepare = unchanged
+    _computed: dict[object, object] = field(default_factory=dict, init=False)
 
     @property
     def owned(self) -> csr_array:
@@ -86,10 +87,6 @@ class Users:
             self._computed[compute] = compute(self)
         return cast(Result, self._computed[compute])
 
-    @cached_property
-    def _computed(self) -> dict[object, object]:
-        return {}
-
     def take(self, places: np.ndarray) -> "Users":
         """Return some of the users."""
         pairs = self.pairs and self.pairs.take(places, self.pairs.has_times)
@@ -129,20 +126,38 @@ class Bias(NamedTuple):
 
 
 class Query(NamedTuple):
-    """A vector for each user, whose product with an item's vector is the value."""
+    """A vector for each user, with 0 in the last column, times the item's factors."""
 
     vectors: Callable[[Users], np.ndarray]
-    # What each history item adds to the value, with a row for each candidate.
-    reasons: Callable[[Candidates], csr_array] | None = None
-    # The items' vectors. By default they are the factors, and a user's vector then ends in a 0.
-    items: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Recency:
+    """A weighted mean over a user's baskets, which gives each item of their history a share."""
+
+    by_age: tuple[float, ...]  # The weight of the latest basket, of the one before, and so on.
+    basket_power: float = 1.0  # An item's share is its basket's, over the size to this power.
+    scale: float = 1.0
+
+
+class Latest(NamedTuple):
+    """Means of the vectors of the user's latest items, times the item's vector."""
+
+    recencies: tuple[Recency, ...]  # Only layers can take more than one.
+    # What each history item adds to the value, with a row for each candidate. It gets the users'
+    # shares under each recency.
+    reasons: Callable[[Candidates, list[csr_array]], csr_array]
+    vectors: np.ndarray | None = None  # (items, a multiple of 16) by default those of the factors
+    layers: tuple[np.ndarray, ...] = ()  # Gated layers, which turn the means into a unit vector.
+    scale: float = 1.0
 
 
 class Linked(NamedTuple):
     """The sum of the links into an item from the user's history. Its weight cannot be negative."""
 
     links: Links
-    shares: Callable[[Users], csr_array] | None = None  # By default each history item counts once.
+    # By default each history item counts once.
+    shares: Recency | Callable[[Users], csr_array] | None = None
     is_rooted: bool = False  # Whether the value is the square root of the sum.
     scales: np.ndarray | None = None  # (items,) They multiply the value.
 
@@ -156,7 +171,7 @@ class Own(NamedTuple):
     of_any_kind: bool = False
 
 
-Part = Bias | Query | Linked | Own
+Part = Bias | Query | Latest | Linked | Own
 
 
 def log_shares(counts: np.ndarray) -> Bias:

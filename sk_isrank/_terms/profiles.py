@@ -23,7 +23,7 @@ class Profiles(Term):
     scales: np.ndarray  # (features,)
     coefficients: np.ndarray  # (scaled features, factors + 1) with 0 in the last column
     users: np.ndarray  # sorted
-    leanings: np.ndarray  # (users, factors + 1)
+    profile_vectors: np.ndarray  # (users, factors + 1)
 
     name: ClassVar = "profiles"
     title: ClassVar = "profiles"
@@ -52,20 +52,22 @@ class Profiles(Term):
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Take the profiles that are given, and drop those of the users who now have events."""
         is_new = np.diff(inputs.pairs.matrix.indptr) == 0
-        users, leanings = self.users, self.leanings
+        users, profile_vectors = self.users, self.profile_vectors
         if inputs.user_features is not None:
             matrix = inputs.user_features.matrix
             listed = np.flatnonzero(is_new & (np.diff(matrix.indptr) > 0))
             given = unit_rows(matrix[listed, : len(self.scales)], self.scales) @ self.coefficients
             users, firsts = np.unique(np.append(listed, users), return_index=True)
-            leanings = np.vstack([given, leanings])[firsts]
-        return replace(self, users=users[is_new[users]], leanings=leanings[is_new[users]])
+            profile_vectors = np.vstack([given, profile_vectors])[firsts]
+        return replace(
+            self, users=users[is_new[users]], profile_vectors=profile_vectors[is_new[users]]
+        )
 
     def _vectors(self, users: Users) -> np.ndarray:
-        vectors = np.zeros((len(users.rows), self.leanings.shape[1]), np.float32)
+        vectors = np.zeros((len(users.rows), self.profile_vectors.shape[1]), np.float32)
         places = np.searchsorted(self.users, users.ids)
         has_one = np.append(self.users, -2)[places] == users.ids
-        vectors[has_one] = self.leanings[places[has_one]]
+        vectors[has_one] = self.profile_vectors[places[has_one]]
         return vectors
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
@@ -73,7 +75,7 @@ class Profiles(Term):
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
         _, positions, kept = np.intersect1d(users, self.users, return_indices=True)
-        return replace(self, users=positions, leanings=self.leanings[kept])
+        return replace(self, users=positions, profile_vectors=self.profile_vectors[kept])
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         """No profile is kept, so there is none to learn from, and none to subtract."""
@@ -84,8 +86,11 @@ class Profiles(Term):
         (n_users, width), users = factors.users.shape, stored.array("users", np.int64, -1)
         require((np.diff(users, prepend=-1, append=n_users) > 0).all(), "profiles' users")
         scales = stored.array("scales", np.float32, -1, low=0, high=LARGEST)
-        coefficients, leanings = (
+        coefficients, profile_vectors = (
             stored.array(name, np.float32, length, width, low=-LARGEST, high=LARGEST)
-            for name, length in (("coefficients", (scales > 0).sum()), ("leanings", len(users)))
+            for name, length in (
+                ("coefficients", (scales > 0).sum()),
+                ("profile_vectors", len(users)),
+            )
         )
-        return cls(scales, coefficients, users, leanings)
+        return cls(scales, coefficients, users, profile_vectors)

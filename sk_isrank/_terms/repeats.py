@@ -49,7 +49,7 @@ class Repeats(Term):
         "repeat_recency": _rule(0.35, ONLY_REPEATS),
         "repeat_latest": _rule(0.0, ONLY_REPEATS),
         "repeat_previous": _rule(0.0, ONLY_REPEATS),
-        "repeat_history": _rule(0.0, ONLY_REPEATS)._replace(alone=1),
+        "repeat_history": _rule(0.0, ONLY_REPEATS)._replace(baseline_weight=1),
         "repeat_rate": _rule(0.15, ONLY_REPEATS),
         "repeat": _rule(0.7),
         "repeat_taste": _rule(0.0),

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._data.forecast import forecast, recent_shares
 from .._data.matrices import FeatureMatrix
 from .._data.pairs import Pairs
-from .._data.stored import Reader, flatten
+from .._data.stored import Reader
 from .._evaluation.holdouts import HoldOut
 from .._pris.factors import FactorModel
 from .._pris.settings import Settings
@@ -37,7 +38,7 @@ class Rule(NamedTuple):
     is_current: bool = False
     # Its weight in the log of an item's chance if taste tells nothing. With these weights, a
     # term's parts make a baseline that the model must not lose to.
-    alone: float = 0.0
+    baseline_weight: float = 0.0
     parameter: str | None = None  # The entry of ``Inputs.params`` that can fix the weight.
 
 
@@ -71,10 +72,18 @@ class Inputs:
         """Each item's number of users among the pairs."""
         return self.pairs.item_totals(np.ones(self.pairs.matrix.nnz, bool))
 
+    @cached_property
+    def forecast(self) -> tuple[np.ndarray, float]:
+        """Each item's share of the next events, and the half-life behind that."""
+        half_life = self.given("half_life")
+        if half_life is None:
+            return forecast(self.pairs)
+        return recent_shares(self.pairs, half_life), half_life
+
     def given(self, parameter: str | None) -> float | None:
         """Return a parameter's number, or None if it is "auto" or there is no such parameter."""
-        value = self.params.get(parameter or "", "auto")
-        return None if value == "auto" else float(value)
+        value = self.params.get(parameter or "")
+        return None if value in (None, "auto") else float(value)
 
 
 class Trial(NamedTuple):
@@ -91,13 +100,7 @@ class Term(ABC):
     name: ClassVar[str]  # In model files.
     title: ClassVar[str]  # In a summary.
     rules: ClassVar[Mapping[str, Rule]]  # By the name of each part, which is its key in weights_.
-    needs_table: ClassVar[bool] = True  # If so, an ISRank does not serve it by itself.
     needs_order: ClassVar[bool] = False  # Whether its parts read ``Users.timelines``.
-    # A costly term must make a held-out user's choice likelier by this much, in nats for each of
-    # its parts. So a log that is too small for a trial goes without it.
-    least_gain: ClassVar[float] = 0.0
-    # Whether it is learned from the whole log before the trial, which frees ``Pairs.influences``.
-    is_learned_first: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -120,11 +123,7 @@ class Term(ABC):
     @classmethod
     @abstractmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
-        """Undo :meth:`pack`."""
-
-    def pack(self) -> dict[str, np.ndarray]:
-        """Return the term as arrays, under its name."""
-        return flatten(self, self.name)
+        """Read the fields from a file, and check them."""
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Return the term after some users' histories have changed, and perhaps with new items."""
@@ -134,35 +133,27 @@ class Term(ABC):
         """Return the term of other inputs, with its fit's choices and no trace of a past user."""
         return self.fit(inputs, factors)
 
-    # Few terms need any of the methods below.
+    # The methods below concern the trial, and their defaults suit most terms.
 
-    @property
-    def all_rules(self) -> Mapping[str, Rule]:
-        """The class's rules, and those of any parts that depend on the log."""
-        return self.rules
+    # The methods below concern the trial, and their defaults suit most terms.
 
     @classmethod
-    def is_optional(cls, inputs: Inputs) -> bool:
-        """Say whether a fit leaves the term out if it gains nothing on held-out events."""
-        return False
+    def least_gain(cls, inputs: Inputs) -> float | None:
+        """Return what the term must gain to be kept, in nats for each held-out user, or None.
+
+        With 0, any clear gain will do. A costly term asks for more, and so needs a trial.
+        """
+        return None
 
     @classmethod
     def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
         """Return the term as the trial serves it. Its parts must not reflect a held-out event."""
         return cls.fit(trial.inputs, trial.factors)
 
-    def refined(self, trial: Trial) -> Self:
+    def refine(self, trial: Trial) -> Self:
         """Return the trial's term after the work that is done only if it has shown a gain."""
         return self
 
     def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
         """Return the term of the whole log, given that of a trial that lacked some pairs."""
         return self.relearn(inputs, factors)
-
-    def mix_into(self, factors: FactorModel) -> FactorModel:
-        """Return trained factors as they are to be served."""
-        return factors
-
-    def take_out_of(self, factors: FactorModel) -> FactorModel:
-        """Undo :meth:`mix_into`, so that training can go on."""
-        return factors

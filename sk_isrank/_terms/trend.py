@@ -5,7 +5,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from .._data.forecast import forecast, recent_shares
 from .._data.stored import LARGEST, Reader
 from .._pris.factors import FactorModel
 from .parts import POPULARITY, Bias, Part, log_shares
@@ -33,10 +32,13 @@ class Trend(Term):
     name: ClassVar = "trend"
     title: ClassVar = "trend"
     rules: ClassVar = {
-        "trend": Rule(0.56, 0.2, "trend", is_current=True, alone=1, parameter="trend_strength"),
-        "count": Rule(0.27, 0.2, POPULARITY, is_signed=True, alone=1, parameter="count_weight"),
+        "trend": Rule(
+            0.56, 0.2, "trend", is_current=True, baseline_weight=1, parameter="trend_strength"
+        ),
+        "count": Rule(
+            0.27, 0.2, POPULARITY, is_signed=True, baseline_weight=1, parameter="count_weight"
+        ),
     }
-    is_learned_first: ClassVar = True
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
@@ -44,8 +46,7 @@ class Trend(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        pairs, given = inputs.pairs, inputs.given("half_life")
-        shares, half_life = (recent_shares(pairs, given), given) if given else forecast(pairs)
+        shares, half_life = inputs.forecast
         return cls(
             half_life, inputs.counts, shares * inputs.counts.sum(), typical_log(inputs.counts)
         )

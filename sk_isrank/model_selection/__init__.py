@@ -1,5 +1,7 @@
 """Splits that hold out interactions, and not whole users, and backtests over them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any

@@ -129,7 +129,9 @@ class Backtest(NamedTuple):
 
     def _fitted(self, model: BaseEstimator, train: np.ndarray) -> BaseEstimator:
         model = clone(model, safe=False)
-        features = {prefix + n: t for prefix in _prefixes(model) for n, t in self.features.items()}
+        features = {
+            prefix + n: [t] for prefix in _prefixes(model) for n, t in self.features.items()
+        }
         model.fit(self._rows(train), **features)
         return model
 

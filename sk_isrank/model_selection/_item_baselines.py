@@ -8,7 +8,7 @@ from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, excluded_pairs
 from .._kernels.arrays import as_interactions
 from .._kernels.sparse import count_columns, entry_rows, select_entries
 from .._serving.batch import Batch, Served, WeightedLinks
-from .._serving.ranker import Ranker
+from .._serving.ranker import rank_batch
 from .._terms.links import Links, cosine_links, nearest
 
 _N_LINKS, _SHRINKAGE = 100, 10
@@ -47,5 +47,5 @@ class ItemToItem:
                 sources = select_entries(sources, timelines.totals(timelines.ages == 0) > 0)
             batch = Batch(np.ones((len(rows), 1)), rows, k, self.candidates, excluded, (sources,))
             served = Served(self.ties, links=(WeightedLinks(links, 1.0),))
-            lists[name] = Ranker(served, 0).rank(batch)[0]
+            lists[name] = rank_batch(served, batch, 0)[0]
         return lists

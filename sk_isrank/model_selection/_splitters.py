@@ -1,5 +1,7 @@
 """Cross-validation over the rows of a table of events."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +15,7 @@ from .._data.kinds import KindNames, target_rows
 from .._data.log import Columns, Log, read_log
 from .._data.span import usual_span
 from .._data.times import Clock, Duration, read_cuts, read_duration, read_times
-from .._data.timing import user_spans
+from .._data.timing import group_min_max
 from .._kernels.sparse import entry_rows, ranks_in_rows
 
 Splits = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -170,11 +172,11 @@ class LeaveLastOut(_PairSplitter):
         log, order, starts, pairs = self._sort_pairs(X)
         found, users = np.minimum.reduceat(times[order], starts), entry_rows(pairs)
         is_last, n_users = ranks_in_rows(pairs, -found) < count, pairs.shape[0]
-        firsts = user_spans(log.users, times, n_users)[0]
-        cuts = user_spans(users[is_last], found[is_last], n_users)[0]
+        firsts = group_min_max(log.users, times, n_users)[0]
+        cuts = group_min_max(users[is_last], found[is_last], n_users)[0]
         is_held = (found >= cuts[users]) & (found > firsts[users])
         sides = _for_events(is_held, log, order, starts)
-        ends = user_spans(users[is_held], found[is_held], n_users)[0][log.users]
+        ends = group_min_max(users[is_held], found[is_held], n_users)[0][log.users]
         is_train = (sides == 0) | ((sides < 0) & (times < ends))
         yield _rows(is_train, sides == 1, "No user has two items with different times.")
 

@@ -1,5 +1,7 @@
 """The contract between a sampler and the training loop."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -92,6 +94,19 @@ def _check_clusters(labels: np.ndarray, centres: np.ndarray, n_items: int) -> No
         raise ValueError(f"labels must be rows of centres, from 0 to {len(centres) - 1}.")
 
 
+def check_proposal(proposal: Proposal, n_items: int, factors: int) -> Proposal:
+    """Return a copy of a proposal that suits a model. Kernels trust its arrays."""
+    if not isinstance(proposal, Proposal):
+        raise TypeError(f"A sampler's propose must return a Proposal; got {proposal!r}.")
+    checked = Proposal(proposal.item_weights, proposal.labels, proposal.centres)
+    n_weights, centres = len(checked.item_weights), checked.centres
+    if n_weights != n_items:
+        raise ValueError(f"The proposal has {n_weights} item_weights for {n_items} items.")
+    if centres is not None and centres.shape[1] != factors:
+        raise ValueError(f"The proposal's centres have {centres.shape[1]} columns, not {factors}.")
+    return checked
+
+
 def tables_for(
     proposal: Proposal,
     n_items: int,
@@ -100,18 +115,12 @@ def tables_for(
     chances: np.ndarray | None = None,
 ) -> DrawTables:
     """Lay out for drawing a proposal that must suit the model."""
-    if not isinstance(proposal, Proposal):
-        raise TypeError(f"A sampler's propose must return a Proposal; got {proposal!r}.")
-    # Its arrays may have been changed since it checked them, and the kernels trust them.
-    checked = Proposal(proposal.item_weights, proposal.labels, proposal.centres)
-    weights, labels, centres = checked.item_weights, checked.labels, checked.centres
-    if len(weights) != n_items:
-        raise ValueError(f"The proposal has {len(weights)} item_weights for {n_items} items.")
+    checked = check_proposal(proposal, n_items, factors)
+    labels, centres = checked.labels, checked.centres
     if labels is None or centres is None:
-        labels, centres = np.zeros(n_items, np.uint16), np.zeros((1, factors), np.float32)
-    if centres.shape[1] != factors:
-        raise ValueError(f"The proposal's centres have {centres.shape[1]} columns, not {factors}.")
-    return draw_tables(weights, labels, centres, temperature, chances)
+        labels = np.zeros(n_items, np.uint16)
+        centres = np.zeros((1, factors), np.float32)
+    return draw_tables(checked.item_weights, labels, centres, temperature, chances)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 """The contract that every sampler has to keep, as checks that users can run."""
 
+from __future__ import annotations
+
 import pickle
 
 import numpy as np

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sk_isrank import EventRecommender
 from sk_isrank._data.log import Columns, read_log
 from sk_isrank._data.span import usual_span
-from sk_isrank._estimators.base import model_of
+from sk_isrank._estimators.matrix_model import model_of
 from sk_isrank.model_selection import TimeSplit
 
 from ..files.test_files import saved
@@ -137,9 +137,9 @@ def test_one_odd_update_hardly_moves_the_scores_of_other_users():
     model = fit(events := groceries(), time="time", repeats=True)
     pairs = model.recommend(range(100, 200), 30)
     renewals = events.query("user < 100 and item >= 100 and time < 1").assign(time=12.0)
-    old, weights = model.estimator_._model, model.partial_fit(renewals).estimator_._model.weights
+    old, weights = model._model.model, model.partial_fit(renewals)._model.model.weights
     moved = fit(events, time="time", repeats=True)
-    moved.estimator_._model = replace(old, weights=weights)
+    moved._model.model = replace(old, weights=weights)
     changes = (moved.predict(pairs) - pairs["score"]).groupby(pairs["user"]).std()
     assert 0 < changes.mean() < 0.2
 

@@ -121,7 +121,8 @@ def test_mistakes_are_named(model, options, message):
 
 def test_similar_users_share_a_taste():
     model = fit(shop())
-    table = model.similar_users([1000, 7, 1001], N=5, filter_users=[1004])
+    with pytest.warns(UserWarning, match=r"1 user\(s\) are unknown, such as \[7\]"):
+        table = model.similar_users([1000, 7, 1001], N=5, filter_users=[1004])
     assert table.columns.tolist() == ["user", "similar_user", "rank", "score"]
     assert table["similar_user"][::5].tolist() == [1000, 1001] and len(table) == 10
     assert np.all(table["user"] % 4 == table["similar_user"] % 4)

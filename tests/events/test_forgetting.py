@@ -65,7 +65,7 @@ def arrays_of(model):
 # All that is learned by training, from the factors, or from profiles. The manual lists it.
 LEARNED = re.compile(
     r"header|user_factors|item_factors|item_squares|history|proposal|erased|network|"
-    r"profiles|look_alikes\.(group_weights|scales|coefficients|links|patiences)|user_encoder"
+    r"profiles|look_alikes\.(group_weights|scales|coefficients|links|prior_counts)|user_encoder"
 )
 
 
@@ -89,7 +89,7 @@ def test_the_file_is_that_of_a_log_that_never_had_the_user_but_for_what_was_lear
     inner, counts = model._model.model, found["item_counts"]
     assert_allclose(found["proposal.item_weights"] ** 2, np.maximum(counts, 1))
     assert not found["item_squares"][counts == 0].any()
-    assert np.ptp(found["look_alikes.patiences"][counts == 0]) == 0
+    assert np.ptp(found["look_alikes.prior_counts"][counts == 0]) == 0
     term = inner.find(LookAlikes)
     rows, described = unit_rows(term.matrix, term.scales), np.arange(len(counts))
     assert (term.links.matrix != find_look_alikes(rows, counts, described, 1)).nnz == 0
@@ -197,7 +197,7 @@ def test_no_id_time_vector_or_profile_is_left_in_a_file_or_a_pickle():
     model = fit_everything(spell)
     model.recommend(ids := [f"customer {user:03}" for user in GONE])
     traces = [id_.encode() for id_ in ids] + [
-        model._model.model.find(Profiles).leanings[5].tobytes()
+        model._model.model.find(Profiles).profile_vectors[5].tobytes()
     ]
     traces += [model.estimator_.user_factors_[user].tobytes() for user in GONE[:2]]
     traces += [time.tobytes() for time in EVENTS["time"][EVENTS["user"].isin(GONE)].unique()]

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
+from sk_isrank._data.stored import flatten
 from sk_isrank.metrics import list_metrics
 
 from ..every_call import reloaded
@@ -228,8 +229,8 @@ def test_forgetting_takes_every_kind_along_and_keeps_the_others_dislikes(disliki
 
 
 def test_forgetting_a_user_leaves_the_term_of_a_log_without_them(model):
-    found = model.forget(7).estimator_._model.terms[-1].pack()
-    for name, array in fit(PAST.query("user != 7")).estimator_._model.terms[-1].pack().items():
+    found = flatten(model.forget(7)._model.model.terms[-1], "")
+    for name, array in flatten(fit(PAST.query("user != 7"))._model.model.terms[-1], "").items():
         assert_array_equal(found[name], array, err_msg=name)
 
 

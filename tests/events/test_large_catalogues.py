@@ -15,8 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._serving import approximate
-from sk_isrank._serving import model as scoring
+from sk_isrank._serving import approximate, predictor
 from sk_isrank._serving.index import Index
 from sk_isrank._serving.score import Score
 
@@ -133,7 +132,7 @@ def test_threads_build_one_index_and_leave_faiss_as_it_was(model, monkeypatch):
     builds, build, fresh = [], Index.of, copy.deepcopy(model)
     monkeypatch.setattr(Index, "of", lambda *given: builds.append(1) or build(*given))
     # With this pause, every thread finds that the model has no score yet.
-    monkeypatch.setattr(scoring, "Score", lambda *given: time.sleep(0.05) or Score(*given))
+    monkeypatch.setattr(predictor, "Score", lambda *given: time.sleep(0.05) or Score(*given))
     before = faiss.omp_get_max_threads()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda user: fresh.recommend(user, approximate=True), range(8)))

@@ -56,10 +56,10 @@ def test_a_trial_samples_users_only_while_the_log_stays_long_and_dense(
     limits = {"_AMPLE_EVENTS": events, "_AMPLE_USERS": users, "_AMPLE_AUDIENCE": audience}
     for name, value in limits.items():
         monkeypatch.setattr(trial, name, value)
-    trials, judged = [], fitting._judged
-    monkeypatch.setattr(fitting, "_judged", lambda *a: trials.append(a[1]) or judged(*a))
+    holdouts, run = [], fitting.fit_trial
+    monkeypatch.setattr(fitting, "fit_trial", lambda *a: holdouts.append(a[1]) or run(*a))
     model = fit(riddles(600), time="time")  # 15,000 events, and 83 for each item.
-    lengths = np.diff(trials[0].held.earlier.matrix.indptr)
+    lengths = np.diff(holdouts[0].earlier.matrix.indptr)
     assert np.mean(lengths > 0) == pytest.approx(share, abs=0.06) and len(set(lengths) - {0}) == 1
     assert len(model.recommend(range(600)).query("not fallback")) == 6000
 

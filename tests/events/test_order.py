@@ -228,4 +228,4 @@ def test_mistakes_are_named(model):
     with pytest.raises(ValueError, match="go in its columns"):
         model.recommend_for_history(WALKS, values=[1])
     with pytest.raises(ValueError, match="user='user' is not a column"):
-        model.recommend_for_history(WALKS[["item"]])
+        model.recommend_for_history(WALKS.rename(columns={"user": "visitor"}))

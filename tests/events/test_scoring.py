@@ -6,7 +6,13 @@ import pytest
 from sklearn import config_context
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, KFold, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    HalvingGridSearchCV,
+    KFold,
+    cross_val_score,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
@@ -30,7 +36,7 @@ def test_seen_pairs_are_left_out_and_an_unknown_item_is_a_miss():
     missed = model.score(pd.concat([best, best.assign(item=9)]))
     assert missed == pytest.approx(1 / (1 + 1 / np.log2(3)))
     with pytest.raises(ValueError, match="also in the training data"):
-        model.score(EVENTS)
+        model.score(EVENTS[:50])
     with pytest.raises(ValueError, match="empty"):
         model.score(EVENTS[:0])
 
@@ -98,9 +104,22 @@ def test_a_time_window_has_the_length_asked_for():
         list(TimeSplit(cuts=[99]).split(events))
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*holds dates")
+def test_the_training_score_is_the_same_for_every_caller_and_says_what_it_is():
+    model, scorers = EventRecommender(small()), {"own": lambda model, X: model.score(X)}
+    scorers["scorer"] = make_ranking_scorer()
+    with pytest.warns(UserWarning, match="also in the training data, so this is a training score"):
+        found = cross_validate(
+            model, EVENTS, cv=PerUserKFold(2), scoring=scorers, return_train_score=True
+        )
+        train = EVENTS.iloc[next(PerUserKFold(2).split(EVENTS))[0]]
+        assert (
+            found["train_own"][0] == found["train_scorer"][0] == model.fit(train).score(train) > 0.5
+        )
+
+
+@pytest.mark.filterwarnings("error", "ignore:.*(holds dates|a training score)")
 @pytest.mark.parametrize("scoring", [None, make_ranking_scorer("recall")])
-def test_a_search_gets_its_training_scores_quietly(scoring):
+def test_a_search_gets_its_training_scores(scoring):
     options = {"cv": PerUserKFold(2), "min_resources": 500, "scoring": scoring}
     search = HalvingGridSearchCV(
         EventRecommender(small()), {"estimator__factors": [4, 8]}, **options

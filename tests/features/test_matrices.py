@@ -180,7 +180,12 @@ def test_a_search_over_a_pipeline(routing, n_users):
         assert share_in_block(ids) == 1
         return grid.best_score_
 
-    assert search([F]) == search(F) == 1
+    assert search([F]) == 1
+    if n_users != len(F):
+        assert search(F) == 1
+    else:
+        with pytest.raises(ValueError, match=r"pass it in a list: \[features\]"):
+            search(F)
 
 
 def test_mistakes_are_named_and_lose_nothing(model):

@@ -13,7 +13,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 
@@ -317,11 +317,23 @@ def test_a_search_gets_the_catalogue_in_every_fold(routing):
         assert search.fit(EVENTS, item_features=SIMPLE).best_score_ > 0.95
         long = pd.DataFrame({"item": range(500, 500 + len(EVENTS)), "kind": "tea"})
         search.set_params(scoring=lambda fitted, _: len(fitted.item_ids_))
-        # This rests on the arguments of sklearn.utils.parallel's jobs, which are not documented.
-        assert search.fit(EVENTS, item_features=long).best_score_ == len(long)
-        params = {"item_features": pl.from_pandas(long)}
+        assert search.fit(EVENTS, item_features=[long]).best_score_ == len(long)
+        with pytest.raises(ValueError, match=r"item_features=\[table\]"):
+            search.fit(EVENTS, item_features=long)
+        with pytest.raises(ValueError, match=r"item_features=\[table\]"):
+            cross_val_predict(model, EVENTS, params={"item_features": long}, cv=PerUserKFold(2))
+        params = {"item_features": [pl.from_pandas(long)]}
         outer = {"cv": PerUserKFold(2), "scoring": lambda fitted, _: fitted.best_score_}
         assert set(cross_val_score(search, EVENTS, params=params, **outer)) == {len(long)}
+
+
+@pytest.mark.filterwarnings("error", "ignore:.*holds dates")
+def test_a_catalogue_as_long_as_the_log_is_used_whole_in_a_plain_fit():
+    denormalised = EVENTS[["item"]].assign(kind=EVENTS["item"] % 4)
+    assert len(EventRecommender(small()).fit(EVENTS, item_features=denormalised).item_ids_) == 80
+    long = pd.DataFrame({"item": range(500, 500 + len(EVENTS)), "kind": "tea"})
+    with pytest.warns(UserWarning, match="put it in a list"):
+        assert len(EventRecommender(small()).fit(EVENTS, item_features=long).item_ids_) == len(long)
 
 
 def test_unknown_candidates_are_counted(model):

@@ -148,9 +148,9 @@ def test_an_edited_file_is_refused_or_usable(kind, data):
         ("terms", lambda arrays, _: arrays["order.successors.matrix.indices"].fill(99)),
         (
             "terms",
-            lambda _, h: h["model"]["estimator"]["weights"]["only_new"].update(successors=-1),
+            lambda _, h: h["model"]["weights"]["only_new"].update(successors=-1),
         ),
-        ("terms", lambda _, h: h["model"]["estimator"]["weights"].pop("only_repeats")),
+        ("terms", lambda _, h: h["model"]["weights"].pop("only_repeats")),
         ("features", lambda arrays, _: arrays["look_alikes.links.matrix.indices"].fill(99)),
         ("features", lambda arrays, _: arrays["look_alikes.matrix.indices"].fill(10**6)),
         ("features", lambda arrays, _: arrays["profiles.users"].fill(99)),

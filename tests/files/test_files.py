@@ -127,7 +127,10 @@ def test_truncated_and_foreign_files(X, fit):
         (lambda arrays, _: arrays.update(item_factors=np.array([{}])), "damaged.*pickle"),
         (lambda arrays, _: arrays.update(item_counts=np.ones(2)), "damaged"),
         (lambda arrays, _: arrays["proposal.labels"].fill(99), "damaged"),
-        (lambda _, header: header["sampler"].update({"class": "decimal.Decimal"}), "damaged"),
+        (
+            lambda _, header: header["objects"]["sampler"].update({"class": "decimal.Decimal"}),
+            "damaged",
+        ),
     ],
 )
 def test_a_file_is_not_trusted(X, fit, edit, message):

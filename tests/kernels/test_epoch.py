@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import ISRank
+from sk_isrank._estimators.isrank import settings_for
 from sk_isrank._kernels.arrays import pad_rows
 from sk_isrank._kernels.group import thin_negatives
 from sk_isrank._kernels.workspace import group_space
@@ -48,7 +49,7 @@ def test_an_epoch_equals_its_twin(factors, use_values, n_negatives):
     toy.item_squares = np.full((150, 2), 0.5, np.float32)
     users = UserRows(pad_rows(toy.users), toy.user_squares.copy())
     items = ItemRows(pad_rows(toy.vectors), toy.bias.copy(), toy.item_squares.copy())
-    settings = replace(ISRank(factors, group_size=GROUP_SIZE)._settings()[0], loss=toy.loss)
+    settings = replace(settings_for(ISRank(factors, group_size=GROUP_SIZE))[0], loss=toy.loss)
     runner = EpochRunner(toy.data, users, items, settings)
     groups, rng = runner.groups.copy(), np.random.default_rng(0)
 

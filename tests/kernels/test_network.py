@@ -9,10 +9,12 @@ from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
 from sk_isrank._data.pairs import Pairs
-from sk_isrank._data.timelines import Sequences, Timelines
+from sk_isrank._data.timelines import Sequences
 from sk_isrank._kernels import network
 from sk_isrank._kernels.arrays import multiply
-from sk_isrank._terms.network import Reading
+from sk_isrank._kernels.sparse import with_values
+from sk_isrank._serving.encoder import SequenceEncoder
+from sk_isrank._terms.network import Network
 from sk_isrank._terms.network_layers import DECAYS, Forward, Layers, first_weights, normalize_rows
 from sk_isrank._terms.network_training import (
     STEPS_PER_BLOCK,
@@ -22,6 +24,7 @@ from sk_isrank._terms.network_training import (
     Steps,
     rates_of,
 )
+from sk_isrank._terms.parts import Candidates, Users
 
 from ..data import SAMPLERS, blocks
 from . import twins
@@ -34,8 +37,11 @@ VECTORS = normalize_rows(RNG.standard_normal((N_ITEMS, WIDTH), np.float32))[0]
 WEIGHTS = first_weights(WIDTH, RNG) + RNG.standard_normal(Layers.size(WIDTH), np.float32) / 10
 LAYERS = Layers.of(WEIGHTS, WIDTH)
 
+PART = Network(VECTORS, WEIGHTS).parts(None)["network"]
+ENCODER = SequenceEncoder([(1, PART)], [], np.ones((N_ITEMS, 3)))
 
-def timelines_of(histories, form=Timelines):
+
+def pairs_of(histories):
     events = sorted(
         (user, item, time)
         for user, baskets in enumerate(histories)
@@ -44,7 +50,11 @@ def timelines_of(histories, form=Timelines):
     )
     users, items, times = np.transpose(events)
     matrix = csr_array((np.ones(len(users), int), (users, items)), (len(histories), N_ITEMS))
-    return form.of(Pairs(matrix, 1.0 * times, matrix.data))
+    return Pairs(matrix, 1.0 * times, matrix.data)
+
+
+def served_queries(histories):
+    return ENCODER.encode(pairs_of(histories), 1)[0][:, :WIDTH]
 
 
 def in_order(steps):
@@ -67,7 +77,7 @@ def test_a_product_equals_numpys(rows, inner, columns, order):
 
 @given(HISTORIES)
 def test_training_and_serving_give_the_twins_queries(histories):
-    steps = Steps.of(timelines_of([[*baskets, [0]] for baskets in histories], Sequences), None)
+    steps = Steps.of(Sequences.of(pairs_of([[*baskets, [0]] for baskets in histories])), None)
     order = in_order(steps)
     kept = np.full((len(order), WIDTH), np.sqrt(WIDTH), np.float32)
     means = np.empty((len(order), len(DECAYS), WIDTH), np.float32)
@@ -75,14 +85,13 @@ def test_training_and_serving_give_the_twins_queries(histories):
     expected = [twins.running_means(VECTORS, each, np.sqrt(WIDTH), DECAYS) for each in histories]
     assert_allclose(means := means.reshape(len(order), -1), np.vstack(expected), atol=1e-5)
     assert_allclose(Forward(LAYERS, means).queries, twins.queries(LAYERS, means), atol=1e-4)
-    served = Reading(VECTORS, LAYERS, timelines_of(histories)).forward.queries
+    served = served_queries(histories)
     assert_allclose(served, twins.queries(LAYERS, np.array([e[-1] for e in expected])), atol=1e-4)
 
 
 def test_only_the_latest_hundred_baskets_are_read():
     latest = [[item] for item in RNG.integers(N_ITEMS, size=100)]
-    reading = Reading(VECTORS, LAYERS, timelines_of([latest, [[3]] * 50 + latest, latest[1:]]))
-    first, second, third = reading.forward.queries
+    first, second, third = served_queries([latest, [[3]] * 50 + latest, latest[1:]])
     assert (first == second).all() and (first != third).any()
 
 
@@ -90,7 +99,7 @@ def test_only_the_latest_hundred_baskets_are_read():
 @given(HISTORIES)
 def test_gradients_equal_finite_differences(negatives, histories):
     rng, user_weights = np.random.default_rng(0), 1 / (1 + np.arange(len(histories)))
-    order = in_order(steps := Steps.of(timelines_of(histories, Sequences), user_weights))
+    order = in_order(steps := Steps.of(Sequences.of(pairs_of(histories)), user_weights))
     kept = np.float32(6 * (rng.random((len(order), WIDTH)) < 0.75))
     block = Block(order, kept, np.arange(32) / 32)
     drawn, offsets = negatives.draw(steps.take(order + 1).items, block.places)
@@ -153,7 +162,7 @@ def test_draws_from_any_sampler_estimate_the_softmaxs_total(sampler):
 
 def test_a_pass_has_each_step_once_and_an_update_only_the_latest():
     histories = [[[n % N_ITEMS] for n in range(size)] for size in (1, 700, 4, 9)]
-    steps = Steps.of(sequences := timelines_of(histories, Sequences), None)
+    steps = Steps.of(sequences := Sequences.of(pairs_of(histories)), None)
     found = [block for block, _ in zip(steps.blocks(RNG), range(3), strict=False)]
     assert len(steps) == 710 and max(map(len, found)) <= STEPS_PER_BLOCK
     assert_array_equal(np.sort(np.concatenate(found)), np.sort(in_order(steps)))
@@ -163,8 +172,10 @@ def test_a_pass_has_each_step_once_and_an_update_only_the_latest():
 
 @given(HISTORIES)
 def test_a_historys_items_share_the_whole_score(histories):
-    reading = Reading(VECTORS, LAYERS, timelines := timelines_of(histories))
+    pairs = pairs_of(histories)
+    queries, shares = ENCODER.encode(pairs, 1)
     owners, items = np.indices((len(histories), N_ITEMS)).reshape(2, -1)
-    reasons = reading.reasons(owners, items, 1).toarray()
-    assert_allclose(reasons.sum(axis=1), (reading.forward.queries @ VECTORS.T).ravel(), atol=1e-4)
-    assert_array_equal(reasons != 0, timelines.histories.toarray()[owners] != 0)
+    candidates = Candidates(Users(None, 1, None, None, None, pairs), owners, items)
+    reasons = PART.reasons(candidates, [with_values(pairs.matrix, row) for row in shares]).toarray()
+    assert_allclose(reasons.sum(axis=1), (queries[:, :WIDTH] @ VECTORS.T).ravel(), atol=1e-4)
+    assert_array_equal(reasons != 0, pairs.matrix.toarray()[owners] != 0)

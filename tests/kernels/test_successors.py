@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from sk_isrank._data.pairs import Pairs
 from sk_isrank._data.timelines import Sequences, Timelines
 from sk_isrank._kernels.ranking import pair_products
+from sk_isrank._kernels.sparse import with_values
 from sk_isrank._serving.batch import (
     Batch,
     Served,
@@ -15,9 +16,10 @@ from sk_isrank._serving.batch import (
     pair_bonuses,
     rank_by_factors,
 )
+from sk_isrank._serving.encoder import SequenceEncoder
 from sk_isrank._terms.links import Links
-from sk_isrank._terms.order import _recency, learn_successors
-from sk_isrank._terms.parts import Users
+from sk_isrank._terms.order import RECENCY, learn_successors
+from sk_isrank._terms.parts import Latest
 
 from . import twins
 
@@ -35,7 +37,11 @@ def test_timelines_and_successors_equal_their_twins(users):
     rows, items, times = np.array(events, int).reshape(-1, 3).T
     matrix = csr_array((np.ones(len(rows), int), (rows, items)), (len(users), 9))
     pairs = Pairs(matrix, 7.0 * times, matrix.data)
-    timelines, recency = Timelines.of(pairs), _recency(Users(None, 1, None, None, None, pairs))
+    timelines, factors = Timelines.of(pairs), np.random.default_rng(0).random((9, 71))
+    encoder = SequenceEncoder([(0.5, Latest((RECENCY,), None))], [], factors)
+    queries, (shares,) = encoder.encode(pairs, 1)
+    recency = with_values(matrix, shares)
+    assert_allclose(queries, 0.5 * recency @ (factors * (np.arange(71) < 70)), rtol=1e-5)
     users = [list(map(set, baskets)) for baskets in users]
     assert timelines.n_baskets.tolist() == list(map(len, users))
     assert_allclose(recency.toarray(), [twins.recency(b, 9) for b in users], rtol=1e-5)
@@ -91,5 +97,7 @@ def test_lists_with_every_bonus_equal_their_twin(
     assert_array_equal(scores[ids >= 0], np.take_along_axis(exact, ids, axis=1)[ids >= 0])
     pairs = rng.integers(0, n_users, 400), rng.integers(0, n_items, 400)
     assert_array_equal(pair_bonuses(successors, recency, *pairs, 2), (recency @ roots)[pairs] / 4)
-    products = pair_products(users, pairs[0], served.factors, pairs[1], 2, None, served.leading)
+    products = pair_products(
+        users, pairs[0], served.factors, pairs[1], 2, None, served.extra_vectors
+    )
     assert_array_equal(products, (users @ items.T)[pairs])

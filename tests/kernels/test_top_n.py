@@ -32,7 +32,7 @@ def test_top_n_equals_its_twin(n_queries, n_items, width, n, dtype, is_scaled, i
     excluded, listed = rng.random((n_queries, n_items)) < 0.2, rng.random(n_items) < 0.9
     options = {"candidates": np.flatnonzero(listed), "excluded": csr_matrix(excluded)}
     shifts = rng.integers(-2, 3, n_items) if is_shifted else None
-    options["leading"] = vectors[:, :lead] if lead else None
+    options["extra_vectors"] = vectors[:, :lead] if lead else None
     ids, scores = top_items(queries, vectors[:, lead:], n, scales=scales, shifts=shifts, **options)
 
     vectors[:, -1] += shifts if is_shifted else 0

@@ -85,7 +85,7 @@ def test_events_go_to_parquet(client, tmp_path):
 def test_order_and_repeats_reach_the_workers(client, options, monkeypatch):
     model = logs.fit(logs.walks(18, 12), time="time", sequential=True, repeats=True)
     expected = model.recommend(users := np.arange(400) % 20, **options)
-    monkeypatch.setattr(bonus, "merge_bonuses", None)  # In this process only.
+    monkeypatch.setattr(bonus, "rank_with_bonuses", None)  # In this process only.
     with joblib.parallel_config(backend="dask"):
         pd.testing.assert_frame_equal(model.recommend(users, **options), expected, check_exact=True)
 
@@ -93,7 +93,7 @@ def test_order_and_repeats_reach_the_workers(client, options, monkeypatch):
 def test_look_alikes_reach_the_workers(client, monkeypatch):
     model = ISRank(8, iterations=2).fit(X[:, :50], item_features=np.eye(4)[np.arange(50) % 4])
     expected = model.recommend(EVERYONE, X[:, :50])
-    monkeypatch.setattr(bonus, "merge_bonuses", None)  # In this process only.
+    monkeypatch.setattr(bonus, "rank_with_bonuses", None)  # In this process only.
     with joblib.parallel_config(backend="dask"):
         assert_same_lists(model.recommend(EVERYONE, X[:, :50]), expected)
 

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
+from sk_isrank._data.stored import flatten
 from sk_isrank._terms import TERMS
 from sk_isrank._terms.network import Network
 from sk_isrank._terms.trend import Trend
@@ -44,7 +45,7 @@ def only(kinds):
     released, TERMS[:] = TERMS[:], kinds
     try:
         # So small a log would not keep a network.
-        with patch.multiple(Network, least_gain=0, is_optional=lambda *_: False):
+        with patch.object(Network, "least_gain", return_value=None):
             yield
     finally:
         TERMS[:] = released
@@ -63,17 +64,17 @@ def fit(num_threads=1, events=PAST, catalogue=CATALOGUE, iterations=4):
         item_features=catalogue if "look_alikes" in names else None,
         user_features=PROFILES if "profiles" in names else None,
     )
-    assert [type(term) for term in model.estimator_._model.terms] == TERMS
+    assert [type(term) for term in model._model.model.terms] == TERMS
     return model
 
 
 def reweighted(model, change):
-    inner, model = model.estimator_._model, copy.deepcopy(model)
+    inner, model = model._model.model, copy.deepcopy(model)
     table = {
         kind: {name: change(name, weight) for name, weight in weights.items()}
         for kind, weights in inner.weights.items()
     }
-    model.estimator_._model = replace(inner, weights=table)
+    model._model = replace(model._model, model=replace(inner, weights=table))
     return model
 
 
@@ -136,7 +137,7 @@ def assert_same_answers(actual, expected):
 
 def test_every_part_reaches_the_score(model):
     pairs, options = all_pairs(model), {"filter_already_liked_items": False}
-    for name in (name for term in model.estimator_._model.terms for name in term.all_rules):
+    for name in (name for term in model._model.model.terms for name in term.rules):
         without = reweighted(model, lambda each, weight, name=name: weight * (each != name))
         assert (without.predict(pairs, **options) != model.predict(pairs, **options)).any(), name
 
@@ -180,13 +181,13 @@ def test_forgetting_items_moves_no_other_score(model):
 
 
 def test_forgetting_users_learns_each_term_again_without_them(model):
-    inner = model.forget([7, 30]).estimator_._model
-    others = fit(events=PAST.query("user not in (7, 30)")).estimator_._model
+    inner = model.forget([7, 30])._model.model
+    others = fit(events=PAST.query("user not in (7, 30)"))._model.model
     for term, expected in zip(inner.terms, others.terms, strict=True):
         # These learn from the factors, in which a user remains until a refit.
         if term.name not in ("look_alikes", "network", "profiles"):
-            for name, array in term.pack().items():
-                assert_array_equal(array, expected.pack()[name], err_msg=name)
+            for name, array in flatten(term, "").items():
+                assert_array_equal(array, flatten(expected, "")[name], err_msg=name)
     assert_agreement(model, PAST)
     assert_same_answers(EventRecommender.load(saved(model)), model)
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
+from sk_isrank._data.stored import flatten
 from sk_isrank._terms import network_training as training
 from sk_isrank._terms.network import Network
 
@@ -27,7 +28,7 @@ def fit(events=EVENTS, sequential="auto", **params):
 
 
 def network_of(model):
-    return model.estimator_._model.find(Network)
+    return model._model.model.find(Network)
 
 
 def solved(model, visits=VISITS):
@@ -82,8 +83,9 @@ def test_repeats_add_no_training(n_trained):
 
 
 def test_threads_change_no_bit(model):
-    threaded = network_of(fit(num_threads=3)).pack()
-    assert all((array == threaded[name]).all() for name, array in network_of(model).pack().items())
+    threaded = flatten(network_of(fit(num_threads=3)), "")
+    expected = flatten(network_of(model), "")
+    assert all((array == threaded[name]).all() for name, array in expected.items())
 
 
 def test_a_visitor_gets_the_same_list_alone_and_among_others(model):

@@ -18,6 +18,7 @@ from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 
 from sk_isrank import EventRecommender, ISRank
+from sk_isrank._estimators.isrank import settings_for
 from sk_isrank._kernels import epoch, neighbors
 from sk_isrank._pris.settings import TrainingData
 from sk_isrank._pris.tasks import Partition, merge, split_users
@@ -65,7 +66,7 @@ def test_shares_are_alike_and_have_every_user_with_a_history():
 
 def test_dask_knows_what_it_costs_to_move_a_partition():
     data = TrainingData.of(sparse.csr_array(X), use_values=True)
-    assert sizeof(Partition(data, make()._settings()[0], 0)) > 12 * X.nnz
+    assert sizeof(Partition(data, settings_for(make())[0], 0)) > 12 * X.nnz
 
 
 def test_changes_add_up_for_a_rare_item_and_are_averaged_for_a_common_one():

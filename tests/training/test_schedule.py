@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
+from sk_isrank._estimators.isrank import settings_for
 from sk_isrank._pris import epochs
 from sk_isrank._pris.factors import FactorModel
 from sk_isrank._pris.settings import TrainingData, pace_of
@@ -15,7 +16,7 @@ from ..data import assert_same_model, blocks, share_in_block
 
 
 def paces(model):
-    settings = model._settings(False)[0]
+    settings = settings_for(model, False)[0]
     return [pace_of(settings, epoch) for epoch in range(settings.iterations)]
 
 
@@ -35,7 +36,7 @@ def test_a_long_fit_has_every_draw_in_the_epochs_that_it_averages(draws, rough):
 
 
 def test_a_long_fit_ends_with_the_mean_of_its_last_epochs():
-    settings, seen = ISRank(16, iterations=20)._settings()[0].with_penalty(0.05), []
+    settings, seen = settings_for(ISRank(16, iterations=20))[0].with_penalty(0.05), []
     data = TrainingData.of(csr_array(blocks()), False)
     trainer = Trainer(data, settings, FactorModel(), np.random.default_rng(0))
     for _ in range(20):

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix, hstack
 
 from sk_isrank import ISRank
-from sk_isrank._estimators.base import model_of
+from sk_isrank._estimators.matrix_model import model_of
 from sk_isrank._pris import pool, update
 from sk_isrank.metrics import ranking_metrics
 

@@ -22,8 +22,8 @@ def calls(monkeypatch):
 
 
 def test_a_fit_with_every_term_has_one_trial_and_changes_no_parameter(calls, monkeypatch):
-    trials, run = [], fitting.start_trial
-    monkeypatch.setattr(fitting, "start_trial", lambda *given: trials.append(0) or run(*given))
+    trials, run = [], fitting.fit_trial
+    monkeypatch.setattr(fitting, "fit_trial", lambda *given: trials.append(0) or run(*given))
     model = fit_everything()
     assert len(trials) == len({id(held) for _, _, held in calls}) == 1
     assert model.estimator_.get_params() == model.estimator.get_params()

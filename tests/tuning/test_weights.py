@@ -8,7 +8,7 @@ import pytest
 
 from sk_isrank._fitting.choices import Choices
 from sk_isrank._fitting.regression import likeliest_weights
-from sk_isrank._fitting.weights import _reaching, along_grid, choose_weights, narrowed
+from sk_isrank._fitting.weights import along_grid, blend_with_baseline, choose_weights, narrowed
 from sk_isrank._terms.parts import Bias, Own
 from sk_isrank._terms.term import ONLY_NEW, Rule
 
@@ -65,9 +65,10 @@ def test_links_keep_only_as_much_of_their_likeliest_weight_as_the_ranking_needs(
     earlier = SimpleNamespace(pairs=SimpleNamespace(has_times=True), given=lambda _: None)
 
     def chosen(rule):
-        terms = [SimpleNamespace(rules={"part": rule}, all_rules={"part": rule})]
+        terms = [SimpleNamespace(rules={"part": rule})]
         weights = {ONLY_NEW: {"taste": 1.0, "part": 1.5}}
-        trial = SimpleNamespace(terms=terms, weights=weights, parts={"part": None})
+        predictor = SimpleNamespace(parts={"part": None})
+        trial = SimpleNamespace(terms=terms, weights=weights, predictor=predictor)
         return choose_weights(trial, earlier, {ONLY_NEW: choices})[ONLY_NEW]["part"]
 
     assert 0.2 < chosen(rule._replace(grid=(0, 1))) < 0.7 * chosen(rule)
@@ -93,9 +94,9 @@ def test_a_surprise_of_one_item_is_not_put_down_to_a_part():
 
 def test_weights_that_lose_to_a_baseline_are_moved_towards_it():
     choices, poor = choices_by(0, own=1), {"taste": 1.0, "own": 0.1}
-    found = _reaching(choices, poor, {"own": 1})
+    found = blend_with_baseline(choices, poor, {"own": 1})
     assert choices.ndcg(choices.scores(found)) > 0.995 * choices.ndcg(choices.values["own"])
-    assert _reaching(choices_by(own=0.1), poor, {"own": 1}) == poor
+    assert blend_with_baseline(choices_by(own=0.1), poor, {"own": 1}) == poor
 
 
 def test_a_bias_has_less_freedom_where_few_items_have_the_choices():
@@ -106,6 +107,6 @@ def test_a_bias_has_less_freedom_where_few_items_have_the_choices():
 
 
 def test_where_taste_tells_nothing_a_narrow_prior_leads_to_the_baseline():
-    rule = Rule(0.5, 1e-3, "", alone=1)
+    rule = Rule(0.5, 1e-3, "", baseline_weight=1)
     assert regress(choices_by(2, part=0.5), part=rule)["part"] == pytest.approx(0.5, abs=0.02)
     assert regress(choices_by(0, part=0.5), part=rule)["part"] > 3.5
