@@ -15,14 +15,13 @@ from ._data.columns import Table, backend_of, collected
 from ._data.kinds import KindNames, target_rows
 from ._data.log import Columns, read_log
 from ._data.matrices import MatrixLike, as_matrix, column_labels, refuse_reordered
-from ._estimators.event_scoring import measure_events
+from ._estimators.event_measures import measure_events
 from ._estimators.events import EventRecommender, event_model_of
 from ._estimators.isrank import measure_histories
 from ._estimators.matrix_model import check_columns
 from ._estimators.pipelines import unwrap
 from ._evaluation.lists import read_lists
-from ._evaluation.measures import METRICS, measure_each
-from ._evaluation.protocols import evaluate
+from ._evaluation.measures import METRICS, evaluate, measure_each
 from ._kernels.sparse import without
 
 __all__ = ["list_metrics", "make_ranking_scorer", "ranking_metrics"]

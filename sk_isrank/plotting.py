@@ -19,6 +19,10 @@ from ._evaluation.baselines import BASELINES
 from ._kernels.arrays import vectors_of
 from .samplers._base import Proposal
 
+__all__ = ["plot_backtest", "plot_history", "plot_proposal", "plot_summary"]
+
+_MOST_CELLS = 5_000_000
+
 
 def exact_and_proposed(
     proposal: Proposal,
@@ -43,10 +47,6 @@ def mean_divergence(exact: np.ndarray, proposed: np.ndarray) -> float:
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-__all__ = ["plot_backtest", "plot_history", "plot_proposal", "plot_summary"]
-
-_MOST_CELLS = 5_000_000
 
 
 def _pyplot() -> ModuleType:

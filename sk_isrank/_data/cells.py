@@ -18,8 +18,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from .._kernels.sparse import make_csr, thinned
 from .checks import warn
 from .columns import Column, distinct_values
-from .dates import is_date, read_dates
-from .times import read_times
+from .times import is_date, read_dates, read_times
 
 _PATTERNS = {
     decimal: re.compile(
@@ -30,6 +29,24 @@ _PATTERNS = {
     for decimal, thousands in ((".", ","), (",", "."))
 }
 DECIMAL_MARKS = tuple(_PATTERNS)
+
+COLUMN_KINDS = TEXT, FLAG, NUMBER, DATE, EMBEDDING = "text", "flag", "number", "date", "embedding"
+N_CODES = 2**31 - 1
+# Unlike \w, this keeps the combining marks that many scripts spell with.
+_WORD = re.compile(r"[^\s!-/:-@\[-`{-\xbf\u060c\u0964\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+_SEPARATORS = str.maketrans(dict.fromkeys("[](),|", " "))
+_LONGEST_ENTRY = 6  # In words. A longer one is prose.
+N_BINS, _N_COARSE = 16, 4
+# As long as a few rare words, so that an embedding and a text count alike.
+_EMBEDDING_LENGTH = 10.0
+# A column of true and false, such as a one-hot one, is a flag if at most this share is true. Its
+# false cells are then no features, which keeps thousands of such columns sparse.
+_FLAG_SHARE = 0.25
+_SAMPLE, _DATES_SAMPLE = 500, 25
+# Nothing is kept of users' profiles that fewer than this many of them share.
+FEWEST_SHARING = 5
 
 
 class Style(NamedTuple):
@@ -69,25 +86,6 @@ def may_be_lists(texts: list[str], style: Style) -> bool:
     """Say whether numbers such as 3,17 or 101,205 could as well be the ids of tags."""
     is_bare = not style.unit and not any(re.search(r"\d[.'\s]\d", text) for text in texts)
     return is_bare and sum("," in text for text in texts) > len(texts) / 10
-
-
-COLUMN_KINDS = TEXT, FLAG, NUMBER, DATE, EMBEDDING = "text", "flag", "number", "date", "embedding"
-N_CODES = 2**31 - 1
-# Unlike \w, this keeps the combining marks that many scripts spell with.
-_WORD = re.compile(r"[^\s!-/:-@\[-`{-\xbf\u060c\u0964\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
-_SEPARATORS = str.maketrans(dict.fromkeys("[](),|", " "))
-_LONGEST_ENTRY = 6  # In words. A longer one is prose.
-N_BINS, _N_COARSE = 16, 4
-# As long as a few rare words, so that an embedding and a text count alike.
-_EMBEDDING_LENGTH = 10.0
-# A column of true and false, such as a one-hot one, is a flag if at most this share is true. Its
-# false cells are then no features, which keeps thousands of such columns sparse.
-_FLAG_SHARE = 0.25
-_SAMPLE, _DATES_SAMPLE = 500, 25
-# Nothing is kept of users' profiles that fewer than this many of them share.
-FEWEST_SHARING = 5
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,18 @@ import numpy as np
 Seed = int | np.random.RandomState | np.random.Generator | np.random.SeedSequence | None
 Constraint = Callable[[str, Any], object]
 
+MAX_SIDE = 200_000_000
+MAX_FACTOR_VALUES = 2**32
+MAX_LINKS = 2**31 - 1
+# The product of two rows of such values still fits in float32.
+MAX_MAGNITUDE = 1e15
+# Past this many users and items, a matrix needs an interaction for every hundred of them.
+_LARGE_SIDES = 10_000_000
+_RAW_IDS_HINT = (
+    "If raw ids were used as indices, number them from 0, or pass the table of events to "
+    "sk_isrank.EventRecommender."
+)
+
 
 @dataclass(frozen=True)
 class Range:
@@ -149,19 +161,6 @@ def make_rng(random_state: Seed) -> np.random.Generator:
         "random_state must be None, an integer of 0 or more, a RandomState, a Generator or a "
         f"SeedSequence; got {random_state!r}."
     )
-
-
-MAX_SIDE = 200_000_000
-MAX_FACTOR_VALUES = 2**32
-MAX_LINKS = 2**31 - 1
-# The product of two rows of such values still fits in float32.
-MAX_MAGNITUDE = 1e15
-# Past this many users and items, a matrix needs an interaction for every hundred of them.
-_LARGE_SIDES = 10_000_000
-_RAW_IDS_HINT = (
-    "If raw ids were used as indices, number them from 0, or pass the table of events to "
-    "sk_isrank.EventRecommender."
-)
 
 
 def check_sides(shape: tuple[int, ...]) -> None:

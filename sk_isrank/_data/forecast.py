@@ -8,8 +8,8 @@ Its clock is the share of the events that have happened, so a pause or a wrong d
 import numpy as np
 
 from .._kernels.sparse import blocks, totals_by
-from .influence import SLIGHT
 from .pairs import Pairs
+from .timing import SLIGHT
 
 _HALF_LIVES = 4.0 ** -np.arange(7)
 # Forecasts are tested from these moments, which cut the log into periods.

@@ -1,13 +1,13 @@
 """Map ids to positions in a matrix. A table's ids are text, whole numbers or UUIDs."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import islice
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import narwhals.stable.v2 as nw
@@ -337,3 +337,10 @@ class Positions:
     def find_or_warn(self, ids: np.ndarray, subject: str) -> np.ndarray:
         """Likewise."""
         return ids
+
+
+class Axis(NamedTuple):
+    """The users or the items, and the column in which a table names them."""
+
+    known: Vocabulary | Positions
+    column: Hashable = None

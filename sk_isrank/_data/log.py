@@ -12,13 +12,11 @@ from scipy.sparse import csr_array
 from .._kernels.sparse import make_csr, offsets, stable_order, totals_by
 from .checks import warn
 from .columns import Table, as_table, collected, get_column, plain_column, read_numbers, text_form
-from .dates import is_date
 from .ids import Vocabulary, factorize
-from .kinded_pairs import KindedPairs
 from .kinds import TARGET, Found, Kinds, Roles
 from .matrices import as_amounts
-from .pairs import Pairs
-from .times import Clock, read_times
+from .pairs import KindedPairs, Pairs
+from .times import Clock, is_date, read_times
 
 NO_USERS, NO_ITEMS = Vocabulary("user", np.empty(0)), Vocabulary("item", np.empty(0))
 _ADVICE_ON_NEGATIVES = (
@@ -26,6 +24,10 @@ _ADVICE_ON_NEGATIVES = (
     "event = 'return' where the value is negative and 'buy' elsewhere, and pass kind='event', "
     "target='buy'. Or drop them."
 )
+
+_SAMPLED_ROWS = 20
+# Only its name tells a number of seconds since 1970, or 20240104, from an id or a duration.
+_TIME_NAME, _LEAST_TIME = re.compile(r"time|date|day|^ts$|_(at|ts)$", re.IGNORECASE), 19_000_101
 
 
 @dataclass(frozen=True)
@@ -199,11 +201,6 @@ def read_log(
     user_ids, users = positions(columns.user, user_ids)
     item_ids, items = positions(columns.item, item_ids)
     return Log(user_ids, item_ids, users, items, values, times, clock, kinds, codes)
-
-
-_SAMPLED_ROWS = 20
-# Only its name tells a number of seconds since 1970, or 20240104, from an id or a duration.
-_TIME_NAME, _LEAST_TIME = re.compile(r"time|date|day|^ts$|_(at|ts)$", re.IGNORECASE), 19_000_101
 
 
 def _holds_dates(name: Hashable, column: nw.Series) -> bool:

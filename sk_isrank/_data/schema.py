@@ -11,9 +11,8 @@ from .checks import warn
 from .columns import Table, backend_of, text_form
 from .encoder import Encoded, Encoder, encode
 from .erased import NEVER, Erased
-from .ids import Vocabulary
+from .ids import Axis, Vocabulary
 from .kinds import Kinds
-from .listings import Axis
 from .log import Columns, Log, read_log
 from .times import Clock
 

@@ -1,4 +1,9 @@
-"""What follows from the times of a log's events: its span, and how much each event counts."""
+"""How much each event counts in anything that depends on time, so that no one source decides.
+
+A source is a user, a crowd of users who behave alike, an instant or a short period. One that is far
+larger than the usual ones of its kind, such as a bot or a bulk import, counts for less the larger
+it is. Every weight is from 0 to 1.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,10 +15,98 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.sparse import BLOCK, blocks, distinct_and_places, offsets, runs, totals_by
-from . import influence
 from .span import WINDOW, Span, last_window, usual_span
 
+# A source counts in full up to this many times the size at this quantile.
+_HEADROOM, _QUANTILE = 2.0, 0.75
+# Real users differ far more in size than periods do, and the large ones teach much.
+_USER_HEADROOM = 12.0
+_POWER, _LARGEST_VOTE = 4, 0.1
+# Traffic that stays high for this share of the log's span is no burst.
+_LASTING, _LASTING_HEADROOM = 0.02, 1.5
+# A crowd of any kind may have this share of the events, or in a small log that of a few users.
+_SMALL_CROWD, _FEW_USERS = 0.02, 2
+# The periods of bursts and of crowds, as shares of the log's duration.
+_SHORT_PERIOD, _LONG_PERIOD = 1 / 512, 1 / 32
+# An event that counts for less than this is not evidence of what users choose.
+SLIGHT = 0.25
+
 _NO_TIMES, _NO_COUNTS = np.empty(0), np.empty(0, np.int32)
+
+
+def _damping(sizes: np.ndarray, caps: np.ndarray | float) -> np.ndarray:
+    factors = np.maximum(sizes, caps, dtype=float)
+    return np.asarray(np.power(np.divide(caps, factors, out=factors), _POWER, out=factors))
+
+
+def _weigh_sizes(sizes: np.ndarray, headroom: float = _HEADROOM, least: float = 0) -> np.ndarray:
+    """Return a factor for each of some sources of one sort. Up to ``least``, any size is fine."""
+    # By the roots of their sizes, neither one huge source nor many tiny ones set the usual size.
+    ordered = np.sort(np.append(sizes[sizes > 1], 1))
+    votes = np.sqrt(ordered)
+    totals = np.cumsum(np.minimum(votes, _LARGEST_VOTE * votes[:-1].sum()))
+    usual = ordered[np.searchsorted(totals, _QUANTILE * totals[-1])]
+    return _damping(sizes, max(headroom * usual, least))
+
+
+def weigh_users(n_visits: np.ndarray, n_items: np.ndarray) -> np.ndarray:
+    """Return a factor for each user, given their numbers of distinct times and items."""
+    return np.minimum(_weigh_sizes(n_visits, _USER_HEADROOM), _weigh_sizes(n_items, _USER_HEADROOM))
+
+
+def number_crowds(n_visits: np.ndarray, n_items: np.ndarray) -> np.ndarray:
+    """Number the users' crowds. In a crowd, both numbers are the same within a factor of four."""
+    visits, items = (np.ceil(np.log2(np.maximum(n, 1)) / 2) for n in (n_visits, n_items))
+    return np.unique(visits * 64 + items, return_inverse=True)[1].astype(np.int32)
+
+
+def _periods(times: np.ndarray, span: Span, length: float) -> np.ndarray:
+    """Number the periods that hold some sorted times. One ends where the log does."""
+    periods = np.floor((span.last - times) / (length * span.duration))
+    return offsets(periods[1:] != periods[:-1], np.int32)
+
+
+def weigh_crowds(
+    times: np.ndarray, span: Span, events: tuple[np.ndarray, ...], crowds: np.ndarray
+) -> np.ndarray:
+    """Return a factor for each event, by its crowd's share of its period and of the others.
+
+    ``events`` are their places among the sorted times, their users, and their weights.
+    """
+    instants, users, weights = events
+    periods, n_crowds = _periods(times, span, _LONG_PERIOD), crowds.max() + 1
+    cells = periods[instants] * n_crowds + crowds[users]
+    sizes = totals_by(cells, weights, (periods[-1] + 1) * n_crowds).reshape(-1, n_crowds)
+    totals = sizes.sum(axis=1)
+    shares = sizes / np.maximum(totals, 1e-30)[:, None]
+    usual = np.quantile(shares, _QUANTILE, 0, method="inverted_cdf", weights=np.sqrt(totals))
+    small = max(_SMALL_CROWD, _FEW_USERS * len(totals) / len(crowds))
+    factors = _damping(shares, _HEADROOM * usual + small)
+    # Bots come on top of the usual traffic. A crowd that has taken its place is the real users.
+    kept, least = (sizes * factors).sum(axis=1), np.quantile(totals, 1 - _QUANTILE) / _HEADROOM
+    restored = np.clip((least - kept) / np.maximum(totals - kept, 1e-30), 0, 1)
+    return np.asarray(factors + (1 - factors) * restored[:, None], np.float32).ravel()[cells]
+
+
+def weigh_bursts(times: np.ndarray, span: Span, sizes: np.ndarray) -> np.ndarray:
+    """Return a factor for each distinct time, given the weight of its events."""
+    alone, periods = _weigh_sizes(sizes), _periods(times, span, _SHORT_PERIOD)
+    totals = totals_by(periods, sizes * alone, periods[-1] + 1)
+    n_lasting = _LASTING * (span.last - span.first) / (_SHORT_PERIOD * span.duration)
+    lasting = np.sort(totals)[-1 - int(min(n_lasting, len(totals) - 1))]
+    factors = np.pad(_weigh_sizes(totals, least=_LASTING_HEADROOM * lasting), 1, constant_values=1)
+    # A burst may reach a little way into the periods beside it.
+    lowest = np.minimum(factors[1:-1], np.minimum(factors[2:], factors[:-2]))
+    return np.asarray(alone * lowest[periods], np.float32)
+
+
+def are_firsts(groups: np.ndarray, instants: np.ndarray) -> np.ndarray:
+    """Say which events are the first of their group at their instant."""
+    keys = groups.astype(np.int64) << 32 | instants
+    order, is_first = np.argsort(keys, kind="stable"), np.ones(len(keys), bool)
+    keys = keys[order]
+    is_first[order[1:]] = keys[1:] != keys[:-1]
+    return is_first
 
 
 def group_min_max(
@@ -89,7 +182,7 @@ class Timing:
         is_original = np.ones(len(self.times), bool)
         for events, counts in self._repeated():
             entries = np.arange(len(counts)).repeat(counts)
-            is_original[events] = influence.are_firsts(entries, self.instants[1][events])
+            is_original[events] = are_firsts(entries, self.instants[1][events])
         return is_original
 
     @property
@@ -108,7 +201,7 @@ class Timing:
         return visits, np.diff(self.matrix.indptr)
 
     def _weights_by_user(self) -> np.ndarray:
-        factors = influence.of_users(*self._user_sizes).astype(np.float32)
+        factors = weigh_users(*self._user_sizes).astype(np.float32)
         return np.asarray(self.are_originals * factors.repeat(self.n_events))
 
     @cached_property
@@ -129,19 +222,19 @@ class Timing:
     def _weights_of_bots(self, weights: np.ndarray) -> np.ndarray | None:
         users, n_users = self.users, self.matrix.shape[0]
         totals, counts = (totals_by(users, each, n_users) for each in (weights, self.are_originals))
-        is_slight = totals < influence.SLIGHT * counts
+        is_slight = totals < SLIGHT * counts
         return np.where(is_slight, totals / np.maximum(counts, 1), 1) if is_slight.any() else None
 
     @cached_property
     def _weights(self) -> tuple[np.ndarray | None, np.ndarray]:
         (times, places), weights = self.instants, self._weights_by_user()
         if not self.are_positions:
-            crowds = influence.crowds_of(*self._user_sizes)
-            weights *= influence.of_crowds(times, self.span, (places, self.users, weights), crowds)
+            crowds = number_crowds(*self._user_sizes)
+            weights *= weigh_crowds(times, self.span, (places, self.users, weights), crowds)
         user_weights = self._weights_of_bots(weights)
         weights *= self.are_believed(self.times)
         if not self.are_positions:
-            weights *= influence.of_bursts(times, self.span, self._by_instant(weights))[places]
+            weights *= weigh_bursts(times, self.span, self._by_instant(weights))[places]
         return user_weights, weights
 
     @cached_property

@@ -11,23 +11,20 @@ from sklearn.exceptions import NotFittedError
 
 from .._data.checks import check
 from .._data.pairs import Pairs
-from .._data.recent import Recent
+from .._data.requests import Recent
 from .._data.schema import SIMILAR, Schema
 from .._data.stored import require
-from .._io.models import Packed, pack_model, unpack_model
-from .._io.tables import pack_tables, read_pairs, read_schema
+from .._io.models import Packed, pack_model, pack_tables, read_pairs, read_schema, unpack_model
 from .._kernels.arrays import is_trained
 from .._kernels.sparse import thinned
 from .._pris.factors import FactorModel
 from .._serving.buyers import activities_of
-from .._serving.companions import find_companions
 from .._serving.derived import Value
 from .._serving.filters import NO_FILTERS, Filters
 from .._serving.index import Index, import_faiss
-from .._serving.item_pages import ItemPage
+from .._serving.item_pages import ItemPage, find_companions, find_substitutes
 from .._serving.model import Model
 from .._serving.predictor import Request
-from .._serving.substitutes import find_substitutes
 from .._terms.look_alikes import LookAlikes
 from .._terms.neighbors import Neighbors
 from .._terms.order import lateness_of

@@ -9,8 +9,7 @@ import numpy as np
 from .._data.answers import list_columns, make_table
 from .._data.checks import check, flag
 from .._data.columns import Table
-from .._data.ids import Ids, Vocabulary
-from .._data.listings import Axis
+from .._data.ids import Axis, Ids, Vocabulary
 from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.arrays import is_trained
 from .._kernels.ranking import Ranking

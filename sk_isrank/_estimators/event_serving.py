@@ -20,10 +20,9 @@ from .._data.columns import (
     column_names,
     require_column,
 )
-from .._data.ids import Ids, Vocabulary, as_ids
+from .._data.ids import Axis, Ids, Vocabulary, as_ids
 from .._data.kinds import KindNames
-from .._data.listings import Axis, read_listing
-from .._data.recent import Recent, list_histories, read_histories
+from .._data.requests import Recent, list_histories, read_histories, read_listing
 from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.sparse import union
 from .._serving.explain import explain_pairs, term_values

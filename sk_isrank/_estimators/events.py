@@ -23,13 +23,11 @@ from .._terms.term import ONLY_NEW, ONLY_REPEATS
 from .._terms.trend import Trend
 from ..samplers._saved import SavedProposal
 from .base import Estimator, lock_of
-from .event_erasure import forget, readmit
-from .event_fitting import Call, describe, fit_events, update_events
+from .event_fitting import Call, describe, fit_events, forget, readmit, update_events
+from .event_measures import measure_events, summarize
 from .event_model import EventModel
 from .event_pages import ItemServer
-from .event_scoring import measure_events
 from .event_serving import EventServer
-from .event_summary import summarize
 from .isrank import ISRank
 
 

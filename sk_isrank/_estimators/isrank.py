@@ -24,7 +24,7 @@ from .._data.matrices import (
     refuse_reordered,
 )
 from .._data.pairs import Pairs
-from .._evaluation.protocols import evaluate_histories
+from .._evaluation.measures import evaluate_histories
 from .._fitting.fit import fit_model
 from .._fitting.update import update_model
 from .._kernels.ranking import Ranking, empty_lists

@@ -10,8 +10,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._data.checks import check
-from .._data.ids import Ids, Positions, as_indices
-from .._data.listings import Axis
+from .._data.ids import Axis, Ids, Positions, as_indices
 from .._data.matrices import MatrixLike, as_matrix, to_csr
 from .._data.pairs import Pairs
 from .._kernels.ranking import Ranking

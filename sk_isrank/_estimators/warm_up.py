@@ -3,13 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._data.kinded_pairs import joined
-from .._data.pairs import Pairs
+from .._data.pairs import Pairs, joined
 from .._data.timelines import Sequences
 from .._kernels.ranking import LONG_LIST
-from .._serving.encoder import SequenceEncoder
-from .._terms.network_layers import WIDTHS, first_weights
-from .._terms.network_training import Steps, train_network
+from .._serving.score import SequenceEncoder
+from .._terms.network_training import WIDTHS, Steps, first_weights, train_network
 from .._terms.parts import Recency
 from .isrank import ISRank
 from .matrix_model import model_of

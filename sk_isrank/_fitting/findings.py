@@ -12,7 +12,7 @@ from .._serving.model import Model
 from .._serving.score import TASTE, Weights
 from .._terms.term import ANYTHING, ONLY_NEW, Term
 from .choices import Choices
-from .regression import least_loss
+from .weights import least_loss
 
 WHOLE_MODEL, LENGTH = "whole model", 10
 # A part that only fits noise rarely makes the choices likelier by this much, in nats.

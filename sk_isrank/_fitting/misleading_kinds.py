@@ -6,9 +6,8 @@ A trial for each set of kinds would cost too much, so a quick nearest-neighbour 
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._data.kinded_pairs import KindedPairs, joined
 from .._data.kinds import INTEREST, MISLEADING
-from .._data.pairs import Pairs
+from .._data.pairs import KindedPairs, Pairs, joined
 from .._evaluation.holdouts import FEWEST_USERS
 from .._kernels.arrays import as_interactions
 from .._kernels.sparse import (

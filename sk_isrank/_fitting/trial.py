@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import clone
 
 from .._data.pairs import Pairs
-from .._evaluation.holdouts import HoldOut
+from .._evaluation.holdouts import HoldOut, hold_out
 from .._kernels.sparse import resized
 from .._pris.factors import FactorModel
 from .._pris.fit import run_epochs, stage, start_training
@@ -16,7 +16,6 @@ from .._pris.settings import TrainingData
 from .._serving.model import default_weights
 from .._terms.links import typical_count
 from .._terms.term import ANYTHING, Inputs, Term, Trial
-from .hold_out import hold_out
 
 # Weights do not need polished factors, so a trial has half the epochs, and at most this many
 # epochs and draws.

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.checks import check_links, make_rng
+from .._evaluation.holdouts import held_in_update
 from .._pris.factors import FactorModel
 from .._pris.resize import recounted_model, selected_model
 from .._pris.settings import TrainingData, auto_regularization
@@ -16,9 +17,7 @@ from .._terms.neighbors import Neighbors
 from .._terms.term import Inputs
 from .choices import Choices
 from .cold_items import limit_cold_items, mix_in_features, trained_factors
-from .hold_out import held_in_update
-from .regression import likeliest_weights
-from .weights import free_rules, with_given_weights
+from .weights import free_rules, likeliest_weights, with_given_weights
 
 # How far a weight may well move between two updates, as a share of its spread or of 1.
 _DRIFT = 0.12

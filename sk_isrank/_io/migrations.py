@@ -31,8 +31,7 @@ from .._terms.order import lateness_of
 from .._terms.repeats import return_rates_of
 from .._terms.term import ANYTHING, FALLBACK, ONLY_NEW
 from .._terms.trend import typical_log
-from .models import Packed, pack_model, unpack_model
-from .tables import pack_tables, read_pairs
+from .models import Packed, pack_model, pack_tables, read_pairs, unpack_model
 
 Header = dict[str, Any]
 

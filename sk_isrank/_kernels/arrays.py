@@ -4,17 +4,23 @@ A row of factors is a vector, and then an item's bias or a user's 1.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import csr_array
 
-from . import products
-from .compiler import WIDE_LANES
-from .group import Interactions
 from .simd import LANES
 
 _CACHE_LINE = 64
+
+
+class Interactions(NamedTuple):
+    """A canonical CSR matrix, as read-only arrays."""
+
+    indptr: np.ndarray  # int64
+    indices: np.ndarray  # int32, sorted within each row
+    weights: np.ndarray  # float32; empty when every interaction counts once
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -58,18 +64,6 @@ def as_interactions(matrix: csr_array, weights: ArrayLike = ()) -> Interactions:
         frozen(matrix.indices, np.int32),
         frozen(weights, np.float32),
     )
-
-
-def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return ``left @ right`` in float32, with the same bits however BLAS is set up."""
-    (n_rows, n_columns), width = left.shape, right.shape[1]
-    if width % WIDE_LANES:
-        right = np.pad(right, [(0, 0), (0, -width % WIDE_LANES)])
-    out = np.empty((n_rows, right.shape[1]), np.float32)
-    left, down, across = (left.T, 1, n_rows) if left.flags.f_contiguous else (left, n_columns, 1)
-    flat = frozen(left, np.float32).ravel()
-    products.multiply_dense(flat, down, across, frozen(right, np.float32), out)
-    return out[:, :width]
 
 
 def vectors_of(factors: np.ndarray) -> np.ndarray:

@@ -10,12 +10,20 @@ import numpy as np
 
 from . import simd
 from .arithmetic import contains, load_up_to
+from .arrays import Interactions
 from .compiler import kernel, subroutine
-from .group import Interactions
 from .machine import prefetch
-from .shortlists import Shortlists, offer, sort_heap
 from .simd import LANES
-from .top_n import Catalogue, Scan, exact_product, last_value, rank_singly
+from .top_n import (
+    Catalogue,
+    Scan,
+    Shortlists,
+    exact_product,
+    last_value,
+    offer,
+    rank_singly,
+    sort_heap,
+)
 
 # Clearing a link's target costs as much as clearing this many neighbouring sums.
 _SUMS_PER_LINK = 24

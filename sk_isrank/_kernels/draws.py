@@ -6,6 +6,7 @@ import numpy as np
 
 from . import simd
 from .arithmetic import combine_rows, contains, exp, random_bits, random_unit
+from .arrays import aligned_zeros, padded
 from .compiler import kernel, subroutine
 from .machine import prefetch, prefetch_block
 from .simd import LANES
@@ -200,3 +201,39 @@ def draw_negatives(
         rank = int(random_unit(key, tried + n) * (n_items - len(history)))
         items[n], log_proposal[n] = _nth_missing(history, rank), 0.0
     return wanted
+
+
+def draw_tables(
+    weights: np.ndarray,
+    labels: np.ndarray,
+    centres: np.ndarray,
+    temperature: float,
+    chances: np.ndarray | None = None,
+) -> DrawTables:
+    """Lay out a proposal's checked arrays for drawing, without its empty clusters.
+
+    If the items are a sample of the catalogue, ``chances`` are those that each had of being in it.
+    """
+    factors = centres.shape[1]
+    weights = np.maximum(weights / weights.max(), np.finfo(np.float64).tiny)
+    labels = labels.astype(np.uint16 if len(centres) <= 2**16 else np.int64)  # Sorts by radix.
+    sizes = np.bincount(labels, minlength=len(centres))
+    masses = np.bincount(labels, weights, minlength=len(centres))
+    used = np.flatnonzero(sizes)
+    starts = np.append(0, np.cumsum(sizes[used])).astype(np.int64)
+
+    order = np.argsort(labels, kind="stable")
+    slots = np.empty((len(order), SLOT_WIDTH), np.uint32)
+    slots[:, ITEM] = order
+    shares = (weights / masses[labels] * sizes[labels])[order]
+    fill_alias_tables(starts, shares, slots, np.empty(len(order), np.int64))
+    log_weights = np.log(weights) + (0 if chances is None else np.log(chances))
+    bits = log_weights.astype(np.float32).view(np.uint32)
+    slots[:, -2], slots[:, -1] = bits[order], bits[slots[:, ALIAS]]
+
+    scaled_centres = aligned_zeros(factors, padded(len(used)))
+    scaled_centres[:, : len(used)] = centres[used].T / temperature
+    log_mass = np.full(padded(len(used)), -1e30, np.float32)
+    log_mass[: len(used)] = np.log(masses[used])
+    dimensions = np.arange(factors, dtype=np.uint32)
+    return DrawTables(scaled_centres, dimensions, log_mass, starts, slots)

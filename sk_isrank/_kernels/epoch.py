@@ -12,8 +12,9 @@ import numpy as np
 
 from . import simd
 from .arithmetic import dot, random_bits
+from .arrays import Interactions
 from .compiler import kernel, subroutine
-from .group import GroupSpace, Interactions, Objective, evaluate_group
+from .group import GroupSpace, Objective, evaluate_group
 from .machine import (
     atomic_claim,
     atomic_increment,
@@ -29,6 +30,11 @@ UPDATE = np.dtype([("item", "u4"), ("slot", "u4"), ("slope", "f4"), ("penalty", 
 # A shard applies at least this many at a time, so that their rows can be fetched ahead.
 UPDATES_PER_RUN = 512
 _AHEAD = 12
+
+GROUPS_PER_TASK = 16
+# The two counters sit on separate cache lines.
+CLAIMED, FINISHED, N_COUNTERS = 0, 16, 32
+_PATIENCE = 200_000
 
 
 class Learner(NamedTuple):
@@ -148,12 +154,6 @@ def apply_shard(
         for offset in range(0, width, LANES):
             moved = simd.fma(simd.load(gradient, offset), step, simd.load(user, offset))
             simd.store(user, offset, moved)
-
-
-GROUPS_PER_TASK = 16
-# The two counters sit on separate cache lines.
-CLAIMED, FINISHED, N_COUNTERS = 0, 16, 32
-_PATIENCE = 200_000
 
 
 class Schedule(NamedTuple):

@@ -4,8 +4,9 @@ import numpy as np
 
 from . import simd
 from .arithmetic import dot, load_up_to, random_bits
+from .arrays import Interactions
 from .compiler import kernel, subroutine
-from .group import GroupSpace, Interactions, Objective, evaluate_group
+from .group import GroupSpace, Objective, evaluate_group
 from .simd import LANES
 
 # A longer history is visited a part at a time, which bounds the cost of one user.

@@ -6,20 +6,16 @@ import numpy as np
 
 from . import simd
 from .arithmetic import FOUR_VECTORS, combine_rows, exp, load_up_to, log, random_bits, random_unit
+from .arrays import Interactions, aligned_zeros, padded
 from .compiler import kernel, subroutine
-from .draws import DrawSpace, DrawTables, draw_negatives
+from .draws import N_MARKS, DrawSpace, DrawTables, as_windows, draw_negatives
 from .machine import lowest_bit, prefetch, prefetch_block
 from .simd import LANES
 
 _NEVER = np.float32(-1e30)
 
-
-class Interactions(NamedTuple):
-    """A canonical CSR matrix, as read-only arrays."""
-
-    indptr: np.ndarray  # int64
-    indices: np.ndarray  # int32, sorted within each row
-    weights: np.ndarray  # float32; empty when every interaction counts once
+# A few hundredths of a second of work, after which Python can see a Ctrl-C.
+_OPERATIONS_PER_CALL = 2**27
 
 
 class Objective(NamedTuple):
@@ -248,3 +244,40 @@ def sample_rows(
         )
         for n in range(first, stop):
             items[row, n - first], weights[row, n - first] = space.items[n], space.weights[n]
+
+
+def group_space(objective: Objective, most_positives: int) -> GroupSpace:
+    """Return one thread's working memory."""
+    n_clusters, n_draws = len(objective.tables.log_mass), objective.n_negatives
+    capacity, starts = most_positives + n_draws + 2 * LANES, objective.tables.starts
+    # A cart's fold-in has no time for many allocations, so arrays of about one length share one.
+    items, scores, weights, slopes, odds, firsts, clusters = aligned_zeros(7, padded(capacity))
+    affinity, cumulative, ends = aligned_zeros(3, n_clusters)
+    return GroupSpace(
+        items=items[:capacity].view(np.uint32),
+        partials=aligned_zeros(capacity, LANES),
+        scores=scores[:capacity],
+        weights=weights[:capacity],
+        slopes=slopes[:capacity],
+        odds=odds[:capacity],
+        gradient=aligned_zeros(padded(objective.factors)),
+        totals=aligned_zeros(5, dtype=np.float64),
+        draws=DrawSpace(
+            affinity=affinity,
+            cumulative=cumulative,
+            ends=ends.view(np.uint32),
+            firsts=firsts[: n_draws + LANES],
+            clusters=clusters[: n_draws + LANES].view(np.uint32),
+            windows=as_windows(starts[:-1], starts[1:]),
+            slots=aligned_zeros(n_draws, dtype=np.uint64),
+            marks=aligned_zeros(N_MARKS, dtype=np.uint8),
+            marked=aligned_zeros(2, dtype=np.int64),
+        ),
+    )
+
+
+def groups_per_call(objective: Objective, group_size: int) -> int:
+    """Return how many groups a kernel may take on before it returns to Python."""
+    rows = group_size + objective.n_negatives + len(objective.tables.log_mass)
+    cost = rows * (objective.factors + 32) + 8 * group_size * objective.n_negatives
+    return _OPERATIONS_PER_CALL // cost

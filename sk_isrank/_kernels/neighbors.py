@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arrays import Interactions
 from .bonus import clear, fetch_ahead, spread
 from .compiler import kernel, subroutine
-from .group import Interactions
 from .machine import prefetch, prefetch_block
-from .shortlists import is_worse, replace_entry
+from .top_n import is_worse, replace_entry
 
 # The search reads an even sample of a longer audience or history, which bounds an item's cost.
 MOST_USERS, MOST_ITEMS = 4096, 1024

@@ -13,6 +13,10 @@ from .compiler import kernel, subroutine
 from .machine import prefetch_block
 from .simd import LANES
 
+MOMENTUM, MEMORY, ROW_MEMORY = 0.9, 0.98, 0.99
+TINY = 1e-12
+_ROWS_AHEAD = 8
+
 
 class Baskets(NamedTuple):
     """One basket for each step."""
@@ -138,11 +142,6 @@ def back_through_softmax(
                 simd.store(by_targets[entry], offset, simd.load(query, offset) * slope)
         for offset in range(first, first + n_negatives, LANES):
             simd.store(logits, offset, simd.load(logits, offset) * pull)
-
-
-MOMENTUM, MEMORY, ROW_MEMORY = 0.9, 0.98, 0.99
-TINY = 1e-12
-_ROWS_AHEAD = 8
 
 
 @kernel

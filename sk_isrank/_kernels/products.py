@@ -3,8 +3,8 @@
 import numpy as np
 
 from . import simd
+from .arrays import Interactions, frozen
 from .compiler import WIDE_LANES, kernel
-from .group import Interactions
 from .simd import LANES
 
 
@@ -56,3 +56,15 @@ def walk_step(
         simd.store(users, row * LANES, mean)
         for item in history:
             simd.store(sums, item * LANES, simd.load(sums, item * LANES) + mean)
+
+
+def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return ``left @ right`` in float32, with the same bits however BLAS is set up."""
+    (n_rows, n_columns), width = left.shape, right.shape[1]
+    if width % WIDE_LANES:
+        right = np.pad(right, [(0, 0), (0, -width % WIDE_LANES)])
+    out = np.empty((n_rows, right.shape[1]), np.float32)
+    left, down, across = (left.T, 1, n_rows) if left.flags.f_contiguous else (left, n_columns, 1)
+    flat = frozen(left, np.float32).ravel()
+    multiply_dense(flat, down, across, frozen(right, np.float32), out)
+    return out[:, :width]

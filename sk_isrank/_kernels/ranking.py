@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 from . import bonus, top_n
 from .arrays import aligned_zeros, bias_of, frozen, padded, vectors_of
 from .compiler import WIDE_LANES
-from .shortlists import Shortlists
 from .simd import BYTE_LANES, LANES
 from .threads import for_each_block
+from .top_n import Shortlists
 
 Ranking = tuple[np.ndarray, np.ndarray]  # Ids and scores, best first.
 

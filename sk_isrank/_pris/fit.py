@@ -22,6 +22,19 @@ from .partitions import PartitionedTrainer
 from .settings import Settings, TrainingData
 from .trainer import Trainer
 
+# More users would cost time, and data to train on, for the same decision.
+_HELD_OUT_USERS = 5000
+
+# Gets the model after an epoch, and the arguments of implicit's callback.
+Observer = Callable[[FactorModel, int, float, int, int], None]
+
+HISTORY_KEYS = ("loss", "validation_score", "effective_sample_size")
+
+# Healthy fits on public sets have a spread of 0.2 to 0.4, and use a third of their draws or more.
+_FLAT_SPREAD, _FEW_DRAWS = 0.07, 0.25
+_LOW_TEMPERATURE = 0.1
+_SAMPLE = 256
+
 
 @contextmanager
 def stage(name: str, is_shown: bool) -> Iterator[None]:
@@ -32,10 +45,6 @@ def stage(name: str, is_shown: bool) -> Iterator[None]:
     yield
     if is_shown:
         print(f"{time.perf_counter() - began:.1f} s", file=sys.stderr, flush=True)
-
-
-# More users would cost time, and data to train on, for the same decision.
-_HELD_OUT_USERS = 5000
 
 
 class EarlyStopping:
@@ -74,17 +83,6 @@ class EarlyStopping:
     def is_due(self) -> bool:
         """Whether the score has not improved for too long."""
         return self.epochs_since_best >= self.patience
-
-
-# Gets the model after an epoch, and the arguments of implicit's callback.
-Observer = Callable[[FactorModel, int, float, int, int], None]
-
-HISTORY_KEYS = ("loss", "validation_score", "effective_sample_size")
-
-# Healthy fits on public sets have a spread of 0.2 to 0.4, and use a third of their draws or more.
-_FLAT_SPREAD, _FEW_DRAWS = 0.07, 0.25
-_LOW_TEMPERATURE = 0.1
-_SAMPLE = 256
 
 
 def _history(rows: list[tuple[float, float, float]]) -> dict[str, np.ndarray]:

@@ -13,10 +13,9 @@ from .._kernels.arrays import (
     vectors_of,
 )
 from .._kernels.fold_in import MOST_POSITIVES, fill_pulls, fold_in_rows
-from .._kernels.group import Objective
+from .._kernels.group import Objective, group_space, groups_per_call
 from .._kernels.sparse import make_csr, select_entries
 from .._kernels.threads import for_each_block
-from .._kernels.workspace import group_space, groups_per_call
 from .factors import FactorModel
 from .settings import Settings, value_weights
 

@@ -13,6 +13,10 @@ from ..samplers._base import Sampler
 from ..samplers._names import make_sampler
 from .factors import Loss
 
+# In a shorter fit, a rate that falls to zero does as well as an average.
+_LONG_FIT = 16
+_ROUGH_SHARE, _LAST_RATE_SHARE, _FEWEST_DRAWS = 0.6, 0.6, 32
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
@@ -123,11 +127,6 @@ def auto_regularization(data: TrainingData, settings: Settings) -> float:
     penalty = 0.0725 * (size / 1e5) ** -0.085 * (per_user / 30) ** -0.14 * (per_item / 50) ** -0.1
     sharpness = np.clip(settings.loss.temperature / 0.4, 0.5, 2.5) ** -0.4
     return float(np.clip(penalty, 0.03, 0.1) * sharpness)
-
-
-# In a shorter fit, a rate that falls to zero does as well as an average.
-_LONG_FIT = 16
-_ROUGH_SHARE, _LAST_RATE_SHARE, _FEWEST_DRAWS = 0.6, 0.6, 32
 
 
 class Pace(NamedTuple):

@@ -1,18 +1,135 @@
-"""The state of a fit between epochs, on one machine."""
+"""Train on one machine: an epoch in groups and batches on threads, and the state between epochs."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels.arrays import as_interactions, join, vectors_of
+from .._kernels import epoch
+from .._kernels.arrays import Interactions, aligned_zeros, as_interactions, join, padded, vectors_of
+from .._kernels.draws import DrawTables, as_windows
+from .._kernels.epoch import UPDATE, UPDATES_PER_RUN, Learner, Plan
+from .._kernels.group import group_space, groups_per_call
+from .._kernels.threads import repeat_in_threads
 from ..samplers._base import Proposal, tables_for
-from .epochs import EpochRunner
 from .factors import FactorModel
 from .fold_in import fold_in_users
-from .settings import Settings, TrainingData, mean_with, pace_of
-from .start import starting_rows
-from .state import EpochReport, as_model, ask_sampler, checked_report, is_bounded, longest
+from .settings import Pace, Settings, TrainingData, mean_with, pace_of
+from .state import (
+    EpochReport,
+    ItemRows,
+    UserRows,
+    as_model,
+    ask_sampler,
+    checked_report,
+    is_bounded,
+    longest,
+    starting_rows,
+)
+
+_CACHED_ITEMS = 2**16
+# The slots in all the clusters' windows together, and in any one of them.
+_OPEN_SLOTS, _FEWEST_SLOTS = 2**15, 512
+_BATCHES_PER_TURN, _FEWEST_ROUNDS, _MOST_WINDOWS = 4, 4, 2**21
+
+# A batch sees factors that are one batch old, so it must be a small part of an epoch. Yet it needs
+# enough groups to share between threads.
+_FEWEST_BATCHES, _AMPLE_BATCHES, _AMPLE_BATCH, _LARGEST_BATCH = 16, 96, 256, 2048
+_MOST_PLANNED_UPDATES, _MOST_LISTED_UPDATES = 2**21, 2**24
+# Visiting only a part of fewer groups than this would save no time.
+_FEWEST_GROUPS = 1024
+_FEWEST_KEPT, _DRAWS_PER_KEPT = 12, 6
+
+
+def choose_windows(
+    tables: DrawTables, n_batches: int, rng: np.random.Generator
+) -> tuple[DrawTables, np.ndarray]:
+    """Return the tables for an epoch, and their windows, of shape ``(turns, clusters)``."""
+    starts, sizes, n_items = tables.starts[:-1], np.diff(tables.starts), len(tables.slots)
+    n_turns = min(n_batches // _BATCHES_PER_TURN, _MOST_WINDOWS // len(sizes))
+    if n_items <= _CACHED_ITEMS or n_turns < 2 * _FEWEST_ROUNDS:
+        return tables, as_windows(starts, starts + sizes)[None]
+    span = max(_OPEN_SLOTS // len(sizes), _FEWEST_SLOTS)
+    counts = np.minimum(-(-sizes // span), n_turns // _FEWEST_ROUNDS)
+    places = (np.arange(n_turns)[:, None] + rng.integers(counts)) % counts
+    edges = (starts + sizes * place // counts for place in (places, places + 1))
+    order = np.concatenate([rng.permutation(size) for size in sizes]) + np.repeat(starts, sizes)
+    return tables._replace(slots=tables.slots.take(order, axis=0)), as_windows(*edges)
+
+
+def list_groups(indptr: np.ndarray, group_size: int) -> np.ndarray:
+    """Return a (user, part) row for each part of each history, as int32."""
+    n_parts = -(-np.diff(indptr) // group_size)
+    groups = np.empty((n_parts.sum(), 2), np.int32)
+    groups[:, 0] = np.repeat(np.arange(len(n_parts), dtype=np.int32), n_parts)
+    firsts = np.repeat((np.cumsum(n_parts) - n_parts).astype(np.uint32), n_parts)
+    groups[:, 1] = np.arange(len(groups), dtype=np.uint32) - firsts
+    return groups
+
+
+class EpochRunner:
+    """Holds the buffers that one epoch after another reuses."""
+
+    def __init__(
+        self, data: Interactions, users: UserRows, items: ItemRows, settings: Settings
+    ) -> None:
+        self.data, self.items, self.settings = data, items, settings
+        self.learner = Learner(users.vectors, users.squares, items.squares)
+        self.groups = list_groups(data.indptr, settings.group_size)
+        self.share = min(1.0, max(settings.epoch_share, _FEWEST_GROUPS / max(len(self.groups), 1)))
+        capacity = epoch.GROUPS_PER_TASK * (settings.group_size + settings.loss.n_negatives)
+        batch = np.clip(len(self.groups) // _AMPLE_BATCHES, _AMPLE_BATCH, _LARGEST_BATCH)
+        batch = min(int(batch), len(self.groups) // _FEWEST_BATCHES)
+        tasks = max(1, min(batch // epoch.GROUPS_PER_TASK, _MOST_PLANNED_UPDATES // capacity))
+        shape = (tasks * epoch.GROUPS_PER_TASK, users.vectors.shape[1])
+        # A thread without several tasks in each batch would mostly wait.
+        self.n_threads = max(1, min(settings.num_threads, tasks // 2))
+        n_shards = max(1, min(self.n_threads, _MOST_LISTED_UPDATES // (tasks * capacity)))
+        self.plan = Plan(
+            users=aligned_zeros(*shape),
+            gradients=aligned_zeros(*shape),
+            mean_squares=aligned_zeros(shape[0]),
+            # One more cache line keeps the lists' starts out of each other's cache sets.
+            updates=aligned_zeros(tasks, n_shards, capacity + 4, dtype=UPDATE),
+            counts=aligned_zeros(tasks, padded(n_shards), dtype=np.uint32),
+        )
+
+    def run(self, tables: DrawTables, pace: Pace, rng: np.random.Generator) -> np.ndarray:
+        """Train for one epoch, and return the groups' totals."""
+        rng.shuffle(self.groups.view(np.int64).ravel())
+        (tasks, _, capacity), group_size = self.plan.updates.shape, self.settings.group_size
+        groups = self.groups[: round(self.share * len(self.groups))]
+        starts = np.arange(0, len(groups), len(self.plan.users))
+        tables, windows = choose_windows(tables, len(starts), rng)
+        kept = max(_FEWEST_KEPT, group_size, pace.n_negatives // _DRAWS_PER_KEPT)
+        objective = self.settings.loss.objective(self.items.vectors, self.items.bias, tables)
+        objective = objective._replace(n_negatives=pace.n_negatives, kept_negatives=kept)
+        schedule = epoch.Schedule(
+            groups=groups,
+            group_size=group_size,
+            rates=np.interp(starts, [0, len(groups)], pace.rates).astype(np.float32),
+            windows=windows,
+            key=int(rng.integers(2**63)),
+            counters=aligned_zeros(epoch.N_COUNTERS, dtype=np.int64),
+            totals=np.zeros((len(starts), tasks, 5)),
+        )
+        longest_run = max(capacity + UPDATES_PER_RUN, len(self.plan.users))
+        spaces = [
+            (group_space(objective, group_size), np.empty(longest_run, UPDATE))
+            for _ in range(self.n_threads)
+        ]
+        most_tasks = max(1, groups_per_call(objective, group_size) // epoch.GROUPS_PER_TASK)
+
+        def step(thread: int) -> bool:
+            shared = (objective, self.data, self.learner, schedule, self.plan)
+            finished = epoch.work_on_epoch(*shared, *spaces[thread], most_tasks)
+            if not finished:
+                time.sleep(0)  # The thread that this one waits for may need its core.
+            return finished
+
+        repeat_in_threads(step, self.n_threads)
+        return schedule.totals.sum(axis=(0, 1))
 
 
 class Trainer:

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels import bonus, top_n
-from .._kernels.arrays import as_interactions, bias_of, frozen
+from .._kernels.arrays import Interactions, as_interactions, bias_of, frozen
 from .._kernels.bonus import Bonus
-from .._kernels.group import Interactions
 from .._kernels.ranking import (
     FEWEST_FOR_PANELS,
     LONG_LIST,
@@ -22,10 +21,9 @@ from .._kernels.ranking import (
     make_screen,
     top_items,
 )
-from .._kernels.shortlists import Shortlists
 from .._kernels.sparse import take_rows, union
 from .._kernels.threads import for_each_block
-from .._kernels.top_n import Scan
+from .._kernels.top_n import Scan, Shortlists
 from .._terms.links import Links
 from .index import Index
 

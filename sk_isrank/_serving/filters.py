@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 
 from .._data.checks import check, warn
 from .._data.columns import as_table, collected, get_column, is_missing, plain_column
-from .._data.ids import Ids, Positions, Vocabulary
-from .._data.listings import Axis, read_listing
+from .._data.ids import Axis, Ids, Positions, Vocabulary
 from .._data.matrices import MatrixLike, as_marks, as_matrix
+from .._data.requests import read_listing
 from .._kernels.ranking import Caps
 from .._kernels.sparse import make_csr, take_rows, union
 

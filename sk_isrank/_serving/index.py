@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.arrays import multiply
+from .._kernels.products import multiply
 from .._kernels.threads import for_each_block
 
 _TRAINED_PER_CELL, _ROUNDS = 40, 6

@@ -1,14 +1,27 @@
-"""A page that starts from an item, as a score whose user is that item, with itself as history."""
+"""The pages that start from an item, as scores whose user is that item, with itself as history.
+
+What goes with an item is the log of the baskets that another is expected to share with it: those
+that were counted, plus a guess from popularity and the factors, which decides where the counts are
+few. What is like an item is a mean of its likenesses by the factors, neighbours and features.
+"""
 
 from collections.abc import Mapping
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+from scipy.special import expit
 
+from .._data.checks import check_links
 from .._data.pairs import Pairs
-from .._kernels.arrays import bias_of, is_trained, vectors_of
-from .._kernels.sparse import make_csr, offsets
+from .._data.timelines import Sequences
+from .._data.timing import group_min_max
+from .._kernels.arrays import as_interactions, bias_of, is_trained, vectors_of
+from .._kernels.ranking import pair_products
+from .._kernels.sparse import entry_rows, make_csr, offsets, select_entries, thinned, with_values
 from .._pris.factors import FactorModel
-from .._terms.parts import Own, Part, Query, Users
+from .._terms.links import Links, nearest
+from .._terms.parts import POPULARITY, Bias, Linked, Own, Part, Query, Users
 from .._terms.term import ANYTHING, ONLY_NEW, Rule
 from .derived import Derived
 from .filters import NO_FILTERS, Filters
@@ -18,6 +31,27 @@ from .score import TASTE
 # More than any score, so that it puts an item first in its own list.
 _LEAD = 1e6
 _COSINE, _ITSELF = "cosine", "itself"
+
+_N_COMPANIONS = 100
+# A user's basket that is k steps away counts this much over k, up to this many steps.
+_NEARBY, _STEPS = 0.3, 5
+# This many of an item's baskets stand for all of them. One with more items says nothing.
+_AMPLE_BASKETS, _LARGEST_BASKET = 3000, 1000
+# The guess is worth this share of an average item's counts. It rises with the cosine, and with a
+# power of the other item's counts.
+_GUESS, _POPULARITY_POWER = 0.5, 0.75
+# The cosine's weight. With fewer than 64 factors it is less, as chance then gives larger cosines.
+_SHARPNESS = 6.5
+# No item leads more than this share of the lists, as judged on the first items of a sample.
+_MOST_EXPOSURE, _LEADING, _SAMPLE, _CONTENDERS = 0.18, 5, 5000, 40
+
+# Beside the factors' cosine, whose weight is 1.
+_WEIGHTS = {"neighbours": 0.4, "look-alikes": 1.5}
+# Most links are far weaker than 1, and a root brings them to the scale of a cosine.
+_LIKENESS_POWER = 0.25
+# An item has as likely as not stopped selling when it has missed this many sales. It then loses up
+# to this much of its score.
+_MISSED, _PENALTY = 3, 0.3
 
 
 def directions_of(factors: np.ndarray) -> np.ndarray:
@@ -81,3 +115,113 @@ class ItemPage:
     def untrained(self) -> np.ndarray:
         """The items that have no vector."""
         return self._derived.get("untrained", lambda: np.flatnonzero(~is_trained(self._factors)))
+
+
+def _baskets(pairs: Pairs) -> tuple[csr_array, csr_array]:
+    """Return the baskets' items, and how much each basket counts as company for each other."""
+    if pairs.has_times:
+        contents, n_baskets = Sequences.of(pairs)
+    else:
+        contents = with_values(pairs.matrix, np.ones(pairs.matrix.nnz, np.float32))
+        n_baskets = np.ones(contents.shape[0], np.int64)
+    sizes, users = np.diff(contents.indptr), np.arange(len(n_baskets)).repeat(n_baskets)
+    contents = select_entries(contents, (sizes <= _LARGEST_BASKET).repeat(sizes))
+    # A large basket makes many pairs, each of which says little.
+    roots = np.maximum(sizes, 1) ** -0.5
+    weights = roots if pairs.user_weights is None else roots * pairs.user_weights[users]
+    steps = range(1, min(_STEPS + 1, len(sizes)))
+    near = [_NEARBY / k * weights[k:] * roots[:-k] * (users[k:] == users[:-k]) for k in steps]
+    offsets = [0, *steps, *(-step for step in steps)]
+    return contents, sparse.diags_array([weights, *near, *near], offsets=offsets).tocsr()
+
+
+def _shared_baskets(
+    contents: csr_array, company: csr_array, scales: np.ndarray, num_threads: int
+) -> csr_array:
+    """Return each item's counts with the companions whose scaled counts are highest."""
+    holders = contents.T.tocsr()
+    strides = -(-np.diff(holders.indptr) // _AMPLE_BASKETS)[entry_rows(holders)]
+    holders = with_values(holders, strides.astype(np.float32))
+    holders = select_entries(holders, np.arange(holders.nnz) % strides == 0)
+    audiences = (holders @ company.astype(np.float32)).sorted_indices()
+    rows = as_interactions(contents, contents.data)
+    counts = nearest(audiences, rows, scales, _N_COMPANIONS, num_threads)
+    return with_values(counts, counts.data / scales[counts.indices])
+
+
+def _exposure_prices(page: ItemPage, n_items: int, num_threads: int) -> np.ndarray:
+    """Return what to take from each item's scores, so that no best-seller leads too many lists."""
+    sample, prices = thinned(np.arange(n_items), _SAMPLE), np.zeros(n_items)
+    if n_items <= _CONTENDERS:
+        return prices  # So few items must each lead many lists.
+    ids, scores, _ = page.predictor.rank(page_request(sample, n_items, num_threads, _CONTENDERS))
+    for step in np.geomspace(1, 0.1, 60):
+        leaders = np.argpartition(prices[ids] - scores, _LEADING, axis=1)[:, :_LEADING]
+        exposures = np.bincount(np.take_along_axis(ids, leaders, 1).ravel(), None, len(prices))
+        excess = np.log((exposures + 1) / (_MOST_EXPOSURE * len(sample)))
+        prices = np.maximum(prices + step * np.clip(excess, -0.3, 0.5), 0)
+    return prices
+
+
+def _guessed_shares(totals: np.ndarray, directions: np.ndarray, sharpness: float) -> np.ndarray:
+    """Return each item's share of a guess at a cosine of 0. A typical guess's add up to 1."""
+    shares = totals**_POPULARITY_POWER / (totals**_POPULARITY_POWER).sum()
+    popular = directions[np.searchsorted(np.cumsum(shares), np.linspace(0, 0.999, 300))]
+    cosines = np.einsum("ik,jk->ij", thinned(directions, 300), popular)
+    return np.asarray(shares / np.median(np.exp(sharpness * cosines).mean(axis=1)))
+
+
+def find_companions(
+    pairs: Pairs, factors: np.ndarray, trends: np.ndarray, num_threads: int
+) -> ItemPage:
+    """Return the page of items that go together. ``trends`` are logs of multipliers."""
+    n_items = len(factors)
+    check_links(n_items, _N_COMPANIONS)
+    directions = directions_of(factors)
+    contents, company = _baskets(pairs)
+    counts = _shared_baskets(contents, company, np.exp(trends), num_threads)
+    totals = contents.T @ (company @ np.diff(contents.indptr) - company.diagonal()) + 0.5
+    sharpness = _SHARPNESS * min(directions.shape[1] / 64, 1) ** 0.5
+    shares, rows = _guessed_shares(totals, directions, sharpness), entry_rows(counts)
+    cosines = pair_products(directions, rows, directions, counts.indices, num_threads)
+    guesses = _GUESS * totals.mean() * shares[counts.indices] * np.exp(sharpness * cosines)
+    links = Links(with_values(counts, np.log1p(counts.data / guesses).astype(np.float32)))
+    popularity = np.log(shares * n_items)
+    parts: dict[str, Part] = {
+        "baskets": Linked(links),
+        POPULARITY: Bias(popularity),
+        "trend": Bias(trends),
+    }
+    prices = _exposure_prices(ItemPage(factors, sharpness, parts), n_items, num_threads)
+    return ItemPage(factors, sharpness, parts | {POPULARITY: Bias(popularity - prices)})
+
+
+def _likeness(links: csr_array, weight: float) -> Links:
+    both = links.maximum(links.T.tocsr())
+    return Links(
+        with_values(both, np.minimum(both.data, 1) ** _LIKENESS_POWER * np.float32(weight))
+    )
+
+
+def _chances_of_having_stopped(pairs: Pairs) -> np.ndarray:
+    """Compare each item's silence with its earlier pace. Time is counted in the log's events."""
+    if not pairs.has_times or pairs.are_positions:
+        return np.zeros(pairs.matrix.shape[1])
+    (_, places), is_counted = pairs.instants, pairs.influences > 0
+    clock = np.cumsum(np.bincount(places, pairs.influences)) / pairs.influences.sum()
+    items, n_items = pairs.items[is_counted], pairs.matrix.shape[1]
+    firsts, lasts = np.clip(group_min_max(items, clock[places[is_counted]], n_items), 0, 1)
+    counts = np.bincount(items, pairs.influences[is_counted], n_items)
+    # An item's life counts as no less than a quarter of the log, since a few sales show no pace.
+    missed = counts * (1 - lasts) / np.maximum(lasts - firsts, 0.25)
+    return np.asarray(expit(missed - _MISSED) - expit(-_MISSED))
+
+
+def find_substitutes(pairs: Pairs, factors: np.ndarray, links: dict[str, Links]) -> ItemPage:
+    """Return the page of like items, whose scores are at most 1."""
+    total = 1 + sum(_WEIGHTS[name] for name in links)
+    parts: dict[str, Part] = {
+        name: Linked(_likeness(each.matrix, _WEIGHTS[name] / total)) for name, each in links.items()
+    }
+    parts["trend"] = Bias(-_PENALTY * _chances_of_having_stopped(pairs))
+    return ItemPage(factors, 1 / total, parts)

@@ -16,10 +16,9 @@ from .._pris.factors import FactorModel
 from .._pris.fold_in import fold_in_objective, fold_in_users
 from .._terms.parts import POPULARITY, Candidates, Part, Prepare, Users, unchanged
 from .._terms.term import FALLBACK, ONLY_NEW, ONLY_REPEATS, Rule
-from .approximate import build_index
 from .filters import NO_FILTERS, Filters
 from .index import Index
-from .ranker import rank_batch
+from .ranker import build_index, rank_batch
 from .score import Score, Weights
 
 WeightTable = Mapping[str, Weights]  # For each type of list, the weight of each part.

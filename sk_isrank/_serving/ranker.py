@@ -1,16 +1,95 @@
-"""Spread a batch of rankings over the workers of the active joblib backend."""
+"""Rank a batch exactly or from an index's candidates, here or on the active joblib backend."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import joblib
+import numpy as np
 
-from .._kernels.ranking import Ranking, empty_lists
+from .._kernels.arrays import is_trained
+from .._kernels.ranking import Ranking, empty_lists, pair_products, top_entries
+from .._kernels.sparse import entry_rows, make_csr, offsets, union
 from .._pris.workers import Held, Workers
-from .approximate import rank_by_index
-from .batch import Batch, Served, merge_bonuses, rank_exactly
+from .batch import Batch, Served, merge_bonuses, rank_by_factors, rank_exactly
+from .index import Index
+
+# With fewer items to choose from, exact lists are about as fast.
+FEWEST_ITEMS = 20_000
+# A search must be expected to find this many allowed items for each place of a list.
+_CANDIDATES_PER_PLACE = 7
+# The index's order is rough, so a list is trusted only if this share of the candidates come after
+# it. Otherwise, as where filters have taken the best, the search is repeated with more.
+_SPARE_SHARE = 0.5
+# Links are merged into a list that is this much longer. Its lower last score rules out most of the
+# linked items without their products, which made the merge three times as fast.
+_LONGER = 3
+# One candidate costs as much as ranking this many items exactly.
+_ITEMS_PER_CANDIDATE = 150
+# A search is made as wide as it must be to find this share of a sample's exact lists.
+_RECALL = 0.99
+_CANDIDATES_PER_CALL = 2**22
 
 _USERS_PER_JOB = 4096
 _FEWEST_USERS = 64
+
+
+def _rank_candidates(
+    served: Served, batch: Batch, ids: np.ndarray, length: int, num_threads: int
+) -> tuple[Ranking, np.ndarray]:
+    """Return the lists from a row of candidates for each, and which of them can be trusted."""
+    is_kept, shape = ids >= 0, (len(ids), len(served.factors))
+    if batch.candidates is not None:
+        is_kept &= batch.candidates[np.searchsorted(batch.candidates[:-1], ids)] == ids
+    items = ids[is_kept]
+    scored = make_csr(np.empty(len(items)), items, offsets(is_kept.sum(axis=1)), shape)
+    given = batch.queries, batch.rows[owners := entry_rows(scored)], served.factors, items
+    scored.data = pair_products(*given, num_threads, served.shifts, served.extra_vectors)
+    excluded = union(batch.excluded, batch.direct)
+    lists = top_entries(scored, length, excluded, batch.caps, num_threads)
+    n_after = np.bincount(owners, scored.data < lists[1][owners, batch.n - 1], len(ids))
+    return lists, (n_after >= _SPARE_SHARE * is_kept.sum(axis=1)) & (lists[0][:, -1] >= 0)
+
+
+def rank_by_index(served: Served, batch: Batch, index: Index, num_threads: int) -> Ranking:
+    """Return nearly the lists of :func:`rank_by_factors`, or longer ones if links will follow."""
+    n_offered = len(served.factors if batch.candidates is None else batch.candidates)
+    length = batch.n * (_LONGER if served.links and batch.caps is None else 1)
+    ids, scores = empty_lists(len(batch.rows), length, served.factors.dtype)
+    count, left = index.n_candidates, np.arange(len(ids))
+    n_probes, wanted = index.n_probes, _CANDIDATES_PER_PLACE * batch.n * len(served.factors)
+    while len(left) and batch.n and count * _ITEMS_PER_CANDIDATE < n_offered:
+        if count * n_offered >= wanted:
+            failed = []
+            for places in np.array_split(left, 1 + len(left) * count // _CANDIDATES_PER_CALL):
+                some = batch if len(places) == len(ids) else batch.part(places)
+                found = index.search(some.queries[some.rows], count, n_probes, num_threads)
+                lists, is_trusted = _rank_candidates(served, some, found, length, num_threads)
+                ids[places], scores[places] = lists
+                failed.append(places[~is_trusted])
+            left = np.concatenate(failed)
+        count, n_probes = 3 * count, 2 * n_probes
+    if len(left) == len(ids):
+        return rank_by_factors(served, batch, num_threads)
+    if len(left):
+        rest = replace(batch.part(left), n=length)
+        ids[left], scores[left] = rank_by_factors(served, rest, num_threads)
+    return ids, scores
+
+
+def build_index(served: Served, sample: Batch, num_threads: int) -> Index | None:
+    """Return an index that finds nearly all of some typical lists, unless the items are too few."""
+    items = np.flatnonzero(is_trained(served.factors))
+    if len(items) < FEWEST_ITEMS or len(sample.rows) == 0:
+        return None
+    index = Index.of(served.rows(), items, sample.queries[sample.rows])
+    exact = rank_by_factors(served, sample, num_threads)[0]
+    while True:
+        found = rank_by_index(served, sample, index, num_threads)[0][:, : sample.n]
+        if (found[:, :, None] == exact[:, None]).any(axis=1).mean() >= _RECALL:
+            return index
+        # This ends, since a search for very many candidates is exact.
+        n_probes, n_candidates = index.n_probes * 3 // 2, index.n_candidates * 9 // 8
+        index = replace(index, n_probes=n_probes, n_candidates=n_candidates)
 
 
 def _rank_here(served: Served, batch: Batch, num_threads: int = 0) -> Ranking:

@@ -9,8 +9,7 @@ from scipy.sparse import csr_array
 
 from .._data.stored import Reader
 from .._kernels import neighbors
-from .._kernels.arrays import as_interactions, frozen
-from .._kernels.group import Interactions
+from .._kernels.arrays import Interactions, as_interactions, frozen
 from .._kernels.sparse import BLOCK, count_columns, entry_rows, make_csr, resized, with_values
 from .._kernels.threads import for_each_block
 
@@ -19,6 +18,8 @@ from .._kernels.threads import for_each_block
 _STALE_SHARE, _SMALLEST_UPDATE = 0.1, 2000
 # A regression of zeros and ones gives strengths of about 1 at most.
 _STRONGEST = 1e6
+
+_ITEMS_PER_BLOCK = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +61,6 @@ class Links:
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Links, (self.matrix, self.staleness)  # The view would arrive as a writable copy.
-
-
-_ITEMS_PER_BLOCK = 512
 
 
 def typical_count(counts: np.ndarray) -> float:

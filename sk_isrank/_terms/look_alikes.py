@@ -17,9 +17,8 @@ from .._kernels.arrays import bias_of, vectors_of
 from .._kernels.sparse import grown, resized, select_entries, with_values
 from .._pris.factors import FactorModel
 from .._pris.state import bury_untrained, longest
-from .features import choose_penalty, fit_ridge, learn_scales, rarities, unit_rows
+from .features import choose_penalty, find_look_alikes, fit_ridge, learn_scales, rarities, unit_rows
 from .links import Links
-from .look_alikes_search import find_look_alikes
 from .parts import POPULARITY, Bias, Linked, Part, Users
 from .term import Inputs, Rule, Term, Trial
 

@@ -17,8 +17,7 @@ from scipy.sparse import csr_array
 from .._data.checks import check_links
 from .._data.stored import Reader
 from .._kernels import neighbors
-from .._kernels.arrays import as_interactions, frozen
-from .._kernels.group import Interactions
+from .._kernels.arrays import Interactions, as_interactions, frozen
 from .._kernels.sparse import blocks, count_columns, make_csr, resized, totals_by, with_values
 from .._kernels.threads import count_threads, for_each_block
 from .._pris.factors import FactorModel
@@ -36,6 +35,13 @@ _LENGTH_DISCOUNT = 0.4
 _LINKS_PER_CALL = 2**26
 # Every shard reads every history, so more of them would add more work than they share.
 _MOST_SHARDS = 8
+
+_USUAL_NEIGHBORS = 100
+_WEIGHTS = (0.0, 0.5, 1.0, 1.7, 2.8, 4.5, 7.0, 11.0, 18.0)
+# The default helped on every set that was tried.
+_RULE = Rule(1.5, 1.5, "neighbours", _WEIGHTS, parameter="neighbor_weight")
+# A trial's links also serve the model if they missed no more than this share of the pairs.
+_SLIGHT_SHARE = 0.02
 
 
 def _user_weights(matrix: csr_array) -> np.ndarray:
@@ -153,14 +159,6 @@ def learn_strengths(
     links.data *= discounts.astype(np.float32)[links.indices]
     links.eliminate_zeros()
     return links
-
-
-_USUAL_NEIGHBORS = 100
-_WEIGHTS = (0.0, 0.5, 1.0, 1.7, 2.8, 4.5, 7.0, 11.0, 18.0)
-# The default helped on every set that was tried.
-_RULE = Rule(1.5, 1.5, "neighbours", _WEIGHTS, parameter="neighbor_weight")
-# A trial's links also serve the model if they missed no more than this share of the pairs.
-_SLIGHT_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,17 +14,18 @@ from .._kernels.arrays import vectors_of
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import entry_rows, grown, with_values
 from .._pris.factors import FactorModel
-from .network_layers import (
+from .network_training import (
     DECAYS,
     FADING,
     QUERY_LENGTH,
     WIDTHS,
     Forward,
     Layers,
+    Steps,
     first_weights,
     normalize_rows,
+    train_network,
 )
-from .network_training import Steps, train_network
 from .parts import Candidates, Latest, Part, Recency
 from .term import Inputs, Rule, Term, Trial
 

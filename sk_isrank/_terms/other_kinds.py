@@ -8,8 +8,8 @@ from typing import ClassVar, Self, cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._data.kinded_pairs import KindedPairs
 from .._data.kinds import INTEREST, Kinds
+from .._data.pairs import KindedPairs
 from .._data.stored import Reader
 from .._data.timelines import Timelines
 from .._kernels.sparse import count_columns, entry_rows, with_values

@@ -12,9 +12,8 @@ from sklearn.base import BaseEstimator
 
 from .._data.checks import MAX_MAGNITUDE
 from .._kernels.arrays import as_interactions, pad_rows
-from .._kernels.draws import DrawTables
-from .._kernels.group import Objective, sample_rows
-from .._kernels.workspace import draw_tables, group_space
+from .._kernels.draws import DrawTables, draw_tables
+from .._kernels.group import Objective, group_space, sample_rows
 
 
 class Proposal:

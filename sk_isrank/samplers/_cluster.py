@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from .._data.checks import check
-from .._kernels.arrays import multiply
+from .._kernels.products import multiply
 from .._kernels.threads import for_each_block
 from ._base import Proposal, Sampler, TrainingState
 from ._static import popularity_weights

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 from .._data.checks import check_params
-from .._kernels.arrays import multiply
+from .._kernels.products import multiply
 from .._kernels.sparse import entry_rows
 from ._base import Proposal, Sampler, TrainingState, weighted_draws
 from ._cluster import cluster_means, nearest_clusters, seed_items

@@ -9,8 +9,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._data.influence import SLIGHT
 from sk_isrank._data.log import Columns, read_log
+from sk_isrank._data.timing import SLIGHT
 from sk_isrank.metrics import list_metrics
 from sk_isrank.model_selection import TimeSplit, backtest
 

@@ -13,9 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
-from sk_isrank._terms.features import unit_rows
+from sk_isrank._terms.features import find_look_alikes, unit_rows
 from sk_isrank._terms.look_alikes import LookAlikes
-from sk_isrank._terms.look_alikes_search import find_look_alikes
 from sk_isrank._terms.profiles import Profiles
 from sk_isrank.samplers import PopularitySampler
 

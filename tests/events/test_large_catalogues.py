@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
-from sk_isrank._serving import approximate, predictor
+from sk_isrank._serving import predictor, ranker
 from sk_isrank._serving.index import Index
 from sk_isrank._serving.score import Score
 
@@ -43,8 +43,8 @@ def model():
 @pytest.fixture(autouse=True)
 def searches(monkeypatch):
     """Let a small catalogue have an index, and list the number of queries in each search."""
-    monkeypatch.setattr(approximate, "FEWEST_ITEMS", 1000)
-    monkeypatch.setattr(approximate, "_ITEMS_PER_CANDIDATE", 4)
+    monkeypatch.setattr(ranker, "FEWEST_ITEMS", 1000)
+    monkeypatch.setattr(ranker, "_ITEMS_PER_CANDIDATE", 4)
     sizes, search = [], Index.search
     monkeypatch.setattr(Index, "search", lambda i, q, *a: sizes.append(len(q)) or search(i, q, *a))
     return sizes

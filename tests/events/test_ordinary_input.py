@@ -15,9 +15,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
-from sk_isrank._data.dates import read_dates
 from sk_isrank._data.encoder import encode
 from sk_isrank._data.ids import Vocabulary
+from sk_isrank._data.times import read_dates
 from sk_isrank.metrics import list_metrics
 from sk_isrank.model_selection import LeaveLastOut, PerUserKFold, TimeSplit, backtest
 

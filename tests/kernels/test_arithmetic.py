@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_matrix
 
 from sk_isrank._kernels import arithmetic, simd
-from sk_isrank._kernels.arrays import aligned_zeros, as_interactions, multiply, pad_rows
-from sk_isrank._kernels.products import walk_step
+from sk_isrank._kernels.arrays import aligned_zeros, as_interactions, pad_rows
+from sk_isrank._kernels.products import multiply, walk_step
 
 from . import twins
 

@@ -9,11 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sk_isrank import ISRank
 from sk_isrank._estimators.isrank import settings_for
 from sk_isrank._kernels.arrays import pad_rows
-from sk_isrank._kernels.group import thin_negatives
-from sk_isrank._kernels.workspace import group_space
-from sk_isrank._pris.epochs import EpochRunner, list_groups
+from sk_isrank._kernels.group import group_space, thin_negatives
 from sk_isrank._pris.settings import Pace
 from sk_isrank._pris.state import ItemRows, UserRows
+from sk_isrank._pris.trainer import EpochRunner, list_groups
 
 from . import twins
 from .toy import Toy

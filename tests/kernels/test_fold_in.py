@@ -10,7 +10,7 @@ from sk_isrank._kernels.fold_in import (
     fill_pulls,
     fold_in_rows,
 )
-from sk_isrank._kernels.workspace import group_space
+from sk_isrank._kernels.group import group_space
 
 from . import twins
 from .toy import Toy

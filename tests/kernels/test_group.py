@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 from sk_isrank._kernels import group
 from sk_isrank._kernels.arrays import pad_rows
-from sk_isrank._kernels.workspace import group_space
+from sk_isrank._kernels.group import group_space
 
 from ..data import SAMPLERS
 from . import twins

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._data.kinded_pairs import joined
-from sk_isrank._data.pairs import Pairs
+from sk_isrank._data.pairs import Pairs, joined
 from sk_isrank._data.timelines import Timelines
 from sk_isrank._kernels.sparse import make_csr
 

@@ -80,7 +80,7 @@ def test_every_caller_gives_the_search_sorted_rows(monkeypatch):
         search(rows, *others)
 
     monkeypatch.setattr(neighbors, "find_neighbors", checked)
-    monkeypatch.setattr("sk_isrank._terms.look_alikes_search.MOST_PRODUCTS", 0)
+    monkeypatch.setattr("sk_isrank._terms.features.MOST_PRODUCTS", 0)
     events = funnel().eval("time = time // 5").sample(frac=1, random_state=0)
     items = events[["item"]].drop_duplicates().assign(shelf=lambda rows: rows["item"] % 7)
     model = EventRecommender(small(), time="time", kind="event", target="buy", sequential=True)

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from sk_isrank._serving.batch import Batch, Served, WeightedLinks, merge_bonuses, rank_by_factors
 from sk_isrank._terms import features as ridge
-from sk_isrank._terms import look_alikes_search as search
+from sk_isrank._terms import features as search
 from sk_isrank._terms.links import Links
 
 from . import twins

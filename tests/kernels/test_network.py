@@ -11,17 +11,21 @@ from sk_isrank import ISRank
 from sk_isrank._data.pairs import Pairs
 from sk_isrank._data.timelines import Sequences
 from sk_isrank._kernels import network
-from sk_isrank._kernels.arrays import multiply
+from sk_isrank._kernels.products import multiply
 from sk_isrank._kernels.sparse import with_values
-from sk_isrank._serving.encoder import SequenceEncoder
+from sk_isrank._serving.score import SequenceEncoder
 from sk_isrank._terms.network import Network
-from sk_isrank._terms.network_layers import DECAYS, Forward, Layers, first_weights, normalize_rows
 from sk_isrank._terms.network_training import (
+    DECAYS,
     STEPS_PER_BLOCK,
     Block,
+    Forward,
+    Layers,
     Negatives,
     SequenceLoss,
     Steps,
+    first_weights,
+    normalize_rows,
     rates_of,
 )
 from sk_isrank._terms.parts import Candidates, Users

@@ -16,7 +16,7 @@ from sk_isrank._serving.batch import (
     pair_bonuses,
     rank_by_factors,
 )
-from sk_isrank._serving.encoder import SequenceEncoder
+from sk_isrank._serving.score import SequenceEncoder
 from sk_isrank._terms.links import Links
 from sk_isrank._terms.order import RECENCY, learn_successors
 from sk_isrank._terms.parts import Latest

@@ -4,8 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from sk_isrank._kernels.arrays import as_interactions, pad_rows, read_only
-from sk_isrank._kernels.group import evaluate_group
-from sk_isrank._kernels.workspace import group_space
+from sk_isrank._kernels.group import evaluate_group, group_space
 from sk_isrank._pris.factors import Loss
 from sk_isrank.samplers import TrainingState
 from sk_isrank.samplers._base import tables_for

@@ -20,8 +20,8 @@ from sklearn.model_selection import GridSearchCV
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank._estimators.isrank import settings_for
 from sk_isrank._kernels import epoch, neighbors
+from sk_isrank._pris.partitions import Partition, merge, split_users
 from sk_isrank._pris.settings import TrainingData
-from sk_isrank._pris.tasks import Partition, merge, split_users
 from sk_isrank._terms.neighbors import learn_strengths
 from sk_isrank.metrics import ranking_metrics
 from sk_isrank.samplers import Proposal, Sampler

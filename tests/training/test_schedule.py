@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
 from sk_isrank._estimators.isrank import settings_for
-from sk_isrank._pris import epochs
+from sk_isrank._pris import trainer as epochs
 from sk_isrank._pris.factors import FactorModel
 from sk_isrank._pris.settings import TrainingData, pace_of
 from sk_isrank._pris.trainer import Trainer

@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix, hstack
 
 from sk_isrank import ISRank
 from sk_isrank._estimators.matrix_model import model_of
-from sk_isrank._pris import pool, update
+from sk_isrank._pris import update
 from sk_isrank.metrics import ranking_metrics
 
 from ..data import SAMPLERS, assert_same_model, blocks, from_lists, share_in_block
@@ -142,8 +142,8 @@ def test_an_update_with_little_news_moves_the_items_little(monkeypatch):
 
 @pytest.mark.parametrize("sampler", ["popularity", "cluster_popularity"])
 def test_a_small_update_leaves_most_of_a_large_catalogue_alone(sampler, monkeypatch):
-    monkeypatch.setattr(pool, "_FEWEST_NEGATIVES", 600)
-    monkeypatch.setattr(pool, "_NEGATIVES_PER_INTERACTION", 1)
+    monkeypatch.setattr(update, "_FEWEST_NEGATIVES", 600)
+    monkeypatch.setattr(update, "_NEGATIVES_PER_INTERACTION", 1)
     monkeypatch.setattr(update, "_FEWEST_REHEARSED", 100)
     monkeypatch.setattr(update, "_AMPLE_REHEARSED", 100)
     X = blocks(2000, 4000, density=0.02)

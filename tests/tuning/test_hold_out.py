@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from sk_isrank import EventRecommender, ISRank
+from sk_isrank._evaluation import holdouts
 from sk_isrank._fitting import fit as fitting
-from sk_isrank._fitting import hold_out
 from sk_isrank._fitting.choices import Choices
 
 from ..data import couples
@@ -70,7 +70,7 @@ def test_the_few_users_who_reach_the_highest_positions_do_not_own_the_hold_out(c
 @pytest.mark.parametrize("is_dated", [False, True])
 def test_the_trial_does_not_train_on_held_out_sessions(calls, monkeypatch, is_dated):
     """They stand for visitors. With dates, the held-out users are the ones who will be served."""
-    monkeypatch.setattr(hold_out, "_MOST_TARGETS", 60)
+    monkeypatch.setattr(holdouts, "_MOST_TARGETS", 60)
     events = pd.concat([walks(600), walks(600).query("time == 0").assign(time=2)])
     events["time"] += is_dated * events["user"] % 50 / 7
     EventRecommender(small(), time="time", sequential=True).fit(events)

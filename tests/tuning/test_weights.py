@@ -7,8 +7,13 @@ import numpy as np
 import pytest
 
 from sk_isrank._fitting.choices import Choices
-from sk_isrank._fitting.regression import likeliest_weights
-from sk_isrank._fitting.weights import along_grid, blend_with_baseline, choose_weights, narrowed
+from sk_isrank._fitting.weights import (
+    along_grid,
+    blend_with_baseline,
+    choose_weights,
+    likeliest_weights,
+    narrowed,
+)
 from sk_isrank._terms.parts import Bias, Own
 from sk_isrank._terms.term import ONLY_NEW, Rule
 
