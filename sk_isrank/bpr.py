@@ -21,7 +21,7 @@ from ._data.matrices import MatrixLike, as_magnitudes, as_matrix, as_training_ma
 from ._estimators.matrix_model import Callback
 from ._estimators.matrix_serving import Recommender
 from ._io.archive import File
-from ._kernels.sparse import resized
+from ._kernels.sparse import resize
 from ._pris.fit import fit_factors
 from ._pris.settings import TrainingData, auto_regularization, settings_of
 from ._serving.model import Model
@@ -136,7 +136,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
                 message = f"{name} has {rows.shape[-1]} columns, not {width}. Is it transposed?"
                 warn(message, ParameterWarning)
             known = as_matrix(rows, name)[:, :width]
-            rows = resized(known, (known.shape[0], width))
+            rows = resize(known, (known.shape[0], width))
         return super()._read_rows(rows, name, width)
 
     def fit(
@@ -159,7 +159,8 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         """
         params = check_params(self.get_params(deep=False), **_IMPLICIT_RULES) | _FIXED_SETTINGS
         params["learning_rate"] = 0.2 * (params["learning_rate"] / _IMPLICIT_DEFAULT) ** 0.2
-        settings, rng = settings_of(params, show_progress, 100), make_rng(self.random_state)
+        settings = settings_of(params, show_progress, 100)
+        rng = make_rng(self.random_state)
         matrix = as_training_matrix(as_magnitudes(user_items, "user_items"), settings.factors)
         if sparse.issparse(user_items) and user_items.format != "csr":
             message = f"fit expects CSR input, and converted a {type(user_items).__name__}."
@@ -200,9 +201,8 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         warnings.warn(message, DeprecationWarning, stacklevel=2)
         liked = self._read_rows(to_csr(user_items), "user_items", len(self._factors.items))
         users = users_items_offset + np.arange(liked.shape[0])
-        return self.recommend(
-            users, liked, N, filter_already_liked_items, filter_items, recalculate_user
-        )[0]
+        options = filter_already_liked_items, filter_items, recalculate_user
+        return self.recommend(users, liked, N, *options)[0]
 
     def to_gpu(self) -> Self:
         """Warn, and return this model, which stays on the CPU."""

@@ -9,9 +9,9 @@ import numpy as np
 from implicit.recommender_base import RecommenderBase
 from sklearn.base import BaseEstimator
 
-from ._data.answers import make_table
+from ._data.answers import NamedColumns, make_table
 from ._data.checks import check, warn
-from ._data.columns import Table, backend_of, collected
+from ._data.columns import Table, backend_of, collect
 from ._data.kinds import KindNames, target_rows
 from ._data.log import Columns, read_log
 from ._data.matrices import MatrixLike, as_matrix, column_labels, refuse_reordered
@@ -20,8 +20,7 @@ from ._estimators.events import EventRecommender, event_model_of
 from ._estimators.isrank import measure_histories
 from ._estimators.matrix_model import check_columns
 from ._estimators.pipelines import unwrap
-from ._evaluation.lists import read_lists
-from ._evaluation.measures import METRICS, evaluate, measure_each
+from ._evaluation.measures import METRICS, evaluate, measure_each, read_lists
 from ._kernels.sparse import without
 
 __all__ = ["list_metrics", "make_ranking_scorer", "ranking_metrics"]
@@ -129,21 +128,17 @@ def list_metrics(
     0  ann  0.5
     1  bob  0.0
     """
-    columns, k, is_by_user = Columns(user, item), check("K", K), check("by_user", by_user)
-    lists, (events, seen) = (
-        collected(lists),
-        map(Columns(user, item, kind=kind).collect, (events, seen)),
-    )
+    columns = Columns(user, item)
+    k = check("K", K)
+    is_by_user = check("by_user", by_user)
+    lists = collect(lists)
+    events, seen = map(Columns(user, item, kind=kind).collect, (events, seen))
     are_targets = target_rows([t for t in (events, seen) if t is not None], kind, target, negative)
     log = read_log(events, columns).select(are_targets[0])
     targets = log.pairs().matrix
     if seen is not None:
-        past = (
-            read_log(seen, columns, log.user_ids, log.item_ids)
-            .select(are_targets[1])
-            .pairs()
-            .matrix
-        )
+        earlier = read_log(seen, columns, log.user_ids, log.item_ids)
+        past = earlier.select(are_targets[1]).pairs().matrix
         targets = without(targets, past[: targets.shape[0], : targets.shape[1]])
     if len(users := np.flatnonzero(np.diff(targets.indptr))) == 0:
         raise ValueError("events has no pair to find, so there is nothing to score.")
@@ -151,7 +146,7 @@ def list_metrics(
         warn("None of the users in events has a list, so every metric is 0.")
     values = measure_each(ids, targets[users], k)
     if is_by_user:
-        named = [(user, log.user_ids.ids[users]), *values.items()]
+        named: NamedColumns = [(user, log.user_ids.ids[users]), *values.items()]
         return make_table(named, backend_of(events), {user: log.user_ids.form})
     return {name: float(each.mean()) for name, each in values.items()}
 

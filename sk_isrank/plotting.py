@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -58,6 +58,12 @@ def _pyplot() -> ModuleType:
     return pyplot
 
 
+def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Any]]:
+    options = {"figsize": (width, height), "layout": "constrained", "squeeze": False}
+    figure, (panels,) = _pyplot().subplots(1, count, **options)
+    return figure, list(panels)
+
+
 def plot_history(model: ISRank) -> Figure:
     """Plot each epoch's loss, effective sample size and, with early stopping, validation score.
 
@@ -82,10 +88,8 @@ def plot_history(model: ISRank) -> Figure:
     curves = {name: values for name, values in model.history_.items() if np.isfinite(values).any()}
     if not curves:
         raise ValueError("The model has no training history: its factors came from elsewhere.")
-    figure, panels = _pyplot().subplots(
-        1, len(curves), figsize=(3.6 * len(curves), 3), layout="constrained", squeeze=False
-    )
-    for axes, (name, values) in zip(panels[0], curves.items(), strict=True):
+    figure, panels = _panels(len(curves), 3.6 * len(curves), 3)
+    for axes, (name, values) in zip(panels, curves.items(), strict=True):
         axes.plot(np.arange(1, len(values) + 1), values, marker=".")
         axes.set(title=name.replace("_", " ").capitalize(), xlabel="Epoch")
         axes.locator_params(axis="x", integer=True)
@@ -125,7 +129,9 @@ def plot_proposal(
     >>> len(plot_proposal(ISRank(8).fit(X), X).lines)
     2
     """
-    pyplot, histories, fitted = _pyplot(), as_histories(model, X), model_of(model).factors
+    pyplot = _pyplot()
+    histories = as_histories(model, X)
+    fitted = model_of(model).factors
     lengths, n_items = np.diff(histories.indptr), histories.shape[1]
     usable = np.flatnonzero((lengths > 0) & (lengths < n_items))
     if fitted.sampler is None or len(usable) == 0:
@@ -138,7 +144,8 @@ def plot_proposal(
     )
     order = np.argsort(-exact, axis=1)
     axes = pyplot.subplots(layout="constrained")[1] if ax is None else ax
-    ranks, divergence = np.arange(1, n_items + 1), mean_divergence(exact, proposed)
+    ranks = np.arange(1, n_items + 1)
+    divergence = mean_divergence(exact, proposed)
     exact, proposed = (np.take_along_axis(m, order, 1).mean(0).cumsum() for m in (exact, proposed))
     axes.plot(ranks, exact, color="gray", label="Exact")
     axes.plot(ranks, proposed, label=f"Proposal, KL {divergence:.2f}")
@@ -179,10 +186,9 @@ def plot_backtest(table: Table, metric: str = "ndcg") -> Figure:
     if not (is_shown := metrics == metric).any():
         raise ValueError(f"metric must be one of {np.unique(metrics).tolist()}; got {metric!r}.")
     groups = [group for group in ("known", "new") if group in users[is_shown]] or ["all"]
-    figure, (panels,) = _pyplot().subplots(
-        1, len(groups), figsize=(2 + 4.4 * len(groups), 3.6), layout="constrained", squeeze=False
-    )
-    labels, lines = list(dict.fromkeys(models[is_shown].tolist())), {}
+    figure, panels = _panels(len(groups), 2 + 4.4 * len(groups), 3.6)
+    labels = list(dict.fromkeys(models[is_shown].tolist()))
+    lines = {}
     for axes, group in zip(panels, groups, strict=True):
         for place, label in enumerate(labels):
             rows = is_shown & (users == group) & (models == label)
@@ -234,19 +240,15 @@ def plot_summary(summary: EventRecommender | Table) -> Figure:
         raise ValueError(
             "The fit measured nothing on held-out events, so there is nothing to plot."
         )
-    figure, (panels,) = _pyplot().subplots(
-        1, len(list_types), figsize=(5 * len(list_types), 3.6), layout="constrained", squeeze=False
-    )
+    figure, panels = _panels(len(list_types), 5 * len(list_types), 3.6)
     for axes, list_type in zip(panels, list_types, strict=True):
         for values, prefix, colour in ((ndcgs, "", "C0"), (gains, "gain of ", "C1")):
             rows = (lists == list_type) & np.isfinite(values)
             colours = ["gray" if term in BASELINES else colour for term in terms[rows]]
             bars = axes.barh([prefix + term for term in terms[rows]], values[rows], color=colours)
             axes.bar_label(bars, fmt="%.3f", padding=2)
-        axes.set(
-            title="New items" if list_type == "new" else "Any item",
-            xlabel="NDCG@10 on held-out events",
-        )
+        title = "New items" if list_type == "new" else "Any item"
+        axes.set(title=title, xlabel="NDCG@10 on held-out events")
         axes.margins(x=0.18)
         axes.invert_yaxis()
     return figure

@@ -62,11 +62,7 @@ def _pandas_labels(names: tuple[Hashable, ...]) -> Any:
     return import_module("pandas").Index(names, tupleize_cols=False)
 
 
-def make_table(
-    columns: Sequence[tuple[Hashable, np.ndarray]],
-    backend: str,
-    forms: Forms | None = None,
-) -> Table:
+def make_table(columns: NamedColumns, backend: str, forms: Forms | None = None) -> Table:
     """Return a table that owns the arrays, with some text in the given forms. Masked means null."""
     names = tuple([name for name, _ in columns])
     if len(set(names)) < len(names):
@@ -75,9 +71,8 @@ def make_table(
     made = []
     for name, values in columns:
         is_null = np.ma.getmaskarray(values) if isinstance(values, np.ma.MaskedArray) else None
-        made.append(
-            convert(library, np.asarray(values), is_null, forms.get(name) if forms else None)
-        )
+        form = forms.get(name) if forms else None
+        made.append(convert(library, np.asarray(values), is_null, form))
     if backend != "pandas":
         named = dict(zip(map(str, names), made, strict=True))
         return library.DataFrame(named) if backend == "polars" else library.table(named)
@@ -98,7 +93,6 @@ def list_columns(
 
 
 def table_of_rows(rows: Sequence[NamedTuple], backend: str) -> Table:
-    """Return a table with a column for each field of one or more rows."""
     fields = zip(*rows, strict=True)
     arrays = (np.array(values, object if isinstance(values[0], str) else None) for values in fields)
     return make_table(list(zip(rows[0]._fields, arrays, strict=True)), backend)

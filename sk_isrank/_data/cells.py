@@ -4,7 +4,7 @@ import contextlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -15,9 +15,9 @@ from scipy import sparse
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from .._kernels.sparse import make_csr, thinned
+from .._kernels.sparse import make_csr, subsample
 from .checks import warn
-from .columns import Column, distinct_values
+from .columns import Column, distinct_values, number_values
 from .times import is_date, read_dates, read_times
 
 _PATTERNS = {
@@ -175,7 +175,8 @@ def _dates(column: Column, day_first: bool | None) -> tuple[np.ndarray, bool | N
     if column.dtype in (nw.Date, nw.Datetime):
         return read_times(column)[0], day_first
     values, codes = distinct_values(column)
-    texts, seconds = [_text(value).strip() for value in values], np.full(len(values), np.nan)
+    texts = [_text(value).strip() for value in values]
+    seconds = np.full(len(values), np.nan)
     if dated := [place for place, text in enumerate(texts) if is_date(text)]:
         seconds[dated], _, day_first = read_dates([texts[place] for place in dated], day_first)
     return seconds[codes], day_first
@@ -185,7 +186,7 @@ def _are_dates(sample: Column) -> bool:
     """Say whether most cells are dates. Digits alone may as well be codes."""
     if sample.dtype in (nw.Date, nw.Datetime):
         return True
-    texts = [_text(cell).strip() for cell in thinned(sample.to_numpy(), _DATES_SAMPLE)]
+    texts = [_text(cell).strip() for cell in subsample(sample.to_numpy(), _DATES_SAMPLE)]
     return 2 * sum(not text.isdigit() and is_date(text) for text in texts) > len(texts)
 
 
@@ -217,7 +218,7 @@ def _as_numbers(sample: Column) -> Kind | None:
     return None
 
 
-def blurred(edges: np.ndarray) -> np.ndarray:
+def round_edges(edges: np.ndarray) -> np.ndarray:
     """Return the edges of bins, each moved up to a round number that says little of any one row."""
     distinct, places = np.unique(edges, return_inverse=True)
     gaps = np.diff(distinct, append=distinct[-1] + (np.ptp(distinct) / N_BINS or 1))
@@ -233,7 +234,7 @@ def kind_of(column: Column, is_personal: bool) -> Kind:
         return Kind(TEXT, np.empty(0))
     if _is_flag(column):
         return Kind(FLAG, np.empty(0))
-    sample = column[thinned(np.arange(len(column)), _SAMPLE)]
+    sample = column[subsample(np.arange(len(column)), _SAMPLE)]
     if (kind := _as_numbers(sample)) is None:
         if not column.dtype.is_temporal() and (mean := _mean_embedding(sample)) is not None:
             return Kind(EMBEDDING, mean)
@@ -246,28 +247,22 @@ def kind_of(column: Column, is_personal: bool) -> Kind:
             return Kind(TEXT, np.empty(0))
     values = _numbers(column, kind)
     edges = np.quantile(values[np.isfinite(values)], np.arange(1, N_BINS) / N_BINS, method="lower")
-    return replace(kind, numbers=blurred(edges) if is_personal else edges)
+    return replace(kind, numbers=round_edges(edges) if is_personal else edges)
 
 
-def _numbered(texts: Iterable[str]) -> tuple[dict[str, int], np.ndarray]:
-    """Return the distinct texts, and each text's place among them."""
-    places: dict[str, int] = {}
-    return places, np.array([places.setdefault(text, len(places)) for text in texts], np.intp)
-
-
-def _hashed(texts: list[str], analyzer: Any) -> csr_array:
-    places, codes = _numbered(texts)
+def _hash(texts: list[str], analyzer: Any) -> csr_array:
+    places, codes = number_values(texts)
     vectorizer = HashingVectorizer(
         analyzer=analyzer, n_features=N_CODES, binary=True, norm=None, dtype=np.float32
     )
-    return csr_array(vectorizer.transform(places or [""]))[codes]
+    return csr_array(vectorizer.transform(places.tolist() or [""]))[codes]
 
 
 def _texts(column: Column) -> csr_array:
-    places, codes = _numbered(map(_text, column.to_numpy()))
+    places, codes = number_values(map(_text, column.to_numpy()))
     cells = (unicodedata.normalize("NFKC", cell).casefold() for cell in places)
     lists = [cell.replace(",", "|").replace(";", "|") for cell in cells]
-    by_entry = _hashed("|".join(lists).split("|"), _tokens)
+    by_entry = _hash("|".join(lists).split("|"), _tokens)
     indptr = by_entry.indptr[np.cumsum([0, *(1 + each.count("|") for each in lists)])]
     by_cell = make_csr(by_entry.data, by_entry.indices, indptr, (len(lists), N_CODES))
     by_cell.sum_duplicates()
@@ -307,4 +302,4 @@ def read_column(column: Column, kind: Kind) -> tuple[np.ndarray, list[csr_array]
     ones, shape = np.ones(len(codes), np.float32), (len(rows), _N_COARSE + N_BINS)
     bins = make_csr(ones, codes, range(0, len(codes) + 1, 2), shape)
     texts = [f"{value:.6g}" if value % 1 else f"{value:.0f}" for value in values.tolist()]
-    return rows, [bins, _hashed(texts, str.split)]
+    return rows, [bins, _hash(texts, str.split)]

@@ -60,7 +60,6 @@ class Range:
 
 
 def flag(name: str, value: object) -> bool:
-    """Accept True or False."""
     if not isinstance(value, (bool, Integral, np.bool_)) or value not in (0, 1):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
@@ -89,48 +88,25 @@ COUNT, POSITIVE, NOT_NEGATIVE = Range(int, 1), Range(float, 0, is_open=True), Ra
 _SHARE = Range(float, 0, 1, is_open=True)
 
 CONSTRAINTS: dict[str, Constraint] = {
-    # The estimators
-    "factors": Range(int, 1, 4096),
+    **dict.fromkeys(["importance_weighting", "use_values", "early_stopping", "warm_start"], flag),
+    **dict.fromkeys(["by_user", "only_repeats", "approximate", "include_self", "replay"], flag),
+    **dict.fromkeys(["sequential", "repeats", "filter_recent"], _switch),
+    **dict.fromkeys(["iterations", "n_iter_no_change", "refresh_every", "batch_size"], COUNT),
+    **dict.fromkeys(["k", "K", "chunk_size", "n_splits", "n_items", "n_users"], COUNT),
+    **dict.fromkeys(["temperature", "learning_rate", "pull"], POSITIVE),
+    **dict.fromkeys(["validation_fraction", "train_percentage"], _SHARE),
+    **dict.fromkeys(["regularization", "trend_strength"], Range(float, 0, word="auto")),
+    **dict.fromkeys(["factors", "group_size"], Range(int, 1, 4096)),
     "n_negatives": Range(int, 1, 65_536),
-    "group_size": Range(int, 1, 4096),
-    "temperature": POSITIVE,
-    "importance_weighting": flag,
-    "learning_rate": POSITIVE,
-    "regularization": Range(float, 0, word="auto"),
-    "iterations": COUNT,
     "n_neighbors": _n_neighbors,
     "neighbor_weight": Range(float, 0, 1_000_000, word="auto"),
     "n_partitions": Range(int, 1, 1024),
-    "use_values": flag,
-    "early_stopping": flag,
-    "validation_fraction": _SHARE,
-    "n_iter_no_change": COUNT,
-    "warm_start": flag,
-    "k": COUNT,
     "dtype": _float_dtype,
     "num_threads": Range(int, -1, 1024),
-    "trend_strength": Range(float, 0, word="auto"),
-    "sequential": _switch,
-    "repeats": _switch,
-    # The samplers
     "n_clusters": Range(int, 1, 16_384),
     "exponent": Range(float, 0, word="log"),
-    "refresh_every": COUNT,
-    "pull": POSITIVE,
-    "batch_size": COUNT,
-    # Lists, splits and plots
     "N": Range(int, 0),
-    "K": COUNT,
-    "by_user": flag,
-    "only_repeats": flag,
-    "approximate": flag,
-    "filter_recent": _switch,
     "max_per_group": Range(int, 1, 2**31),
-    "chunk_size": COUNT,
-    "train_percentage": _SHARE,
-    "n_splits": COUNT,
-    "n_items": COUNT,
-    "n_users": COUNT,
 }
 
 
@@ -164,7 +140,6 @@ def make_rng(random_state: Seed) -> np.random.Generator:
 
 
 def check_sides(shape: tuple[int, ...]) -> None:
-    """Refuse a matrix with too many users or items."""
     if max(shape) > MAX_SIDE:
         raise ValueError(
             f"The matrix's shape {shape} is past the limit of {MAX_SIDE:,} users or items. "
@@ -192,7 +167,6 @@ def check_model_size(shape: tuple[int, ...], n_entries: int, factors: int) -> No
 
 
 def check_links(n_items: int, n_neighbors: int) -> None:
-    """Refuse links that could be past the size limit."""
     if n_items * min(n_neighbors, n_items) > MAX_LINKS:
         raise ValueError(
             f"n_neighbors={n_neighbors:,} for {n_items:,} items is past the limit of {MAX_LINKS:,} "

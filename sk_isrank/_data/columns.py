@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, cast
 from uuid import UUID
 
@@ -80,9 +80,8 @@ def _plain_arrow(native: Any) -> Column:
     if arrow.types.is_dictionary(kind):
         kind = "large_string" if kind.value_type == "string_view" else kind.value_type
         native = native.cast(arrow.dictionary(native.type.index_type, kind))
-    return nw.from_native(
-        native.cast("large_string" if kind == "string_view" else kind), series_only=True
-    )
+    plain = native.cast("large_string" if kind == "string_view" else kind)
+    return nw.from_native(plain, series_only=True)
 
 
 def plain_column(table: nw.DataFrame[Any], name: Hashable) -> Column:
@@ -94,7 +93,6 @@ def plain_column(table: nw.DataFrame[Any], name: Hashable) -> Column:
 
 
 def require_column(present: Sequence[Hashable], role: str, name: Hashable) -> None:
-    """Raise an error unless a parameter names one of the columns."""
     if name not in present:
         raise ValueError(f"{role}={name!r} is not a column. The columns are {present}.")
 
@@ -116,7 +114,6 @@ def get_column(
 
 
 def refuse_missing(count: int, role: str, name: Hashable) -> None:
-    """Raise an error if any rows lack a value."""
     if count:
         raise ValueError(
             f"{count:,} row(s) have a missing {role} in column {name!r}. Drop or fill them first."
@@ -124,13 +121,19 @@ def refuse_missing(count: int, role: str, name: Hashable) -> None:
 
 
 def refuse_not_finite(numbers: np.ndarray, role: str, name: Hashable) -> None:
-    """Raise an error if any numbers are missing or infinite."""
     refuse_missing(int(np.count_nonzero(np.isnan(numbers))), role, name)
     if count := np.count_nonzero(np.isinf(numbers)):
         raise ValueError(
             f"{count:,} row(s) have an infinite {role} in column {name!r}. Drop or replace them "
             "first."
         )
+
+
+def number_values(values: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct values as they come, and each value's place among them."""
+    places: dict[Any, int] = {}
+    codes = np.array([places.setdefault(value, len(places)) for value in values], np.intp)
+    return np.fromiter(places, object, len(places)), codes
 
 
 def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
@@ -140,21 +143,16 @@ def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
         codes, index = native.factorize()
         return np.asarray(index), codes
     if len(column) == 0 or column.dtype in (nw.Object, nw.Unknown, nw.Decimal):  # Such as UUIDs.
-        places: dict[object, int] = {}
-        codes = [places.setdefault(value, len(places)) for value in column.to_list()]
-        return np.fromiter(places, object, len(places)), np.array(codes, np.intp)
+        return number_values(column.to_list())
     if column.implementation.is_pyarrow():
         encoded = native.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_numpy(zero_copy_only=False), encoded.indices.to_numpy()
     # Unordered, and on a whole column, polars needs twice the column's memory for these two steps.
     values = column.unique(maintain_order=True)
     listed, step = values.to_list(), _SLICE_ROWS + 4 * len(values)
-    codes = [
-        column[start : start + step].replace_strict(
-            listed, range(len(values)), return_dtype=nw.Int32
-        )
-        for start in range(0, len(column), step)
-    ]
+    places = range(len(values))
+    parts = (column[start : start + step] for start in range(0, len(column), step))
+    codes = [part.replace_strict(listed, places, return_dtype=nw.Int32) for part in parts]
     distinct = values.to_numpy() if values.dtype.is_numeric() else np.array(listed, dtype=object)
     return distinct, np.concatenate([part.to_numpy() for part in codes])
 
@@ -176,10 +174,9 @@ def distinct_cells(table: Table, role: str, name: Hashable) -> tuple[np.ndarray,
     column = table[name]
     cells = column.to_pylist() if is_pyarrow_table(table) else column.to_list()
     refuse_missing(sum(map(is_missing, cells)), role, name)
-    places: dict[object, int] = {}
-    codes = np.array([places.setdefault(cell, len(places)) for cell in cells], np.intp)
+    values, codes = number_values(cells)
     are_numbers = bool(cells) and type(cells[0]) in (int, float)
-    return np.fromiter(places, np.asarray(column).dtype if are_numbers else object), codes
+    return values.astype(np.asarray(column).dtype) if are_numbers else values, codes
 
 
 def distinct_rows(table: nw.DataFrame[Any], times: np.ndarray) -> np.ndarray:
@@ -189,7 +186,8 @@ def distinct_rows(table: nw.DataFrame[Any], times: np.ndarray) -> np.ndarray:
         tied = np.flatnonzero(np.bincount(keys)[keys] > 1)
         with contextlib.suppress(TypeError, NotImplementedError):  # Lists cannot be compared.
             if len(tied) and not (column := plain_column(table, name)[tied]).dtype.is_nested():
-                is_filled, codes = ~column.is_null().to_numpy(), np.zeros(len(keys), np.int64)
+                is_filled = ~column.is_null().to_numpy()
+                codes = np.zeros(len(keys), np.int64)
                 codes[tied[is_filled]] = 1 + distinct_values(column.drop_nulls())[1]
                 keys = np.unique(keys << 32 | codes, return_inverse=True)[1]
     return np.unique(keys, return_index=True)[1]
@@ -211,9 +209,8 @@ def read_numbers(column: Column, role: str) -> np.ndarray:
 
 def text_form(column: object) -> TextForm:
     """Return how a polars or Arrow column stores its text, unless it does so plainly."""
-    if not isinstance(
-        column := nw.from_native(column, allow_series=True, pass_through=True), nw.Series
-    ):
+    column = nw.from_native(column, allow_series=True, pass_through=True)
+    if not isinstance(column, nw.Series):
         return None
     if column.implementation.is_pyarrow():
         kind = column.to_native().type
@@ -224,9 +221,7 @@ def text_form(column: object) -> TextForm:
     return "categorical" if is_categorical else None
 
 
-def collected(
-    table: Table, needed: Mapping[str, Hashable] | None = None, *others: Hashable
-) -> Table:
+def collect(table: Table, needed: Mapping[str, Hashable] | None = None, *others: Hashable) -> Table:
     """Return a lazy table in memory, and anything else as it is.
 
     With ``needed``, which maps roles to names, it has only those columns and any of the ``others``.
@@ -250,19 +245,20 @@ def collected(
 
 
 def _uuids(texts: Any) -> Any:
-    arrow, encoded = sys.modules["pyarrow"], texts.combine_chunks().dictionary_encode()
+    arrow = sys.modules["pyarrow"]
+    encoded = texts.combine_chunks().dictionary_encode()
     distinct = [UUID(text).bytes for text in encoded.dictionary.to_pylist()]
     return arrow.array(distinct, arrow.uuid()).take(encoded.indices)
 
 
-def collected_in_order(table: Table, names: Sequence[Hashable]) -> Table:
+def collect_in_order(table: Table, names: Sequence[Hashable]) -> Table:
     """Return a table whose rows an answer will follow, so that they need a fixed order."""
-    if (result := collected(table, {}, *names)) is table:
+    if (result := collect(table, {}, *names)) is table:
         return table
     first = as_table(result)
     # No engine says whether a query's order is fixed. A few rows could keep theirs by chance.
     for _ in range(1 if len(first) > 20 else 10):
-        again = as_table(collected(table, {}, *names))
+        again = as_table(collect(table, {}, *names))
         if any(first[name].to_list() != again[name].to_list() for name in first.columns):
             raise ValueError(
                 "The lazy table gives its rows in another order each time, so the scores could "

@@ -1,20 +1,20 @@
 """Turn a table of items' or users' features into a matrix, in a way that can be saved."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels.sparse import count_columns, distinct_and_places, entry_rows, overlaid
+from .._kernels.sparse import count_columns, distinct_and_places, entry_rows, overlay
 from .cells import FEWEST_SHARING, FLAG, TEXT, Kind, kind_of, read_column
 from .checks import warn
-from .columns import Column, Table, collected, get_column, plain_column, text_form
+from .columns import Column, Table, collect, get_column, plain_column, text_form
 from .erased import Erased
-from .ids import Vocabulary, factorize
+from .ids import Axis, Vocabulary, factorize
 from .matrices import FeatureMatrix
 
 
@@ -27,7 +27,6 @@ class Encoder:
 
     @property
     def groups(self) -> np.ndarray:
-        """Each feature's group."""
         return (self.keys >> 32).astype(np.int32)
 
 
@@ -47,11 +46,11 @@ class Encoded(NamedTuple):
 
     def over(self, known: csr_array) -> FeatureMatrix:
         """Return known features, with the table's rows in place of theirs."""
-        return self.features._replace(matrix=overlaid(known, self.features.matrix))
+        return self.features._replace(matrix=overlay(known, self.features.matrix))
 
 
 @contextmanager
-def _naming(name: Hashable, subject: str) -> Iterator[None]:
+def _name_errors(name: Hashable, subject: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -87,7 +86,7 @@ def _entries(
     # Every row has this last feature, so that a row of blanks is not the same as none.
     parts = [(listed, np.full(len(listed), 2 * len(kinds) << 32), np.ones(len(listed), np.float32))]
     for place, (name, kind) in enumerate(kinds.items()):
-        with _naming(name, subject):
+        with _name_errors(name, subject):
             rows, blocks = read_column(columns[name], kind)
             for group, block in enumerate(blocks, 2 * place):
                 block = _for_each_id(block, owners[rows], kind, ids.ids)
@@ -102,7 +101,7 @@ def _kinds_of(columns: dict[str, Column], owners: np.ndarray, role: str) -> dict
     kinds = {}
     for name, column in sorted(columns.items()):
         rows = np.flatnonzero(~column.is_null().to_numpy())
-        with _naming(name, f"{role}_features"):
+        with _name_errors(name, f"{role}_features"):
             firsts = rows[np.diff(owners[rows], prepend=-1) > 0]
             kinds[name] = kind_of(column[firsts] if len(firsts) else column, role == "user")
     return kinds
@@ -116,19 +115,13 @@ def _columns_of(keys: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.nda
     return longer, order[np.searchsorted(longer[order], distinct)][places]
 
 
-def encode(
-    given: Table,
-    name: Hashable,
-    known: Vocabulary,
-    encoder: Encoder | None,
-    erased: Mapping[str, Erased],
-) -> Encoded:
-    """Read a table whose id column is ``name``. Without an encoder, it decides the columns."""
+def encode(given: Table, axis: Axis, encoder: Encoder | None, erased: dict[str, Erased]) -> Encoded:
+    """Read a table of features. Without an encoder, it decides how its columns are read."""
+    known, name = cast(Vocabulary, axis.known), axis.column
     subject = f"{known.role}_features"
     is_listed = isinstance(given, list | tuple) and len(given) == 1
-    table = nw.from_native(
-        collected(given[0] if is_listed else given), eager_only=True, pass_through=True
-    )
+    given = collect(given[0] if is_listed else given)
+    table = nw.from_native(given, eager_only=True, pass_through=True)
     if not isinstance(table, nw.DataFrame):
         raise TypeError(
             f"{subject} must be a pandas, polars or Arrow table with the column {name!r}; got "
@@ -145,7 +138,7 @@ def encode(
             warn(f"Skipped {count:,} row(s) of {subject} for forgotten {known.role}s.")
         rows, distinct = rows[~is_gone[codes]], distinct[~is_gone]
         codes = (np.cumsum(~is_gone) - 1)[codes]
-    ids, places = known.extended(distinct, text_form(table.get_column(name)))  # type: ignore[arg-type]
+    ids, places = known.extend(distinct, text_form(table.get_column(name)))  # type: ignore[arg-type]
     ids.warn_of_mistakes(len(known))
     rows = rows[np.argsort(places[codes[rows]], kind="stable")]  # Their order must decide nothing.
     owners, others = places[codes[rows]], (other for other in table.columns if other != name)

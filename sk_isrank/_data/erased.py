@@ -28,7 +28,6 @@ class Erased:
 
     @classmethod
     def read(cls, stored: Reader) -> "Erased":
-        """Return stored digests."""
         digests = stored.array("digests", np.int64, -1)
         require((digests[1:] > digests[:-1]).all(), "forgotten ids")
         salt = stored.array("salt", np.uint8, _SALT_BYTES)
@@ -43,25 +42,23 @@ class Erased:
 
     def reopening_of(self, ids: np.ndarray) -> np.ndarray:
         """Return the first time at which each id's events count; minus infinity for most."""
-        digests, times = self._digests_of(ids), np.full(len(ids), -np.inf)
+        digests = self._digests_of(ids)
+        times = np.full(len(ids), -np.inf)
         is_erased = np.isin(digests, self.digests)
         times[is_erased] = self.reopenings[np.searchsorted(self.digests, digests[is_erased])]
         return times
 
     def holds(self, ids: np.ndarray) -> np.ndarray:
-        """Say which ids have been forgotten."""
         return self.reopening_of(ids) > -np.inf
 
     def with_ids(self, ids: np.ndarray, reopenings: np.ndarray) -> "Erased":
         """Return these and some more. Of an id's two times, the later holds."""
-        digests, places = np.unique(
-            np.append(self.digests, self._digests_of(ids)), return_inverse=True
-        )
+        every = np.append(self.digests, self._digests_of(ids))
+        digests, places = np.unique(every, return_inverse=True)
         times = np.full(len(digests), -np.inf)
         np.maximum.at(times, places, np.append(self.reopenings, reopenings))
         return Erased(self.salt, digests, times)
 
     def without(self, ids: np.ndarray) -> "Erased":
-        """Return these but for some."""
         is_kept = np.isin(self.digests, self._digests_of(ids), invert=True)
         return Erased(self.salt, self.digests[is_kept], self.reopenings[is_kept])

@@ -15,7 +15,7 @@ _HALF_LIVES = 4.0 ** -np.arange(7)
 # Forecasts are tested from these moments, which cut the log into periods.
 _ORIGINS, _PERIODS_AHEAD = np.linspace(0.4, 1, 40, endpoint=False), 3
 # Lists are made of the leading items, so a forecast is judged on this many. Over the whole
-# catalogue, long half-lives win by foreseeing rare items, and the lists lose up to a tenth.
+# catalogue, long half-lives win by foreseeing rare items, which no list holds.
 _LEADERS = 50
 # This share of the events, the latest, are taken as simultaneous, so that no few of them stand out.
 _FEW = 0.0005
@@ -48,7 +48,8 @@ def _leaders(counts: np.ndarray) -> np.ndarray:
 
 def likeliest_mixture(chances: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """Return the mixture of rows of chances under which some counts are likeliest, by EM."""
-    weights, is_used = np.full(len(chances), 1 / len(chances)), chances.any(axis=0) & (outcomes > 0)
+    weights = np.full(len(chances), 1 / len(chances))
+    is_used = chances.any(axis=0) & (outcomes > 0)
     chances, outcomes = chances[:, is_used], outcomes[is_used]
     for _ in range(_ROUNDS if is_used.any() else 0):
         joint = weights[:, None] * chances
@@ -75,7 +76,8 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
     outcomes = np.zeros((len(origins), _LEADERS))[:, :n_items]
     for n, elapsed in enumerate(np.diff(origins, prepend=origins[0])):
         counts *= np.exp2(-elapsed / _HALF_LIVES)[:, None]
-        events, taken = np.flatnonzero(periods == n), np.zeros(n_items, np.int64)
+        events = np.flatnonzero(periods == n)
+        taken = np.zeros(n_items, np.int64)
         for some in (events[block] for block in blocks(len(events))):
             counted = items[some], weights[some], origins[n] - clock[instants[some]]
             for row, half_life in zip(counts, _HALF_LIVES, strict=True):
@@ -85,7 +87,8 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
             outcomes[before] += taken[leaders[before]]
         leaders.append(_leaders(counts))
         guesses = _guesses(counts[:, leaders[n]])
-        chances.append(guesses / (units := guesses.sum(axis=1, keepdims=True) + 1e-30))
+        units = guesses.sum(axis=1, keepdims=True) + 1e-30
+        chances.append(guesses / units)
     mixture = likeliest_mixture(np.hstack(chances), outcomes.ravel())
     expected = np.average(_guesses(counts) / units, 0, mixture)
     typical = np.average(np.log([*_HALF_LIVES, *_HALF_LIVES[2:]]), weights=mixture)

@@ -30,7 +30,7 @@ def _whole(number: Decimal) -> int | float:
     return int(number) if is_whole else float(number)
 
 
-def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarray:
+def _as_array(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarray:
     """Return ids as an array of objects, or of numbers of the given dtype if it has one."""
     kinds = set(map(type, ids))
     if all(issubclass(kind, str) for kind in kinds):
@@ -38,7 +38,7 @@ def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarr
     if all(issubclass(kind, UUID) for kind in kinds):
         return np.array(ids, dtype=object)
     if Decimal in kinds:
-        return _typed([_whole(id_) if type(id_) is Decimal else id_ for id_ in ids], role)
+        return _as_array([_whole(id_) if type(id_) is Decimal else id_ for id_ in ids], role)
     if not all(issubclass(kind, (int, float, Real)) and kind is not bool for kind in kinds):
         examples = list({type(value): value for value in ids}.values())
         raise TypeError(
@@ -62,7 +62,6 @@ def _typed(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.ndarr
 
 
 def as_ids(ids: Any, role: str) -> np.ndarray:
-    """Return one id, or any collection of them, as an array."""
     is_plain = isinstance(ids, PLAIN)
     column = None if is_plain else nw.from_native(ids, series_only=True, pass_through=True)
     if isinstance(column, nw.Series):
@@ -74,7 +73,7 @@ def as_ids(ids: Any, role: str) -> np.ndarray:
     elif hasattr(ids, "to_pylist"):
         ids = ids.to_pylist()
     is_single = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
-    return _typed([ids] if is_single else list(ids), role)
+    return _as_array([ids] if is_single else list(ids), role)
 
 
 def sorting_order(ids: np.ndarray) -> np.ndarray:
@@ -92,7 +91,7 @@ def sorting_order(ids: np.ndarray) -> np.ndarray:
 
 def sort_ids(distinct: np.ndarray, codes: np.ndarray, role: str) -> tuple[np.ndarray, np.ndarray]:
     """Return some distinct cells as ids in sorted order, and each row's position among them."""
-    ids = _typed(distinct.tolist(), role, distinct.dtype)
+    ids = _as_array(distinct.tolist(), role, distinct.dtype)
     order = sorting_order(ids)
     return ids[order], np.argsort(order).astype(np.int32)[codes]
 
@@ -147,7 +146,6 @@ class Vocabulary:
 
     @property
     def size(self) -> int:
-        """The number of ids."""
         return len(self.ids)
 
     @cached_property
@@ -171,11 +169,9 @@ class Vocabulary:
         return {text: known[key] for text in unknown if (key := _loose(text)) in known}
 
     def take(self, positions: np.ndarray) -> "Vocabulary":
-        """Return some of the ids."""
         return Vocabulary(self.role, self.ids[positions], self.form)
 
     def parse(self, given: Ids) -> np.ndarray:
-        """Return one id, or any collection of them, as an array."""
         return as_ids(given, self.role)
 
     def find(self, ids: np.ndarray) -> np.ndarray:
@@ -201,7 +197,6 @@ class Vocabulary:
             )
 
     def describe_unknown(self, ids: np.ndarray, positions: np.ndarray, subject: str = "") -> str:
-        """Return a message about the ids that have no position, or nothing."""
         if positions.min(initial=0) >= 0:
             return ""
         unknown = list(dict.fromkeys(ids[positions < 0].tolist()))
@@ -227,7 +222,7 @@ class Vocabulary:
             warn(f"The {self.role} ids {given!a} and {known!a} look alike. The first is skipped.")
         return positions
 
-    def extended(self, ids: np.ndarray, form: TextForm) -> tuple["Vocabulary", np.ndarray]:
+    def extend(self, ids: np.ndarray, form: TextForm) -> tuple["Vocabulary", np.ndarray]:
         """Append the unknown ones of some distinct ids; return that and all their positions."""
         if len(self) == 0:
             return Vocabulary(self.role, ids, form), np.arange(len(ids), dtype=np.int32)
@@ -271,9 +266,8 @@ class Vocabulary:
         added, twins = self.ids[n_checked:].tolist(), []
         for text in added if self._untidy else ():
             tidy = _tidy(text)
-            twin = (
-                tidy if text != tidy and tidy in self._positions else self._untidy.get(tidy, text)
-            )
+            is_untidy = text != tidy and tidy in self._positions
+            twin = tidy if is_untidy else self._untidy.get(tidy, text)
             if twin != text:
                 twins.append(" and ".join(map(ascii, sorted([twin, text]))))
         if twins := list(dict.fromkeys(twins)):
@@ -331,11 +325,9 @@ class Positions:
         return as_indices(given, self.size, self.role)[0]
 
     def find(self, ids: np.ndarray) -> np.ndarray:
-        """Return parsed ids as they are."""
         return ids
 
     def find_or_warn(self, ids: np.ndarray, subject: str) -> np.ndarray:
-        """Likewise."""
         return ids
 
 

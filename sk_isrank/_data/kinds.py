@@ -30,18 +30,19 @@ class Kinds:
 
     @classmethod
     def read(cls, stored: Reader) -> "Kinds":
-        """Return stored kinds."""
         roles = stored.array("roles", np.int64, -1, low=TARGET, high=NEGATIVE)
         kinds = cls(stored.array("encoded_names", np.uint8, -1), roles)
-        require(
-            0 < len(set(kinds.names)) == len(roles) <= MAX_KINDS and roles[0] == TARGET, "kinds"
-        )
+        require(0 < len(set(kinds.names)) == len(roles) <= MAX_KINDS, "kinds")
+        require(roles[0] == TARGET, "kinds")
         return kinds
 
     @cached_property
     def names(self) -> list[str]:
         """Their names, without capitals or outer spaces."""
         return list(map(str, from_json_array(self.encoded_names)))
+
+    def are_targets(self, codes: np.ndarray) -> np.ndarray:
+        return np.asarray((codes >= 0) & (self.roles[codes] == TARGET))
 
     @cached_property
     def others(self) -> np.ndarray:
@@ -73,7 +74,6 @@ class Found(NamedTuple):
 
     @classmethod
     def read(cls, column: Column) -> "Found":
-        """Read a column."""
         values, codes = distinct_values(column)
         refuse_blank(values, codes, "kind", column.name)
         return cls.of(values, codes)
@@ -99,7 +99,6 @@ class Roles(NamedTuple):
 
     @classmethod
     def given(cls, kind: Hashable, target: KindNames, negative: KindNames) -> "Roles":
-        """Check the parameters."""
         roles = cls(_names(target), _names(negative))
         if kind is None and any(roles):
             raise ValueError("target and negative need kind= to name a column.")
@@ -109,7 +108,8 @@ class Roles(NamedTuple):
 
     def of(self, names: Iterable[str]) -> np.ndarray:
         """Return the role of each of a table's kinds. Every kind that is named must be there."""
-        names, usual = list(names), INTEREST if self.targets else TARGET
+        names = list(names)
+        usual = INTEREST if self.targets else TARGET
         listing = f"The kinds are {sorted(names)}."
         if both := sorted({*self.targets} & {*self.negatives}):
             raise ValueError(f"{both[0]!r} is both a target and negative. {listing}")
@@ -137,7 +137,8 @@ def target_rows(
     tables: list[Table], kind: Hashable, target: KindNames, negative: KindNames
 ) -> list[np.ndarray]:
     """Say which rows of each table are of a target kind. A named kind must be in one of them."""
-    roles, frames = Roles.given(kind, target, negative), list(map(as_table, tables))
+    roles = Roles.given(kind, target, negative)
+    frames = list(map(as_table, tables))
     if kind is None or not any(map(len, frames)):
         return [np.ones(len(frame), bool) for frame in frames]
     found = [Found.read(get_column(frame, "kind", kind)) for frame in frames]

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from .._kernels.sparse import make_csr, offsets, stable_order, totals_by
 from .checks import warn
-from .columns import Table, as_table, collected, get_column, plain_column, read_numbers, text_form
+from .columns import Table, as_table, collect, get_column, plain_column, read_numbers, text_form
 from .ids import Vocabulary, factorize
 from .kinds import TARGET, Found, Kinds, Roles
 from .matrices import as_amounts
@@ -44,7 +44,7 @@ class Columns:
         """Return these columns of a lazy table, which may lack the ``optional`` roles."""
         named = {role: name for role, name in vars(self).items() if name is not None}
         others = [named.pop(role) for role in optional if role in named]
-        return collected(table, named, *others)
+        return collect(table, named, *others)
 
     def present(self, table: Table, in_order: bool) -> "Columns":
         """Return these without a time or a kind that a table lacks, or an unneeded time."""
@@ -54,7 +54,6 @@ class Columns:
 
     @property
     def ids(self) -> "Columns":
-        """The user and item columns alone."""
         return Columns(self.user, self.item)
 
 
@@ -79,7 +78,6 @@ class Log:
 
     @property
     def are_targets(self) -> np.ndarray:
-        """Which events are of a target kind."""
         if self.kinds is None:
             return np.ones(len(self.users), bool)
         return np.asarray(self.kinds.roles[self.kind_codes] == TARGET)
@@ -178,15 +176,19 @@ def read_log(
     A fit passes the roles that it was given, and any later call the fit's kinds. Without a column
     of kinds, every event is then of the first target kind.
     """
-    table, values, times, clock = as_table(events), None, None, Clock()
+    table = as_table(events)
+    values = None
+    times = None
+    clock = Clock()
     if columns.user == columns.item:
         raise ValueError(f"user and item must name different columns; both are {columns.user!r}.")
     kinds, codes = _read_kinds(table, columns.kind, given_kinds)
     is_event, is_target = np.ones(len(table), bool), None
     if kinds is not None and codes is not None:
-        is_event, is_target = codes >= 0, (codes >= 0) & (kinds.roles[codes] == TARGET)
+        is_event, is_target = codes >= 0, kinds.are_targets(codes)
     if columns.value is not None:
-        is_event &= (values := read_values(table, columns.value, is_target)) != 0
+        values = read_values(table, columns.value, is_target)
+        is_event &= values != 0
     rows = None if is_event.all() else np.flatnonzero(is_event)
     if rows is not None:
         values, codes = (None if each is None else each[rows] for each in (values, codes))
@@ -195,7 +197,7 @@ def read_log(
 
     def positions(name: Hashable, old: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
         ids, codes = factorize(get_column(table, old.role, name, rows), old.role)
-        vocabulary, places = old.extended(ids, text_form(table.get_column(name)))  # type: ignore[arg-type]
+        vocabulary, places = old.extend(ids, text_form(table.get_column(name)))  # type: ignore[arg-type]
         return vocabulary, places[codes]
 
     user_ids, users = positions(columns.user, user_ids)
@@ -207,18 +209,15 @@ def _holds_dates(name: Hashable, column: nw.Series) -> bool:
     values = column.head(_SAMPLED_ROWS).drop_nulls().to_list()
     if column.dtype.is_numeric():
         return bool(values and _TIME_NAME.search(str(name)) and min(values) >= _LEAST_TIME)
-    return bool(values) and all(
-        hasattr(value, "year")
-        or (isinstance(value, str) and not value.isdigit() and is_date(value))
-        for value in values
-    )
+    texts = (value for value in values if not hasattr(value, "year"))
+    return bool(values) and all(type(t) is str and not t.isdigit() and is_date(t) for t in texts)
 
 
 def warn_of_unused_dates(events: Table, columns: Columns) -> None:
-    """Warn if no time is named although the table seems to have one."""
     if columns.time is not None:
         return
-    table, used = nw.from_native(events), vars(columns).values()
+    table = nw.from_native(events)
+    used = vars(columns).values()
     unused = {name: kind for name, kind in table.collect_schema().items() if name not in used}
     if isinstance(table, nw.LazyFrame):  # Only the columns in use may be computed.
         dated = [name for name, kind in unused.items() if kind in (nw.Date, nw.Datetime)]

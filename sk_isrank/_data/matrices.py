@@ -46,11 +46,8 @@ def as_amounts(values: np.ndarray, name: str, advice: str = _ADVICE_ON_NEGATIVES
         raise ValueError(
             f"Negative values in data: {name} has {np.count_nonzero(values < 0):,}. {advice}"
         )
-    return (
-        values
-        if values.dtype in (np.float32, np.float64)
-        else values.astype(np.result_type(values, np.float32))
-    )
+    is_float = values.dtype in (np.float32, np.float64)
+    return values if is_float else values.astype(np.result_type(values, np.float32))
 
 
 def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_array:
@@ -58,11 +55,8 @@ def _from_dense(X: MatrixLike, name: str, refuse_tables: bool) -> csr_array:
     fills = [getattr(kind, "fill_value", 1) for kind in set(getattr(X, "dtypes", ()))]
     is_sparse = bool(fills) and not np.nan_to_num(np.array(fills, float)).any()
     try:
-        array = check_array(
-            np.asarray(X) if isinstance(X, np.matrix) else X,
-            accept_sparse=is_sparse,
-            ensure_all_finite=False,
-        )
+        given = np.asarray(X) if isinstance(X, np.matrix) else X
+        array = check_array(given, accept_sparse=is_sparse, ensure_all_finite=False)
     except ValueError as error:
         if not hasattr(X, "columns"):
             raise
@@ -211,7 +205,6 @@ class FeatureMatrix(NamedTuple):
 
 
 def as_feature_block(block: MatrixLike) -> csr_array:
-    """Return a canonical copy of one matrix of features."""
     try:
         block = check_array(to_csr(block), accept_sparse="csr", input_name="item_features")
         matrix = csr_array(block, dtype=np.float64, copy=True)

@@ -8,19 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
+from .._kernels import sparse
 from .._kernels.arrays import frozen
 from .._kernels.histories import Events, join_kinds
-from .._kernels.sparse import (
-    count_columns,
-    entry_rows,
-    locate,
-    make_csr,
-    offsets,
-    resized,
-    runs,
-    select_entries,
-    totals_by,
-)
 from .kinds import INTEREST, NEGATIVE, TARGET, Kinds
 from .timing import Timing
 
@@ -77,7 +67,7 @@ class Pairs(Timing):
         """Which entries of ``by_kind`` are of a target kind."""
         return np.ones(self.matrix.nnz, bool)
 
-    def regrouped(self, by_kind: "Pairs") -> "Pairs":
+    def regroup(self, by_kind: "Pairs") -> "Pairs":
         """Return the pairs whose ``by_kind`` is given, with the same kinds as these."""
         return by_kind
 
@@ -85,7 +75,7 @@ class Pairs(Timing):
         """Return each item's sum of a value for each entry, in which bots count for little."""
         if self.user_weights is not None:
             values = values * self.user_weights.repeat(np.diff(self.matrix.indptr))
-        return totals_by(self.matrix.indices, values, self.matrix.shape[1])
+        return sparse.totals_by(self.matrix.indices, values, self.matrix.shape[1])
 
     def item_means(self, values: np.ndarray, overall: float) -> np.ndarray:
         """Return each item's mean of a value for each entry, which leans on an overall mean."""
@@ -103,29 +93,33 @@ class Pairs(Timing):
         else:
             firsts = matrix.indptr[users]
             lengths = (matrix.indptr[users + 1] - firsts) * (users >= 0)
-            entries = runs(firsts, lengths)
-            indptr = offsets(lengths)
+            entries = sparse.runs(firsts, lengths)
+            indptr = sparse.offsets(lengths)
         shape = len(users), matrix.shape[1]
-        taken = make_csr(matrix.data[entries], matrix.indices[entries], indptr, shape)
+        taken = sparse.make_csr(matrix.data[entries], matrix.indices[entries], indptr, shape)
         if not with_times:
             return Pairs(taken)
         counts = self.n_times[entries]
         if isinstance(entries, slice):
             times = self.times[self.starts[entries.start] : self.starts[entries.stop]]
         else:
-            times = self.times[runs(self.starts[entries], counts)]
+            times = self.times[sparse.runs(self.starts[entries], counts)]
         return Pairs(taken, times, counts, self.horizon)
 
-    def keeping(self, users: np.ndarray, items: np.ndarray) -> "Pairs":
+    def subset(self, users: np.ndarray, items: np.ndarray) -> "Pairs":
         """Return the pairs among some users and items. Those that have any stay in their order."""
-        has_user, places = np.zeros(self.matrix.shape[0], bool), np.full(self.matrix.shape[1], -1)
+        has_user = np.zeros(self.matrix.shape[0], bool)
+        places = np.full(self.matrix.shape[1], -1)
         has_user[users], places[items] = True, np.arange(len(items))
-        is_kept = has_user[entry_rows(self.matrix)] & (places >= 0)[self.matrix.indices]
-        kept = select_entries(self.matrix, is_kept)[users]
-        matrix = make_csr(kept.data, places[kept.indices], kept.indptr, (len(users), len(items)))
+        is_kept = has_user[sparse.entry_rows(self.matrix)] & (places >= 0)[self.matrix.indices]
+        kept = sparse.select_entries(self.matrix, is_kept)[users]
+        matrix = sparse.make_csr(
+            kept.data, places[kept.indices], kept.indptr, (len(users), len(items))
+        )
         if not self.has_times:
             return Pairs(matrix)
-        times = self.times[events := np.repeat(is_kept, self.n_times)]
+        events = np.repeat(is_kept, self.n_times)
+        times = self.times[events]
         # The horizon is some event's time, which must not outlive that event.
         horizon = times[times <= self.horizon].max(initial=times.min(initial=np.inf))
         values = None if self.values is None else self.values[events]
@@ -134,50 +128,51 @@ class Pairs(Timing):
     def select_events(self, is_kept: np.ndarray) -> "Pairs":
         """Return the events that a mask keeps, or without times the pairs, in the same shape."""
         if not self.has_times:
-            return Pairs(select_entries(self.matrix, is_kept))
+            return Pairs(sparse.select_entries(self.matrix, is_kept))
         counts = np.add.reduceat(is_kept, self.starts[:-1], dtype=np.int32)
-        matrix = select_entries(self.matrix, has_any := counts > 0)
+        has_any = counts > 0
+        matrix = sparse.select_entries(self.matrix, has_any)
         # A single event's value may be unknown, so each has an equal share of its pair's total.
         matrix.data *= counts[has_any] / self.n_times[has_any]
         return Pairs(matrix, self.times[is_kept], counts[has_any], self.horizon)
 
     def among(self, has_user: np.ndarray, has_item: np.ndarray) -> "Pairs":
         """Return the events of the users and the items that two masks keep, in the same shape."""
-        is_kept = has_user[entry_rows(self.matrix)] & has_item[self.matrix.indices]
+        is_kept = has_user[sparse.entry_rows(self.matrix)] & has_item[self.matrix.indices]
         return self.select_events(np.repeat(is_kept, self.n_times) if self.has_times else is_kept)
 
     def with_shape(self, shape: tuple[int, int]) -> "Pairs":
-        """Return the same pairs among more users and items."""
         if shape == self.matrix.shape:
             return self
-        return replace(self, matrix=resized(self.matrix, shape))
+        return replace(self, matrix=sparse.resize(self.matrix, shape))
 
     def holds(
         self, users: np.ndarray, items: np.ndarray, times: np.ndarray, values: np.ndarray | None
     ) -> np.ndarray:
         """Say which of some events are copies of stored ones."""
-        places, is_stored = locate(self.matrix, users, items)
+        places, is_stored = sparse.locate(self.matrix, users, items)
         entries, asked = np.unique(places[is_stored], return_inverse=True)
-        events = runs(self.starts[entries], counts := self.n_times[entries])
+        counts = self.n_times[entries]
+        events = sparse.runs(self.starts[entries], counts)
         # A complex number is a cheap key of two parts.
         keys = asked + 1j * times[is_stored]
         known = np.repeat(np.arange(len(entries)), counts) + 1j * self.times[events]
         if values is None or self.values is None:
             is_stored[is_stored] = np.isin(keys, known)
             return is_stored
-        keys, known = np.split(
-            np.unique(np.append(keys, known), return_inverse=True)[1], [len(keys)]
-        )
+        numbers = np.unique(np.append(keys, known), return_inverse=True)[1]
+        keys, known = np.split(numbers, [len(keys)])
         known, amounts = known + 1j * self.values[events], values[is_stored].astype(np.float32)
         is_stored[is_stored] = np.isin(keys + 1j * amounts, known) | np.isin(keys, known)
         return is_stored
 
-    def merged(self, added: "Pairs") -> "Pairs":
+    def merge(self, added: "Pairs") -> "Pairs":
         """Return both sets of pairs. The added ones go into their places, so nothing is sorted."""
-        old, new = resized(self.matrix, added.matrix.shape), added.matrix
-        rows = entry_rows(new)
-        places, is_known = locate(old, rows, new.indices)
-        targets = places + (is_added := ~is_known).cumsum() - is_added
+        old, new = sparse.resize(self.matrix, added.matrix.shape), added.matrix
+        rows = sparse.entry_rows(new)
+        places, is_known = sparse.locate(old, rows, new.indices)
+        is_added = ~is_known
+        targets = places + is_added.cumsum() - is_added
         are_old = _others(targets[is_added], old.nnz)
 
         def summed(first: np.ndarray, second: np.ndarray, dtype: DTypeLike) -> np.ndarray:
@@ -188,7 +183,7 @@ class Pairs(Timing):
 
         indptr = old.indptr + rows[is_added].searchsorted(np.arange(len(old.indptr)))
         indices = summed(old.indices, new.indices * is_added, old.indices.dtype)
-        matrix = make_csr(summed(old.data, new.data, np.float64), indices, indptr, new.shape)
+        matrix = sparse.make_csr(summed(old.data, new.data, np.float64), indices, indptr, new.shape)
         if not added.has_times:
             return replace(self, matrix=matrix)
         counts = summed(self.n_times, added.n_times, np.int32)
@@ -200,18 +195,19 @@ class Pairs(Timing):
         return Pairs(matrix, summed(self.times, added.times, np.float64), counts, values=values)
 
 
-def joined(by_kind: Pairs, is_kept: np.ndarray) -> tuple[Pairs, np.ndarray]:
+def merge_kinds(by_kind: Pairs, is_kept: np.ndarray) -> tuple[Pairs, np.ndarray]:
     """Return the events of some kinds as if they were of one, and each pair's first entry."""
     matrix, (n_users, width) = by_kind.matrix, by_kind.matrix.shape
     arrays = matrix.indptr, matrix.indices, matrix.data, by_kind.n_times, by_kind.times
     given = Events(*map(frozen, arrays, (np.int64, np.int32, np.float64, np.int32, np.float64)))
     (items, counts), size = np.empty((2, matrix.nnz), np.int32), len(given.times)
-    out = Events(
-        np.zeros(n_users + 1, np.int64), items, np.empty(len(items)), counts, np.empty(size)
-    )
-    size = join_kinds(given, frozen(is_kept, bool), out, firsts := np.empty(len(items), np.int64))
-    totals = out.totals[: (end := out.indptr[-1])].astype(matrix.dtype, copy=False)
-    matrix = make_csr(totals, items[:end], out.indptr, (n_users, width // len(is_kept)))
+    indptr = np.zeros(n_users + 1, np.int64)
+    out = Events(indptr, items, np.empty(len(items)), counts, np.empty(size))
+    firsts = np.empty(len(items), np.int64)
+    size = join_kinds(given, frozen(is_kept, bool), out, firsts)
+    end = out.indptr[-1]
+    totals = out.totals[:end].astype(matrix.dtype, copy=False)
+    matrix = sparse.make_csr(totals, items[:end], out.indptr, (n_users, width // len(is_kept)))
     if not by_kind.has_times:
         return Pairs(matrix), firsts[:end]
     return Pairs(matrix, out.times[:size], counts[:end], by_kind.horizon), firsts[:end]
@@ -227,8 +223,7 @@ class KindedPairs(Pairs):
 
     @classmethod
     def of(cls, events: Pairs, kinds: Kinds) -> Self:
-        """Return the pairs of events whose columns are split by kind."""
-        pairs, firsts = joined(events, kinds.roles <= INTEREST)
+        pairs, firsts = merge_kinds(events, kinds.roles <= INTEREST)
         fields = pairs.matrix, pairs.times, pairs.n_times, events.horizon
         return cls(*fields, events=events, kinds=kinds, firsts=firsts)
 
@@ -236,7 +231,7 @@ class KindedPairs(Pairs):
     def by_kind(self) -> Pairs:
         return self.events
 
-    def regrouped(self, by_kind: Pairs) -> Self:
+    def regroup(self, by_kind: Pairs) -> Self:
         return self.of(by_kind, self.kinds)
 
     def _columns(self, items: np.ndarray) -> np.ndarray:
@@ -245,31 +240,30 @@ class KindedPairs(Pairs):
 
     def take(self, users: np.ndarray, with_times: bool) -> Self:
         """Times always come along, since they decide whether a negative event still stands."""
-        return self.regrouped(self.events.take(users, self.events.has_times))
+        return self.regroup(self.events.take(users, self.events.has_times))
 
-    def keeping(self, users: np.ndarray, items: np.ndarray) -> Self:
-        return self.regrouped(self.events.keeping(users, self._columns(items)))
+    def subset(self, users: np.ndarray, items: np.ndarray) -> Self:
+        return self.regroup(self.events.subset(users, self._columns(items)))
 
     def among(self, has_user: np.ndarray, has_item: np.ndarray) -> Self:
-        return self.regrouped(self.events.among(has_user, has_item.repeat(len(self.kinds.names))))
+        return self.regroup(self.events.among(has_user, has_item.repeat(len(self.kinds.names))))
 
     def with_shape(self, shape: tuple[int, int]) -> Self:
         if shape == self.matrix.shape:
             return self
-        return self.regrouped(self.events.with_shape((shape[0], shape[1] * len(self.kinds.names))))
+        return self.regroup(self.events.with_shape((shape[0], shape[1] * len(self.kinds.names))))
 
-    def merged(self, added: Pairs) -> Self:
+    def merge(self, added: Pairs) -> Self:
         """Without times, only a target event of a later update can lift a negative one."""
         events = self.events
         if not events.has_times:
             items = events.matrix.indices // len(self.kinds.names)
-            _, is_liked = locate(added.liked.matrix, entry_rows(events.matrix), items)
+            _, is_liked = sparse.locate(added.liked.matrix, sparse.entry_rows(events.matrix), items)
             events = events.select_events(~is_liked | (self._roles != NEGATIVE))
-        return self.regrouped(events.merged(added.by_kind))
+        return self.regroup(events.merge(added.by_kind))
 
     @cached_property
     def entry_kinds(self) -> np.ndarray:
-        """The kind of each entry of the events."""
         return self.events.matrix.indices % len(self.kinds.names)
 
     @cached_property
@@ -282,7 +276,7 @@ class KindedPairs(Pairs):
 
     @cached_property
     def _liked(self) -> tuple[Pairs, np.ndarray]:
-        return joined(self.events, self.kinds.roles == TARGET)
+        return merge_kinds(self.events, self.kinds.roles == TARGET)
 
     @property
     def liked(self) -> Pairs:
@@ -292,7 +286,7 @@ class KindedPairs(Pairs):
     def _touched(self) -> tuple[csr_array, np.ndarray]:
         if self.kinds.roles.max() <= INTEREST:
             return self.matrix, self.firsts
-        pairs, firsts = joined(Pairs(self.events.matrix), np.ones(len(self.kinds.names), bool))
+        pairs, firsts = merge_kinds(Pairs(self.events.matrix), np.ones(len(self.kinds.names), bool))
         return pairs.matrix, firsts
 
     @property
@@ -326,16 +320,15 @@ class KindedPairs(Pairs):
         if NEGATIVE not in self.kinds.roles:
             return None
         stands = (self._roles == NEGATIVE) & (self._latest >= self.liked_at)
-        return select_entries(self.touched, np.logical_or.reduceat(stands, self._touched[1]))
+        return sparse.select_entries(self.touched, np.logical_or.reduceat(stands, self._touched[1]))
 
     def conversions(self, counts: np.ndarray, left_out: int = 0) -> np.ndarray:
         """Return the share of some users of each item who liked it, over the usual share."""
-        liked = count_columns(self.liked.matrix)
+        liked = sparse.count_columns(self.liked.matrix)
         usual = max(liked.sum(), 1) / max(counts.sum(), 1)
         liked, counts = np.maximum(liked - left_out, 0), np.maximum(counts - left_out, 0)
         return np.asarray((liked / usual + _BORROWED_FOR_RATES) / (counts + _BORROWED_FOR_RATES))
 
     def with_role(self, kind: int, role: int) -> Self:
-        """Return the same events, with another role for one kind."""
         roles = np.where(np.arange(len(self.kinds.roles)) == kind, role, self.kinds.roles)
         return self.of(self.events, replace(self.kinds, roles=roles))

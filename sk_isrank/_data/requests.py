@@ -16,7 +16,7 @@ from .._kernels.sparse import make_csr
 from .columns import (
     Table,
     as_table,
-    collected,
+    collect,
     column_names,
     distinct_cells,
     get_column,
@@ -24,7 +24,7 @@ from .columns import (
     require_column,
 )
 from .ids import Axis, Ids, Vocabulary, sort_ids
-from .kinds import TARGET, Found, KindNames
+from .kinds import Found, KindNames
 from .log import Log, read_values
 from .matrices import as_amounts
 from .pairs import Pairs
@@ -75,9 +75,8 @@ def _read_mapping(given: Any, owner: Axis, listed: Axis) -> Listing:
         are_baskets += [isinstance(values, set | frozenset)] * len(theirs)
         ids += theirs
     rows = np.array(owners, np.int32), np.array(are_baskets, bool)
-    return Listing(
-        listed.known.parse(ids), np.arange(len(ids)), owner.known.parse(list(places)), *rows
-    )
+    owner_ids = owner.known.parse(list(places))
+    return Listing(listed.known.parse(ids), np.arange(len(ids)), owner_ids, *rows)
 
 
 def _read_table(
@@ -93,7 +92,7 @@ def _read_table(
             f"one column of ids, or a table with the {owner.known.role} and {listed.known.role} "
             "columns."
         )
-    table = collected(given, {}, owner.column, listed.column, *others)
+    table = collect(given, {}, owner.column, listed.column, *others)
     ids, codes = read(table, listed)
     owner_ids, owners = read(table, owner) if owner.column in names else (None, None)
     return Listing(ids, codes, owner_ids, owners, table=table)
@@ -122,7 +121,6 @@ class Recent(NamedTuple):
 
     @property
     def has_events(self) -> np.ndarray:
-        """Which rows have any event."""
         return np.asarray(self.events.matrix.indptr[1:] > self.events.matrix.indptr[:-1])
 
     def items(self, n_items: int) -> csr_array:
@@ -141,7 +139,7 @@ class Recent(NamedTuple):
         if stored.matrix.nnz == 0:
             return added
         if not added.has_times:
-            return stored.merged(added)
+            return stored.merge(added)
         if not stored.has_times:  # Without times, the stored events are one basket.
             count = stored.matrix.nnz
             stored = Pairs(stored.matrix, np.zeros(count), np.ones(count, np.int32))
@@ -155,7 +153,7 @@ class Recent(NamedTuple):
         is_passed = (stored.times > stored.horizon) & (stored.times <= horizon)
         if is_passed.any():
             stored = replace(stored, times=np.where(is_passed, -np.inf, stored.times))
-        return replace(stored.merged(added), horizon=horizon)
+        return replace(stored.merge(added), horizon=horizon)
 
 
 def _read_kinds(schema: Schema, listing: Listing, given: KindNames) -> np.ndarray:
@@ -182,9 +180,7 @@ def _has_column(listing: Listing, name: Hashable) -> bool:
 def _read_values(
     schema: Schema, listing: Listing, given: ArrayLike | None, kinds: np.ndarray
 ) -> np.ndarray | None:
-    is_target = (
-        None if schema.kinds is None else (schema.kinds.roles[kinds] == TARGET) & (kinds >= 0)
-    )
+    is_target = None if schema.kinds is None else schema.kinds.are_targets(kinds)
     if given is not None:
         values = np.asarray(given)
         if values.shape != kinds.shape:
@@ -217,11 +213,9 @@ def _count_steps(users: np.ndarray) -> np.ndarray:
 
 
 def list_histories(schema: Schema, given: Ids | Table) -> Listing:
-    """Read the ids of some histories."""
     columns = schema.columns
-    return read_listing(
-        given, schema.users, schema.items, (columns.value, columns.time, columns.kind)
-    )
+    others = (columns.value, columns.time, columns.kind)
+    return read_listing(given, schema.users, schema.items, others)
 
 
 def read_histories(
@@ -257,9 +251,8 @@ def read_histories(
             schema.clock.followed_by(clock)  # They must compare with the stored times.
     elif in_order:
         times = np.where(listing.are_baskets, 0, _count_steps(np.where(is_event, owners, -1)))
-    log = Log(
-        asked, schema.item_ids, owners, items, amounts, times, schema.clock, schema.kinds, codes
-    )
+    events = owners, items, amounts, times
+    log = Log(asked, schema.item_ids, *events, schema.clock, schema.kinds, codes)
     recent = Recent((log if is_event.all() else log.select(is_event)).by_kind(), are_dated)
     if users is None or (listing.owner_ids is None and len(users) == 1):
         return recent

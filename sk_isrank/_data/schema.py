@@ -1,6 +1,6 @@
 """How a model's tables are written: their columns, ids, times and features."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -32,17 +32,15 @@ class Schema:
     backend: str
     item_encoder: Encoder | None = None
     user_encoder: Encoder | None = None
-    erased: Mapping[str, Erased] = field(default_factory=dict)  # By "user" and "item".
+    erased: dict[str, Erased] = field(default_factory=dict)  # By "user" and "item".
     kinds: Kinds | None = None
 
     @cached_property
     def users(self) -> Axis:
-        """The users' ids and their column."""
         return Axis(self.user_ids, self.columns.user)
 
     @cached_property
     def items(self) -> Axis:
-        """The items' ids and their column."""
         return Axis(self.item_ids, self.columns.item)
 
     @cached_property
@@ -80,7 +78,8 @@ class Schema:
         schema = self
         for role, erased in self.erased.items():
             if isinstance((ids := getattr(self, f"{role}_ids")).form, list):
-                is_kept = ids.find(categories := np.array(ids.form, object)) >= 0
+                categories = np.array(ids.form, object)
+                is_kept = ids.find(categories) >= 0
                 is_kept[~is_kept] = ~erased.holds(categories[~is_kept])
                 ids = replace(ids, form=categories[is_kept].tolist())
                 schema = replace(schema, **{f"{role}_ids": ids})
@@ -92,14 +91,10 @@ class Schema:
         """Read tables of features, and also return the schema with what they add."""
         schema, items, users = self, None, None
         if item_table is not None:
-            items = encode(
-                item_table, self.columns.item, self.item_ids, self.item_encoder, self.erased
-            )
+            items = encode(item_table, self.items, self.item_encoder, self.erased)
             schema = replace(schema, item_ids=items.ids, item_encoder=items.encoder)
         if user_table is not None:
-            users = encode(
-                user_table, self.columns.user, self.user_ids, self.user_encoder, self.erased
-            )
+            users = encode(user_table, self.users, self.user_encoder, self.erased)
             # A feature that few users have would teach little, and could tell who they are.
             users = users if self.user_encoder else users.shared()
             encoder = self.user_encoder or users.encoder

@@ -30,13 +30,13 @@ class Span(NamedTuple):
     pause: float  # A longer gap between two events is a pause.
 
     def holds(self, times: np.ndarray) -> np.ndarray:
-        """Say which times are not outliers."""
         return (times >= self.first) & (times <= self.last)
 
 
 def usual_span(times: np.ndarray, weights: np.ndarray) -> Span:
     """Return the span of one or more times, without those at each end that lie far out."""
-    totals, gaps = np.cumsum(weights, dtype=float), np.diff(times)
+    totals = np.cumsum(weights, dtype=float)
+    gaps = np.diff(times)
     few = min(totals[-1] // 20, max(20, totals[-1] // 500))
     start, end = np.searchsorted(totals, [few, totals[-1] - few])
     pace = float(np.median(np.diff(np.interp(_SLICES * totals[end], totals, times))))
@@ -46,7 +46,8 @@ def usual_span(times: np.ndarray, weights: np.ndarray) -> Span:
     # Coarse times, such as months, have long gaps that are no pauses.
     step = np.quantile(gaps[start:end], 0.9, method="lower")
     pause = max(pace, _GAPS_IN_A_PAUSE * float(step))
-    pauses, lasted = np.flatnonzero(gaps > pause), np.minimum(gaps[start:end], pause).sum()
+    pauses = np.flatnonzero(gaps > pause)
+    lasted = np.minimum(gaps[start:end], pause).sum()
     shares = np.minimum(_SHARE_PER_DURATION * (gaps[pauses] / lasted), _AMPLE_SHARE)
     needed = np.maximum(few, shares * totals[-1])
     early = pauses[(totals[pauses] <= needed) & (gaps[pauses] > _EARLY_SHARE * lasted)]
@@ -58,9 +59,8 @@ def usual_span(times: np.ndarray, weights: np.ndarray) -> Span:
 def last_window(times: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """Return when the latest ``WINDOW`` of the weight starts, and how long it lasts."""
     totals = np.cumsum(weights, dtype=float)
-    first, cut, last = times[
-        np.searchsorted(totals, np.array([1e-12, 1 - WINDOW, 1]) * totals[-1])
-    ].tolist()
+    places = np.searchsorted(totals, np.array([1e-12, 1 - WINDOW, 1]) * totals[-1])
+    first, cut, last = times[places].tolist()
     return cut, last - cut or (last - first) * WINDOW or 1.0
 
 

@@ -54,9 +54,8 @@ class Reader:
     ) -> np.ndarray:
         """Return finite numbers between two bounds. -1 in the shape stands for any length."""
         array = self.arrays[self.prefix + name]
-        fits = array.ndim == len(shape) and all(
-            wanted in (-1, length) for wanted, length in zip(shape, array.shape, strict=True)
-        )
+        sides = zip(shape, array.shape, strict=False)
+        fits = array.ndim == len(shape) and all(wanted in (-1, length) for wanted, length in sides)
         if fits and array.dtype.kind in "iuf":
             with np.errstate(over="ignore"):
                 read = array.astype(dtype, order="C", casting="same_kind", copy=False)
@@ -84,5 +83,4 @@ def to_json_array(value: Any) -> np.ndarray:
 
 
 def from_json_array(array: np.ndarray) -> Any:
-    """Undo :func:`to_json_array`."""
     return json.loads(array.tobytes())

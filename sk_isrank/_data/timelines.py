@@ -36,13 +36,9 @@ class Timelines:
         """Order the events. One after the pairs' horizon counts as its user's oldest."""
         histories = pairs.matrix
         out = empty_timelines(len(pairs.times), histories.shape[0])
-        end = fill_timelines(
-            frozen(histories.indptr, np.int64),
-            frozen(pairs.n_times, np.int32),
-            frozen(pairs.times, np.float64),
-            float(pairs.horizon),
-            out,
-        )
+        indptr, times = frozen(histories.indptr, np.int64), frozen(pairs.times, np.float64)
+        n_times = frozen(pairs.n_times, np.int32)
+        end = fill_timelines(indptr, n_times, times, float(pairs.horizon), out)
         entries, ages, baskets, times, n_baskets = out
         return cls(histories, entries[:end], ages[:end], baskets[:end], times[:end], n_baskets)
 
@@ -87,7 +83,8 @@ class Sequences(NamedTuple):
 
     def n_later(self, most: int) -> np.ndarray:
         """Return how many of its user's baskets follow each one, up to a small number."""
-        counts, firsts = np.full(self.contents.shape[0], most, np.int8), offsets(self.n_baskets)
+        counts = np.full(self.contents.shape[0], most, np.int8)
+        firsts = offsets(self.n_baskets)
         for age in range(most):
             counts[firsts[:-1][self.n_baskets > age] + age] = age
         return counts

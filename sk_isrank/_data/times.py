@@ -78,9 +78,7 @@ def _offset_of(name: str | None, offset: int | None) -> int | None:
 def _parse(text: str, day_first: bool) -> datetime.datetime:
     # The parser would read GMT+1 as POSIX does, an hour behind.
     text = re.sub("(GMT|UTC)(?=[+-])", "", text)
-    moment: datetime.datetime = parser.parse(
-        text, default=_BLANK, dayfirst=day_first, tzinfos=_offset_of
-    )
+    moment = parser.parse(text, default=_BLANK, dayfirst=day_first, tzinfos=_offset_of)
     if moment.year == _BLANK.year:
         raise ValueError("it has no year")
     if moment.year > datetime.date.today().year + _YEARS_AHEAD and str(moment.year) not in text:
@@ -142,7 +140,9 @@ def _find_order(
 def read_dates(texts: Sequence[str], day_first: bool | None = None) -> Dates:
     """Read one or more distinct texts. ``day_first`` settles an order that they leave open."""
     seconds = np.fromiter(map(_iso_seconds, texts), np.float64, len(texts))
-    others, hours, originals = np.flatnonzero(np.isnan(seconds)), [], {}
+    others = np.flatnonzero(np.isnan(seconds))
+    hours = []
+    originals = {}
     for row in others.tolist():
         hour, seconds[row] = texts[row], 0
         if match := _PAST_THE_HOUR.search(hour):
@@ -176,7 +176,6 @@ class Clock:
 
     @property
     def is_dated(self) -> bool:
-        """Whether the times are dates, and so are kept in seconds."""
         return self.kind != "number"
 
     def followed_by(self, new: "Clock") -> "Clock":
@@ -193,7 +192,6 @@ class Clock:
         return replace(new, zone=self.zone or new.zone)
 
     def written(self, time: float) -> datetime.date | float:
-        """Return a time as a value that can be compared with the column."""
         if not self.is_dated:
             return time
         moment = EPOCH + datetime.timedelta(seconds=float(np.clip(time, *_CALENDAR)))
@@ -202,7 +200,6 @@ class Clock:
         return moment.replace(tzinfo=datetime.UTC) if self.kind == "aware" else moment
 
     def written_duration(self, duration: float) -> datetime.timedelta | float:
-        """Return a duration as a value that can be added to the column."""
         if not self.is_dated:
             return duration
         return datetime.timedelta(seconds=min(duration, datetime.timedelta.max.days * 86_400))

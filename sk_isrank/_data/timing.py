@@ -74,7 +74,8 @@ def weigh_crowds(
     ``events`` are their places among the sorted times, their users, and their weights.
     """
     instants, users, weights = events
-    periods, n_crowds = _periods(times, span, _LONG_PERIOD), crowds.max() + 1
+    periods = _periods(times, span, _LONG_PERIOD)
+    n_crowds = crowds.max() + 1
     cells = periods[instants] * n_crowds + crowds[users]
     sizes = totals_by(cells, weights, (periods[-1] + 1) * n_crowds).reshape(-1, n_crowds)
     totals = sizes.sum(axis=1)
@@ -83,14 +84,16 @@ def weigh_crowds(
     small = max(_SMALL_CROWD, _FEW_USERS * len(totals) / len(crowds))
     factors = _damping(shares, _HEADROOM * usual + small)
     # Bots come on top of the usual traffic. A crowd that has taken its place is the real users.
-    kept, least = (sizes * factors).sum(axis=1), np.quantile(totals, 1 - _QUANTILE) / _HEADROOM
+    kept = (sizes * factors).sum(axis=1)
+    least = np.quantile(totals, 1 - _QUANTILE) / _HEADROOM
     restored = np.clip((least - kept) / np.maximum(totals - kept, 1e-30), 0, 1)
     return np.asarray(factors + (1 - factors) * restored[:, None], np.float32).ravel()[cells]
 
 
 def weigh_bursts(times: np.ndarray, span: Span, sizes: np.ndarray) -> np.ndarray:
     """Return a factor for each distinct time, given the weight of its events."""
-    alone, periods = _weigh_sizes(sizes), _periods(times, span, _SHORT_PERIOD)
+    alone = _weigh_sizes(sizes)
+    periods = _periods(times, span, _SHORT_PERIOD)
     totals = totals_by(periods, sizes * alone, periods[-1] + 1)
     n_lasting = _LASTING * (span.last - span.first) / (_SHORT_PERIOD * span.duration)
     lasting = np.sort(totals)[-1 - int(min(n_lasting, len(totals) - 1))]
@@ -103,7 +106,8 @@ def weigh_bursts(times: np.ndarray, span: Span, sizes: np.ndarray) -> np.ndarray
 def are_firsts(groups: np.ndarray, instants: np.ndarray) -> np.ndarray:
     """Say which events are the first of their group at their instant."""
     keys = groups.astype(np.int64) << 32 | instants
-    order, is_first = np.argsort(keys, kind="stable"), np.ones(len(keys), bool)
+    order = np.argsort(keys, kind="stable")
+    is_first = np.ones(len(keys), bool)
     keys = keys[order]
     is_first[order[1:]] = keys[1:] != keys[:-1]
     return is_first
@@ -130,22 +134,18 @@ class Timing:
 
     @property
     def has_times(self) -> bool:
-        """Whether the events have times, or positions in their users' histories."""
         return len(self.times) > 0
 
     @property
     def n_events(self) -> np.ndarray:
-        """Each user's number of events."""
         return np.diff(self.starts[self.matrix.indptr])
 
     @property
     def users(self) -> np.ndarray:
-        """Each event's user."""
         return np.arange(self.matrix.shape[0], dtype=np.int32).repeat(self.n_events)
 
     @property
     def items(self) -> np.ndarray:
-        """Each event's item."""
         items = np.empty(len(self.times), self.matrix.indices.dtype)
         for block in blocks(len(self.n_times)):
             events = slice(self.starts[block.start], self.starts[block.stop])
@@ -195,7 +195,8 @@ class Timing:
         """Each user's numbers of distinct times, and of items."""
         visits, starts = self.n_events, self.starts[self.matrix.indptr]
         for users in self.user_blocks():
-            keys = np.arange(count := len(visits[users])).repeat(visits[users]) << 32
+            count = len(visits[users])
+            keys = np.arange(count).repeat(visits[users]) << 32
             keys = np.sort(keys | self.instants[1][starts[users.start] : starts[users.stop]])
             visits[users] = np.bincount(keys[np.diff(keys, prepend=-1) > 0] >> 32, None, count)
         return visits, np.diff(self.matrix.indptr)
@@ -206,7 +207,6 @@ class Timing:
 
     @cached_property
     def span(self) -> Span:
-        """The span of the times, without outliers."""
         return usual_span(self.instants[0], self._by_instant(self._weights_by_user()))
 
     @property
@@ -266,7 +266,8 @@ class Timing:
                 return False
             if turn == 0 and np.median(lasts) >= np.quantile(times, 1 - WINDOW, method="lower"):
                 return False
-            users, times = users[is_later := times > usual], times[is_later]
+            is_later = times > usual
+            users, times = users[is_later], times[is_later]
         return True
 
     @cached_property

@@ -14,6 +14,7 @@ from .._io import models
 from .._io.archive import FORMAT_VERSION, File, open_archive, read_header, write_archive
 from .._io.migrations import upgrade_header, upgrade_model, upgrade_pickle
 from .._io.models import Packed
+from ..samplers._names import make_sampler
 
 # Kept outside the estimators, which must stay fit to copy and to pickle.
 _LOCKS: WeakKeyDictionary[object, threading.RLock] = WeakKeyDictionary()
@@ -54,6 +55,17 @@ class Estimator(BaseEstimator):
         if stored is not None:
             self._unpack(upgrade_model(stored[0], Packed(*stored[1:])))
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, also ``sampler__*`` on a sampler's name, and ``estimator__*`` on None."""
+        nested = {key.partition("__")[0] for key in params if "__" in key}
+        current = self.get_params(deep=False) | params
+        if "sampler" in nested and isinstance(current.get("sampler"), str):
+            params["sampler"] = make_sampler(current["sampler"])
+        if "estimator" in nested and self._INNER_CLASS and current["estimator"] is None:
+            params["estimator"] = self._INNER_CLASS()
+        super().set_params(**params)
+        return self
+
     def save(self, file: File) -> None:
         """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
 
@@ -73,10 +85,6 @@ class Estimator(BaseEstimator):
         ----------
         fileobj_or_path : str, path or binary file object
             The file.
-
-        Returns
-        -------
-        estimator
         """
         with open_archive(fileobj_or_path) as arrays:
             return cls._from_arrays(arrays)

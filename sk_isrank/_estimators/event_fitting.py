@@ -47,7 +47,6 @@ class Call(NamedTuple):
 
     @property
     def roles(self) -> Roles:
-        """The checked ``target`` and ``negative``."""
         return Roles.given(self.columns.kind, self.params["target"], self.params["negative"])
 
 
@@ -111,13 +110,8 @@ def _whole_table(given: Table, events: Table, axis: Axis) -> Table:
 
     scikit-learn splits every argument that has as many rows as the events, but not one in a list.
     """
-    names = column_names(given)
-    if (
-        names is None
-        or axis.column not in names
-        or not is_in_memory(given)
-        or len(given) != len(events)
-    ):
+    names = column_names(given) or ()
+    if not is_in_memory(given) or len(given) != len(events) or axis.column not in names:
         return given
     role = axis.known.role
     theirs, codes = factorize(get_column(as_table(given), role, axis.column), role)
@@ -135,7 +129,6 @@ def _whole_table(given: Table, events: Table, axis: Axis) -> Table:
 
 
 def fit_events(call: Call) -> EventModel:
-    """Fit a clone of the template."""
     is_shown = bool(final_model(call.template).verbose)
     with stage("Reading the table", is_shown):
         events = call.columns.collect(call.events)
@@ -147,7 +140,8 @@ def fit_events(call: Call) -> EventModel:
             + ("every value is 0." if len(events) else "it has columns, but no rows.")
         )
     uses_values = final_model(call.template).use_values or call.columns.value is not None
-    core = final_model(estimator := clone(call.template)).set_params(use_values=uses_values)
+    estimator = clone(call.template)
+    core = final_model(estimator).set_params(use_values=uses_values)
     schema = Schema(call.columns, log.user_ids, log.item_ids, log.clock, backend_of(events))
     item_table = _whole_table(call.item_features, events, schema.items)
     user_table = _whole_table(call.user_features, events, schema.users)
@@ -165,7 +159,7 @@ def fit_events(call: Call) -> EventModel:
         logged_shape = pairs.matrix.shape
         pairs = pairs.with_shape((len(schema.user_ids), len(schema.item_ids)))
     with stage("Weighing the events", is_shown):
-        pairs = pairs.regrouped(_with_horizon(pairs.by_kind, schema.clock))
+        pairs = pairs.regroup(_with_horizon(pairs.by_kind, schema.clock))
         _ = pairs.user_weights  # It is cached, and would otherwise be a silent wait.
     features = {
         "item_features": items and items.features,
@@ -203,7 +197,8 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
             raise ValueError(f"The model was fitted without {role}_features. Call fit to add them.")
     log = None if call.events is None else schema.read(columns.collect(call.events), columns)
     if log is None or len(log.users) == 0:
-        nobody, no_times = np.empty(0, np.int32), None if columns.time is None else np.empty(0)
+        nobody = np.empty(0, np.int32)
+        no_times = None if columns.time is None else np.empty(0)
         events = nobody, nobody, None, no_times, schema.clock, schema.kinds, nobody
         return Log(schema.user_ids, schema.item_ids, *events)
     log = schema.without_erased(replace(log, clock=schema.clock.followed_by(log.clock)))
@@ -237,12 +232,13 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     schema = replace(known, user_ids=log.user_ids, item_ids=log.item_ids)
     schema = replace(schema, columns=call.columns, clock=log.clock)
     schema, items, users = schema.with_features(call.item_features, call.user_features)
-    params, described = _checked_params(call, log.clock), fitted.model.find(LookAlikes)
+    params = _checked_params(call, log.clock)
+    described = fitted.model.find(LookAlikes)
     log.user_ids.warn_of_mistakes(len(known.user_ids))
     log.item_ids.warn_of_mistakes(len(known.item_ids))
     added = log.pairs().with_shape((len(schema.user_ids), len(schema.item_ids)))
-    pairs = fitted.pairs.merged(added)
-    pairs = pairs.regrouped(_with_horizon(pairs.by_kind, log.clock, log, fitted.pairs.horizon))
+    pairs = fitted.pairs.merge(added)
+    pairs = pairs.regroup(_with_horizon(pairs.by_kind, log.clock, log, fitted.pairs.horizon))
     core = type(fitted.core)(**_next_params(fitted, call.template))
     item_features = items and described and items.over(described.matrix)
     features = {"item_features": item_features, "user_features": users and users.features}
@@ -292,11 +288,12 @@ def _remaining_items(fitted: EventModel, users: np.ndarray, items: np.ndarray) -
 def forget(
     fitted: EventModel, user_ids: Ids | None, item_ids: Ids | None, half_life: Duration
 ) -> EventModel:
-    """Return a model without some users and items."""
     schema, erased, kept = fitted.schema, dict(fitted.schema.erased), []
     for known, given in ((schema.user_ids, user_ids), (schema.item_ids, item_ids)):
-        ids, role = as_ids(() if given is None else given, known.role), known.role
-        positions = _find(known, ids, before := erased.get(role) or Erased())
+        ids = as_ids(() if given is None else given, known.role)
+        role = known.role
+        before = erased.get(role) or Erased()
+        positions = _find(known, ids, before)
         if len(ids):
             times = _reopenings(fitted.pairs, positions) if role == "user" else [NEVER] * len(ids)
             # A job may pass one list every day, which must not put off anybody's return.
@@ -304,9 +301,10 @@ def forget(
             erased[role] = before.with_ids(ids[is_news], np.asarray(times)[is_news])
         kept.append(np.setdiff1d(np.arange(len(known)), positions))
     users, items = kept[0], _remaining_items(fitted, *kept)
-    if (pairs := fitted.pairs.keeping(users, items)).liked.matrix.nnz == 0:
+    if (pairs := fitted.pairs.subset(users, items)).liked.matrix.nnz == 0:
         raise ValueError("That would forget every event. Delete the model instead.")
-    model, params = select_model(fitted.model, users, items), fitted.core.get_params(deep=False)
+    model = select_model(fitted.model, users, items)
+    params = fitted.core.get_params(deep=False)
     has_traces = not np.array_equal(model.factors.counts, count_columns(pairs.matrix))
     if isinstance(params["sampler"], SavedProposal):
         # Such a proposal may tell the items' old counts, and cannot be made again.
@@ -326,7 +324,8 @@ def readmit(fitted: EventModel, user_ids: Ids | None, item_ids: Ids | None) -> E
     """Return a model whose updates take some forgotten users and items again."""
     schema, erased = fitted.schema, dict(fitted.schema.erased)
     for known, given in ((schema.user_ids, user_ids), (schema.item_ids, item_ids)):
-        known.find(ids := as_ids(() if given is None else given, known.role))  # It checks the type.
+        ids = as_ids(() if given is None else given, known.role)
+        known.find(ids)  # It checks the type.
         if known.role in erased:
             erased[known.role] = erased[known.role].without(ids)
     return replace(fitted, schema=replace(schema, erased=erased))

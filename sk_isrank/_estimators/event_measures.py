@@ -20,7 +20,7 @@ from .._evaluation.baselines import BASELINES
 from .._evaluation.holdouts import hide_fixed_part
 from .._evaluation.measures import measure_lists
 from .._fitting.findings import WHOLE_MODEL
-from .._kernels.sparse import locate, resized, select_entries, without
+from .._kernels.sparse import locate, resize, select_entries, without
 from .._serving.score import TASTE, Weights
 from .._terms import TERMS
 from .._terms.repeats import Repeats
@@ -34,18 +34,19 @@ def _split_visitors(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pair
     """Return what the unknown users show, and what they hide: with times, their last basket."""
     n_users, is_target = fitted.pairs.matrix.shape[0], log.are_targets
     if log.times is not None:
-        lasts = group_min_max(log.users[is_target], log.times[is_target], test.shape[0])[1][
-            log.users
-        ]
+        _, lasts = group_min_max(log.users[is_target], log.times[is_target], test.shape[0])
+        lasts = lasts[log.users]
         earlier = log.select(log.times < lasts)
         hidden = log.select(is_target & (log.times == lasts)).pairs().matrix[n_users:]
         if fitted.model.default_list == ONLY_NEW:
             hidden = without(hidden, earlier.pairs().liked.matrix[n_users:])
     else:
-        kept, _ = hide_fixed_part(visitors := test[n_users:])
+        visitors = test[n_users:]
+        kept, _ = hide_fixed_part(visitors)
         # An only event cannot be split. It is looked for among the popular items.
         kept = select_entries(kept, np.repeat(np.diff(visitors.indptr) > 1, np.diff(kept.indptr)))
-        hidden, log = without(visitors, kept), log.select(log.users >= n_users)
+        hidden = without(visitors, kept)
+        log = log.select(log.users >= n_users)
         is_hidden = log.are_targets & locate(hidden, log.users - n_users, log.items)[1]
         earlier = replace(log, times=np.zeros(len(log.users))).select(~is_hidden)
     item_ids = fitted.schema.item_ids
@@ -69,11 +70,12 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         )
 
     users = np.flatnonzero(np.diff(test.indptr)[:n_users])
-    request = fitted.request(users, list_type := fitted.model.default_list, check("k", k))
+    list_type = fitted.model.default_list
+    request = fitted.request(users, list_type, check("k", k))
     wanted, (shown, hidden) = test[users], _split_visitors(fitted, log, test)
     seen = fitted.pairs.liked.matrix[users]
     if list_type == ONLY_NEW:
-        wanted = without(wanted, resized(seen, wanted.shape))
+        wanted = without(wanted, resize(seen, wanted.shape))
     targets = as_matrix(sparse.vstack([wanted, hidden]))
     if targets.nnz == 0 and test.nnz == fitted.pairs.liked.matrix.nnz:
         warn(
@@ -126,10 +128,8 @@ def _rows_of_kinds(
         return
     for kind in kinds.others:
         part = f"{kinds.names[kind]}.open"
-        term, is_misleading = (
-            fitted.model.predictor.rules[part].shown_as,
-            kinds.roles[kind] == MISLEADING,
-        )
+        term = fitted.model.predictor.rules[part].shown_as
+        is_misleading = kinds.roles[kind] == MISLEADING
         note = "no sign of taste" if is_misleading else ""
         yield Row(label, term, round(weights[part], 3), found.get(term, np.nan), note=note)
 
@@ -137,9 +137,8 @@ def _rows_of_kinds(
 def _rows(fitted: EventModel, list_type: str) -> Iterator[Row]:
     model, label = fitted.model, _LISTS[list_type]
     weights = model.weights[list_type]
-    found = {
-        name: round(value, 3) + 0.0 for name, value in model.findings.get(list_type, {}).items()
-    }
+    findings = model.findings.get(list_type, {})
+    found = {name: round(value, 3) + 0.0 for name, value in findings.items()}
     yield Row(label, TASTE, weights[TASTE], found.get(TASTE, np.nan))
     for term in TERMS:
         names = [name for name in term.rules if name in weights]

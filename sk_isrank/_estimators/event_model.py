@@ -16,7 +16,7 @@ from .._data.schema import SIMILAR, Schema
 from .._data.stored import require
 from .._io.models import Packed, pack_model, pack_tables, read_pairs, read_schema, unpack_model
 from .._kernels.arrays import is_trained
-from .._kernels.sparse import thinned
+from .._kernels.sparse import subsample
 from .._pris.factors import FactorModel
 from .._serving.buyers import activities_of
 from .._serving.derived import Value
@@ -29,8 +29,7 @@ from .._terms.look_alikes import LookAlikes
 from .._terms.neighbors import Neighbors
 from .._terms.order import lateness_of
 from .._terms.other_kinds import OtherKinds
-from .._terms.parts import Prepare, unchanged
-from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS
+from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Prepare, unchanged
 from .._terms.trend import Trend
 from .base import lock_of
 from .matrix_model import make_view
@@ -78,7 +77,6 @@ class EventModel:
 
     @property
     def reads_order(self) -> bool:
-        """Whether the order of a user's events matters."""
         return self.model.needs_order or self.schema.kinds is not None
 
     def _find_companions(self) -> ItemPage:
@@ -117,13 +115,12 @@ class EventModel:
             return None
 
         def build() -> Index | None:
-            users = thinned(np.flatnonzero(is_trained(self.model.factors.users)), _SAMPLE)
+            users = subsample(np.flatnonzero(is_trained(self.model.factors.users)), _SAMPLE)
             return self.model.predictor.index_for(self.request(users, list_type, 10))
 
         return self._derive(self.model.predictor.score(list_type), build)
 
     def type_of_list(self, filter_already_liked_items: bool | str, only_repeats: bool) -> str:
-        """Return the type of list that a call's arguments ask for."""
         is_automatic = isinstance(filter_already_liked_items, str)
         if is_automatic and filter_already_liked_items != "auto":
             raise ValueError(
@@ -132,9 +129,8 @@ class EventModel:
             )
         is_filtered = not is_automatic and bool(filter_already_liked_items)
         if not check("only_repeats", only_repeats):
-            return (
-                self.model.default_list if is_automatic else ONLY_NEW if is_filtered else ANYTHING
-            )
+            wanted = ONLY_NEW if is_filtered else ANYTHING
+            return self.model.default_list if is_automatic else wanted
         if ONLY_REPEATS not in self.model.weights:
             raise ValueError(
                 "only_repeats=True needs a model that has learned repeats. Fit it with time=, and "
@@ -160,18 +156,16 @@ class EventModel:
         if recent is not None:
             events = recent.after(events)
             is_changed = recent.has_events
-        who = users, self.pairs.regrouped(events), is_changed
+        who = users, self.pairs.regroup(events), is_changed
         return Request(*who, list_type, n, filters, index, self.core.num_threads, self._prepare)
 
     def pack(self) -> Packed:
-        """Return all of it in the form that is stored."""
         header, arrays, objects = pack_model(self.model)
         tables, table_arrays = pack_tables(self.schema, self.pairs)
         tables["template_params"] = self.template_params
         bare = with_final_model(self.estimator, type(self.core)(**self.core.get_params(deep=False)))
-        return Packed(
-            header | {"tables": tables}, {**arrays, **table_arrays}, objects | {"estimator": bare}
-        )
+        objects = objects | {"estimator": bare}
+        return Packed(header | {"tables": tables}, {**arrays, **table_arrays}, objects)
 
     @classmethod
     def unpack(cls, packed: Packed) -> "EventModel":

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from .._data.answers import list_columns, make_table
-from .._data.checks import check, flag
+from .._data.checks import check
 from .._data.columns import Table
 from .._data.ids import Axis, Ids, Vocabulary
 from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.arrays import is_trained
-from .._kernels.ranking import Ranking
-from .._serving.buyers import likeliest_buyers
+from .._serving.buyers import N_RIVALS, likeliest_buyers
 from .._serving.filters import Groups, read_filters
 from .._serving.item_pages import page_request
 from .event_model import Fitted
 
 
 def _answer(
-    schema: Schema,
-    owner: Axis,
-    given: Ids,
-    ids: np.ndarray,
-    listed: Axis,
-    found: Ranking,
-    *more: tuple[str, np.ndarray],
+    schema: Schema, axes: tuple[Axis, Axis], given: Ids, ids: np.ndarray, found: tuple
 ) -> Table:
-    """Return the table of some lists. ``more`` are columns with a value for each list."""
-    lists, columns = list_columns(cast(Vocabulary, listed.known).ids, listed.column, *found)
+    """Return the table of some owners' lists: their ids, scores, and perhaps fallbacks."""
+    owner, listed = axes
+    lists, columns = list_columns(cast(Vocabulary, listed.known).ids, listed.column, *found[:2])
     columns.insert(0, (owner.column, cast(Vocabulary, owner.known).like_ours(ids)[lists]))
-    columns += [(name, values[lists]) for name, values in more]
+    columns += [("fallback", flags[lists]) for flags in found[2:]]
     return make_table(columns, *schema.answer_like(given, owner.column))
 
 
@@ -77,12 +72,11 @@ class ItemServer(Fitted):
         rows = known.find(ids)
         n = min(check("N", N), len(known))
         listed = Axis(known, COMPLEMENTARY)
-        filters = read_filters(
-            schema.items, ids, listed, candidates, filter_items, item_groups, max_per_group
-        )
+        given = candidates, filter_items, item_groups, max_per_group
+        filters = read_filters(schema.items, ids, listed, *given)
         request = page_request(rows, len(known), fitted.core.num_threads, n, filters)
         found = fitted.page(COMPLEMENTARY).predictor.rank(request)
-        return _answer(schema, schema.items, items, ids, listed, found[:2], ("fallback", rows < 0))
+        return _answer(schema, (schema.items, listed), items, ids, (*found[:2], rows < 0))
 
     def similar_items(
         self,
@@ -126,16 +120,16 @@ class ItemServer(Fitted):
         # An item without a vector is similar to nothing.
         has_list = (rows >= 0) & is_trained(fitted.model.factors.items, rows)
         ids, rows = ids[has_list], rows[has_list]
-        page, listed = fitted.page(SIMILAR), Axis(known, SIMILAR)
-        filters = read_filters(
-            schema.items, ids, listed, candidates, filter_items, item_groups, max_per_group
-        )
+        page = fitted.page(SIMILAR)
+        listed = Axis(known, SIMILAR)
+        given = candidates, filter_items, item_groups, max_per_group
+        filters = read_filters(schema.items, ids, listed, *given)
         filters = filters.without(page.untrained, (len(rows), len(known)))
-        is_first = check("include_self", include_self, flag)
+        is_first = check("include_self", include_self)
         request = page_request(rows, len(known), fitted.core.num_threads, n, filters, is_first)
         found, scores, _ = page.predictor.rank(request)
         scores[found == rows[:, None]] = 1
-        return _answer(schema, schema.items, items, ids, listed, (found, scores))
+        return _answer(schema, (schema.items, listed), items, ids, (found, scores))
 
     def recommend_users(
         self,
@@ -182,16 +176,11 @@ class ItemServer(Fitted):
         chosen = np.flatnonzero(fitted.activities > 0)
         if filters.candidates is not None:
             chosen = np.intersect1d(chosen, filters.candidates)
-        found = likeliest_buyers(
-            fitted.model.predictor,
-            lambda some, n: fitted.request(some, list_type, min(n, len(known))),
-            fitted.activities,
-            chosen,
-            rows,
-            min(check("N", N), len(chosen)),
-            filters,
-        )
-        return _answer(schema, schema.items, items, ids, schema.users, found)
+        n = min(check("N", N), len(chosen))
+        request_for = partial(fitted.request, list_type=list_type, n=min(N_RIVALS, len(known)))
+        given = fitted.activities, chosen, rows, n, filters
+        found = likeliest_buyers(fitted.model.predictor, request_for, *given)
+        return _answer(schema, (schema.items, schema.users), items, ids, found)
 
     def similar_users(
         self,
@@ -228,4 +217,4 @@ class ItemServer(Fitted):
         filters = read_filters(schema.users, ids, listed, candidates, filter_users)
         model, threads = fitted.model, fitted.core.num_threads
         found = model.similar_users.nearest(rows, model.factors.users[rows], n, filters, threads)
-        return _answer(schema, schema.users, users, ids, listed, found)
+        return _answer(schema, (schema.users, listed), users, ids, found)

@@ -15,13 +15,14 @@ from .._data.columns import (
     Table,
     as_table,
     backend_of,
-    collected,
-    collected_in_order,
+    collect,
+    collect_in_order,
     column_names,
     require_column,
 )
 from .._data.ids import Axis, Ids, Vocabulary, as_ids
 from .._data.kinds import KindNames
+from .._data.log import NO_USERS
 from .._data.requests import Recent, list_histories, read_histories, read_listing
 from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.sparse import union
@@ -30,8 +31,7 @@ from .._serving.filters import Groups, read_filters
 from .._serving.item_pages import page_request
 from .._serving.predictor import Predictor, Request
 from .._serving.score import TASTE
-from .._terms.parts import Candidates
-from .._terms.term import ONLY_NEW
+from .._terms.term import ONLY_NEW, Candidates
 from .event_model import EventModel, Fitted
 
 _ALL_AT_ONCE = 2**62
@@ -65,9 +65,8 @@ def _list_tables(
         if len(rows) > chunk_size:
             filters = filters.part(chunk)
             theirs = recent and recent.take(np.arange(chunk.start, chunk.stop))
-        return fitted.request(
-            rows[chunk], wanted.list_type, wanted.n, filters, theirs, wanted.faiss_index
-        )
+        options = wanted.list_type, wanted.n, filters
+        return fitted.request(rows[chunk], *options, theirs, wanted.faiss_index)
 
     for chunk, lists in fitted.model.predictor.rank_in_chunks(request_for, len(rows), chunk_size):
         owners, columns = list_columns(schema.item_ids.ids, schema.columns.item, *lists[:2])
@@ -119,13 +118,12 @@ def _read_pairs(
     if ids is None or owners is None:  # They are those of one visitor.
         histories = None if recent is None else list_histories(schema, recent)
         if histories is None or histories.owner_ids is not None or listed is not schema.items:
-            require_column(as_table(collected(pairs)).columns, owner.known.role, owner.column)
+            require_column(as_table(collect(pairs)).columns, owner.known.role, owner.column)
         assert histories is not None
         added = read_histories(schema, histories, None, fitted.reads_order)
         request = fitted.request(np.full(1, -1), list_type, recent=added)
-        return _Scored(
-            predictor, request, owner, listed, None, np.zeros_like(items), items, listing.table
-        )
+        owners = np.zeros_like(items)
+        return _Scored(predictor, request, owner, listed, None, owners, items, listing.table)
 
     rows = owner.known.find(ids)
     if listed is not schema.items:
@@ -255,10 +253,6 @@ class EventServer(Fitted):
             As in :meth:`recommend`.
         chunk_size : int, default=100_000
             The number of users in each part.
-
-        Yields
-        ------
-        table
         """
         fitted = self._fitted
         schema = fitted.schema
@@ -274,9 +268,8 @@ class EventServer(Fitted):
         if added is not None and (filter_already_liked_items if wish == "auto" else wish):
             banned = union(filters.banned, added.items(len(schema.item_ids)))
             filters = replace(filters, banned=banned)
-        wanted = Request(
-            rows, None, None, list_type, n, filters, fitted.index(list_type, approximate)
-        )
+        index = fitted.index(list_type, approximate)
+        wanted = Request(rows, None, None, list_type, n, filters, index)
         like = schema.answer_like(users, schema.columns.user)
         yield from _list_tables(fitted, ids, wanted, added, check("chunk_size", chunk_size), like)
 
@@ -326,15 +319,12 @@ class EventServer(Fitted):
         listing = list_histories(schema, items)
         added = read_histories(schema, listing, None, fitted.reads_order, values, kinds)
         ids = listing.owner_ids
-        visitors = (
-            schema.users if ids is None else Axis(Vocabulary("user", ids), schema.columns.user)
-        )
+        visitors = Axis(NO_USERS if ids is None else Vocabulary("user", ids), schema.columns.user)
         given = candidates, filter_items, item_groups, max_per_group
         filters = read_filters(visitors, ids, schema.items, *given)
         rows = np.full(len(added.has_events), -1)
-        wanted = Request(
-            rows, None, None, list_type, n, filters, fitted.index(list_type, approximate)
-        )
+        index = fitted.index(list_type, approximate)
+        wanted = Request(rows, None, None, list_type, n, filters, index)
         like = backend_of(items, schema.backend), schema.forms
         if listing.table is not None and ids is not None:
             like = schema.answer_like(listing.table[schema.columns.user], schema.columns.user)
@@ -370,7 +360,7 @@ class EventServer(Fitted):
         fitted = self._fitted
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
         columns = [axis.column for axis in _axes_of_pairs(fitted.schema, pairs)]
-        scored = _read_pairs(fitted, collected_in_order(pairs, columns), recent, list_type)
+        scored = _read_pairs(fitted, collect_in_order(pairs, columns), recent, list_type)
         scores = scored.predictor.score_pairs(scored.request, scored.owners, scored.items)
         scores[scored.are_themselves & (scored.items >= 0)] = 1
         return scores
@@ -452,16 +442,10 @@ class EventServer(Fitted):
         if scored.is_page:
             rows, columns = _explain_page(scored)
         else:
-            reasons = explain_pairs(
-                scored.predictor, scored.request, scored.owners, scored.items, n
-            )
-            rows = reasons.pairs
-            because = np.ma.array(item_ids[reasons.because], mask=reasons.because < 0)
-            columns = [
-                ("term", reasons.terms),
-                ("because", because),
-                ("contribution", reasons.contributions),
-            ]
+            asked = scored.predictor, scored.request, scored.owners, scored.items
+            rows, terms, sources, amounts = explain_pairs(*asked, n)
+            because = np.ma.array(item_ids[sources], mask=sources < 0)
+            columns = [("term", terms), ("because", because), ("contribution", amounts)]
         columns.insert(0, (scored.listed.column, item_ids[scored.items[rows]]))
         if scored.owner_ids is not None:
             columns.insert(0, (scored.owner.column, scored.owner_ids[scored.owners[rows]]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
@@ -172,24 +172,6 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         model.template_params = model.template_params or describe(self._template)
         self._model = model
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. A key such as ``estimator__factors`` also works on the default.
-
-        Parameters
-        ----------
-        **params : dict
-            The new values.
-
-        Returns
-        -------
-        self
-        """
-        is_default = params.get("estimator", self.estimator) is None
-        if is_default and any(key.startswith("estimator__") for key in params):
-            params["estimator"] = ISRank()
-        super().set_params(**params)
-        return self
-
     @property
     def _template(self) -> BaseEstimator:
         return ISRank() if self.estimator is None else self.estimator
@@ -222,10 +204,6 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
             that has as many rows as ``events``, so there pass it in a list.
         user_features : table, optional
             The same for users. It serves only those who have no events.
-
-        Returns
-        -------
-        self
         """
         with lock_of(self):
             self._model = fit_events(self._call(events, item_features, user_features))
@@ -249,10 +227,6 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
             Ignored.
         item_features, user_features : table, optional
             New or changed rows, with the columns of the fit's table. They are served at once.
-
-        Returns
-        -------
-        self
         """
         _require_bare(self.estimator, "partial_fit")
         with lock_of(self):
@@ -276,10 +250,6 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         ----------
         users, items : id, or collection of ids, optional
             A warning counts the unknown ones, which updates also skip.
-
-        Returns
-        -------
-        self
         """
         if users is None and items is None:
             raise TypeError("forget needs users or items.")
@@ -297,10 +267,6 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         ----------
         users, items : id, or collection of ids, optional
             One that was not forgotten is passed over.
-
-        Returns
-        -------
-        self
         """
         with lock_of(self):
             self._model = readmit(self._fitted, users, items)
@@ -319,10 +285,6 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
             The test events.
         y : None
             Ignored.
-
-        Returns
-        -------
-        float
         """
         model = self._fitted
         events = model.schema.columns.collect(events, "time", "kind")
@@ -388,7 +350,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
 
     @property
     def half_life_(self) -> datetime.timedelta | float | None:
-        trend = (fitted := self._fitted).pairs.has_times and fitted.model.find(Trend)
+        fitted = self._fitted
+        trend = fitted.pairs.has_times and fitted.model.find(Trend)
         return fitted.schema.clock.written_duration(trend.half_life) if trend else None
 
     @property
@@ -400,17 +363,16 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         model = self._fitted.model
         weights = dict(model.weights[model.default_list])
         for list_type in (ONLY_NEW, ONLY_REPEATS) if ONLY_REPEATS in model.weights else ():
-            weights |= {
-                f"{list_type}.{name}": weight for name, weight in model.weights[list_type].items()
-            }
+            theirs = model.weights[list_type]
+            weights |= {f"{list_type}.{name}": weight for name, weight in theirs.items()}
         return weights
 
     @property
     def last_time_(self) -> datetime.date | float | None:
-        pairs = (fitted := self._fitted).pairs.by_kind
+        fitted = self._fitted
+        pairs = fitted.pairs.by_kind
         return fitted.schema.clock.written(pairs.last_time) if pairs.has_times else None
 
 
 def event_model_of(estimator: EventRecommender) -> EventModel:
-    """Return the model that a fitted estimator serves."""
     return estimator._fitted

@@ -13,22 +13,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._data import matrices
 from .._data.checks import Seed, check, check_params, warn
 from .._data.ids import Ids, as_indices
-from .._data.matrices import (
-    MatrixLike,
-    as_features,
-    as_matrix,
-    as_training_matrix,
-    column_labels,
-    refuse_reordered,
-)
 from .._data.pairs import Pairs
 from .._evaluation.measures import evaluate_histories
 from .._fitting.fit import fit_model
 from .._fitting.update import update_model
 from .._kernels.ranking import Ranking, empty_lists
-from .._kernels.sparse import largest_entries, overlaid
+from .._kernels.sparse import largest_entries, overlay
 from .._pris.settings import Settings, settings_of
 from .._serving.derived import lend
 from .._serving.explain import history_shares, pair_chunks
@@ -201,19 +194,18 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True
-        tags.transformer_tags.preserves_dtype = [
-            "float64" if np.dtype(np.float64) == self.dtype else "float32"
-        ]
+        is_double = np.dtype(np.float64) == self.dtype
+        tags.transformer_tags.preserves_dtype = ["float64" if is_double else "float32"]
         return tags
 
     def fit(
         self,
-        X: MatrixLike,
-        y: MatrixLike = None,
+        X: matrices.MatrixLike,
+        y: matrices.MatrixLike = None,
         callback: Callback | None = None,
         *,
         show_progress: bool | None = None,
-        item_features: MatrixLike = None,
+        item_features: matrices.MatrixLike = None,
     ) -> Self:
         """Train on a matrix of interactions. If it fails or is stopped, the old model stays.
 
@@ -233,18 +225,13 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             of which rare ones weigh more, and any others are used as they are. In a list of such
             matrices, each is weighted by what it tells. A search splits a matrix that has as many
             rows as ``X``, so there pass it in a list.
-
-        Returns
-        -------
-        self
         """
         if show_progress is None and isinstance(y, bool):
             show_progress = y  # The wrappers in implicit.ann pass it, and callback, by position.
         settings, params = settings_for(self, show_progress)
-        matrix = as_training_matrix(X, settings.factors)
-        inputs = Inputs(
-            Pairs(matrix), settings, params, as_features(item_features, matrix.shape[1])
-        )
+        matrix = matrices.as_training_matrix(X, settings.factors)
+        features = matrices.as_features(item_features, matrix.shape[1])
+        inputs = Inputs(Pairs(matrix), settings, params, features)
         observer = None if callback is None else self._observer(callback)
         with lock_of(self):
             previous = self._model
@@ -254,17 +241,17 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             except BaseException:
                 self._model = previous
                 raise
-            self._model = _with_matrix(model, inputs, column_labels(X))
+            self._model = _with_matrix(model, inputs, matrices.column_labels(X))
             self._owner = None
         return self
 
     def partial_fit(
         self,
-        X: MatrixLike,
-        y: MatrixLike = None,
+        X: matrices.MatrixLike,
+        y: matrices.MatrixLike = None,
         *,
         changed_users: Ids | None = None,
-        item_features: MatrixLike = None,
+        item_features: matrices.MatrixLike = None,
     ) -> Self:
         """Update the model with some users' histories, in a sixth of ``iterations``.
 
@@ -281,23 +268,20 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             neighbours or features does so anyway, since it keeps the histories.
         item_features : sparse matrix or array-like of shape (n_items, n_features), optional
             Every item's features, if some are new or have changed. New features go last.
-
-        Returns
-        -------
-        self
         """
         with lock_of(self):
             if not self.__sklearn_is_fitted__():
                 return self.fit(X, item_features=item_features)
             settings, params = settings_for(self)
             matrix, names = self._read_update(X, settings.factors)
-            features = as_features(item_features, matrix.shape[1])
-            model, changed = self._model, np.flatnonzero(np.diff(matrix.indptr))
+            features = matrices.as_features(item_features, matrix.shape[1])
+            model = self._model
+            changed = np.flatnonzero(np.diff(matrix.indptr))
             previous = None if model.histories is None else Pairs(model.histories)
             if changed_users is not None:
                 changed, _ = as_indices(changed_users, matrix.shape[0], "user")
             elif previous is not None:
-                matrix = overlaid(previous.matrix, matrix)
+                matrix = overlay(previous.matrix, matrix)
             elif model.find(Neighbors):
                 warn(
                     "This model was stored without its histories, so its links stay as they are. "
@@ -310,19 +294,20 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             self._owner = None
         return self
 
-    def _read_update(self, X: MatrixLike, factors: int) -> tuple[csr_array, np.ndarray | None]:
+    def _read_update(
+        self, X: matrices.MatrixLike, factors: int
+    ) -> tuple[csr_array, np.ndarray | None]:
         """Return the matrix and the column labels of an update, which must extend the model."""
-        model, matrix, names = self._factors, as_training_matrix(X, factors), column_labels(X)
+        model = self._factors
+        matrix = matrices.as_training_matrix(X, factors)
+        names = matrices.column_labels(X)
         n_items, known = len(model.items), model.feature_names
-        refuse_reordered(known, X)
+        matrices.refuse_reordered(known, X)
+        has_names = hasattr(self, "feature_names_in_")
         if matrix.shape[1] <= n_items:
             _check_items(self, X, matrix)
             names = known
-        elif (
-            hasattr(self, "feature_names_in_")
-            and names is not None
-            and (names[:n_items] != known).any()
-        ):
+        elif has_names and names is not None and (names[:n_items] != known).any():
             raise ValueError("X's columns must start with the known items, in the same order.")
         if matrix.shape[0] < len(model.users):
             raise ValueError(
@@ -331,7 +316,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             )
         return matrix, names
 
-    def transform(self, X: MatrixLike) -> np.ndarray:
+    def transform(self, X: matrices.MatrixLike) -> np.ndarray:
         """Return a vector for each row's history, by fold-in. The model does not change.
 
         Parameters
@@ -346,7 +331,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         """
         return self._model.predictor.fold_in(as_histories(self, X), self.num_threads)
 
-    def predict(self, X: MatrixLike, N: int | None = None) -> np.ndarray:
+    def predict(self, X: matrices.MatrixLike, N: int | None = None) -> np.ndarray:
         """Return each row's best unseen item, or its ``N`` best.
 
         Parameters
@@ -361,11 +346,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         ndarray of int32, of shape (n_rows,), or (n_rows, N) when ``N`` is given
             -1 where no unseen item is left.
         """
-        histories, n = as_histories(self, X), 1 if N is None else N
+        histories = as_histories(self, X)
+        n = 1 if N is None else N
         ids, _ = self.recommend(np.arange(histories.shape[0]), histories, n, recalculate_user=True)
         return ids[:, 0] if N is None else ids
 
-    def score(self, X: MatrixLike, y: MatrixLike = None) -> float:
+    def score(self, X: matrices.MatrixLike, y: matrices.MatrixLike = None) -> float:
         """Return NDCG@k, with each row of ``X`` served by fold-in.
 
         Parameters
@@ -374,17 +360,13 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
             Histories. Without ``y``, a fixed 20% of each row is hidden and looked for.
         y : sparse matrix of shape (n_rows, n_items), optional
             The items to find. Labels, one for each row, are ignored.
-
-        Returns
-        -------
-        float
         """
         return measure_histories(self, X, y, min(check("k", self.k), self.n_features_in_))["ndcg"]
 
     def explain(
         self,
         userid: ArrayLike,
-        user_items: MatrixLike,
+        user_items: matrices.MatrixLike,
         itemid: ArrayLike,
         N: int = 3,
         *,
@@ -423,9 +405,8 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         users, owners, items = self._pairs(userid, itemid, n_users)
         histories = self._histories(user_items, "user_items", len(users), n_items)
         is_single = np.ndim(userid) == np.ndim(itemid) == 0
-        ids, amounts = empty_lists(
-            len(items), min(n, n_items) if is_single else n, model.items.dtype
-        )
+        width = min(n, n_items) if is_single else n
+        ids, amounts = empty_lists(len(items), width, model.items.dtype)
         amounts[:] = 0
         for chunk in pair_chunks(np.diff(histories.indptr)[owners]):
             rows, places = np.unique(owners[chunk], return_inverse=True)
@@ -517,7 +498,7 @@ def _with_matrix(model: Model, inputs: Inputs, names: np.ndarray | None) -> Mode
     return replace(model, histories=histories)
 
 
-def _check_items(estimator: ISRank, X: MatrixLike, matrix: csr_array) -> None:
+def _check_items(estimator: ISRank, X: matrices.MatrixLike, matrix: csr_array) -> None:
     check_columns(estimator, X)
     if matrix.shape[1] != (n_items := estimator.n_features_in_):
         raise ValueError(
@@ -527,20 +508,23 @@ def _check_items(estimator: ISRank, X: MatrixLike, matrix: csr_array) -> None:
         )
 
 
-def as_histories(estimator: ISRank, X: MatrixLike) -> csr_array:
+def as_histories(estimator: ISRank, X: matrices.MatrixLike) -> csr_array:
     """Return ``X`` as a canonical matrix, which must have the model's columns."""
     check_is_fitted(estimator)
-    _check_items(estimator, X, matrix := as_matrix(X))
+    matrix = matrices.as_matrix(X)
+    _check_items(estimator, X, matrix)
     return matrix
 
 
-def measure_histories(model: Recommender, X: MatrixLike, y: MatrixLike, k: int) -> dict[str, float]:
+def measure_histories(
+    model: Recommender, X: matrices.MatrixLike, y: matrices.MatrixLike, k: int
+) -> dict[str, float]:
     """Return every metric, as ``score`` measures it."""
-    histories = as_histories(model, X) if isinstance(model, ISRank) else as_matrix(X)
+    histories = as_histories(model, X) if isinstance(model, ISRank) else matrices.as_matrix(X)
     targets = None
     # Anything but a matrix is labels, which scikit-learn passes to every estimator.
     if sparse.issparse(y) or (shape := np.asarray(y).shape)[1:] > (1,) or shape == histories.shape:
-        refuse_reordered(column_labels(X), y)
+        matrices.refuse_reordered(matrices.column_labels(X), y)
         check_columns(model, y)
-        targets = as_matrix(y, "y")
+        targets = matrices.as_matrix(y, "y")
     return evaluate_histories(model, histories, targets, k)

@@ -21,7 +21,6 @@ from .._pris.fit import Observer
 from .._serving.derived import lend
 from .._serving.model import Model
 from ..samplers._base import Sampler
-from ..samplers._names import make_sampler
 from .base import Estimator
 
 Callback = Callable[[int, float, int, int], object]
@@ -68,24 +67,6 @@ class FactorEstimator(Estimator):
     def _fitted(self) -> FactorModel:
         _ = self._factors.items
         return self._factors
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. A key such as ``sampler__n_clusters`` also works on a sampler's name.
-
-        Parameters
-        ----------
-        **params : dict
-            The new values.
-
-        Returns
-        -------
-        self
-        """
-        sampler = params.get("sampler", self.sampler)
-        if isinstance(sampler, str) and any(key.startswith("sampler__") for key in params):
-            params["sampler"] = make_sampler(sampler)
-        super().set_params(**params)
-        return self
 
     @property
     def user_factors(self) -> np.ndarray | None:
@@ -136,7 +117,6 @@ class FactorEstimator(Estimator):
 
     @staticmethod
     def _from_implicit(params: dict[str, Any]) -> dict[str, Any]:
-        """Return this class's parameters for those in a file of implicit's."""
         return params
 
     def _observer(self, callback: Callback | None) -> Observer:
@@ -155,9 +135,8 @@ class FactorEstimator(Estimator):
 
     def _start_for(self, shape: tuple[int, int], factors: int) -> FactorModel:
         """Return the factors to continue from, which are empty unless their shapes agree."""
-        for array, length in zip(
-            (self._factors.user_factors, self._factors.item_factors), shape, strict=True
-        ):
+        sides = (self._factors.user_factors, self._factors.item_factors)
+        for array, length in zip(sides, shape, strict=True):
             if array is not None and array.shape != (length, factors + 1):
                 return FactorModel()
         return trained_factors(self._model)
@@ -170,7 +149,6 @@ def _as_own_factors(values: ArrayLike | None, name: str) -> np.ndarray | None:
 
 
 def model_of(estimator: FactorEstimator) -> Model:
-    """Return the model that an estimator serves."""
     return estimator._model
 
 
@@ -184,10 +162,8 @@ def make_view(
 
 def check_columns(estimator: object, X: MatrixLike) -> None:
     """Raise an error if a table's columns are not the items that an estimator was fitted on."""
-    if (
-        isinstance(estimator, FactorEstimator)
-        and (known := estimator._factors.feature_names) is not None
-    ):
+    known = estimator._factors.feature_names if isinstance(estimator, FactorEstimator) else None
+    if known is not None:
         refuse_reordered(known, X)
         if hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
             validate_data(estimator, X, reset=False, skip_check_array=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,9 +54,8 @@ def _append_liked(ids: np.ndarray, histories: csr_array, filters: Filters) -> No
     if filters.candidates is not None:
         liked = select_entries(liked, np.isin(liked.indices, filters.candidates))
     if filters.allowed is not None:
-        liked = select_entries(
-            liked, locate(filters.allowed, short[entry_rows(liked)], liked.indices)[1]
-        )
+        is_allowed = locate(filters.allowed, short[entry_rows(liked)], liked.indices)[1]
+        liked = select_entries(liked, is_allowed)
     if filters.banned is not None:
         liked = without(liked, filters.banned[short])
     rows = entry_rows(liked)
@@ -71,7 +71,8 @@ class Recommender(FactorEstimator):
         """Return ``user_items`` or ``item_users`` as a canonical matrix of the given width."""
         if name == "user_items":
             check_columns(self, rows)
-        matrix, (owner, other) = as_matrix(_as_rows(rows, name), name), name[:-1].split("_")
+        matrix = as_matrix(_as_rows(rows, name), name)
+        owner, other = name[:-1].split("_")
         if matrix.shape[1] != width:
             raise ValueError(
                 f"{name} has {matrix.shape[1]} columns, but the model has {width} {other}s. "
@@ -188,7 +189,9 @@ class Recommender(FactorEstimator):
         ids, scores : ndarray of shape (n, N)
             As from :meth:`recommend`.
         """
-        model, n, size = self._factors, check("N", N), check("chunk_size", chunk_size)
+        model = self._factors
+        n = check("N", N)
+        size = check("chunk_size", chunk_size)
         everyone = np.arange(len(model.users))
         matrix = self._histories(to_csr(X), "user_items", len(everyone), len(model.items))
 
@@ -267,8 +270,8 @@ class Recommender(FactorEstimator):
         ids, scores : ndarray of shape (N,) or (n, N)
             As from :meth:`recommend`.
         """
-        queries = np.atleast_2d(self._item_factor(itemid, item_users, recalculate_item))
-        return self._similar("item", itemid, queries, N, allowed=items, banned=filter_items)
+        queries = self._item_factor(itemid, item_users, recalculate_item)
+        return self._similar("item", itemid, queries, N, (items, filter_items))
 
     def similar_users(
         self,
@@ -295,28 +298,21 @@ class Recommender(FactorEstimator):
         ids, scores : ndarray of shape (N,) or (n, N)
             As from :meth:`recommend`.
         """
-        queries = np.atleast_2d(self._user_factor(userid, None))
-        return self._similar("user", userid, queries, N, allowed=users, banned=filter_users)
+        queries = self._user_factor(userid, None)
+        return self._similar("user", userid, queries, N, (users, filter_users))
 
     def _similar(
-        self,
-        role: str,
-        query_ids: ArrayLike,
-        queries: np.ndarray,
-        N: int,
-        *,
-        allowed: Ids | None,
-        banned: Ids | None,
+        self, role: str, ids: ArrayLike, queries: np.ndarray, N: int, given: tuple[Any, Any]
     ) -> Ranking:
+        """``given`` are the ids to choose from, and those to leave out."""
         model = self._model
         size = len(model.factors.items if role == "item" else model.factors.users)
         cosines = model.similar_items if role == "item" else model.similar_users
-        own_ids, is_single = as_indices(query_ids, None, role)
-        filters = read_filters(
-            Axis(Positions(role)), own_ids, Axis(Positions(role, size)), allowed, banned
-        )
-        n = _width(N, is_single, size, None if allowed is None else filters.candidates)
-        return _finish(*cosines.nearest(own_ids, queries, n, filters, self.num_threads), is_single)
+        own_ids, is_single = as_indices(ids, None, role)
+        filters = read_filters(Axis(Positions(role)), own_ids, Axis(Positions(role, size)), *given)
+        n = _width(N, is_single, size, None if given[0] is None else filters.candidates)
+        found = cosines.nearest(own_ids, np.atleast_2d(queries), n, filters, self.num_threads)
+        return _finish(*found, is_single)
 
     def recalculate_user(self, userid: ArrayLike, user_items: MatrixLike) -> np.ndarray:
         """Return user factors for histories, by fold-in. The model does not change.

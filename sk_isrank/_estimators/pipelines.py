@@ -29,7 +29,6 @@ def unwrap(
 
 
 def final_model(estimator: BaseEstimator) -> ISRank:
-    """Return the ``ISRank`` that an estimator is or ends in."""
     while isinstance(estimator, Pipeline):
         estimator = estimator[-1]
     if not isinstance(estimator, ISRank):
@@ -51,7 +50,8 @@ def fit_steps(estimator: BaseEstimator, matrix: csr_array) -> None:
     while isinstance(estimator, Pipeline):
         if len(estimator) > 1:
             # A step may be written for implicit, and may work in place.
-            X = (steps := estimator[:-1]).fit_transform(csr_matrix(X, copy=True))
+            steps = estimator[:-1]
+            X = steps.fit_transform(csr_matrix(X, copy=True))
             estimator.steps[:-1] = steps.steps  # With memory=, clones were fitted.
         estimator = estimator[-1]
     if X.shape != matrix.shape:

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._data.pairs import Pairs, joined
+from .._data.pairs import Pairs, merge_kinds
 from .._data.timelines import Sequences
 from .._kernels.ranking import LONG_LIST
 from .._serving.score import SequenceEncoder
 from .._terms.network_training import WIDTHS, Steps, first_weights, train_network
-from .._terms.parts import Recency
+from .._terms.term import Recency
 from .isrank import ISRank
 from .matrix_model import model_of
 
@@ -32,7 +32,7 @@ def warm_up() -> None:
         model.similar_items(0)
         model.explain(0, X[:1], 0)
     pairs = Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))
-    steps = Steps.of(Sequences.of(joined(pairs, np.ones(1, bool))[0]), None)
+    steps = Steps.of(Sequences.of(merge_kinds(pairs, np.ones(1, bool))[0]), None)
     start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)
     SequenceEncoder([], [Recency((1.0,))], model_of(model).factors.items).encode(pairs, 1)
     train_network(start, steps, model_of(model).factors, passes=1, rate=1, num_threads=1)

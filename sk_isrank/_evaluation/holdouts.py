@@ -15,7 +15,7 @@ from .._kernels.sparse import (
     ranks_in_rows,
     runs,
     select_entries,
-    thinned,
+    subsample,
     without,
 )
 
@@ -49,7 +49,6 @@ class HoldOut(NamedTuple):
 
     @property
     def is_ample(self) -> bool:
-        """Whether there are enough users to choose anything on."""
         return len(self.users) >= FEWEST_USERS
 
 
@@ -81,7 +80,8 @@ def hide_fixed_part(matrix: csr_array) -> tuple[csr_array, csr_array]:
 
     The choice depends only on a row's items, so every model of a search gets the same test.
     """
-    lengths, item_keys = np.diff(matrix.indptr), _scramble(matrix.indices)
+    lengths = np.diff(matrix.indptr)
+    item_keys = _scramble(matrix.indices)
     running = np.append(np.uint64(0), np.cumsum(item_keys))
     row_keys = np.repeat(np.diff(running[matrix.indptr]), lengths)
     counts = np.maximum(np.rint(lengths * HIDDEN_SHARE), 1).astype(np.int64)
@@ -126,12 +126,11 @@ def _by_time(log: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
         is_target &= times == group_min_max(users[is_target], times[is_target], n_users)[0][users]
     is_added = np.zeros(n_users, bool)
     if are_positions or (only_next and np.count_nonzero(is_target) < _AMPLE_TARGETS):
-        is_added[thinned(np.flatnonzero((firsts < lasts) & (lasts < cut)), _MOST_TARGETS)] = True
+        is_added[subsample(np.flatnonzero((firsts < lasts) & (lasts < cut)), _MOST_TARGETS)] = True
     is_last = is_added[users] & is_evidence & (times == lasts[users])
     is_later |= is_added[users] & (times >= lasts[users]) & (is_evidence | ~is_wanted)
-    earlier, later = (
-        log.regrouped(pairs.select_events(m)) for m in (~is_later, is_target | is_last)
-    )
+    earlier = log.regroup(pairs.select_events(~is_later))
+    later = log.regroup(pairs.select_events(is_target | is_last))
     return earlier, later, are_positions | ~is_added
 
 
@@ -143,7 +142,7 @@ def _at_random(pairs: Pairs, rng: np.random.Generator) -> tuple[Pairs, csr_array
     is_held = pairs.are_targets & (np.diff(targets.indptr) > 0)[users]
     items = events.indices[is_held] // (events.shape[1] // targets.shape[1])
     is_held[is_held] = locate(targets, users[is_held], items)[1]
-    return pairs.regrouped(pairs.by_kind.select_events(~is_held)), targets
+    return pairs.regroup(pairs.by_kind.select_events(~is_held)), targets
 
 
 def _launches(pairs: Pairs, has_row: np.ndarray, deadlines: np.ndarray) -> np.ndarray:
@@ -176,21 +175,20 @@ def hold_out(
         earlier, later, is_timely = _by_time(pairs, only_next)
         targets = later.matrix
     else:
-        (earlier, targets), is_timely = _at_random(pairs, rng), np.ones(n_users, bool)
+        earlier, targets = _at_random(pairs, rng)
+        is_timely = np.ones(n_users, bool)
     if item_features is not None:
         has_row = np.diff(item_features.matrix.indptr) > 0
         launches = targets[:, has_row & (count_columns(earlier.matrix) == 0)]
         n_new, n_all = (np.count_nonzero(np.diff(each.indptr)) for each in (launches, targets))
-        if (
-            n_new < np.clip(_LAUNCH_SHARE * n_all, FEWEST_USERS, _LAUNCH_USERS)
-            or not pairs.has_times
-        ):
+        n_needed = np.clip(_LAUNCH_SHARE * n_all, FEWEST_USERS, _LAUNCH_USERS)
+        if n_new < n_needed or not pairs.has_times:
             is_hidden = has_row & (rng.random(n_items) < _HIDDEN_ITEMS)
             earlier = earlier.among(np.ones(n_users, bool), ~is_hidden)
     if not repeats:
         targets = without(targets, earlier.liked.matrix)
     users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(earlier.matrix.indptr) > 0))
-    users = thinned(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
+    users = subsample(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
     held = HoldOut(earlier, users, targets[users], is_timely[users])
     if item_features is None or not pairs.has_times or pairs.are_positions or not len(users):
         return held
@@ -202,7 +200,7 @@ def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: 
     """Return what some known users took next. Late events and outliers say nothing of now."""
     n_users, n_items = before.matrix.shape
     users = changed[changed < n_users]
-    users = thinned(users[np.diff(before.matrix.indptr)[users] > 0], _USERS_OF_UPDATE)
+    users = subsample(users[np.diff(before.matrix.indptr)[users] > 0], _USERS_OF_UPDATE)
     old, new = before.take(users, before.has_times), after.take(users, after.has_times)
     if new.has_times:
         lasts = group_min_max(old.by_kind.users, old.by_kind.times, len(users))[1]
@@ -211,11 +209,12 @@ def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: 
         starts = after.starts[after.matrix.indptr[[users, users + 1]]]
         is_target = after.influences[runs(starts[0], starts[1] - starts[0])] > SLIGHT
         is_target &= _are_target_events(new) & (events.times <= after.span.last)
-        is_target &= events.times > lasts[owners := events.users]
+        owners = events.users
+        is_target &= events.times > lasts[owners]
         if only_next:
             nexts, _ = group_min_max(owners[is_target], events.times[is_target], len(users))
             is_target &= events.times == nexts[owners]
-        targets = new.regrouped(events.select_events(is_target)).matrix[:, :n_items]
+        targets = new.regroup(events.select_events(is_target)).matrix[:, :n_items]
     else:
         targets = without(new.liked.matrix[:, :n_items], old.liked.matrix)
     has_any = np.diff(targets.indptr) > 0

@@ -1,28 +1,26 @@
-"""Rank for the users who have held-out items, and compare the lists with what they chose."""
+"""Compare lists with what users chose: those of a model of matrices, or of any table."""
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from implicit.evaluation import ranking_metrics_at_k
 from implicit.recommender_base import RecommenderBase
 from scipy.sparse import csr_array, csr_matrix
 
 from .._data.checks import check, warn
+from .._data.columns import Table, as_table, get_column, read_numbers
+from .._data.log import Columns, Log, read_log
+from .._data.timing import group_min_max
 from .._kernels.ranking import empty_lists
 from .._kernels.sparse import entry_rows, without
 from .holdouts import hide_fixed_part
 
-METRICS = (
-    "ndcg",
-    "map",
-    "auc",
-    "capped_precision",
-    "precision",
-    "recall",
-    "mrr",
-    "hit_rate",
-    "coverage",
-)
+_FROM_IMPLICIT = "ndcg", "map", "auc"
+METRICS = *_FROM_IMPLICIT, "capped_precision", "precision", "recall", "mrr", "hit_rate", "coverage"
 
 _USERS_PER_CALL = 32_768
+
+# The names of the columns that can order a list, and whether their lowest value comes first.
+_ORDERS = {"rank": 1, "score": -1, "prediction": -1}
 
 
 class _Replay:
@@ -71,8 +69,11 @@ def measure_each(ids: np.ndarray, relevant: csr_array, k: int) -> dict[str, np.n
 
     implicit gives only means, and the means of these agree with its own.
     """
-    hits, sizes, places = _hits(ids, relevant), np.diff(relevant.indptr), np.arange(ids.shape[1])
-    n_hits, most = hits.sum(axis=1), np.minimum(sizes, min(k, relevant.shape[1]))
+    hits = _hits(ids, relevant)
+    sizes = np.diff(relevant.indptr)
+    places = np.arange(ids.shape[1])
+    n_hits = hits.sum(axis=1)
+    most = np.minimum(sizes, min(k, relevant.shape[1]))
     return {
         "ndcg": ndcg_of_hits(np.nonzero(hits), most, min(k, 2**31)),
         "map": (hits * np.cumsum(hits, axis=1) / (places + 1)).sum(axis=1) / most,
@@ -87,7 +88,7 @@ def measure_lists(ids: np.ndarray, relevant: csr_array, n_items: int) -> dict[st
     """Return every metric of lists padded with -1. Each row of ``relevant`` has an entry."""
     values = {name: each.mean() for name, each in measure_each(ids, relevant, ids.shape[1]).items()}
     theirs = _implicit_metrics(ids, relevant)
-    values |= {name: theirs[name] for name in ("ndcg", "map", "auc")}
+    values |= {name: theirs[name] for name in _FROM_IMPLICIT}
     values["capped_precision"] = theirs["precision"]
     values["coverage"] = len(np.unique(ids[ids >= 0])) / n_items
     return {name: float(values[name]) for name in METRICS}
@@ -137,3 +138,44 @@ def evaluate_histories(
         if hidden.nnz == 0:
             raise ValueError("No row has two interactions, so none can be hidden and scored.")
     return evaluate(model, histories, hidden, k, recalculate_user=True)
+
+
+def _sort_keys(table: nw.DataFrame[Table], columns: Columns, log: Log) -> np.ndarray:
+    others = [name for name in table.columns if name not in (columns.user, columns.item)]
+    for wanted, sign in _ORDERS.items():
+        for name in (name for name in others if str(name).casefold() == wanted):
+            return sign * read_numbers(get_column(table, wanted, name), wanted)
+    for name in (name for name in others if table.get_column(name).dtype.is_numeric()):
+        values = np.nan_to_num(table.get_column(name).to_numpy().astype(float))
+        # An attribute of the user or of the item, such as a price, is no order.
+        sides = (log.users, log.items)
+        spans = (group_min_max(ids, values, ids.max(initial=0) + 1) for ids in sides)
+        if all((lowest < highest).any() for lowest, highest in spans):
+            raise ValueError(
+                f"The lists have no column 'rank' or 'score', but {name!r} may be one. Rename it, "
+                "or drop it to take the rows as they come."
+            )
+    return np.zeros(len(table))
+
+
+def read_lists(
+    lists: Table, columns: Columns, known: Log, wanted: np.ndarray, k: int
+) -> np.ndarray:
+    """Return the first ``k`` items for some users of ``known``, which are sorted. -1 is padding.
+
+    An item that is listed again keeps its place, and is no second hit.
+    """
+    table, n_users = as_table(lists), len(known.user_ids)
+    log = read_log(lists, Columns(columns.user, columns.item), known.user_ids, known.item_ids)
+    log.user_ids.warn_of_mistakes(n_users)
+    log.item_ids.warn_of_mistakes(len(known.item_ids))
+    keys = _sort_keys(table, columns, log)
+    rows = np.flatnonzero(np.isin(log.users, wanted))
+    rows = rows[np.lexsort((keys[rows], log.users[rows]))]
+    users, items = np.searchsorted(wanted, log.users[rows]), log.items[rows]
+    places = np.arange(len(rows)) - np.searchsorted(users, users)
+    firsts = np.unique(users.astype(np.int64) * len(log.item_ids) + items, return_index=True)[1]
+    kept = firsts[places[firsts] < k]
+    ids, _ = empty_lists(len(wanted), min(k, places.max(initial=0) + 1), np.dtype(np.float32))
+    ids[users[kept], places[kept]] = items[kept]
+    return ids

@@ -13,8 +13,7 @@ from .._serving.filters import Filters
 from .._serving.model import Model
 from .._serving.predictor import Predictor, Request
 from .._serving.score import Score, Weights
-from .._terms.parts import POPULARITY, Candidates
-from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Inputs
+from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, POPULARITY, Candidates, Inputs
 from .cold_items import best_unseen, is_cold, request_for
 
 # Each held-out user chooses among this many unseen items with events, and as many without.
@@ -63,17 +62,13 @@ class Choices:
         pairs = held.earlier.take(held.users, trial.needs_order)
         cold = is_cold(trial)
         predictor = trial.predictor
-        request = request_for(held.users, pairs, inputs)._replace(
-            filters=Filters(banned=pairs.touched)
-        )
+        request = request_for(held.users, pairs, inputs)
+        request = request._replace(filters=Filters(banned=pairs.touched))
         ids = _unseen_candidates(trial, inputs.pairs.has_times, request)
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
-        own = (
-            pairs.touched
-            if ANYTHING in trial.weights
-            else without(pairs.touched, pairs.liked.matrix)
-        )
+        has_repeats = ANYTHING in trial.weights
+        own = pairs.touched if has_repeats else without(pairs.touched, pairs.liked.matrix)
         offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
         if held.launches is not None and held.deadlines is not None:
             is_out = held.launches[offered.indices] <= held.deadlines[entry_rows(offered)]
@@ -92,7 +87,6 @@ class Choices:
         return cls(np.unique(owners[kept]), candidates.owners, *columns, values)
 
     def among(self, is_offered: np.ndarray) -> "Choices":
-        """Return the choices among some of the candidates."""
         has_chosen = np.bincount(self.owners, self.is_chosen & is_offered) > 0
         kept = np.flatnonzero(is_offered & has_chosen[self.owners])
         owners = (np.cumsum(has_chosen) - 1)[self.owners[kept]]
@@ -101,7 +95,6 @@ class Choices:
         return Choices(self.users[has_chosen], owners, *columns, values)
 
     def by_list(self) -> dict[str, "Choices"]:
-        """Return the choices among the candidates of each type of list."""
         own = self.is_own
         return {ANYTHING: self, ONLY_NEW: self.among(~own), ONLY_REPEATS: self.among(own)}
 
@@ -117,7 +110,6 @@ class Choices:
         return float(max(counts.sum(), 1) ** 2 / max((counts**2).sum(), 1))
 
     def scores(self, weights: Weights) -> np.ndarray:
-        """Return the weighted sum of some parts' values."""
         weighted = (weight * self.values[name] for name, weight in weights.items())
         return sum(weighted, np.zeros(len(self.owners), np.float32))
 
@@ -134,7 +126,7 @@ class Choices:
         places = np.searchsorted(np.sort(keys), keys[some], "right") - 1
         return np.asarray(places - self.starts[self.owners[some]])
 
-    def leading(self, scores: np.ndarray) -> "Choices":
+    def top_candidates(self, scores: np.ndarray) -> "Choices":
         """Return the choices among the candidates that some scores would list."""
         return self.among(self._places(scores, slice(None)) < _LENGTH)
 
@@ -143,6 +135,5 @@ class Choices:
         return self.owners[self.is_chosen], self._places(scores, self.is_chosen)
 
     def ndcg(self, scores: np.ndarray) -> float:
-        """Return the mean NDCG of the candidates in the order of their scores."""
         hits = self.hits(scores)
         return float(ndcg_of_hits(hits, np.bincount(hits[0]), _LENGTH).mean())

@@ -7,14 +7,13 @@ import numpy as np
 
 from .._data.pairs import Pairs
 from .._kernels.arrays import is_trained
-from .._kernels.sparse import thinned
+from .._kernels.sparse import subsample
 from .._pris.factors import FactorModel
 from .._pris.fold_in import fold_in_users
 from .._serving.model import Model
 from .._serving.predictor import Lists, Predictor, Request
 from .._terms.look_alikes import LookAlikes
-from .._terms.parts import Bias
-from .._terms.term import Inputs, Term
+from .._terms.term import Bias, Inputs, Term
 
 # A typical list of this length holds at most this many cold items, as judged on this many users.
 _LENGTH, _MOST_NEW, _CHECKED_USERS = 10, 2, 300
@@ -63,7 +62,7 @@ def limit_cold_items(model: Model, inputs: Inputs) -> Model:
     """
     if np.count_nonzero(cold := is_cold(model)) <= _MOST_NEW:
         return model
-    users = thinned(np.flatnonzero(is_trained(model.factors.users)), _CHECKED_USERS)
+    users = subsample(np.flatnonzero(is_trained(model.factors.users)), _CHECKED_USERS)
     request = request_for(users, inputs.pairs.take(users, model.needs_order), inputs)
     predictor = model.predictor
     new = best_unseen(predictor, request, _MOST_NEW + 1, cold)
@@ -71,11 +70,8 @@ def limit_cold_items(model: Model, inputs: Inputs) -> Model:
     is_full = (new.ids[:, -1] >= 0) & (old.ids[:, -1] >= 0)
     leads = new.scores[is_full, -1] - old.scores[is_full, -1]
     lead = max(float(np.median(leads)), 0.0) if len(leads) else 0.0
-    offsets = {
-        name
-        for name, rule in predictor.rules.items()
-        if rule.is_cold and isinstance(predictor.parts[name], Bias)
-    }
+    biases = {name for name, part in predictor.parts.items() if isinstance(part, Bias)}
+    offsets = {name for name in biases if predictor.rules[name].is_cold}
     weights = {
         list_type: {name: w - lead * (name in offsets) for name, w in weights.items()}
         for list_type, weights in model.weights.items()

@@ -19,7 +19,7 @@ WHOLE_MODEL, LENGTH = "whole model", 10
 _LEAST_EVIDENCE = 1.5
 
 
-def _omitting(weights: Weights, names: Iterable[str]) -> Weights:
+def _omit(weights: Weights, names: Iterable[str]) -> Weights:
     return {name: weight for name, weight in weights.items() if name not in names}
 
 
@@ -53,7 +53,7 @@ def _measure_list(
     found[WHOLE_MODEL] = whole = _ndcg(choices, choices.scores(weights), n_targets)
     for name, parts in _groups(model).items():
         if weights.keys() & parts:
-            scores = choices.scores(_omitting(weights, parts))
+            scores = choices.scores(_omit(weights, parts))
             if any(model.predictor.rules[part].is_cold for part in parts):
                 scores[choices.is_cold] = scores.min(initial=0)
             found[name] = whole - _ndcg(choices, scores, n_targets)
@@ -79,9 +79,9 @@ def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choic
     """
 
     def gains_in(list_type: str) -> bool:
-        whole, rest = model.weights[list_type], _omitting(model.weights[list_type], term.rules)
+        whole, rest = model.weights[list_type], _omit(model.weights[list_type], term.rules)
         choices = lists[list_type]
-        top = choices.leading(choices.scores(whole) + choices.scores(rest))
+        top = choices.top_candidates(choices.scores(whole) + choices.scores(rest))
         if len(top.starts) == 0:
             return False
         least = max(_LEAST_EVIDENCE, least_gain * len(top.starts))

@@ -4,22 +4,42 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from sklearn.base import clone
 
 from .._data.checks import check_links, make_rng
-from .._evaluation.holdouts import HoldOut
-from .._kernels.sparse import resized
+from .._data.pairs import Pairs
+from .._evaluation.holdouts import HoldOut, hold_out
+from .._kernels.sparse import resize
 from .._pris.factors import FactorModel
-from .._pris.fit import EarlyStopping, Observer, fit_factors, stage, warn_if_poor
-from .._pris.resize import grown_model
+from .._pris.fit import (
+    EarlyStopping,
+    Observer,
+    fit_factors,
+    run_epochs,
+    stage,
+    start_training,
+    warn_if_poor,
+)
+from .._pris.fold_in import count_steps, fold_in_users
 from .._pris.settings import TrainingData, auto_regularization
+from .._pris.update import grow_model
 from .._serving.model import Model, default_weights
 from .._terms import TERMS
+from .._terms.links import typical_count
 from .._terms.term import ANYTHING, ONLY_NEW, Inputs, Term, Trial
 from .choices import Choices
 from .cold_items import limit_cold_items, mix_in_features
 from .findings import gains, measure_terms
-from .trial import fit_trial, hold_out_events
 from .weights import choose_weights, free_rules, with_given_weights
+
+# Weights do not need polished factors, so a trial has half the epochs, and at most this many
+# epochs and draws.
+_EPOCHS, _NEGATIVES = 6, 32
+# A trial can do without this share of the events.
+_SPARE_SHARE = 0.2
+# A trial on a longer log than this has a sample of the users. Links need density to show their
+# worth, so the item of a typical event keeps this many users.
+_AMPLE_EVENTS, _AMPLE_USERS, _AMPLE_AUDIENCE = 10_000_000, 100_000, 100
 
 
 def fit_model(
@@ -64,7 +84,7 @@ def _train_factors(
 ) -> FactorModel:
     """Return factors for all the users and items, also for those that only have features."""
     params, settings = inputs.params, inputs.settings
-    matrix = resized(inputs.histories, inputs.trained_shape)
+    matrix = resize(inputs.histories, inputs.trained_shape)
     check_links(matrix.shape[1], int(inputs.given("n_neighbors") or 0))
     data = TrainingData.of(matrix, settings.loss.use_values, None, inputs.pairs.user_weights)
     automatic_penalty = auto_regularization(data, settings)
@@ -76,7 +96,7 @@ def _train_factors(
         stopping = EarlyStopping(matrix, share, patience, params["k"], rng)
     factors = fit_factors(data, settings, start, rng, stopping, observer)
     warn_if_poor(factors, data, automatic_penalty)
-    return grown_model(factors, *inputs.pairs.matrix.shape)
+    return grow_model(factors, *inputs.pairs.matrix.shape)
 
 
 def _run_trial(
@@ -122,3 +142,66 @@ def _choose_weights(
     model = Model(factors, tuple(terms), usual)
     choices = Choices.of(model, trial.inputs, trial.held).by_list()
     return replace(model, weights=choose_weights(model, trial.inputs, choices)), choices
+
+
+def _sample_users(inputs: Inputs, rng: np.random.Generator) -> Pairs:
+    pairs, (n_users, n_items) = inputs.pairs, inputs.pairs.matrix.shape
+    if (n_events := max(len(pairs.times), pairs.matrix.nnz)) <= _AMPLE_EVENTS:
+        return pairs
+    audience = typical_count(inputs.counts)
+    share = max(_AMPLE_EVENTS / n_events, _AMPLE_USERS / n_users, _AMPLE_AUDIENCE / audience)
+    if share >= 1:
+        return pairs
+    pairs.clear_cache()
+    return pairs.among(rng.random(n_users) < share, np.ones(n_items, bool))
+
+
+def _trial_events(held: HoldOut) -> Pairs:
+    """Return the earlier events, but not those of the held-out users if they stand for visitors.
+
+    A model that has trained on a session rates its items too highly for the weights to suit a
+    visitor's.
+    """
+    if not held.are_visitors:
+        return held.earlier
+    earlier = held.earlier
+    n_users, n_items = earlier.matrix.shape
+    is_other = np.isin(np.arange(n_users), held.users, invert=True)
+    is_spare = 1 - is_other[earlier.users].mean() < _SPARE_SHARE
+    return earlier.among(is_other, np.ones(n_items, bool)) if is_spare else earlier
+
+
+def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> FactorModel:
+    settings, histories = earlier.settings, earlier.histories
+    epochs = min(-(-settings.iterations // 2), _EPOCHS)
+    loss = replace(settings.loss, n_negatives=min(settings.loss.n_negatives, _NEGATIVES))
+    brief = replace(settings, sampler=clone(settings.sampler), iterations=epochs, loss=loss)
+    data = TrainingData.of(resize(histories, earlier.trained_shape), settings.loss.use_values)
+    trainer = start_training(data, replace(brief, show_progress=False), FactorModel(), rng)
+    trial = run_epochs(trainer)
+    trial = replace(trial, fold_in_steps=count_steps(settings))
+    vectors = np.zeros((histories.shape[0], trial.items.shape[1]), trial.items.dtype)
+    theirs = earlier.prepare(held.earlier.matrix[held.users])[:, : len(trial.items)]
+    vectors[held.users] = fold_in_users(trial, theirs, settings.num_threads)
+    return replace(trial, user_factors=vectors)
+
+
+def hold_out_events(
+    inputs: Inputs, classes: list[type[Term]], rng: np.random.Generator
+) -> HoldOut | None:
+    """Return the hold-out for some terms, unless the log is too small to choose anything on."""
+    only_next = any(term.needs_order for term in classes)
+    repeats = ANYTHING in default_weights(classes)
+    with stage("Holding out events", inputs.settings.show_progress):
+        pairs = _sample_users(inputs, rng)
+        held = hold_out(pairs, only_next, repeats, rng, inputs.item_features)
+    pairs.clear_cache()
+    are_sessions = repeats and pairs.has_times and pairs.are_positions
+    return held._replace(are_visitors=are_sessions) if held.is_ample else None
+
+
+def fit_trial(inputs: Inputs, held: HoldOut, rng: np.random.Generator) -> Trial:
+    """Fit factors without the held-out events."""
+    earlier = replace(inputs, pairs=_trial_events(held))
+    factors = _fit_briefly(earlier, held, rng)
+    return Trial(earlier, grow_model(factors, *inputs.pairs.matrix.shape), held)

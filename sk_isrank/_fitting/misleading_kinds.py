@@ -7,18 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._data.kinds import INTEREST, MISLEADING
-from .._data.pairs import KindedPairs, Pairs, joined
+from .._data.pairs import KindedPairs, Pairs, merge_kinds
 from .._evaluation.holdouts import FEWEST_USERS
+from .._kernels import sparse
 from .._kernels.arrays import as_interactions
-from .._kernels.sparse import (
-    count_columns,
-    entry_rows,
-    ranks_in_rows,
-    select_entries,
-    thinned,
-    with_values,
-    without,
-)
 from .._terms.links import nearest
 
 _JUDGED_USERS, _N_NEIGHBORS = 1000, 50
@@ -30,17 +22,20 @@ def _hits(
     pairs: KindedPairs, is_used: np.ndarray, users: np.ndarray, hidden: csr_array, num_threads: int
 ) -> np.ndarray:
     """Return how well each user's hidden item is found from the users who are most like them."""
-    matrix = joined(Pairs(pairs.events.matrix), is_used)[0].matrix
-    matrix = with_values(matrix, np.ones(matrix.nnz, np.float32))
-    counts, lengths = count_columns(matrix), np.diff(matrix.indptr)
-    shown = without(matrix[users], hidden)
+    matrix = merge_kinds(Pairs(pairs.events.matrix), is_used)[0].matrix
+    matrix = sparse.with_values(matrix, np.ones(matrix.nnz, np.float32))
+    counts = sparse.count_columns(matrix)
+    lengths = np.diff(matrix.indptr)
+    shown = sparse.without(matrix[users], hidden)
     shown.data /= np.sqrt(counts[shown.indices])
-    audiences, scales = matrix.T.tocsr(), np.maximum(lengths, 1) ** -0.5
+    audiences = matrix.T.tocsr()
+    scales = np.maximum(lengths, 1) ** -0.5
     audiences = as_interactions(audiences, audiences.data)
     scores = nearest(shown, audiences, scales, _N_NEIGHBORS, num_threads, users) @ matrix
-    scores = without(scores.sorted_indices(), without(pairs.touched[users], hidden))
+    scores = sparse.without(scores.sorted_indices(), sparse.without(pairs.touched[users], hidden))
     # The full model also knows how often an item's events are targets. A user's own is no proof.
-    is_hidden = scores.indices == hidden.indices[rows := entry_rows(scores)]
+    rows = sparse.entry_rows(scores)
+    is_hidden = scores.indices == hidden.indices[rows]
     rates = pairs.conversions(counts), pairs.conversions(counts, left_out=1)
     values = scores.data * np.choose(is_hidden, [each[scores.indices] for each in rates])
     theirs = np.bincount(rows, values * is_hidden, len(users))
@@ -54,15 +49,17 @@ def without_misleading_kinds(pairs: KindedPairs, num_threads: int) -> KindedPair
         return pairs
     liked, is_used = pairs.liked.matrix, pairs.kinds.roles <= INTEREST
     users = np.flatnonzero((np.diff(liked.indptr) > 0) & (np.diff(pairs.matrix.indptr) > 1))
-    if len(users := thinned(users, _JUDGED_USERS)) < FEWEST_USERS:
+    if len(users := sparse.subsample(users, _JUDGED_USERS)) < FEWEST_USERS:
         return pairs
-    keys = np.random.default_rng(0).random((liked := liked[users]).nnz)
-    hidden = select_entries(liked, ranks_in_rows(liked, keys) == 0)
+    liked = liked[users]
+    keys = np.random.default_rng(0).random(liked.nnz)
+    hidden = sparse.select_entries(liked, sparse.ranks_in_rows(liked, keys) == 0)
     sizes = np.bincount(pairs.entry_kinds, minlength=len(is_used))
     best = _hits(pairs, is_used, users, hidden, num_threads)
     for kind in pairs.kinds.others[sizes[pairs.kinds.others] > _SLIGHT_SHARE * sizes.sum()]:
         is_used[kind] = False
-        gains = (hits := _hits(pairs, is_used, users, hidden, num_threads)) - best
+        hits = _hits(pairs, is_used, users, hidden, num_threads)
+        gains = hits - best
         if gains.mean() > gains.std() / np.sqrt(len(users)):
             pairs, best = pairs.with_role(kind, MISLEADING), hits
         else:

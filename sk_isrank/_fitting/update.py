@@ -7,9 +7,8 @@ import numpy as np
 from .._data.checks import check_links, make_rng
 from .._evaluation.holdouts import held_in_update
 from .._pris.factors import FactorModel
-from .._pris.resize import recounted_model, selected_model
 from .._pris.settings import TrainingData, auto_regularization
-from .._pris.update import update_from_all, update_from_some
+from .._pris.update import recount_model, select_factors, update_from_all, update_from_some
 from .._serving.model import Model
 from .._serving.predictor import WeightTable
 from .._terms.look_alikes import LookAlikes
@@ -56,15 +55,10 @@ def update_weights(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightT
 
 
 def _refuse_changes(model: Model, inputs: Inputs) -> None:
-    """Raise an error if the inputs ask for what only a fit can change."""
     neighbors = model.find(Neighbors)
     n_neighbors = neighbors.n_neighbors if neighbors else 0
-    fitted = [
-        ("factors", model.factors.items.shape[1] - 1),
-        ("factors", model.factors.users.shape[1] - 1),
-        ("n_neighbors", n_neighbors),
-    ]
-    for name, value in fitted:
+    fitted = [("factors", side.shape[1] - 1) for side in (model.factors.items, model.factors.users)]
+    for name, value in [*fitted, ("n_neighbors", n_neighbors)]:
         if inputs.given(name) not in (value, None):
             raise ValueError(f"The model was fitted with {name}={value}. Call fit to change it.")
     if inputs.item_features is not None and model.find(LookAlikes) is None:
@@ -103,7 +97,7 @@ def update_model(model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
 def select_model(model: Model, users: np.ndarray, items: np.ndarray) -> Model:
     """Return the model of the users and the items at some positions, with the same scores."""
     terms = tuple(term.select(users, items) for term in model.terms)
-    factors = selected_model(model.factors, users, items)
+    factors = select_factors(model.factors, users, items)
     return replace(model, factors=factors, terms=terms, histories=None)
 
 
@@ -115,7 +109,7 @@ def relearn_model(model: Model, inputs: Inputs) -> Model:
     inputs = _with_penalty(inputs, model.factors)
     rng = make_rng(inputs.params["random_state"])
     data = TrainingData.of(inputs.histories, False)
-    factors = recounted_model(trained_factors(model), data, inputs.settings, rng)
+    factors = recount_model(trained_factors(model), data, inputs.settings, rng)
     terms = tuple(term.relearn(inputs, factors) for term in model.terms)
     factors = mix_in_features(factors, terms, inputs, np.empty(0, np.intp))
     return replace(model, factors=factors, terms=terms)

@@ -19,8 +19,7 @@ from .._evaluation.holdouts import FEWEST_USERS
 from .._serving.model import Model, rules_of
 from .._serving.predictor import WeightTable
 from .._serving.score import Weights
-from .._terms.parts import Bias, Part
-from .._terms.term import FALLBACK, ONLY_NEW, Inputs, Rule, Term
+from .._terms.term import FALLBACK, ONLY_NEW, Bias, Inputs, Part, Rule, Term
 from .choices import Choices
 
 # The regression has a weight for taste too, which then divides the others. It is near 2 on real
@@ -37,7 +36,7 @@ _NOISE = 0.5
 _PRICE = 0.002
 # With this many items chosen in effect, a hold-out may move a bias's weight by its whole spread.
 _AMPLE_VARIETY = 90
-# The likeliest weight of links was up to three times the best one, so these shares of it are tried.
+# The likeliest weight of links is often too high for ranking, so these shares of it are tried.
 _SHARES = np.linspace(0, 1, 5)
 _STEPS_TO_BASELINE = (2.0 ** np.arange(-2, 8)).tolist()
 
@@ -76,7 +75,6 @@ class _Likelihood:
         return -float((self.targets * logits).sum(dtype=float)), np.exp(logits)
 
     def derivatives(self, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return its gradient and its Hessian."""
         centred = self.columns - self._by_user(np.add, self.columns * chances)
         weighted, some = centred * chances, chances[self.places]
         gradient = -np.einsum("tc,c->t", centred, self.targets, dtype=float)
@@ -106,13 +104,12 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
         return {}
     fixed = choices.scores({name: weights[name] for name in weights if name not in rules})
     likelihood = _Likelihood(choices, [fixed, *(choices.values[name] for name in rules)])
-    nothing, parts = np.zeros(likelihood.n_offsets), slice(1, 1 + len(rules))
+    nothing = np.zeros(likelihood.n_offsets)
+    parts = slice(1, 1 + len(rules))
     found = np.array([1.0, *(weights[name] for name in rules), *nothing])
     lowest = np.full(len(found), -np.inf)
-    lowest[: parts.stop] = (
-        _LEAST_SHARPNESS,
-        *(-np.inf if r.is_signed else 0 for r in rules.values()),
-    )
+    lowest[0] = _LEAST_SHARPNESS
+    lowest[parts] = [-np.inf if rule.is_signed else 0 for rule in rules.values()]
     # This turns the distance from the usual weights into standard deviations of the prior.
     errors, usual = np.eye(len(found)), _USUAL_SHARPNESS * found
     errors[parts, 0] = [r.baseline_weight / _USUAL_SHARPNESS - weights[n] for n, r in rules.items()]
@@ -128,9 +125,8 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
         gradient, hessian = likelihood.derivatives(chances)
         gradient += precision @ (found - usual)
         root = np.linalg.cholesky(hessian + precision)
-        step = lsq_linear(
-            root.T, np.linalg.solve(root, -gradient), (lowest - found, np.inf), "bvls"
-        ).x
+        bounds = (lowest - found, np.inf)
+        step = lsq_linear(root.T, np.linalg.solve(root, -gradient), bounds, "bvls").x
         while -step @ gradient > _TOLERANCE and (moved := evaluate(found + step))[0] > loss:
             step /= 2
         if -step @ gradient <= _TOLERANCE:
@@ -155,17 +151,18 @@ def along_grid(choices: Choices, weights: Weights, name: str, rule: Rule) -> flo
         return weights[name]
     base, line = choices.scores({**weights, name: 0.0}), choices.values[name]
     ndcgs = np.array([choices.ndcg(base + weight * line) for weight in rule.grid])
-    error, steps = _NOISE * ndcgs.max() / np.sqrt(n_users) or 1.0, np.linspace(0, 1, len(ndcgs))
+    error = _NOISE * ndcgs.max() / np.sqrt(n_users) or 1.0
+    steps = np.linspace(0, 1, len(ndcgs))
     if not rule.is_cold:
         # A trial is weaker than the final model and gains more from help, so a tie goes to less.
         ndcgs = ndcgs * (1 - _PRICE * np.array(rule.grid)) - error * steps
     return float(np.interp(softmax(ndcgs / error) @ steps, steps, rule.grid))
 
 
-def narrowed(rule: Rule, part: Part, choices: Choices) -> Rule:
+def narrow_prior(rule: Rule, part: Part, choices: Choices) -> Rule:
     """Return a bias's rule with less freedom if a few items have most of the choices.
 
-    On news, one moment's few hits decided such weights, and the next hour's lists lost up to 13%.
+    Otherwise one moment's few hits, as in news, would decide a weight that misleads an hour later.
     """
     if rule.is_cold or not isinstance(part, Bias):
         return rule
@@ -177,9 +174,8 @@ def blend_with_baseline(choices: Choices, weights: Weights, baseline: Weights) -
     if len(choices.starts) < FEWEST_USERS:
         return weights
     base, line = choices.scores(weights), choices.scores(baseline)
-    if choices.ndcg(base) * (
-        1 + _NOISE / np.sqrt(min(len(choices.starts), choices.variety))
-    ) >= choices.ndcg(line):
+    error = _NOISE / np.sqrt(min(len(choices.starts), choices.variety))
+    if choices.ndcg(base) * (1 + error) >= choices.ndcg(line):
         return weights
     step = max(_STEPS_TO_BASELINE, key=lambda step: choices.ndcg(base + step * line))
     return {name: weight + step * baseline.get(name, 0) for name, weight in weights.items()}
@@ -190,7 +186,7 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
     free = free_rules(trial.terms, earlier)
     table, unseen = dict(trial.weights), lists[ONLY_NEW]
     settled: dict[str, float] = {}
-    # A regression lost up to 4% of the NDCG on random hold-outs, and 11% among cold items.
+    # Likelihood misjudges links on random hold-outs, and among cold items.
     is_needed = earlier.pairs.has_times or not all(r.grid or r.is_cold for r in free.values())
     for name, rule in free.items():
         if rule.grid and (rule.is_cold or not is_needed):
@@ -198,20 +194,15 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
     for list_type in table.keys() & lists:
         choices, weights = lists[list_type], {**table[list_type], **settled}
         open_names = (name for name in weights if name in free and name not in settled)
-        rules = {
-            name: narrowed(free[name], trial.predictor.parts[name], choices) for name in open_names
-        }
+        parts = trial.predictor.parts
+        rules = {name: narrow_prior(free[name], parts[name], choices) for name in open_names}
         table[list_type] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
         for name, rule in rules.items():
             if rule.grid and weights[name]:
                 lower = rule._replace(grid=tuple(weights[name] * _SHARES))
                 weights[name] = along_grid(choices, weights, name, lower)
         for term in trial.terms:
-            baseline = {
-                name: rule.baseline_weight
-                for name, rule in term.rules.items()
-                if rule.baseline_weight
-            }
+            baseline = {n: r.baseline_weight for n, r in term.rules.items() if r.baseline_weight}
             if baseline and baseline.keys() <= rules.keys():
                 table[list_type] = blend_with_baseline(choices, table[list_type], baseline)
     return table
@@ -220,7 +211,6 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
 def with_given_weights(
     table: WeightTable, terms: Iterable[Term | type[Term]], inputs: Inputs
 ) -> WeightTable:
-    """Return a table with the weights that the parameters fix."""
     given = {name: inputs.given(rule.parameter) for name, rule in rules_of(terms).items()}
     fixed = {name: weight for name, weight in given.items() if weight is not None}
     return {key: {n: fixed.get(n, w) for n, w in each.items()} for key, each in table.items()}

@@ -20,18 +20,8 @@ VERSION_KEY = "sk_isrank_format"
 File = str | os.PathLike[str] | IO[bytes]
 
 # What NumPy, zipfile and our own decoders raise on a file that is not what it claims to be.
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    EOFError,
-    MemoryError,
-    OverflowError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_WRONG_CONTENT = ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError
+_UNREADABLE = OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error
 
 
 class FileRefused(ValueError):
@@ -81,7 +71,7 @@ def open_archive(file: File) -> Iterator[Arrays]:
             yield arrays
     except FileRefused:
         raise
-    except (*_DAMAGE, OSError) as error:
+    except (*_WRONG_CONTENT, *_UNREADABLE) as error:
         raise ValueError(
             f"The file is truncated, damaged or not a model file ({type(error).__name__}: {error})."
         ) from error

@@ -7,11 +7,9 @@ of format 2 had, and then upgraded like one.
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,12 +17,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.pipeline import Pipeline
 
-from .._data import cells, encoder, ids, log, times
+from .._data import cells, times
 from .._data.pairs import Pairs
 from .._data.schema import Schema
 from .._data.stored import Arrays, Reader, flatten
 from .._kernels.sparse import count_columns
-from .._pris.factors import Loss
 from .._serving.model import Model, default_weights, read_weights
 from .._terms import TERMS
 from .._terms.order import lateness_of
@@ -51,50 +48,34 @@ class _FeatureWeights(NamedTuple):
     patience: float
 
 
-_OLD_NAMES: dict[str, Mapping[str, Any]] = {
-    "_events": {},
-    "_events.amounts": vars(cells),
-    "_events.cells": vars(cells),
-    "_events.encoder": vars(encoder),
-    "_events.ids": vars(ids),
-    "_events.log": {"Columns": log.Columns, "Histories": _Old},
+# Each module that a pickle may name, with its classes that are gone. Any other class has moved.
+_GONE: dict[str, dict[str, type]] = {
+    "_events.log": {"Histories": _Old},
     "_events.model": {"EventModel": _Old},
     "_events.pairs": {"Pairs": _Old},
     "_events.terms": {"LearnedTerms": _Old},
-    "_events.times": vars(times),
     "_events.trend": {"Trend": _Old},
-    "_features": {},
     "_features.profiles": {"Profiles": _Old},
-    "_model": dict.fromkeys(["Features", "Links", "Model"], _Old)
-    | {"FeatureWeights": _FeatureWeights, "Loss": Loss},
+    "_model": {"Features": _Old, "Links": _Old, "Model": _Old, "FeatureWeights": _FeatureWeights},
 }
-# Pickles also name the public classes by the modules that held them.
-_MOVED = {
-    "_events.estimator": "sk_isrank",
-    "_events.splitters": "sk_isrank.model_selection",
-    "_isrank": "sk_isrank",
-    "_proposal": "sk_isrank.samplers",
-    "_tables": "sk_isrank",
-    "_tables.splitters": "sk_isrank.model_selection",
-}
+_MOVED = ["_events", "_features", "_isrank", "_proposal", "_tables", "_tables.splitters"]
+_MOVED += [f"_events.{name}" for name in ("amounts", "cells", "encoder", "estimator", "ids")]
+_MOVED += ["_events.splitters", "_events.times"]
+_HOMES = ["", ".model_selection", ".samplers", "._pris.factors"]
+_HOMES += [f"._data.{name}" for name in ("cells", "encoder", "ids", "log", "times")]
 
 
-def _stand_in(path: str, find: Callable[[str], Any]) -> None:
-    def find_class(name: str) -> Any:
-        # Tools that walk through sys.modules ask each one for __file__ and the like.
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return find(name)
-
-    module = ModuleType(f"sk_isrank.{path}")
-    vars(module)["__getattr__"] = find_class
-    sys.modules[module.__name__] = module
+def _find_moved(name: str) -> Any:
+    # Tools that walk through sys.modules ask each one for __file__ and the like.
+    for home in _HOMES if name[0].isupper() else ():
+        if hasattr(import_module(f"sk_isrank{home}"), name):
+            return getattr(import_module(f"sk_isrank{home}"), name)
+    raise AttributeError(name)
 
 
-for _path, _classes in _OLD_NAMES.items():
-    _stand_in(_path, partial(getattr, SimpleNamespace(**_classes)))
-for _path, _home in _MOVED.items():
-    _stand_in(_path, partial(lambda home, name: getattr(import_module(home), name), _home))
+for _path in [*_GONE, *_MOVED]:
+    sys.modules[f"sk_isrank.{_path}"] = _module = ModuleType(f"sk_isrank.{_path}")
+    vars(_module).update(_GONE.get(_path, {}), __getattr__=_find_moved)
 
 
 def _split(value: Any, name: str) -> tuple[Any, dict[str, np.ndarray]]:
@@ -107,23 +88,21 @@ def _split(value: Any, name: str) -> tuple[Any, dict[str, np.ndarray]]:
 def _model_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
     header, arrays = _split(old, "")
     header["links"], links = _split(old.links, "links")
-    header["loss"], names = vars(old.loss), arrays.pop("feature_names", None)
+    header["loss"] = vars(old.loss)
+    names = arrays.pop("feature_names", None)
     header["feature_names"] = None if names is None else names.tolist()
     arrays |= links | flatten(old.history, "history")
     if (features := old.features) is not None:
         numbers, look_alikes = _split(features.look_alikes, "look_alikes")
         header["features"] = {"look_alikes": numbers, "weights": features.weights._asdict()}
-        arrays |= (
-            look_alikes | _split(features, "features")[1] | flatten(features.matrix, "features")
-        )
+        arrays |= look_alikes | _split(features, "features")[1]
+        arrays |= flatten(features.matrix, "features")
     return header, arrays
 
 
 def _events_of_format_2(old: Any) -> tuple[Header, dict[str, np.ndarray]]:
-    clock, known = (
-        old.clock or times.Clock("naive" if old.is_dated else "number"),
-        old.pairs or old.histories,
-    )
+    clock = old.clock or times.Clock("naive" if old.is_dated else "number")
+    known = old.pairs or old.histories
     vocabularies, encoders = (old.user_ids, old.item_ids), (old.item_encoder, old.user_encoder)
     schema = Schema(old.columns, *vocabularies, clock, old.backend, *encoders)
     header, arrays = pack_tables(schema, Pairs(csr_array(known.matrix)))
@@ -174,9 +153,8 @@ def upgrade_header(version: int, header: Header, arrays: Arrays) -> Header:
             "objects": {"sampler": header["sampler"]},
         }
     template, tables = header["template"], header["model"]
-    params = header["params"] | {
-        "estimator": template and {"type": "estimator", "params": template}
-    }
+    template = template and {"type": "estimator", "params": template}
+    params = header["params"] | {"estimator": template}
     if tables is None:
         return {"params": params, "model": None}
     inner = tables["estimator"]
@@ -192,13 +170,11 @@ def _links(arrays: Arrays, name: str, numbers: Header) -> dict[str, Any]:
 
 
 def _under(arrays: Arrays, name: str) -> dict[str, np.ndarray]:
-    return {
-        key.removeprefix(f"{name}."): arrays[key] for key in arrays if key.startswith(f"{name}.")
-    }
+    keys = (key for key in arrays if key.startswith(f"{name}."))
+    return {key.removeprefix(f"{name}."): arrays[key] for key in keys}
 
 
 def _upgrade_factors_of_format_2(packed: Packed) -> Packed:
-    """Return what a matrix estimator stored in the present format."""
     header, arrays = packed.header, dict(packed.arrays)
     terms: dict[str, Any] = {}
     weights = {}
@@ -206,10 +182,8 @@ def _upgrade_factors_of_format_2(packed: Packed) -> Packed:
         links, weights["neighbours"] = _links(arrays, "links", numbers), numbers["weight"]
         terms["neighbors"] = {"links": links, "n_neighbors": numbers["n_neighbors"]}
     if (entry := header.get("features")) is not None:
-        features, (warm, cold, level, patience) = (
-            _under(arrays, "features"),
-            _FeatureWeights(**entry["weights"]),
-        )
+        features = _under(arrays, "features")
+        warm, cold, level, patience = _FeatureWeights(**entry["weights"])
         weights |= {"look-alikes": warm, "cold.look-alikes": cold, "cold.level": level}
         arrays["predicted_shares"] = features["shares"]
         terms["look_alikes"] = features | {
@@ -238,7 +212,8 @@ def _span(times: np.ndarray) -> tuple[float, float, float]:
 
 
 def _latest(pairs: Pairs) -> np.ndarray:
-    first, last, _ = _span(times := pairs.times)
+    times = pairs.times
+    first, last, _ = _span(times)
     usual = np.where((times >= first) & (times <= last), times, -np.inf)
     return np.maximum.reduceat(usual, pairs.starts[:-1])
 
@@ -246,9 +221,8 @@ def _latest(pairs: Pairs) -> np.ndarray:
 def _recent_counts(pairs: Pairs, half_life: float) -> np.ndarray:
     (_, last, settled), matrix = _span(pairs.times), pairs.matrix
     with np.errstate(over="ignore"):
-        weights = np.exp2(
-            np.minimum(_latest(pairs) - min(last, settled + 2 * half_life), 0) / half_life
-        )
+        now = min(last, settled + 2 * half_life)
+        weights = np.exp2(np.minimum(_latest(pairs) - now, 0) / half_life)
     return np.bincount(matrix.indices, weights, matrix.shape[1]) * matrix.nnz / weights.sum()
 
 
@@ -268,11 +242,8 @@ def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> 
         terms["trend"]["typical"] = typical_log(counts)
     if (learned := header.get("terms")) is not None:
         if (numbers := learned["successors"]) is not None:
-            lateness = (
-                kept["lateness"]
-                if kept
-                else lateness_of(pairs, np.maximum(_latest(pairs), _span(pairs.times)[0]))
-            )
+            latest = np.maximum(_latest(pairs), _span(pairs.times)[0])
+            lateness = kept["lateness"] if kept else lateness_of(pairs, latest)
             terms["order"] = {
                 "successors": _links(arrays, "successors", numbers),
                 "lateness": lateness,
@@ -293,7 +264,8 @@ def _table_terms(header: Header, arrays: Arrays, pairs: Pairs, model: Model) -> 
 def _upgrade_tables_of_format_2(packed: Packed) -> Packed:
     """Return an event model in the present format. Format 2 kept some terms with its tables."""
     header = packed.header["tables"]
-    clock, learned = {"kind": "naive" if header.get("is_dated") else "number"}, header.get("terms")
+    clock = {"kind": "naive" if header.get("is_dated") else "number"}
+    learned = header.get("terms")
     lacking = {"clock": clock, "forms": dict.fromkeys(["user", "item"]), "encoders": {}}
     header = {**lacking, "template_params": {}, **header, "horizon": learned and learned["horizon"]}
     arrays = dict(packed.arrays)
@@ -306,7 +278,7 @@ def _upgrade_tables_of_format_2(packed: Packed) -> Packed:
         header["clock"] = header["clock"] | {"zone": "of unknown name"}
     for place, (kind, *_) in enumerate(header["encoders"].get("user", {}).values()):
         if kind in (cells.NUMBER, cells.DATE):  # The edges of the bins were users' own values.
-            arrays[f"user_encoder.{place}"] = cells.blurred(arrays[f"user_encoder.{place}"])
+            arrays[f"user_encoder.{place}"] = cells.round_edges(arrays[f"user_encoder.{place}"])
     model = unpack_model(packed)
     pairs = read_pairs(header, arrays, (len(model.factors.users), len(model.factors.items)))
     stored = _table_terms(header, arrays, pairs, model)
@@ -323,23 +295,21 @@ def _upgrade_tables_of_format_2(packed: Packed) -> Packed:
     for list_type in default_weights(terms).keys() - {FALLBACK}:
         weights[list_type] = shared | (learned["weights"][list_type] if learned else {})
         weights[list_type] |= {} if list_type == ONLY_NEW else {"look-alikes": 0.0}
-    table, list_type = read_weights(weights, terms), ANYTHING if ANYTHING in weights else ONLY_NEW
+    table = read_weights(weights, terms)
+    list_type = ANYTHING if ANYTHING in weights else ONLY_NEW
     whole = pack_model(replace(model, terms=terms, weights=table, default_list=list_type))
     return Packed(whole.header | {"tables": header}, {**arrays, **whole.arrays}, packed.objects)
 
 
-_RENAMED_IN_FORMAT_4 = {
+_RENAMED_IN_4 = {
     "look_alikes.patiences": "look_alikes.prior_counts",
     "profiles.leanings": "profiles.profile_vectors",
 }
 
 
 def upgrade_model(version: int, packed: Packed) -> Packed:
-    """Return a stored model in the present format."""
     if version <= 3:
-        arrays = {
-            _RENAMED_IN_FORMAT_4.get(name, name): each for name, each in packed.arrays.items()
-        }
+        arrays = {_RENAMED_IN_4.get(name, name): each for name, each in packed.arrays.items()}
         packed = packed._replace(arrays=arrays)
     if version <= 2:
         packed = _upgrade_factors_of_format_2(packed)

@@ -41,27 +41,12 @@ class Packed(NamedTuple):
     objects: dict[str, Any]
 
 
-_ARRAYS = [
-    "user_factors",
-    "item_factors",
-    "item_counts",
-    "item_squares",
-    "predicted_shares",
-    "history",
-]
-_IMPLICIT_PARAMETERS = (
-    "factors",
-    "learning_rate",
-    "regularization",
-    "dtype",
-    "iterations",
-    "num_threads",
-    "verify_negative_samples",
-)
+_ARRAYS = ["user_factors", "item_factors", "item_counts", "item_squares", "predicted_shares"]
+_IMPLICIT_PARAMETERS = ["factors", "learning_rate", "regularization", "dtype", "iterations"]
+_IMPLICIT_PARAMETERS += ["num_threads", "verify_negative_samples"]
 
 
 def pack_model(model: Model) -> Packed:
-    """Return a model in the form that is stored."""
     factors = model.factors
     header = {
         "loss": asdict(factors.loss),
@@ -72,7 +57,7 @@ def pack_model(model: Model) -> Packed:
         "default_list": model.default_list,
         "findings": model.findings,
     }
-    arrays = flatten({name: getattr(factors, name) for name in _ARRAYS}, "")
+    arrays = flatten({name: getattr(factors, name) for name in (*_ARRAYS, "history")}, "")
     arrays |= flatten(model.histories, "histories")
     for term in model.terms:
         arrays |= flatten(term, term.name)
@@ -99,11 +84,8 @@ def _read_history(arrays: Arrays) -> dict[str, np.ndarray]:
 def _read_names(names: list[str | int] | None, n_items: int) -> np.ndarray | None:
     if names is None:
         return None
-    if (
-        not isinstance(names, list)
-        or len(names) != n_items
-        or set(map(type, names)) not in ({str}, {int})
-    ):
+    is_list = isinstance(names, list) and len(names) == n_items
+    if not is_list or set(map(type, names)) not in ({str}, {int}):
         raise ValueError("the column names do not match the items")
     return np.array(names, dtype=object)
 
@@ -151,7 +133,6 @@ def is_from_implicit(arrays: Arrays) -> bool:
 
 
 def unpack_implicit(arrays: Arrays) -> tuple[dict[str, Any], Model]:
-    """Return the parameters and the model in a file of implicit's BPR."""
     params = {name: arrays[name].item() for name in _IMPLICIT_PARAMETERS if name in arrays}
     try:
         params["random_state"] = arrays["random_state"].item()
@@ -201,7 +182,6 @@ def restore_from_file(
 
 
 def pack_tables(schema: Schema, pairs: Pairs) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the header and the arrays."""
     pairs = pairs.by_kind
     encoders, arrays = {}, flatten(pairs.matrix, "events")
     if pairs.has_times:
@@ -270,7 +250,6 @@ def _read_kinds(header: dict[str, Any], arrays: Arrays) -> Kinds | None:
 
 
 def read_pairs(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Pairs:
-    """Return the stored pairs."""
     if (kinds := _read_kinds(header, arrays)) is None:
         return _read_events(header, arrays, shape)
     events = _read_events(header, arrays, (shape[0], shape[1] * len(kinds.names)))
@@ -280,7 +259,8 @@ def read_pairs(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -
 
 
 def _read_events(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Pairs:
-    stored, dtype = Reader(arrays), np.float32 if arrays["events.data"].dtype == "f4" else float
+    stored = Reader(arrays)
+    dtype = np.float32 if arrays["events.data"].dtype == "f4" else float
     matrix = stored.matrix("events", dtype, *shape, low=0, high=MAX_MAGNITUDE)
     require(matrix.nnz, "histories")
     if header["columns"]["time"] is None:
@@ -288,15 +268,16 @@ def _read_events(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int])
     n_times = stored.array("events.n_times", np.int32, matrix.nnz, low=1)
     horizon = np.inf if header["horizon"] is None else float(header["horizon"])
     require(horizon > -np.inf, "horizon")
-    times, values = stored.array("events.times", float, n_times.sum()), None
+    times = stored.array("events.times", float, n_times.sum())
+    values = None
     if header["columns"]["value"] is not None:
         values = stored.array("events.values", np.float32, len(times), low=0)
     return Pairs(matrix, times, n_times, horizon, values)
 
 
 def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Schema:
-    """Return the stored schema of some numbers of users and items."""
-    columns, clock = Columns(**header["columns"]), Clock(**header["clock"])
+    columns = Columns(**header["columns"])
+    clock = Clock(**header["clock"])
     require(all(isinstance(name, Hashable) for name in astuple(columns)), "columns")
     require(clock.kind in CLOCK_KINDS and clock.day_first in (None, True, False), "clock")
     require(isinstance(clock.zone, str | None), "time zone")
@@ -307,10 +288,7 @@ def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) 
         f"{role}_encoder": _read_encoder(entry, Reader(arrays, f"{role}_encoder."))
         for role, entry in header["encoders"].items()
     }
-    erased = {
-        role: Erased.read(Reader(arrays, f"erased.{role}."))
-        for role in ("user", "item")
-        if f"erased.{role}.salt" in arrays
-    }
+    roles = [role for role in ("user", "item") if f"erased.{role}.salt" in arrays]
+    erased = {role: Erased.read(Reader(arrays, f"erased.{role}.")) for role in roles}
     kinds, backend = _read_kinds(header, arrays), header["backend"]
     return Schema(columns, users, items, clock, backend, **encoders, erased=erased, kinds=kinds)

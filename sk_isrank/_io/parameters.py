@@ -19,7 +19,6 @@ _BIT_GENERATORS = {
 
 
 def is_own_sampler(value: object) -> bool:
-    """Say whether a value is a sampler whose class a file cannot name."""
     return isinstance(value, Sampler) and type(value) not in _SAMPLERS.values()
 
 
@@ -58,7 +57,6 @@ def _encode_value(name: str, value: Any) -> Any:
 
 
 def encode(params: dict[str, Any]) -> dict[str, Any]:
-    """Return parameters as JSON data."""
     return {name: _encode_value(name, value) for name, value in params.items()}
 
 

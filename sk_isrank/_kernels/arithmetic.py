@@ -29,7 +29,8 @@ def exp(x: Any) -> Any:
 @subroutine
 def log(x: Any) -> Any:
     """Return ``ln`` of positive float32 lanes to about 1e-5, by Abramowitz and Stegun's 4.1.43."""
-    whole, rest = simd.binary_exponent(x), simd.fraction(x) - 1.0
+    whole = simd.binary_exponent(x)
+    rest = simd.fraction(x) - 1.0
     series = simd.fma(simd.fma(rest, 0.03215845, -0.13606275), rest, 0.28947478)
     series = simd.fma(simd.fma(series, rest, -0.49190896), rest, 0.99949556)
     return simd.fma(whole, _LN2, series * rest)

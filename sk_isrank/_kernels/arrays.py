@@ -24,7 +24,6 @@ class Interactions(NamedTuple):
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Return a view that cannot be written."""
     view = array.view()
     view.setflags(write=False)
     return view
@@ -38,7 +37,6 @@ def frozen(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
 
 
 def padded(width: int) -> int:
-    """Round up to whole SIMD vectors."""
     return -(-width // LANES) * LANES
 
 
@@ -59,25 +57,19 @@ def pad_rows(matrix: np.ndarray) -> np.ndarray:
 
 def as_interactions(matrix: csr_array, weights: ArrayLike = ()) -> Interactions:
     """Return the kernels' view of a CSR matrix, with one weight for each entry or none."""
-    return Interactions(
-        frozen(matrix.indptr, np.int64),
-        frozen(matrix.indices, np.int32),
-        frozen(weights, np.float32),
-    )
+    indptr, indices = frozen(matrix.indptr, np.int64), frozen(matrix.indices, np.int32)
+    return Interactions(indptr, indices, frozen(weights, np.float32))
 
 
 def vectors_of(factors: np.ndarray) -> np.ndarray:
-    """Return a view of the vectors."""
     return factors[:, :-1]
 
 
 def bias_of(factors: np.ndarray) -> np.ndarray:
-    """Return a view of the biases."""
     return factors[:, -1]
 
 
 def join(vectors: np.ndarray, bias: ArrayLike, dtype: DTypeLike) -> np.ndarray:
-    """Return new factors."""
     factors = np.empty((len(vectors), vectors.shape[1] + 1), dtype)
     vectors_of(factors)[:], bias_of(factors)[:] = vectors, bias
     return factors

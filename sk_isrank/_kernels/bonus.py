@@ -8,22 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import simd
+from . import simd, top_n
 from .arithmetic import contains, load_up_to
 from .arrays import Interactions
 from .compiler import kernel, subroutine
 from .machine import prefetch
 from .simd import LANES
-from .top_n import (
-    Catalogue,
-    Scan,
-    Shortlists,
-    exact_product,
-    last_value,
-    offer,
-    rank_singly,
-    sort_heap,
-)
 
 # Clearing a link's target costs as much as clearing this many neighbouring sums.
 _SUMS_PER_LINK = 24
@@ -105,7 +95,7 @@ def fill_pair_bonuses(
 
 
 @subroutine
-def _quick_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[Any, Any]:
+def _quick_product(catalogue: top_n.Catalogue, query: np.ndarray, item: int) -> tuple[Any, Any]:
     """Return an item's product from sums across lanes, which are fast, and a bound on its error."""
     products = squares = simd.zeros(query)
     start = 0
@@ -117,14 +107,14 @@ def _quick_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[
             products = simd.fma(ours, theirs, products)
             squares = simd.fma(ours, ours, simd.fma(theirs, theirs, squares))
         start += width
-    bias = query[-1] * last_value(catalogue, item)
+    bias = query[-1] * top_n.last_value(catalogue, item)
     rounding = (len(query) + 8) * _EPSILON * (simd.total(squares) + abs(bias))
     return simd.total(products) + bias, rounding
 
 
 @kernel
 def fill_pair_products(
-    catalogue: Catalogue, queries: np.ndarray, rows: np.ndarray, out: np.ndarray
+    catalogue: top_n.Catalogue, queries: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
     """Set ``out`` to the products of ``queries[rows]`` with the items of the catalogue's order."""
     for pair, item in enumerate(catalogue.order):
@@ -162,7 +152,7 @@ def _add_bonus(bonus: Bonus, row: int, sums: np.ndarray, parts: np.ndarray) -> N
 
 
 @subroutine
-def _ceiling(plain: Shortlists, row: int) -> Any:
+def _ceiling(plain: top_n.Shortlists, row: int) -> Any:
     """Return a bound on the products that a list left out, because it or their group was full."""
     ids, groups = plain.ids[row], plain.groups
     for place in range(len(ids) if len(groups) else 0):
@@ -177,15 +167,15 @@ def _ceiling(plain: Shortlists, row: int) -> Any:
 
 @kernel
 def rank_with_bonuses(
-    catalogue: Catalogue,
-    scan: Scan,
+    catalogue: top_n.Catalogue,
+    scan: top_n.Scan,
     needs_scan: bool,
     queries: np.ndarray,
     bonuses: tuple[Bonus, ...],
     direct: Interactions,
-    plain: Shortlists,
+    plain: top_n.Shortlists,
     space: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    lists: Shortlists,
+    lists: top_n.Shortlists,
 ) -> None:
     """Fill ``lists`` with the best items by product plus bonus. The catalogue's order is sorted.
 
@@ -197,7 +187,7 @@ def rank_with_bonuses(
     ``space`` is ``sums`` twice, and an int32 and a float32 array one longer than the catalogue.
     """
     if needs_scan:
-        rank_singly(catalogue, scan, queries, plain)
+        top_n.rank_singly(catalogue, scan, queries, plain)
     is_whole = len(catalogue.order) == len(catalogue.vectors)
     sums, parts, hopefuls, hopes = space
     for row, query in enumerate(queries):
@@ -207,12 +197,14 @@ def rank_with_bonuses(
         items, amounts = _row(direct, row)
         for place, item in enumerate(items):
             if is_whole or contains(catalogue.order, item):
-                score = exact_product(catalogue, query, item)[0] + (sums[item] + amounts[place])
-                bar = offer(lists, row, item, score)
+                score = top_n.exact_product(catalogue, query, item)[0] + (
+                    sums[item] + amounts[place]
+                )
+                bar = top_n.offer(lists, row, item, score)
             sums[item] = 0
         for place, item in enumerate(plain.ids[row]):
             if item >= 0:
-                bar = offer(lists, row, item, plain.scores[row, place] + sums[item])
+                bar = top_n.offer(lists, row, item, plain.scores[row, place] + sums[item])
                 sums[item] = 0
         count = 0
         for each in bonuses:
@@ -233,5 +225,7 @@ def rank_with_bonuses(
                 and sum(_quick_product(catalogue, query, item)) + bonus * (1 + _EPSILON) >= bar
                 and (is_whole or contains(catalogue.order, item))
             ):
-                bar = offer(lists, row, item, exact_product(catalogue, query, item)[0] + bonus)
-        sort_heap(lists.ids[row], lists.scores[row])
+                bar = top_n.offer(
+                    lists, row, item, top_n.exact_product(catalogue, query, item)[0] + bonus
+                )
+        top_n.sort_heap(lists.ids[row], lists.scores[row])

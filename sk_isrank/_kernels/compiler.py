@@ -23,9 +23,8 @@ WIDE_LANES = 32 if "+avx512f" in _FEATURES else 16
 
 # Numba invalidates a cached function only when its own file changes, and would keep running an
 # old callee from another file. A digest of every kernel file in the cache's name prevents that.
-_DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-).hexdigest()[:12]
+_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCE).hexdigest()[:12]
 
 # Kernels allocate nothing, so they need no reference counts. With them, every call that passes
 # a shared array makes the threads fight over one atomic counter.
@@ -79,10 +78,8 @@ class _FirstCompilation(event.Listener):
 
 def on_compiling(announce: Callable[[], object]) -> AbstractContextManager[object]:
     """Return a context that calls ``announce`` once, if a kernel is not in the cache."""
-    return cast(
-        AbstractContextManager[object],
-        event.install_listener("numba:compile", _FirstCompilation(announce)),
-    )
+    listening = event.install_listener("numba:compile", _FirstCompilation(announce))
+    return cast(AbstractContextManager[object], listening)
 
 
 def _refuse_to_run(*_: object) -> None:
@@ -106,6 +103,5 @@ def kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only other kernels call, as part of each caller."""
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    )
+    compile_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return cast(Function, compile_inline(function))

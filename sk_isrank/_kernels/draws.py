@@ -183,7 +183,8 @@ def draw_negatives(
         for n in range(count):
             slot, coin = tables.slots[space.slots[n] >> _HALF], space.slots[n] & _LOW_HALF
             side = np.uint64(ITEM + (coin >= slot[THRESHOLD]))
-            item, log_weight = slot[side], np.uint32(slot[side + np.uint64(2)]).view(np.float32)
+            item = slot[side]
+            log_weight = np.uint32(slot[side + np.uint64(2)]).view(np.float32)
             prefetch_block(vectors, item * vectors.shape[1])
             prefetch(bias, item)
             is_own = not is_marked or space.marks[item & (N_MARKS - 1)] == stamp

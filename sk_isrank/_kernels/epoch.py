@@ -10,20 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import simd
+from . import machine, simd
 from .arithmetic import dot, random_bits
 from .arrays import Interactions
 from .compiler import kernel, subroutine
 from .group import GroupSpace, Objective, evaluate_group
-from .machine import (
-    atomic_claim,
-    atomic_increment,
-    atomic_read,
-    prefetch,
-    prefetch_block,
-    prefetch_block_to_write,
-    prefetch_to_write,
-)
 from .simd import LANES
 
 UPDATE = np.dtype([("item", "u4"), ("slot", "u4"), ("slope", "f4"), ("penalty", "f4")], align=True)
@@ -101,10 +92,10 @@ def _update_items(
     width, last = vectors.shape[1], len(updates) - 1
     for n in range(len(updates)):
         update, upcoming = updates[n], updates[np.uint64(min(n + _AHEAD, last))]
-        prefetch_block_to_write(vectors, upcoming.item * width)
-        prefetch_block(plan.users, upcoming.slot * width)
-        prefetch_to_write(squares, 2 * upcoming.item)
-        prefetch_to_write(bias, upcoming.item)
+        machine.prefetch_block_to_write(vectors, upcoming.item * width)
+        machine.prefetch_block(plan.users, upcoming.slot * width)
+        machine.prefetch_to_write(squares, 2 * upcoming.item)
+        machine.prefetch_to_write(bias, upcoming.item)
         item, slot, slope, penalty = update.item, update.slot, update.slope, rate * update.penalty
         squares[item, 1] += slope * slope
         bias[item] -= (rate * slope + penalty * bias[item]) / (np.sqrt(squares[item, 1]) + penalty)
@@ -145,9 +136,9 @@ def apply_shard(
         count += _shard_of(groups[slot, 0], n_shards) == np.uint64(shard)
     for n in range(count):
         upcoming = run[min(n + _AHEAD // 2, count - 1)].slot
-        prefetch_block(plan.gradients, upcoming * width)
-        prefetch_block_to_write(learner.user_vectors, groups[upcoming, 0] * width)
-        prefetch_to_write(learner.user_squares, groups[upcoming, 0])
+        machine.prefetch_block(plan.gradients, upcoming * width)
+        machine.prefetch_block_to_write(learner.user_vectors, groups[upcoming, 0] * width)
+        machine.prefetch_to_write(learner.user_squares, groups[upcoming, 0])
         row, gradient = groups[run[n].slot, 0], plan.gradients[run[n].slot]
         learner.user_squares[row] += dot(gradient, gradient) / np.float32(objective.factors)
         user, step = learner.user_vectors[row], -rate / np.sqrt(learner.user_squares[row])
@@ -190,11 +181,11 @@ def _plan_task(
     first = start + task * GROUPS_PER_TASK
     stop = min(first + GROUPS_PER_TASK, len(groups))
     for position in range(first, stop):
-        prefetch(data.indptr, groups[position, 0])
+        machine.prefetch(data.indptr, groups[position, 0])
     for position in range(first, stop):
         following = groups[min(position + 1, stop - 1), 0]
-        prefetch_block(learner.user_vectors, following * width)
-        prefetch_block(data.indices, data.indptr[following])
+        machine.prefetch_block(learner.user_vectors, following * width)
+        machine.prefetch_block(data.indices, data.indptr[following])
         row, part = np.int64(groups[position, 0]), np.int64(groups[position, 1])
         n_parts = (data.indptr[row + 1] - data.indptr[row] - 1) // schedule.group_size + 1
         user, key = learner.user_vectors[row], random_bits(schedule.key, position)
@@ -226,21 +217,20 @@ def work_on_epoch(
     n_tasks = len(schedule.rates) * per_batch
     waited = 0
     while most_tasks > 0 and waited < _PATIENCE:
-        ticket = atomic_read(counters, CLAIMED)
+        ticket = machine.atomic_read(counters, CLAIMED)
         if ticket >= n_tasks:
             return True
         batch, task = divmod(ticket, per_batch)
         phase_start = batch * per_batch + (planning if task >= planning else 0)
         waited += 1
-        if atomic_read(counters, FINISHED) >= phase_start and atomic_claim(
-            counters, CLAIMED, ticket
-        ):
+        is_due = machine.atomic_read(counters, FINISHED) >= phase_start
+        if is_due and machine.atomic_claim(counters, CLAIMED, ticket):
             if task < planning:
                 _plan_task(objective, data, learner, schedule, batch, task, plan, space)
             else:
                 groups = schedule.groups[batch * n_slots : (batch + 1) * n_slots]
                 rate = schedule.rates[batch]
                 apply_shard(objective, learner, plan, groups, task - planning, rate, run)
-            atomic_increment(counters, FINISHED)
+            machine.atomic_increment(counters, FINISHED)
             most_tasks, waited = most_tasks - 1, 0
     return False

@@ -116,19 +116,23 @@ def _compare_pairs(first: int, stop: int, space: GroupSpace) -> None:
     best = simd.zeros(scores) + scores[first]
     for offset in range(first, stop, LANES):
         best = simd.maximum(best, simd.load(scores, offset))
-    shift, losses, correct = simd.largest(best), simd.zeros(scores), 0
+    shift = simd.largest(best)
+    losses = simd.zeros(scores)
+    correct = 0
     for offset in range(0, first, LANES):
         simd.store(odds, offset, exp(shift - simd.load(scores, offset)))
     for n in range(first):
         simd.store(pulls, n * LANES, simd.zeros(scores))
     for offset in range(first, stop, LANES):
-        masses, shares = exp(simd.load(scores, offset) - shift), simd.load(weights, offset)
+        masses = exp(simd.load(scores, offset) - shift)
+        shares = simd.load(weights, offset)
         pushes = logs = simd.zeros(scores)
         for n in range(first):
             against = masses * odds[n]
             chances = against / (against + 1.0) * weights[n]
             simd.store(pulls, n * LANES, simd.fma(chances, shares, simd.load(pulls, n * LANES)))
-            pushes, logs = pushes + chances, simd.fma(log(against + 1.0), weights[n], logs)
+            pushes = pushes + chances
+            logs = simd.fma(log(against + 1.0), weights[n], logs)
         simd.store(slopes, offset, pushes * shares)
         losses = simd.fma(logs, shares, losses)
     for n in range(first):
@@ -197,17 +201,10 @@ def evaluate_group(
         prefetch(bias, space.items[n])
 
     last = first + objective.n_negatives
-    stop = first + draw_negatives(
-        objective.tables,
-        user,
-        data.indices[start:end],
-        key,
-        space.draws,
-        space.items[first:last],
-        space.weights[first:last],
-        vectors,
-        bias,
-    )
+    history = data.indices[start:end]
+    drawn, logs = space.items[first:last], space.weights[first:last]
+    tables, draws = objective.tables, space.draws
+    stop = first + draw_negatives(tables, user, history, key, draws, drawn, logs, vectors, bias)
     if stop == first:
         first, stop, weight = 0, 0, 0.0
     else:
@@ -247,7 +244,6 @@ def sample_rows(
 
 
 def group_space(objective: Objective, most_positives: int) -> GroupSpace:
-    """Return one thread's working memory."""
     n_clusters, n_draws = len(objective.tables.log_mass), objective.n_negatives
     capacity, starts = most_positives + n_draws + 2 * LANES, objective.tables.starts
     # A cart's fold-in has no time for many allocations, so arrays of about one length share one.

@@ -9,10 +9,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 # Unrolling these modules' short loops doubles their compile time, and makes them no faster.
-_NOT_UNROLLED = (
-    *(".arithmetic", ".draws", ".epoch", ".fold_in", ".group", ".network", ".optimizers"),
-    *(".products", ".updates"),
-)
+_NOT_UNROLLED = ".arithmetic", ".draws", ".epoch", ".fold_in", ".group", ".network", ".products"
 
 
 class Call(NamedTuple):
@@ -99,5 +96,4 @@ def atomic_claim(call: Call) -> ir.Value:
 
 @instruction(lambda bits: types.int64)
 def lowest_bit(call: Call) -> ir.Value:
-    """Return the position of the lowest set bit of a non-zero integer."""
     return call.builder.cttz(call.argument(0, types.int64), cgutils.true_bit)

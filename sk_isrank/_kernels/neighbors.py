@@ -32,9 +32,9 @@ class Space(NamedTuple):
 
     @classmethod
     def of(cls, n_items: int, longest_audience: int) -> "Space":
-        """Return new arrays for one thread."""
         shortlist = np.empty(n_items + 1, np.int32), np.empty(n_items + 1, np.float32)
-        tally, cursors = np.zeros(2**12, np.int32), np.empty(longest_audience, np.int64)
+        tally = np.zeros(2**12, np.int32)
+        cursors = np.empty(longest_audience, np.int64)
         return cls(np.zeros(WINDOW, np.float32), *shortlist, tally, cursors)
 
 

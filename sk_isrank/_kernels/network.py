@@ -81,7 +81,6 @@ def apply_gates(both: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def fill_gated(both: np.ndarray, out: np.ndarray) -> None:
-    """Apply the gates to each row."""
     for row in range(len(out)):
         apply_gates(both[row], out[row])
 
@@ -159,7 +158,6 @@ def step_adam(weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray, ra
 
 @kernel
 def add_rows(items: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row to that of its item."""
     width = rows.shape[1]
     for place, item in enumerate(items):
         prefetch_block(sums, items[min(place + _ROWS_AHEAD, len(items) - 1)] * width)

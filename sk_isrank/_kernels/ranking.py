@@ -76,12 +76,11 @@ def _every_id(count: int) -> np.ndarray:
 
 def as_catalogue(
     vectors: np.ndarray,
-    order: np.ndarray | None,
-    scales: np.ndarray | None,
-    shifts: np.ndarray | None,
-    extra_vectors: np.ndarray | None,
+    order: np.ndarray | None = None,
+    scales: np.ndarray | None = None,
+    shifts: np.ndarray | None = None,
+    extra_vectors: np.ndarray | None = None,
 ) -> top_n.Catalogue:
-    """Return the kernels' view of the items."""
     return top_n.Catalogue(
         frozen(vectors, vectors.dtype),
         _every_id(len(vectors)) if order is None else frozen(order, np.int32),
@@ -100,6 +99,12 @@ def as_shortlists(lists: Ranking, excluded: csr_array | None, caps: Caps | None)
     return Shortlists(*lists, indptr, indices, frozen(caps.groups, np.int32), caps.size)
 
 
+def _likely_winners_first(catalogue: top_n.Catalogue) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order in which fewest entries are displaced, and every item's last column."""
+    lasts = bias_of(catalogue.vectors) + (catalogue.shifts if len(catalogue.shifts) else 0)
+    return frozen(catalogue.order[np.argsort(-lasts[catalogue.order])], np.int32), lasts
+
+
 def make_scan(width: int, dtype: np.dtype) -> top_n.Scan:
     """Return a scan without a screen."""
     codes, numbers = np.empty((0, 0, 0), np.int8), np.empty((0, 0, 0), dtype)
@@ -114,8 +119,7 @@ def make_screen(catalogue: top_n.Catalogue) -> tuple[np.ndarray, np.ndarray, np.
     what the code misses of its row. The error also covers the rounding of both products.
     """
     vectors, extra = catalogue.vectors, catalogue.extra_vectors
-    lasts = bias_of(vectors) + (catalogue.shifts if len(catalogue.shifts) else 0)
-    items = frozen(np.argsort(-lasts), np.int32)
+    items, lasts = _likely_winners_first(catalogue)
     width = extra.shape[1] + vectors.shape[1] - 1
     n_blocks = -(-len(items) // BYTE_LANES)
     codes = aligned_zeros(n_blocks, width, BYTE_LANES, dtype=np.int8)
@@ -160,9 +164,8 @@ def _rank_in_panels(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Shor
 def _best_places(scores: np.ndarray, n: int) -> np.ndarray:
     """Return the places of the ``n`` highest finite scores, best first; the lower in a tie."""
     first = max(len(scores) - n, 0)
-    places = np.flatnonzero(
-        scores >= max(np.partition(scores, first)[first], lowest_score(scores.dtype))
-    )
+    bar = max(np.partition(scores, first)[first], lowest_score(scores.dtype))
+    places = np.flatnonzero(scores >= bar)
     # A stable sort is several times slower than two quick ones.
     places = places[np.argsort(scores[places])[::-1]]
     ranked = scores[places]
@@ -188,34 +191,22 @@ def _rank_by_sorting(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Sho
 
 def top_items(
     queries: np.ndarray,
-    vectors: np.ndarray,
+    catalogue: top_n.Catalogue,
     n: int,
-    *,
-    query_rows: np.ndarray | None = None,
-    candidates: np.ndarray | None = None,
     excluded: csr_array | None = None,
-    scales: np.ndarray | None = None,
-    shifts: np.ndarray | None = None,
-    extra_vectors: np.ndarray | None = None,
     caps: Caps | None = None,
     num_threads: int = 0,
+    query_rows: np.ndarray | None = None,
 ) -> Ranking:
-    """Return each query's ``n`` best ids and scores, padded with id -1 at the lowest score.
+    """Return the ``n`` best ids and scores of ``queries[query_rows]``, padded with id -1.
 
-    The queries are ``queries[query_rows]``, or all of them. ``candidates`` are sorted, distinct
-    rows of ``vectors``; ``excluded`` is a canonical matrix with a row for each query; ``scales``,
-    which are not negative, multiply each candidate's score; ``shifts`` are added to its bias;
-    ``extra_vectors`` are more columns, left of the vectors. No index is checked.
+    The catalogue's order is sorted, and ``excluded`` is canonical. No index is checked.
     """
-    dtype = vectors.dtype
+    dtype, order = catalogue.vectors.dtype, catalogue.order
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
-    order = _every_id(len(vectors)) if candidates is None else candidates
     is_long = n >= LONG_LIST and caps is None and 0 < len(order) <= _ITEMS_PER_PLACE * n
-    if len(chosen) >= 8 * WIDE_LANES and scales is None and not is_long:
-        # Likely winners go first, so that fewer entries are displaced.
-        bias = bias_of(vectors) if shifts is None else bias_of(vectors) + shifts
-        order = order[np.argsort(-bias[order])]
-    catalogue = as_catalogue(vectors, order, scales, shifts, extra_vectors)
+    if len(chosen) >= 8 * WIDE_LANES and len(catalogue.scales) == 0 and not is_long:
+        catalogue = catalogue._replace(order=_likely_winners_first(catalogue)[0])
     lists = as_shortlists(empty_lists(len(chosen), n, dtype), excluded, caps)
     if is_long:
         rank, block_size = _rank_by_sorting, WIDE_LANES
@@ -258,7 +249,8 @@ def pair_products(
     extra_vectors: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return the product of each of ``queries[rows]`` with its item. No index is checked."""
-    queries, found = frozen(queries, vectors.dtype), np.empty(len(items), vectors.dtype)
+    queries = frozen(queries, vectors.dtype)
+    found = np.empty(len(items), vectors.dtype)
 
     def task(pairs: slice) -> None:
         catalogue = as_catalogue(vectors, items[pairs], None, shifts, extra_vectors)

@@ -120,7 +120,8 @@ def load_bytes(call: Call) -> ir.Value:
 @instruction(lambda array, offset, count: Vector(array.dtype, LANES))
 def load_first(call: Call) -> ir.Value:
     """Load ``count`` elements and zeros after them, reading no memory past them."""
-    vector, limit = _result(call), _repeat(call, call.argument(2, types.int32), LANES)
+    vector = _result(call)
+    limit = _repeat(call, call.argument(2, types.int32), LANES)
     mask = call.builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limit)
     pointer = _address(call, vector)
     return _vector_function(call, "masked.load.{}.p0", pointer, _INT32(1), mask, vector(None))
@@ -140,13 +141,11 @@ def fma(call: Call) -> ir.Value:
 
 @instruction(lambda vector: vector)
 def floor(call: Call) -> ir.Value:
-    """Round each lane down."""
     return _vector_function(call, "floor.{}", *call.values)
 
 
 @instruction(lambda vector: vector)
 def sqrt(call: Call) -> ir.Value:
-    """Return the square root of each lane."""
     return _vector_function(call, "sqrt.{}", *call.values)
 
 
@@ -162,7 +161,8 @@ minimum = instruction(lambda left, right: left)(lambda call: _choose(call, "<", 
 @instruction(lambda left, right: types.int64)
 def lanes_at_least(call: Call) -> ir.Value:
     """Return an integer whose bit ``n`` says whether ``left >= right`` in lane ``n``."""
-    builder, mask = call.builder, call.builder.fcmp_ordered(">=", *_operands(call))
+    builder = call.builder
+    mask = call.builder.fcmp_ordered(">=", *_operands(call))
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
 
@@ -192,7 +192,8 @@ total, largest = _define_reduction(_add), _define_reduction(_larger)
 @instruction(lambda array, offset: Vector(array.dtype, LANES))
 def totals(call: Call) -> ir.Value:
     """Return the totals of ``LANES`` consecutive vectors, in a third of the instructions."""
-    builder, pointer = call.builder, _address(call, _result(call))
+    builder = call.builder
+    pointer = _address(call, _result(call))
     vectors = [builder.load(builder.gep(pointer, [_INT32(n)]), align=1) for n in range(LANES)]
     even, odd = range(0, 2 * LANES, 2), range(1, 2 * LANES, 2)
     while len(vectors) > 1:

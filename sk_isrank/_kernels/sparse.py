@@ -34,7 +34,6 @@ def make_csr(
 
 
 def with_values(matrix: csr_array, values: np.ndarray) -> csr_array:
-    """Return a matrix with the same entries, and other values in them."""
     # This is copy.copy in a fifth of its time. SciPy's constructor would take far longer.
     other = object.__new__(type(matrix))
     vars(other).update(vars(matrix), data=values)
@@ -69,7 +68,8 @@ def stable_order(keys: np.ndarray, size: int) -> np.ndarray:
 
 def distinct_and_places(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return ``np.unique(values, return_inverse=True)``, in a third of its memory."""
-    distinct, places = np.sort(values), np.empty(len(values), np.int32)
+    distinct = np.sort(values)
+    places = np.empty(len(values), np.int32)
     distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(values)]]
     # A search of all of them would miss the cache, so the values are first dealt into ranges.
     edges = distinct[::_DISTINCT_PER_RANGE].copy()
@@ -82,12 +82,10 @@ def distinct_and_places(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def count_columns(matrix: csr_array) -> np.ndarray:
-    """Return the number of entries in each column."""
     return totals_by(matrix.indices, None, matrix.shape[1])
 
 
 def entry_rows(matrix: csr_array) -> np.ndarray:
-    """Return the row of each entry."""
     return np.arange(matrix.shape[0], dtype=np.int32).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
 
 
@@ -125,21 +123,20 @@ def locate(
     distinct, local = np.unique(np.minimum(rows, matrix.shape[0]), return_inverse=True)
     starts = matrix.indptr[distinct]
     lengths = matrix.indptr[np.minimum(distinct + 1, matrix.shape[0])] - starts
-    keys = (
-        np.repeat(np.arange(len(distinct)) << 32, lengths) + matrix.indices[runs(starts, lengths)]
-    )
+    keys = np.repeat(np.arange(len(distinct)) << 32, lengths)
+    keys = keys + matrix.indices[runs(starts, lengths)]
     wanted = (local << 32) + columns
     found = np.searchsorted(keys, wanted)
     shifts = starts + lengths - np.cumsum(lengths)
     return found + shifts[local], np.append(keys, -1)[found] == wanted
 
 
-def grown(array: np.ndarray, length: int) -> np.ndarray:
+def pad_to(array: np.ndarray, length: int) -> np.ndarray:
     """Return a copy of an array, with rows of zeros up to a length."""
     return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
-def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
+def resize(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
     """Return the same entries in another shape, which must have room for all of them."""
     if shape == matrix.shape:
         return matrix
@@ -147,9 +144,9 @@ def resized(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
     return make_csr(matrix.data, matrix.indices, indptr, shape)
 
 
-def overlaid(known: csr_array, given: csr_array) -> csr_array:
+def overlay(known: csr_array, given: csr_array) -> csr_array:
     """Return a matrix whose empty rows are filled from another, which may be smaller."""
-    known = resized(known, given.shape)
+    known = resize(known, given.shape)
     return select_entries(known, np.diff(given.indptr)[entry_rows(known)] == 0) + given
 
 
@@ -174,13 +171,12 @@ def largest_entries(matrix: csr_array, n: int) -> tuple[np.ndarray, np.ndarray, 
     return places, entry_rows(matrix)[places], ranks[places]
 
 
-def thinned(users: np.ndarray, most: int) -> np.ndarray:
+def subsample(users: np.ndarray, most: int) -> np.ndarray:
     """Return an even sample of at most some number of users or items."""
     return users[:: -(-len(users) // most) or 1]
 
 
 def take_rows(matrix: csr_array | None, rows: slice | np.ndarray) -> csr_array | None:
-    """Return some lists' rows of an optional matrix."""
     return None if matrix is None else matrix[rows]
 
 

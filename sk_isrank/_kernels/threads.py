@@ -68,7 +68,8 @@ def for_each_block(
     """Call ``task`` on consecutive slices of ``range(length)``, in any order."""
     if 0 < length <= block_size:
         return task(slice(0, length))
-    starts, lock = iter(range(0, length, block_size)), threading.Lock()
+    starts = iter(range(0, length, block_size))
+    lock = threading.Lock()
 
     def step(_: int) -> bool:
         with lock:

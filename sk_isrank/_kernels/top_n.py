@@ -32,7 +32,6 @@ class Shortlists(NamedTuple):
     cap: int  # The most candidates of one group in a list.
 
     def of(self, rows: slice) -> "Shortlists":
-        """Return a view of some queries' lists."""
         indptr = self.indptr[rows.start : rows.stop + 1]
         return Shortlists(self.ids[rows], self.scores[rows], indptr, *self[3:])
 
@@ -92,7 +91,6 @@ def offer(lists: Shortlists, query: int, item: int, score: Any) -> Any:
 
 @subroutine
 def sort_heap(ids: np.ndarray, scores: np.ndarray) -> None:
-    """Sort a heap, best first."""
     for size in range(len(ids) - 1, 0, -1):
         item, score = ids[size], scores[size]
         ids[size], scores[size] = ids[0], scores[0]
@@ -127,9 +125,8 @@ class Scan(NamedTuple):
 @subroutine
 def last_value(catalogue: Catalogue, item: int) -> float:
     """Return an item's last column, with its shift."""
-    value = np.float64(
-        catalogue.vectors[np.uint32(item), np.uint64(catalogue.vectors.shape[1] - 1)]
-    )
+    last = np.uint64(catalogue.vectors.shape[1] - 1)
+    value = np.float64(catalogue.vectors[np.uint32(item), last])
     return value + catalogue.shifts[np.uint32(item)] if len(catalogue.shifts) else value
 
 
@@ -140,10 +137,8 @@ def exact_product(catalogue: Catalogue, query: np.ndarray, item: int) -> tuple[A
     for vectors, end in ((catalogue.extra_vectors, 0), (catalogue.vectors, 1)):
         for column in range(vectors.shape[1] - end):
             value = vectors[np.uint32(item), np.uint64(column)]
-            total, square = (
-                simd.fma(query[np.uint64(start + column)], value, total),
-                square + value**2,
-            )
+            total = simd.fma(query[np.uint64(start + column)], value, total)
+            square = square + value**2
         start += vectors.shape[1]
     last = last_value(catalogue, item)
     return simd.largest(simd.fma(query[-1], last, total)), square + last**2
@@ -244,9 +239,8 @@ def _rough_scores(
         sums, start = simd.load(partials, n * LANES), item * extra_vectors.shape[1]
         prefetch_block(extra_vectors, start + 2 * LANES * extra_vectors.shape[1])
         for offset in range(0, extra_vectors.shape[1], LANES):
-            sums = simd.fma(
-                simd.load(extra_vectors, start + offset), simd.load(front, offset), sums
-            )
+            part = simd.load(extra_vectors, start + offset)
+            sums = simd.fma(part, simd.load(front, offset), sums)
         simd.store(partials, n * LANES, sums)
     return simd.totals(partials, 0)
 
@@ -296,9 +290,8 @@ def _scan_screen(
         codes, numbers = scan.codes[block], scan.numbers[block]
         sums = simd.zeros_widest(values)
         for column in range(len(codes)):
-            sums = simd.fma(
-                simd.load_bytes(codes, column * BYTE_LANES, values), values[column], sums
-            )
+            part = simd.load_bytes(codes, column * BYTE_LANES, values)
+            sums = simd.fma(part, values[column], sums)
         bounds = sums * simd.load_widest(numbers[0], 0)
         bounds = simd.fma(simd.load_widest(numbers[1], 0), values[-1], bounds)
         bounds = simd.fma(simd.load_widest(numbers[2], 0), length, bounds)
@@ -338,7 +331,6 @@ def rank_scored(
 
 @kernel
 def fill_inverse_norms(vectors: np.ndarray, out: np.ndarray) -> None:
-    """Set ``out`` to one over each row's length, or to 0 for a row of zeros."""
     last = vectors.shape[1] - 1
     for row in range(len(vectors)):
         squares = simd.zeros(out)

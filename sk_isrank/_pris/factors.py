@@ -28,17 +28,9 @@ class Loss:
     def objective(
         self, item_vectors: np.ndarray, item_bias: np.ndarray, tables: DrawTables
     ) -> Objective:
-        """Return the kernels' view of this loss, on the given items."""
-        return Objective(
-            item_vectors,
-            item_bias,
-            tables,
-            len(tables.dimensions),
-            self.n_negatives,
-            self.temperature,
-            self.importance_weighting,
-            self.regularization,
-        )
+        softmax = self.n_negatives, self.temperature, self.importance_weighting
+        factors = len(tables.dimensions)
+        return Objective(item_vectors, item_bias, tables, factors, *softmax, self.regularization)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,17 +51,14 @@ class FactorModel:
 
     @property
     def users(self) -> np.ndarray:
-        """The user factors, which must exist."""
         return _required(self.user_factors)
 
     @property
     def items(self) -> np.ndarray:
-        """The item factors, which must exist."""
         return _required(self.item_factors)
 
     @property
     def counts(self) -> np.ndarray:
-        """The items' numbers of users, which must exist."""
         return _required(self.item_counts)
 
     @cached_property

@@ -16,7 +16,7 @@ from .._evaluation.holdouts import hold_out_at_random
 from .._evaluation.measures import mean_ndcg
 from .._kernels.arrays import vectors_of
 from .._kernels.compiler import on_compiling
-from .._kernels.ranking import top_items
+from .._kernels.ranking import as_catalogue, top_items
 from .factors import FactorModel
 from .partitions import PartitionedTrainer
 from .settings import Settings, TrainingData
@@ -27,6 +27,8 @@ _HELD_OUT_USERS = 5000
 
 # Gets the model after an epoch, and the arguments of implicit's callback.
 Observer = Callable[[FactorModel, int, float, int, int], None]
+
+AnyTrainer = Trainer | PartitionedTrainer
 
 HISTORY_KEYS = ("loss", "validation_score", "effective_sample_size")
 
@@ -66,13 +68,9 @@ class EarlyStopping:
 
     def score(self, model: FactorModel, num_threads: int) -> float:
         """Return an epoch's NDCG on the held-out interactions."""
-        ids, _ = top_items(
-            model.users[self.users],
-            model.items,
-            min(self.k, len(model.items)),
-            excluded=self.seen,
-            num_threads=num_threads,
-        )
+        users = model.users[self.users]
+        n = min(self.k, len(model.items))
+        ids, _ = top_items(users, as_catalogue(model.items), n, self.seen, None, num_threads)
         score = mean_ndcg(ids, self.hidden)
         self.epochs_since_best += 1
         if score > self.best_score:
@@ -95,16 +93,13 @@ def _say_compiling() -> None:
 
 def start_training(
     data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
-) -> Trainer | PartitionedTrainer:
-    """Return the trainer that the settings ask for."""
+) -> AnyTrainer:
     kind = PartitionedTrainer if settings.n_partitions > 1 else Trainer
     return kind(data, settings, start, rng)
 
 
 def run_epochs(
-    trainer: Trainer | PartitionedTrainer,
-    stopping: EarlyStopping | None = None,
-    observer: Observer | None = None,
+    trainer: AnyTrainer, stopping: EarlyStopping | None = None, observer: Observer | None = None
 ) -> FactorModel:
     """Return the model after the last epoch, or after the best one, without its users."""
     settings, rows, nobody = trainer.settings, [], np.empty(0, np.intp)
@@ -139,8 +134,9 @@ def fit_factors(
     """Train. Every user's vector is then the fold-in of their history."""
     shown = data
     if stopping:
+        matrix = stopping.training_matrix
         shown = TrainingData.of(
-            stopping.training_matrix, settings.loss.use_values, data.item_counts, data.user_weights
+            matrix, settings.loss.use_values, data.item_counts, data.user_weights
         )
     with on_compiling(_say_compiling) if settings.show_progress else nullcontext():
         trainer = start_training(shown, settings, start, rng)

@@ -65,11 +65,7 @@ def fold_in_users(
 
 
 def history_pulls(
-    model: FactorModel,
-    users: np.ndarray,
-    histories: csr_array,
-    num_threads: int,
-    prepared: Objective,
+    model: FactorModel, users: np.ndarray, histories: csr_array, num_threads: int, loss: Objective
 ) -> csr_array:
     """Return how hard the mean loss pulls each row of ``users`` towards each item of its history.
 
@@ -77,8 +73,9 @@ def history_pulls(
     """
     histories = select_entries(histories, is_trained(model.items, histories.indices))
     data = as_interactions(histories, value_weights(histories, model.loss.use_values))
-    objective = prepared._replace(n_negatives=_EXPLAINING_DRAWS)
-    pulls, lengths = np.zeros(histories.nnz, np.float32), np.diff(histories.indptr)
+    objective = loss._replace(n_negatives=_EXPLAINING_DRAWS)
+    pulls = np.zeros(histories.nnz, np.float32)
+    lengths = np.diff(histories.indptr)
 
     def task(rows: slice) -> None:
         space = group_space(objective, MOST_POSITIVES)
@@ -96,10 +93,11 @@ def fold_in_items(model: FactorModel, audiences: csr_array, num_threads: int) ->
     ranks its users above the others, by the same loss. That says nothing about the bias, which
     is the typical one of items with as many users.
     """
-    result = fold_in_users(
-        FactorModel(item_factors=model.users, loss=model.loss), audiences, num_threads
-    )
-    sizes, bias, counts = np.diff(audiences.indptr), bias_of(model.items), model.item_counts
+    swapped = FactorModel(item_factors=model.users, loss=model.loss)
+    result = fold_in_users(swapped, audiences, num_threads)
+    sizes = np.diff(audiences.indptr)
+    bias = bias_of(model.items)
+    counts = model.item_counts
     if counts is None or not counts.any():
         bias_of(result)[:] = np.median(bias)
     else:

@@ -25,23 +25,24 @@ from .state import (
     UserRows,
     as_model,
     ask_sampler,
-    checked_report,
     is_bounded,
     longest,
+    report_epoch,
     starting_rows,
 )
 from .trainer import EpochRunner
 from .workers import Held, Workers
 
-_VECTOR, _BIAS, _SQUARES = slice(-3), -3, slice(-2, None)
-# How fast a row nears its best value, for each of its users and each unit of step. Validation
-# splits rank alike from 0.1 to 0.4, and at 0.03 a fit can diverge.
+_VECTOR = slice(-3)
+_BIAS = -3
+_SQUARES = slice(-2, None)
+# How fast a row nears its best value, for each of its users and each unit of step. Too low a value
+# lets a fit diverge.
 _CURVATURE = 0.25
 _CACHED_ROWS = 512
 
 
 def as_rows(items: ItemRows, factors: int) -> np.ndarray:
-    """Return a copy of the items, in the form that travels."""
     return np.column_stack([items.vectors[:, :factors], items.bias, items.squares])
 
 
@@ -120,7 +121,8 @@ def train_partition(
 ) -> tuple[Any, ...]:
     """Return the users after an epoch, its figures, and then each range of the item rows."""
     data, settings = partition.data, partition.own_settings
-    users, items = UserRows(pad_rows(users.vectors), users.squares.copy()), as_items(ranges)
+    users = UserRows(pad_rows(users.vectors), users.squares.copy())
+    items = as_items(ranges)
     runner = EpochRunner(as_interactions(data.matrix, data.weights), users, items, settings)
     rng = np.random.default_rng([partition.seed, 0, epoch])
     tables = tables_for(proposal, len(items.bias), settings.factors, settings.loss.temperature)
@@ -134,19 +136,18 @@ def propose_on_partition(
     partition: Partition, users: UserRows, ranges: list[np.ndarray], sampler: Sampler, epoch: int
 ) -> Sampler:
     """Return the sampler with its next proposal, unchecked. These users stand for all."""
-    sampler, rng = copy.deepcopy(sampler), np.random.default_rng([partition.seed, 1, epoch])
+    sampler = copy.deepcopy(sampler)
+    rng = np.random.default_rng([partition.seed, 1, epoch])
     rows, settings = (users, as_items(ranges)), partition.own_settings
     sampler.proposal_ = ask_sampler(sampler, partition.data, settings, rows, epoch, rng)
     return sampler
 
 
 def vectors_at(users: UserRows, places: np.ndarray) -> np.ndarray:
-    """Return some users' vectors."""
     return users.vectors[places]
 
 
 def fold_in_partition(partition: Partition, model: FactorModel) -> np.ndarray:
-    """Return the users' served factors."""
     return fold_in_users(model, partition.data.matrix, partition.own_settings.num_threads)
 
 
@@ -178,7 +179,8 @@ class PartitionedTrainer:
         self._update_proposal()
 
     def _send(self, matrix: csr_array) -> tuple[list[np.ndarray], list[Held]]:
-        members, held = split_users(np.diff(matrix.indptr), len(self.seeds)), []
+        members = split_users(np.diff(matrix.indptr), len(self.seeds))
+        held = []
         for n, rows in enumerate(members):
             weights = None if self.data.user_weights is None else self.data.user_weights[rows]
             uses_values = self.settings.loss.use_values
@@ -193,7 +195,6 @@ class PartitionedTrainer:
         (self.proposal,) = self.workers.beside(attrgetter("proposal_"), [(self.sampler,)])
 
     def run_epoch(self) -> EpochReport:
-        """Train for one more epoch."""
         workers, pace = self.workers, pace_of(self.settings, self.epoch)
         shared = self.ranges, self.proposal, self.epoch
         calls = ((*own, *shared) for own in zip(self.partitions, self.users, strict=True))
@@ -205,9 +206,10 @@ class PartitionedTrainer:
         self.epoch += 1
         totals, bounded, lengths = zip(*workers.fetch(figures), strict=True)
         size, factors = self.data.matrix.nnz, self.settings.factors
-        report = checked_report(np.sum(totals, axis=0), size, all(bounded), factors, self.epoch)
+        report = report_epoch(np.sum(totals, axis=0), size, all(bounded), factors, self.epoch)
         merges = zip(self.ranges, self.counts, repeat(sum(pace.rates) / 2), trained)
-        self.ranges, self.longest_user = workers.beside(merge, merges), max(lengths)
+        self.ranges = workers.beside(merge, merges)
+        self.longest_user = max(lengths)
         means = zip(self.result, self.ranges, repeat(pace.n_averaged))
         self.result = workers.beside(average_rows, means) if pace.n_averaged else self.ranges
         self._update_proposal()

@@ -38,7 +38,8 @@ class TrainingData:
     ) -> "TrainingData":
         """Return the data of a matrix, which by default holds every user."""
         counts = count_columns(matrix) if item_counts is None else item_counts
-        weights, lengths = value_weights(matrix, use_values), np.diff(matrix.indptr)
+        weights = value_weights(matrix, use_values)
+        lengths = np.diff(matrix.indptr)
         if user_weights is not None:
             each = np.repeat(user_weights[: len(lengths)].astype(np.float32), lengths)
             weights = each * weights if len(weights) else each
@@ -84,17 +85,14 @@ class Settings:
     may_average: bool = False  # False if any epoch may be the last.
 
     def with_penalty(self, regularization: float) -> "Settings":
-        """Return these settings with another penalty."""
         return replace(self, loss=replace(self.loss, regularization=regularization))
 
 
 def loss_of(params: Mapping[str, Any]) -> Loss:
-    """Return the loss that checked parameters define."""
     return Loss(**{field.name: params[field.name] for field in fields(Loss)})
 
 
 def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: int) -> Settings:
-    """Return the settings that an estimator's checked parameters define."""
     # Adagrad moves each entry by about the rate, so a longer vector would overshoot.
     slowing = min(1.0, usual_factors / params["factors"]) ** 0.5
     return Settings(

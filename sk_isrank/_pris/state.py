@@ -82,7 +82,6 @@ def ask_sampler(
 
 
 def longest(vectors: np.ndarray) -> float:
-    """Return the greatest length of a row."""
     return float(np.einsum("ij,ij->i", vectors, vectors).max(initial=0.0)) ** 0.5
 
 
@@ -98,7 +97,6 @@ def bury_untrained(items: np.ndarray, longest_user: float, item_counts: np.ndarr
 def as_model(
     items: ItemRows, longest_user: float, sampler: Sampler, data: TrainingData, settings: Settings
 ) -> FactorModel:
-    """Return a model with copies of the items, and without users."""
     factors = join(items.vectors[:, : settings.factors], items.bias, settings.dtype)
     bury_untrained(factors, longest_user, data.item_counts)
     return FactorModel(
@@ -130,10 +128,9 @@ def is_bounded(users: UserRows, items: ItemRows) -> bool:
     return all(-limit < a.min(initial=0) <= a.max(initial=0) < limit for a in arrays)
 
 
-def checked_report(
+def report_epoch(
     totals: np.ndarray, n_entries: int, bounded: bool, factors: int, epoch: int
 ) -> EpochReport:
-    """Return the report of an epoch, counted from 1, unless it diverged."""
     weight = totals[group.WEIGHT] or 1.0
     loss, size = totals[group.LOSS] / weight, totals[group.SAMPLE_SIZE] / weight
     # Long vectors take long first steps, from which they recover.
@@ -150,7 +147,6 @@ def _set_lengths(vectors: np.ndarray, factors: int, length: float) -> np.ndarray
 
 
 def _noise_vectors(n_rows: int, factors: int, rng: np.random.Generator) -> np.ndarray:
-    """Return short vectors in random directions."""
     vectors = aligned_zeros(n_rows, padded(factors))
     rng.random(dtype=np.float32, out=vectors)
     vectors -= 0.5
@@ -165,7 +161,8 @@ def _walk_vectors(
     Neighbours then start close together. This saves as many epochs as a truncated SVD does, at
     a small part of the cost of one.
     """
-    width, counts = padded(settings.factors), item_counts.astype(np.float32)
+    width = padded(settings.factors)
+    counts = item_counts.astype(np.float32)
     users, items = aligned_zeros(len(data.indptr) - 1, width), aligned_zeros(len(counts), width)
     divisors, shares = np.maximum(counts, 1)[:, None], counts / max(counts.sum(), 1)
     generators = rng.spawn(width // LANES)
@@ -210,16 +207,12 @@ def starting_rows(
     if start.item_factors is None:
         user_vectors, item_vectors = _walk_vectors(as_interactions(matrix), counts, settings, rng)
     else:
-        user_vectors, item_vectors = (
-            _noise_vectors(n, settings.factors, rng) for n in matrix.shape
-        )
+        user_vectors = _noise_vectors(matrix.shape[0], settings.factors, rng)
+        item_vectors = _noise_vectors(matrix.shape[1], settings.factors, rng)
     popularity = _POPULARITY_SLOPE * min(settings.loss.temperature, 1) * np.log1p(counts)
     users = UserRows(user_vectors, np.full(len(user_vectors), _START_SQUARES, np.float32))
-    items = ItemRows(
-        item_vectors,
-        (popularity - popularity.mean()).astype(np.float32),
-        np.full((len(counts), 2), [_START_SQUARES, _START_BIAS_SQUARES], np.float32),
-    )
+    squares = np.full((len(counts), 2), [_START_SQUARES, _START_BIAS_SQUARES], np.float32)
+    items = ItemRows(item_vectors, (popularity - popularity.mean()).astype(np.float32), squares)
     _continue_from(start.user_factors, users.vectors)
     trained = _continue_from(start.item_factors, items.vectors)
     if start.item_factors is not None:

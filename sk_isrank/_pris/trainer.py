@@ -13,20 +13,10 @@ from .._kernels.epoch import UPDATE, UPDATES_PER_RUN, Learner, Plan
 from .._kernels.group import group_space, groups_per_call
 from .._kernels.threads import repeat_in_threads
 from ..samplers._base import Proposal, tables_for
+from . import state
 from .factors import FactorModel
 from .fold_in import fold_in_users
 from .settings import Pace, Settings, TrainingData, mean_with, pace_of
-from .state import (
-    EpochReport,
-    ItemRows,
-    UserRows,
-    as_model,
-    ask_sampler,
-    checked_report,
-    is_bounded,
-    longest,
-    starting_rows,
-)
 
 _CACHED_ITEMS = 2**16
 # The slots in all the clusters' windows together, and in any one of them.
@@ -72,7 +62,7 @@ class EpochRunner:
     """Holds the buffers that one epoch after another reuses."""
 
     def __init__(
-        self, data: Interactions, users: UserRows, items: ItemRows, settings: Settings
+        self, data: Interactions, users: state.UserRows, items: state.ItemRows, settings: Settings
     ) -> None:
         self.data, self.items, self.settings = data, items, settings
         self.learner = Learner(users.vectors, users.squares, items.squares)
@@ -142,7 +132,7 @@ class Trainer:
         self, data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
     ) -> None:
         self.data, self.settings, self.rng, self.epoch, self.passes = data, settings, rng, 0, 0
-        self.users, self.items = starting_rows(data, settings, start, rng)
+        self.users, self.items = state.starting_rows(data, settings, start, rng)
         self.result = self.items  # Their average, once there is one.
         pairs = as_interactions(data.matrix, data.weights)
         self.runner = EpochRunner(pairs, self.users, self.items, settings)
@@ -153,19 +143,18 @@ class Trainer:
         settings, data = self.settings, self.data
         items = self.result if self.epoch == settings.iterations else self.items
         rows, sampler = (self.users, items), settings.sampler
-        proposal = ask_sampler(sampler, data, settings, rows, self.passes, self.rng)
+        proposal = state.ask_sampler(sampler, data, settings, rows, self.passes, self.rng)
         if proposal is None or proposal is not self.proposal:
             shape = data.matrix.shape[1], settings.factors
             self.tables = tables_for(proposal, *shape, settings.loss.temperature, data.item_chances)
             sampler.proposal_ = self.proposal = proposal
 
-    def run_epoch(self) -> EpochReport:
-        """Train for one more epoch."""
+    def run_epoch(self) -> state.EpochReport:
         settings, items, pace = self.settings, self.items, pace_of(self.settings, self.epoch)
         totals = self.runner.run(self.tables, pace, self.rng)
         self.epoch += 1
-        size, bounded = self.data.matrix.nnz, is_bounded(self.users, items)
-        report = checked_report(totals, size, bounded, settings.factors, self.epoch)
+        size, bounded = self.data.matrix.nnz, state.is_bounded(self.users, items)
+        report = state.report_epoch(totals, size, bounded, settings.factors, self.epoch)
         if pace.n_averaged:
             self.result = items._replace(
                 vectors=mean_with(self.result.vectors, items.vectors, pace.n_averaged),
@@ -179,7 +168,9 @@ class Trainer:
     def snapshot(self, wanted: np.ndarray) -> FactorModel:
         """Return a copy of the model as it stands, with the users if any are wanted."""
         settings, vectors = self.settings, self.users.vectors
-        model = as_model(self.result, longest(vectors), settings.sampler, self.data, settings)
+        model = state.as_model(
+            self.result, state.longest(vectors), settings.sampler, self.data, settings
+        )
         if len(wanted) == 0:
             return model
         users = join(vectors[:, : settings.factors], 1, settings.dtype)

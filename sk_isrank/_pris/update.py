@@ -1,4 +1,4 @@
-"""Bring factors up to date, at a cost that follows the size of the update.
+"""Bring factors up to date, at a cost that follows the size of the update, or resize them.
 
 A small update trains on a pool of items: its own, and a sample of the others as negatives. It draws
 from the model's last proposal, since asking the sampler for a new one would visit every item.
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.arrays import bias_of, is_trained, vectors_of
-from .._kernels.sparse import count_columns, grown, make_csr
+from .._kernels.sparse import count_columns, make_csr, pad_to
 from ..samplers._base import Proposal
 from ..samplers._cluster import nearest_clusters
 from ..samplers._saved import SavedProposal
@@ -20,7 +20,7 @@ from .factors import FactorModel
 from .fit import run_epochs
 from .fold_in import fold_in_users
 from .settings import Settings, TrainingData
-from .state import bury_untrained, longest
+from .state import ItemRows, UserRows, ask_sampler, bury_untrained, longest
 from .trainer import Trainer
 
 _NEGATIVES_PER_INTERACTION, _FEWEST_NEGATIVES = 4, 8192
@@ -39,6 +39,9 @@ _RATE_SHARE = 0.4
 _AMPLE_NEWS, _LEAST_RATE_SHARE = 0.004, 0.1
 # An item with few users borrows this many from the overall share of the data in an update.
 _SMOOTHING_USERS = 10
+
+# A sampler that starts from nothing is asked this many times, as it would be in an update.
+_PROPOSALS = 6
 
 
 class Pool(NamedTuple):
@@ -60,7 +63,7 @@ def choose_pool(data: TrainingData, start: FactorModel, rng: np.random.Generator
         return None
     last = start.sampler.proposal_
     weights = np.pad(last.item_weights, (0, n_items - len(last.item_weights)), mode="minimum")
-    labels = None if last.labels is None else grown(last.labels, n_items)
+    labels = None if last.labels is None else pad_to(last.labels, n_items)
     masses = weights * (data.item_counts > 0)
     chances = np.minimum(masses * (size / (masses.sum() or 1.0)), 1)
     if n_items < _WORTHWHILE * size:
@@ -79,19 +82,14 @@ def train_on_pool(
     """Return the whole model, in which only the pool's items have moved."""
     assert start.sampler is not None and start.item_squares is not None
     (items, chances, proposal), matrix = pool, data.matrix
-    factors = grown(start.items, matrix.shape[1]).astype(settings.dtype, copy=False)
-    squares = grown(start.item_squares, matrix.shape[1])
+    factors = pad_to(start.items, matrix.shape[1]).astype(settings.dtype, copy=False)
+    squares = pad_to(start.item_squares, matrix.shape[1])
     columns, shape = np.searchsorted(items, matrix.indices), (matrix.shape[0], len(items))
-    part = TrainingData(
-        make_csr(matrix.data, columns, matrix.indptr, shape),
-        data.weights,
-        data.item_counts[items],
-        chances,
-    )
+    histories = make_csr(matrix.data, columns, matrix.indptr, shape)
+    part = TrainingData(histories, data.weights, data.item_counts[items], chances)
     labels = None if proposal.labels is None else proposal.labels[items]
-    fixed = SavedProposal(
-        Proposal(proposal.item_weights[items] / chances, labels, proposal.centres)
-    )
+    weights = proposal.item_weights[items] / chances
+    fixed = SavedProposal(Proposal(weights, labels, proposal.centres))
     first = replace(start, item_factors=factors[items], item_squares=squares[items])
     trainer = Trainer(part, replace(settings, sampler=fixed), first, rng)
     trained = run_epochs(trainer)
@@ -105,17 +103,12 @@ def train_on_pool(
         bury_untrained(factors, longest(trainer.users.vectors), data.item_counts)
     sampler = copy.copy(start.sampler)
     sampler.proposal_ = proposal
-    return replace(
-        trained,
-        item_factors=factors,
-        item_counts=data.item_counts,
-        item_squares=squares,
-        sampler=sampler,
-    )
+    trained = replace(trained, item_factors=factors, item_squares=squares)
+    return replace(trained, item_counts=data.item_counts, sampler=sampler)
 
 
 def _grown_users(previous: FactorModel, length: int, dtype: np.dtype) -> np.ndarray:
-    users = grown(previous.users, length).astype(dtype, copy=False)
+    users = pad_to(previous.users, length).astype(dtype, copy=False)
     bias_of(users)[:] = 1
     return users
 
@@ -190,7 +183,7 @@ def update_from_some(
     if previous.item_counts is not None:
         known_counts = np.maximum(previous.item_counts, known_counts)
     newcomers = histories[~is_trained(users, active)]
-    counts = grown(known_counts, n_items) + count_columns(newcomers)
+    counts = pad_to(known_counts, n_items) + count_columns(newcomers)
     present = count_columns(histories)
     counts = np.maximum(counts, present)
 
@@ -200,7 +193,57 @@ def update_from_some(
     known, overall = moved[known_counts[moved] > 0], histories.nnz / max(counts.sum(), 1)
     absent = 1 - (present + _SMOOTHING_USERS * overall) / (counts + _SMOOTHING_USERS)
     model.items[known] += absent[known, None] * (previous.items[known] - model.items[known])
-    is_new = (grown(known_counts, n_items) == 0) & (present > 0)
+    is_new = (pad_to(known_counts, n_items) == 0) & (present > 0)
     bias_of(model.items)[is_new] += min(settings.loss.temperature, 1) * np.log(overall or 1.0)
     users[active] = fold_in_users(model, histories, settings.num_threads)
     return replace(model, user_factors=users)
+
+
+def grow_model(model: FactorModel, n_users: int, n_items: int) -> FactorModel:
+    """Return the factors with more users and items, which only a table of features has."""
+    assert model.sampler and model.item_counts is not None and model.item_squares is not None
+    if (n_users, n_items) == (len(model.users), len(model.items)):
+        return model
+    users, items = pad_to(model.users, n_users), pad_to(model.items, n_items)
+    counts = pad_to(model.item_counts, n_items)
+    sampler = copy.copy(model.sampler)
+    bias_of(users)[:] = 1
+    bury_untrained(items, longest(vectors_of(users)), counts)
+    last, more = sampler.proposal_, (0, n_items - len(model.items))
+    labels = None if last.labels is None else np.pad(last.labels, more, mode="edge")
+    sampler.proposal_ = Proposal(np.pad(last.item_weights, more, "minimum"), labels, last.centres)
+    squares = pad_to(model.item_squares, n_items)
+    model = replace(model, user_factors=users, item_factors=items, sampler=sampler)
+    return replace(model, item_counts=counts, item_squares=squares)
+
+
+def select_factors(model: FactorModel, users: np.ndarray, items: np.ndarray) -> FactorModel:
+    model = replace(model, user_factors=model.users[users])
+    if (sampler := copy.copy(model.sampler)) is not None:
+        last = sampler.proposal_
+        labels = None if last.labels is None else last.labels[items]
+        sampler.proposal_ = Proposal(last.item_weights[items], labels, last.centres)
+        if isinstance(sampler, SavedProposal):
+            sampler.proposal = sampler.proposal_
+    names = ("item_factors", "item_counts", "item_squares", "predicted_shares")
+    kept = {name: rows[items] for name in names if (rows := getattr(model, name)) is not None}
+    return replace(model, sampler=sampler, **kept)
+
+
+def recount_model(
+    model: FactorModel, data: TrainingData, settings: Settings, rng: np.random.Generator
+) -> FactorModel:
+    """Return the factors with the counts of some data, and nothing that earlier counts gave."""
+    items, counts, squares = model.items.copy(), data.item_counts, model.item_squares
+    bury_untrained(items, longest(vectors_of(model.users)), counts)
+    if squares is not None:
+        squares = squares * (counts / np.maximum(model.counts, 1)).astype(np.float32)[:, None]
+    # The sampler sees rows as training has them: in float32, and with no bias that buries an item.
+    trained = items.astype(np.float32) * (counts > 0)[:, None]
+    users, sampler = model.users.astype(np.float32), settings.sampler
+    rows = UserRows(users, np.empty(0)), ItemRows(trained, bias_of(trained), np.empty(0))
+    for passes in range(_PROPOSALS):
+        sampler.proposal_ = ask_sampler(sampler, data, settings, rows, passes, rng)
+    loss = replace(model.loss, regularization=settings.loss.regularization)
+    model = replace(model, loss=loss, sampler=sampler)
+    return replace(model, item_factors=items, item_counts=counts, item_squares=squares)

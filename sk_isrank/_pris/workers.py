@@ -61,11 +61,9 @@ class Workers:
         return [self._submit(n, function, *arguments) for n, arguments in enumerate(calls)]
 
     def spread(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Held]:
-        """Make calls side by side."""
         if self.client is not None or self.count == 1:
             return self.beside(function, calls)
         return list(joblib.Parallel()(joblib.delayed(function)(*arguments) for arguments in calls))
 
     def fetch(self, held: list[Held]) -> list[Any]:
-        """Wait for some results, and return their values."""
         return held if self.client is None else list(self.client.gather(held))

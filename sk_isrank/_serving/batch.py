@@ -23,7 +23,7 @@ from .._kernels.ranking import (
 )
 from .._kernels.sparse import take_rows, union
 from .._kernels.threads import for_each_block
-from .._kernels.top_n import Scan, Shortlists
+from .._kernels.top_n import Catalogue, Scan, Shortlists
 from .._terms.links import Links
 from .index import Index
 
@@ -31,9 +31,7 @@ _ROWS_PER_BLOCK = 256
 # The kernel is compiled for each number of bonuses, so fewer than this are padded with empty ones.
 _USUAL_BONUSES = 4
 _NO_VALUES = frozen((), np.float32)
-_NO_ENTRIES = Interactions(
-    frozen(np.zeros(_ROWS_PER_BLOCK + 1), np.int64), frozen((), np.int32), _NO_VALUES
-)
+_NO_ENTRIES = as_interactions(csr_array((_ROWS_PER_BLOCK, 1)))
 _NO_BONUS = Bonus(_NO_ENTRIES, _NO_ENTRIES, 0.0, False, _NO_VALUES)
 # A screen takes as long to make as many scans, so only a model that keeps being asked gets one.
 _SCANS_BEFORE_SCREEN = 8
@@ -49,7 +47,6 @@ class WeightedLinks(NamedTuple):
     uses_values: bool = False  # Whether the history's values multiply the strengths.
 
     def as_bonus(self, histories: csr_array) -> Bonus:
-        """Return the kernels' view of the bonus of some histories."""
         sources = as_interactions(histories, histories.data if self.uses_values else _NO_VALUES)
         scales = _NO_VALUES if self.scales is None else frozen(self.scales, np.float32)
         return Bonus(self.links.for_kernels, sources, float(self.weight), self.is_rooted, scales)
@@ -74,6 +71,11 @@ class Served:
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Served, (self.factors, self.shifts, self.links, self.extra_vectors, self.index)
+
+    def catalogue_of(self, candidates: np.ndarray | None) -> Catalogue:
+        if candidates is None:
+            return self.catalogue
+        return self.catalogue._replace(order=frozen(candidates, np.int32))
 
     def rows(self) -> np.ndarray:
         """Return new float32 rows, whose product with a query is the score without any bonus."""
@@ -100,13 +102,10 @@ class Served:
     def fill_lists(self, batch: "Batch", plain: Ranking | None, lists: Ranking) -> None:
         """Rank a block of queries. ``plain`` has its lists without any bonus, if they are known."""
         queries = batch.queries.take(batch.rows, axis=0).astype(self.factors.dtype, copy=False)
-        catalogue = self.catalogue
+        catalogue = self.catalogue_of(batch.candidates)
         bare_scan, space = self._take_space(queries.shape[1])
-        scan = bare_scan
-        if batch.candidates is not None:
-            catalogue = catalogue._replace(order=frozen(batch.candidates, np.int32))
-        elif plain is None:
-            scan = self._with_screen(scan)
+        is_screened = plain is None and batch.candidates is None
+        scan = self._with_screen(bare_scan) if is_screened else bare_scan
         out = as_shortlists(lists, batch.excluded, batch.caps)
         if not self.links and batch.direct is None:
             top_n.rank_singly(catalogue, scan, queries, out)
@@ -142,7 +141,6 @@ class Batch:
     caps: Caps | None = None
 
     def part(self, which: slice | np.ndarray) -> "Batch":
-        """Return some of the lists."""
         return replace(
             self,
             rows=self.rows[which],
@@ -161,18 +159,9 @@ def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
     if batch.only_direct:
         ids, scores = empty_lists(len(batch.rows), batch.n, served.factors.dtype)
         return ids, np.full_like(scores, -np.inf)
-    return top_items(
-        batch.queries,
-        served.factors,
-        batch.n,
-        query_rows=batch.rows,
-        candidates=batch.candidates,
-        excluded=union(batch.excluded, batch.direct),
-        shifts=served.shifts,
-        extra_vectors=served.extra_vectors,
-        caps=batch.caps,
-        num_threads=num_threads,
-    )
+    items = served.catalogue_of(batch.candidates)
+    excluded = union(batch.excluded, batch.direct)
+    return top_items(batch.queries, items, batch.n, excluded, batch.caps, num_threads, batch.rows)
 
 
 def _block_of(matrix: Interactions, rows: slice) -> Interactions:
@@ -218,9 +207,8 @@ def pair_bonuses(
 
     def task(rows: slice) -> None:
         sums = np.zeros(histories.shape[1], np.float32)
-        bonus.fill_pair_bonuses(
-            links, _block_of(sources, rows), _block_of(wanted, rows), sums, found
-        )
+        theirs = _block_of(wanted, rows)
+        bonus.fill_pair_bonuses(links, _block_of(sources, rows), theirs, sums, found)
 
     for_each_block(task, histories.shape[0], _ROWS_PER_BLOCK, num_threads)
     found[order] = np.sqrt(found) if is_rooted else found.copy()

@@ -16,7 +16,7 @@ from .filters import Filters
 from .predictor import Predictor, Request, excluded_from
 
 # A share is a softmax over this many of the user's best items. A longer list would be slower.
-_N_RIVALS = LONG_LIST - 1
+N_RIVALS = LONG_LIST - 1
 _ACTIVITY_POWER = 0.5
 # As shares of the log's duration.
 _HALF_LIVES = 4.0 ** -np.arange(-1, 4)
@@ -30,7 +30,8 @@ def activities_of(pairs: Pairs) -> np.ndarray:
     An event that is no target counts as the usual share of one.
     """
     events, are_targets = pairs.by_kind, pairs.are_targets
-    weights, n_users = np.where(are_targets, 1, are_targets.mean()), events.matrix.shape[0]
+    weights = np.where(are_targets, 1, are_targets.mean())
+    n_users = events.matrix.shape[0]
     if not events.has_times or events.are_positions:
         totals = np.bincount(entry_rows(events.matrix), weights, n_users)
         return np.asarray(totals / totals.mean())
@@ -66,7 +67,7 @@ def _log_shares(predictor: Predictor, request: Request, items: np.ndarray) -> np
 
 def likeliest_buyers(
     predictor: Predictor,
-    request_for: Callable[[np.ndarray, int], Request],
+    request_for: Callable[[np.ndarray], Request],
     activities: np.ndarray,
     users: np.ndarray,
     items: np.ndarray,
@@ -78,7 +79,7 @@ def likeliest_buyers(
     size = int(np.clip(_PAIRS_PER_CHUNK // max(len(items), 1), _FEWEST_USERS, _MOST_USERS))
     for start in range(0, len(users) if len(items) else 0, size):
         some = users[start : start + size]
-        found = _log_shares(predictor, request_for(some, _N_RIVALS), items)
+        found = _log_shares(predictor, request_for(some), items)
         found = (found + _ACTIVITY_POWER * np.log(activities[some])).astype(scores.dtype)
         if filters.allowed is not None:
             found[~filters.allowed[:, some].toarray()] = -np.inf

@@ -17,8 +17,7 @@ from .._kernels.arrays import bias_of
 from .._kernels.group import Objective
 from .._kernels.sparse import entry_rows, largest_entries, select_entries, with_values
 from .._pris.fold_in import history_pulls
-from .._terms.parts import POPULARITY, Candidates
-from .._terms.term import FALLBACK
+from .._terms.term import FALLBACK, POPULARITY, Candidates
 from .predictor import Predictor, Request
 from .score import TASTE, Score
 
@@ -46,7 +45,6 @@ def pair_chunks(lengths: np.ndarray) -> list[slice]:
 
 
 def _row_sums(matrix: csr_array, values: np.ndarray) -> np.ndarray:
-    """Return, for each entry, the total of the values in its row."""
     rows = entry_rows(matrix)
     return np.bincount(rows, values)[rows]
 
@@ -56,7 +54,8 @@ def _taste_shares(candidates: Candidates, tastes: np.ndarray, objective: Objecti
     vectors, penalty = users.vectors[users.rows], users.factors.loss.regularization
     pulls = history_pulls(users.factors, vectors, users.histories, users.num_threads, objective)
     pulls = pulls[candidates.owners]
-    likeness, parts = candidates.likeness(pulls), pulls.data / _row_sums(pulls, pulls.data)
+    likeness = candidates.likeness(pulls)
+    parts = pulls.data / _row_sums(pulls, pulls.data)
     excess = (likeness - _row_sums(pulls, parts * likeness)) / max(penalty, _LEAST_PENALTY)
     return with_values(pulls, parts * tastes[entry_rows(pulls)] + pulls.data * excess)
 
@@ -142,12 +141,13 @@ def _reasons(predictor: Predictor, list_type: str, candidates: Candidates, n: in
     parts = select_entries(parts, parts.data != 0)
     places, rows, ranks = largest_entries(parts, n)
     named = places[np.lexsort((ranks, rows))]
-    rows, (columns, sources) = entry_rows(parts), np.divmod(parts.indices, shares[0].shape[1])
+    rows = entry_rows(parts)
+    columns, sources = np.divmod(parts.indices, shares[0].shape[1])
     rest = np.transpose(values) * np.transpose([np.diff(each.indptr) == 0 for each in shares])
-    rest, names = rest.astype(np.float64), np.array(list(split), dtype=object)
-    np.add.at(
-        rest, (np.delete(rows, named), np.delete(columns, named)), np.delete(parts.data, named)
-    )
+    rest = rest.astype(np.float64)
+    names = np.array(list(split), dtype=object)
+    unnamed = (np.delete(rows, named), np.delete(columns, named))
+    np.add.at(rest, unnamed, np.delete(parts.data, named))
     pairs, others = np.nonzero((rest != 0) | (names == POPULARITY))
     first = rows[named], names[columns[named]], sources[named], parts.data[named]
     last = pairs, names[others], np.full(len(pairs), -1), rest[pairs, others]

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._data.checks import check, warn
-from .._data.columns import as_table, collected, get_column, is_missing, plain_column
+from .._data.columns import as_table, collect, get_column, is_missing, plain_column
 from .._data.ids import Axis, Ids, Positions, Vocabulary
 from .._data.matrices import MatrixLike, as_marks, as_matrix
 from .._data.requests import read_listing
@@ -30,12 +30,9 @@ class Filters:
     caps: Caps | None = None
 
     def part(self, rows: slice) -> "Filters":
-        """Return the filters of some of the lists."""
-        if self.allowed is None and self.banned is None:
-            return self
-        return replace(
-            self, allowed=take_rows(self.allowed, rows), banned=take_rows(self.banned, rows)
-        )
+
+        allowed = take_rows(self.allowed, rows)
+        return replace(self, allowed=allowed, banned=take_rows(self.banned, rows))
 
     def without(self, items: np.ndarray, shape: tuple[int, int]) -> "Filters":
         """Leave some sorted items out of every list. ``shape`` counts the lists and the items."""
@@ -121,7 +118,7 @@ def _read_caps(listed: Axis, item_groups: Groups, max_per_group: int | None) -> 
     if max_per_group is None:
         return None
     cap = check("max_per_group", max_per_group)
-    items, groups = _items_and_groups(collected(item_groups), listed)
+    items, groups = _items_and_groups(collect(item_groups), listed)
     positions = listed.known.find(listed.known.parse(items))
     return Caps(_number_groups(positions, groups, listed.known.size or 0), cap)
 

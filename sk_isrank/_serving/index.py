@@ -19,7 +19,6 @@ _QUERIES_PER_BLOCK = 256
 
 
 def import_faiss() -> ModuleType:
-    """Return Faiss, which is optional."""
     try:
         import faiss
     except ImportError as error:
@@ -32,7 +31,8 @@ def import_faiss() -> ModuleType:
 @contextmanager
 def _serial_faiss() -> Iterator[ModuleType]:
     """Keep Faiss to the calling thread. OpenMP's threads would hang in a process that forks."""
-    previous = (faiss := import_faiss()).omp_get_max_threads()
+    faiss = import_faiss()
+    previous = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)
     try:
         yield faiss
@@ -80,11 +80,14 @@ class Index:
             return points
 
         with _serial_faiss() as faiss:
-            clusters = faiss.Kmeans(width := row_basis.shape[1], n_cells, niter=_ROUNDS)
-            clusters.train(trained := mapped(sample))
+            width = row_basis.shape[1]
+            clusters = faiss.Kmeans(width, n_cells, niter=_ROUNDS)
+            trained = mapped(sample)
+            clusters.train(trained)
             # With this last column, a row joins its nearest centre, and a query reads the best.
             clusters.centroids[:, -1] = -(clusters.centroids[:, :-1] ** 2).sum(axis=1) / 2
-            (centres := faiss.IndexFlatIP(width)).add(clusters.centroids)
+            centres = faiss.IndexFlatIP(width)
+            centres.add(clusters.centroids)
             metric = faiss.METRIC_INNER_PRODUCT
             cells = faiss.IndexIVFPQFastScan(centres, width, n_cells, width // 2, 4, metric)
             cells.by_residual = True

@@ -18,11 +18,21 @@ from .._data.timelines import Sequences
 from .._data.timing import group_min_max
 from .._kernels.arrays import as_interactions, bias_of, is_trained, vectors_of
 from .._kernels.ranking import pair_products
-from .._kernels.sparse import entry_rows, make_csr, offsets, select_entries, thinned, with_values
+from .._kernels.sparse import entry_rows, make_csr, offsets, select_entries, subsample, with_values
 from .._pris.factors import FactorModel
 from .._terms.links import Links, nearest
-from .._terms.parts import POPULARITY, Bias, Linked, Own, Part, Query, Users
-from .._terms.term import ANYTHING, ONLY_NEW, Rule
+from .._terms.term import (
+    ANYTHING,
+    ONLY_NEW,
+    POPULARITY,
+    Bias,
+    Linked,
+    Own,
+    Part,
+    Query,
+    Rule,
+    Users,
+)
 from .derived import Derived
 from .filters import NO_FILTERS, Filters
 from .predictor import Predictor, Request
@@ -108,12 +118,10 @@ class ItemPage:
 
     @property
     def predictor(self) -> Predictor:
-        """What serves the page."""
         return self._derived.get("predictor", self._make_predictor)
 
     @property
     def untrained(self) -> np.ndarray:
-        """The items that have no vector."""
         return self._derived.get("untrained", lambda: np.flatnonzero(~is_trained(self._factors)))
 
 
@@ -124,7 +132,8 @@ def _baskets(pairs: Pairs) -> tuple[csr_array, csr_array]:
     else:
         contents = with_values(pairs.matrix, np.ones(pairs.matrix.nnz, np.float32))
         n_baskets = np.ones(contents.shape[0], np.int64)
-    sizes, users = np.diff(contents.indptr), np.arange(len(n_baskets)).repeat(n_baskets)
+    sizes = np.diff(contents.indptr)
+    users = np.arange(len(n_baskets)).repeat(n_baskets)
     contents = select_entries(contents, (sizes <= _LARGEST_BASKET).repeat(sizes))
     # A large basket makes many pairs, each of which says little.
     roots = np.maximum(sizes, 1) ** -0.5
@@ -151,7 +160,8 @@ def _shared_baskets(
 
 def _exposure_prices(page: ItemPage, n_items: int, num_threads: int) -> np.ndarray:
     """Return what to take from each item's scores, so that no best-seller leads too many lists."""
-    sample, prices = thinned(np.arange(n_items), _SAMPLE), np.zeros(n_items)
+    sample = subsample(np.arange(n_items), _SAMPLE)
+    prices = np.zeros(n_items)
     if n_items <= _CONTENDERS:
         return prices  # So few items must each lead many lists.
     ids, scores, _ = page.predictor.rank(page_request(sample, n_items, num_threads, _CONTENDERS))
@@ -167,7 +177,7 @@ def _guessed_shares(totals: np.ndarray, directions: np.ndarray, sharpness: float
     """Return each item's share of a guess at a cosine of 0. A typical guess's add up to 1."""
     shares = totals**_POPULARITY_POWER / (totals**_POPULARITY_POWER).sum()
     popular = directions[np.searchsorted(np.cumsum(shares), np.linspace(0, 0.999, 300))]
-    cosines = np.einsum("ik,jk->ij", thinned(directions, 300), popular)
+    cosines = np.einsum("ik,jk->ij", subsample(directions, 300), popular)
     return np.asarray(shares / np.median(np.exp(sharpness * cosines).mean(axis=1)))
 
 
@@ -182,7 +192,8 @@ def find_companions(
     counts = _shared_baskets(contents, company, np.exp(trends), num_threads)
     totals = contents.T @ (company @ np.diff(contents.indptr) - company.diagonal()) + 0.5
     sharpness = _SHARPNESS * min(directions.shape[1] / 64, 1) ** 0.5
-    shares, rows = _guessed_shares(totals, directions, sharpness), entry_rows(counts)
+    shares = _guessed_shares(totals, directions, sharpness)
+    rows = entry_rows(counts)
     cosines = pair_products(directions, rows, directions, counts.indices, num_threads)
     guesses = _GUESS * totals.mean() * shares[counts.indices] * np.exp(sharpness * cosines)
     links = Links(with_values(counts, np.log1p(counts.data / guesses).astype(np.float32)))
@@ -198,9 +209,8 @@ def find_companions(
 
 def _likeness(links: csr_array, weight: float) -> Links:
     both = links.maximum(links.T.tocsr())
-    return Links(
-        with_values(both, np.minimum(both.data, 1) ** _LIKENESS_POWER * np.float32(weight))
-    )
+    likenesses = np.minimum(both.data, 1) ** _LIKENESS_POWER
+    return Links(with_values(both, likenesses * np.float32(weight)))
 
 
 def _chances_of_having_stopped(pairs: Pairs) -> np.ndarray:

@@ -11,8 +11,18 @@ from .._data.checks import Range, check
 from .._data.stored import LARGEST
 from .._pris.factors import FactorModel
 from .._terms import MATRIX_TERMS
-from .._terms.parts import POPULARITY, Bias, Part, log_shares
-from .._terms.term import ANYTHING, FALLBACK, ONLY_NEW, PERSONAL, Rule, Term
+from .._terms.term import (
+    ANYTHING,
+    FALLBACK,
+    ONLY_NEW,
+    PERSONAL,
+    POPULARITY,
+    Bias,
+    Part,
+    Rule,
+    Term,
+    log_shares,
+)
 from .predictor import Predictor, WeightTable
 from .score import TASTE
 from .similarity import Cosines
@@ -23,7 +33,6 @@ SomeTerm = TypeVar("SomeTerm", bound=Term)
 
 
 def rules_of(terms: Iterable[Term | type[Term]]) -> dict[str, Rule]:
-    """Return the rules of all the terms' parts."""
     return {name: rule for term in terms for name, rule in term.rules.items()}
 
 
@@ -64,7 +73,6 @@ class Model:
     findings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def find(self, term_class: type[SomeTerm]) -> SomeTerm | None:
-        """Return the term of a class, if the model has one."""
         return next((term for term in self.terms if isinstance(term, term_class)), None)
 
     def without(self, term: Term) -> "Model":
@@ -86,12 +94,10 @@ class Model:
 
     @cached_property
     def similar_items(self) -> Cosines:
-        """The items by the cosines of their factors."""
         return Cosines(self.factors.items)
 
     @cached_property
     def similar_users(self) -> Cosines:
-        """The users, likewise."""
         return Cosines(self.factors.users)
 
     @cached_property

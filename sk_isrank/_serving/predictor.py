@@ -10,12 +10,22 @@ from scipy.sparse import csr_array
 from .._data.pairs import Pairs
 from .._kernels.arrays import is_trained, vectors_of
 from .._kernels.group import Objective
-from .._kernels.ranking import Ranking, empty_lists, top_entries, top_items
+from .._kernels.ranking import Ranking, as_catalogue, empty_lists, top_entries, top_items
 from .._kernels.sparse import entry_rows, locate, select_entries, take_rows, union, with_values
 from .._pris.factors import FactorModel
 from .._pris.fold_in import fold_in_objective, fold_in_users
-from .._terms.parts import POPULARITY, Candidates, Part, Prepare, Users, unchanged
-from .._terms.term import FALLBACK, ONLY_NEW, ONLY_REPEATS, Rule
+from .._terms.term import (
+    FALLBACK,
+    ONLY_NEW,
+    ONLY_REPEATS,
+    POPULARITY,
+    Candidates,
+    Part,
+    Prepare,
+    Rule,
+    Users,
+    unchanged,
+)
 from .filters import NO_FILTERS, Filters
 from .index import Index
 from .ranker import build_index, rank_batch
@@ -47,7 +57,6 @@ class Lists(NamedTuple):
 
 
 def excluded_from(request: Request) -> csr_array | None:
-    """Return the items that each of a request's lists must not hold."""
     if request.pairs is None:
         return request.filters.banned
     liked = request.pairs.liked.matrix if request.list_type == ONLY_NEW else None
@@ -71,7 +80,6 @@ class Predictor:
         self._scores: dict[tuple, Score] = {}
 
     def weights_for(self, list_type: str) -> Weights:
-        """Return the weights of a type of list."""
         return self.weights[list_type if list_type in self.weights else ONLY_NEW]
 
     def score(self, list_type: str, names: tuple[str, ...] | None = None) -> Score:
@@ -93,7 +101,6 @@ class Predictor:
     def fold_in(
         self, histories: csr_array, num_threads: int, list_type: str = ONLY_NEW
     ) -> np.ndarray:
-        """Return user factors for histories."""
         return fold_in_users(self.factors, histories, num_threads, self.objective(list_type))
 
     def _changed_vectors(self, request: Request, histories: csr_array) -> np.ndarray:
@@ -151,9 +158,8 @@ class Predictor:
         ids, scores = empty_lists(len(users.rows), n, self.factors.items.dtype)
         groups = [(request._replace(n=longest), ~lacks_vector)]
         if request.list_type != ONLY_REPEATS:
-            groups.append(
-                (request._replace(n=longest, list_type=FALLBACK, faiss_index=None), lacks_vector)
-            )
+            popular = request._replace(n=longest, list_type=FALLBACK, faiss_index=None)
+            groups.append((popular, lacks_vector))
         for theirs, is_in in groups:
             places = np.flatnonzero(is_in)
             if len(places) == 0:
@@ -181,15 +187,9 @@ class Predictor:
         if batch.candidates is None and batch.caps is None:
             most_excluded = 0 if excluded is None else int(np.diff(excluded.indptr).max(initial=0))
             batch.candidates = np.sort(order[: batch.n + most_excluded])
-        return top_items(
-            np.ones((len(users.rows), 1)),
-            biases[:, None],
-            batch.n,
-            candidates=batch.candidates,
-            excluded=excluded,
-            caps=batch.caps,
-            num_threads=request.num_threads,
-        )
+        ones = np.ones((len(users.rows), 1))
+        catalogue = as_catalogue(biases[:, None], batch.candidates)
+        return top_items(ones, catalogue, batch.n, excluded, batch.caps, request.num_threads)
 
     def _rank_allowed(
         self, request: Request, users: Users, lacks_vector: np.ndarray, excluded: csr_array | None

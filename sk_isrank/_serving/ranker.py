@@ -21,7 +21,7 @@ _CANDIDATES_PER_PLACE = 7
 # it. Otherwise, as where filters have taken the best, the search is repeated with more.
 _SPARE_SHARE = 0.5
 # Links are merged into a list that is this much longer. Its lower last score rules out most of the
-# linked items without their products, which made the merge three times as fast.
+# linked items without their products.
 _LONGER = 3
 # One candidate costs as much as ranking this many items exactly.
 _ITEMS_PER_CANDIDATE = 150
@@ -42,7 +42,8 @@ def _rank_candidates(
         is_kept &= batch.candidates[np.searchsorted(batch.candidates[:-1], ids)] == ids
     items = ids[is_kept]
     scored = make_csr(np.empty(len(items)), items, offsets(is_kept.sum(axis=1)), shape)
-    given = batch.queries, batch.rows[owners := entry_rows(scored)], served.factors, items
+    owners = entry_rows(scored)
+    given = batch.queries, batch.rows[owners], served.factors, items
     scored.data = pair_products(*given, num_threads, served.shifts, served.extra_vectors)
     excluded = union(batch.excluded, batch.direct)
     lists = top_entries(scored, length, excluded, batch.caps, num_threads)
@@ -116,10 +117,8 @@ def rank_batch(
     ids, scores = empty_lists(count, batch.n, served.factors.dtype)
     size = min(_USERS_PER_JOB, -(-count // workers.count))
     parts = [slice(start, start + size) for start in range(0, count, size)]
-    jobs = (
-        joblib.delayed(_rank_here)(sent[workers.client], batch.part(part).packed())
-        for part in parts
-    )
+    batches = (batch.part(part).packed() for part in parts)
+    jobs = (joblib.delayed(_rank_here)(sent[workers.client], each) for each in batches)
     for part, lists in zip(parts, joblib.Parallel()(jobs), strict=True):
         ids[part], scores[part] = lists
     return ids, scores

@@ -12,9 +12,9 @@ from .._data.timelines import empty_timelines
 from .._kernels.arrays import bias_of, frozen, padded
 from .._kernels.histories import Events, QueryEncoder, Recencies, encode_histories
 from .._kernels.ranking import pair_products
-from .._kernels.sparse import grown, with_values
+from .._kernels.sparse import pad_to, with_values
 from .._kernels.threads import for_each_block
-from .._terms.parts import Bias, Candidates, Latest, Linked, Own, Part, Query, Recency, Users
+from .._terms.term import Bias, Candidates, Latest, Linked, Own, Part, Query, Recency, Users
 from .batch import Batch, Served, WeightedLinks, pair_bonuses
 from .derived import Derived
 from .index import Index
@@ -33,7 +33,7 @@ Weights = Mapping[str, float]
 
 def _as_tables(recencies: list[Recency]) -> Recencies:
     reach = max(len(each.by_age) for each in recencies)
-    by_age = np.array([grown(np.array(each.by_age), reach) for each in recencies])
+    by_age = np.array([pad_to(np.array(each.by_age), reach) for each in recencies])
     scales = np.array([[each.scale] for each in recencies]) / by_age.cumsum(axis=1)
     return Recencies(by_age, scales, np.array([each.basket_power for each in recencies]))
 
@@ -103,7 +103,8 @@ def _merge_links(weighted: list[tuple[float, Linked]]) -> WeightedLinks:
     if len(weighted) > 1 or first.scales is not None:
         ones = np.ones(first.links.matrix.shape[0], np.float32)
         each = (w * (ones if part.scales is None else part.scales) for w, part in weighted)
-        weight, scales = 1.0, np.asarray(sum(each), np.float32)
+        weight = 1.0
+        scales = np.asarray(sum(each), np.float32)
     return WeightedLinks(first.links, weight, scales, first.is_rooted, first.shares is not None)
 
 
@@ -189,7 +190,6 @@ class Score:
         return Queries(vectors, rows, tuple(sources), shares)
 
     def own_values(self, users: Users) -> np.ndarray:
-        """Return what is added to each item that its user has touched."""
         liked = (w * part.values(users.liking) for w, part in self.own if not part.of_any_kind)
         others = (w * part.values(users) for w, part in self.own if part.of_any_kind)
         values = sum(others, np.zeros(users.events.touched.nnz))
@@ -210,7 +210,6 @@ class Score:
         return Batch(vectors, rows, n, histories=sources, direct=direct, only_direct=only_own)
 
     def of(self, candidates: Candidates) -> np.ndarray:
-        """Return the score of each candidate."""
         users, owners, items = candidates.users, candidates.owners, candidates.items
         threads = users.num_threads
         vectors, rows, each_sources, _ = self.queries_of(users)

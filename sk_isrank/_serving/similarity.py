@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._kernels.arrays import frozen, is_trained
-from .._kernels.ranking import Ranking, lowest_score, top_items
+from .._kernels.ranking import Ranking, as_catalogue, lowest_score, top_items
 from .._kernels.sparse import locate
 from .._kernels.top_n import fill_inverse_norms
 from .derived import Derived
@@ -54,15 +54,8 @@ class Cosines:
             order = filters.candidates[scales[filters.candidates] > 0]
         query_scales = _inverse_norms(queries)
         directions = queries * query_scales[:, None]
-        ids, scores = top_items(
-            directions,
-            factors,
-            n,
-            candidates=order,
-            excluded=banned,
-            scales=scales,
-            num_threads=num_threads,
-        )
+        catalogue = as_catalogue(factors, order, scales)
+        ids, scores = top_items(directions, catalogue, n, banned, None, num_threads)
         if n > 0 and len(order) > 0:
             wanted = np.clip(own_ids, -1, len(factors)).astype(order.dtype)
             closest = order[np.searchsorted(order[:-1], wanted)]

@@ -11,16 +11,8 @@ from .term import Term
 from .trend import Trend
 
 # An explanation lists them in this order.
-TERMS: list[type[Term]] = [
-    Neighbors,
-    LookAlikes,
-    Trend,
-    Order,
-    Network,
-    Repeats,
-    OtherKinds,
-    Profiles,
-]
+TERMS: list[type[Term]]
+TERMS = [Neighbors, LookAlikes, Trend, Order, Network, Repeats, OtherKinds, Profiles]
 
 
 # These need no more than a matrix, so an ISRank can have them.

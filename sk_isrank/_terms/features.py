@@ -14,7 +14,7 @@ from .._data.matrices import FeatureMatrix
 from .._evaluation.holdouts import FEWEST_USERS
 from .._kernels.arrays import as_interactions, frozen, vectors_of
 from .._kernels.neighbors import fill_sparse_products
-from .._kernels.sparse import count_columns, entry_rows, make_csr, select_entries, thinned
+from .._kernels.sparse import count_columns, entry_rows, make_csr, select_entries, subsample
 from .._kernels.threads import for_each_block
 from .links import nearest
 
@@ -47,10 +47,12 @@ def rarities(given: FeatureMatrix) -> np.ndarray:
     A feature that one row has, or that all have alike, tells no rows apart, and gets 0.
     """
     matrix, groups = given
-    counts, n_rows = count_columns(matrix), np.count_nonzero(np.diff(matrix.indptr))
+    counts = count_columns(matrix)
+    n_rows = np.count_nonzero(np.diff(matrix.indptr))
     some_value = np.zeros(len(groups), np.float32)
     some_value[matrix.indices] = matrix.data
-    varies, is_count = np.zeros(len(groups), bool), np.ones(groups.max(initial=0) + 1, bool)
+    varies = np.zeros(len(groups), bool)
+    is_count = np.ones(groups.max(initial=0) + 1, bool)
     varies[matrix.indices[matrix.data != some_value[matrix.indices]]] = True
     is_count[groups[matrix.indices[(matrix.data < 0) | (matrix.data % 1 != 0)]]] = False
     values = np.where(is_count[groups], 1 + np.log((1 + n_rows) / (1 + counts)), 1)
@@ -61,16 +63,19 @@ def unit_rows(matrix: csr_array, scales: np.ndarray) -> csr_array:
     """Return rows of length 1 or 0, with a column for each feature that has a scale."""
     is_used = scales > 0
     kept = select_entries(matrix, is_used[matrix.indices])
-    values, rows = kept.data * scales[kept.indices].astype(np.float64), entry_rows(kept)
+    values = kept.data * scales[kept.indices].astype(np.float64)
+    rows = entry_rows(kept)
     values /= np.sqrt(np.bincount(rows, values**2, len(kept.indptr)))[rows]
-    columns, shape = np.cumsum(is_used)[kept.indices] - 1, (kept.shape[0], int(is_used.sum()))
+    columns = np.cumsum(is_used)[kept.indices] - 1
+    shape = (kept.shape[0], int(is_used.sum()))
     return make_csr(values.astype(np.float32), columns, kept.indptr, shape)
 
 
 def _likeness(rows: csr_array, directions: np.ndarray) -> float:
     """Return the mean cosine of the directions of two rows that share features, plus its error."""
     squares = rows.multiply(rows)
-    counts, masses = np.maximum(count_columns(rows), 2), squares.sum(axis=0)
+    counts = np.maximum(count_columns(rows), 2)
+    masses = squares.sum(axis=0)
     sums = rows.T @ directions
     # Each feature speaks for its rows, and not for their pairs, so that common ones do not decide.
     means = (np.einsum("ij,ij->i", sums, sums) - masses) / (counts - 1)
@@ -81,7 +86,8 @@ def _likeness(rows: csr_array, directions: np.ndarray) -> float:
 
 def _group_weights(given: FeatureMatrix, scales: np.ndarray, directions: np.ndarray) -> np.ndarray:
     found = np.full(given.groups.max(initial=0) + 1, np.nan)
-    order, columns = np.argsort(given.groups, kind="stable"), given.matrix.tocsc()
+    order = np.argsort(given.groups, kind="stable")
+    columns = given.matrix.tocsc()
     for group, members in enumerate(np.split(order, np.cumsum(np.bincount(given.groups))[:-1])):
         rows = unit_rows(columns[:, members].tocsr(), scales[members])
         if (count_columns(rows) > 1).any():
@@ -93,7 +99,8 @@ def _group_weights(given: FeatureMatrix, scales: np.ndarray, directions: np.ndar
 
 def _own_weights(matrix: csr_array, directions: np.ndarray) -> np.ndarray:
     """Return weights near 1: higher if a feature's rows are unusually alike for so many."""
-    weights, counts = np.ones(matrix.shape[1], np.float32), count_columns(matrix)
+    weights = np.ones(matrix.shape[1], np.float32)
+    counts = count_columns(matrix)
     # Every row has every number of an embedding, so sharing one says nothing.
     is_shared = (counts > 1) & (counts < matrix.shape[0] / 2)
     sums, counts = matrix[:, is_shared].astype(bool).T @ directions, counts[is_shared]
@@ -109,8 +116,10 @@ def learn_scales(
     given: FeatureMatrix, factors: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the features' scales and the groups' weights, by how alike their rows' factors are."""
-    scales, used = rarities(given), thinned(np.flatnonzero(counts), _MOST_SCALED_ROWS)
-    sample, directions = given._replace(matrix=given.matrix[used]), vectors_of(factors)[used]
+    scales = rarities(given)
+    used = subsample(np.flatnonzero(counts), _MOST_SCALED_ROWS)
+    sample = given._replace(matrix=given.matrix[used])
+    directions = vectors_of(factors)[used]
     directions = directions - directions.sum(axis=0) / max(len(used), 1)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12
     group_weights = _group_weights(sample, scales, directions)
@@ -126,7 +135,7 @@ def _usable(rows: csr_array, counts: np.ndarray, most: int) -> np.ndarray:
     """Return the rows to learn from, which are a sample of very many."""
     lengths = np.diff(rows.indptr)
     used = np.flatnonzero((counts > 0) & (lengths > 0))
-    return thinned(used, max(len(used) * most // max(int(lengths[used].sum()), 1), 1))
+    return subsample(used, max(len(used) * most // max(int(lengths[used].sum()), 1), 1))
 
 
 def _solve(
@@ -196,7 +205,9 @@ def fit_ridge(
 def _leaves(points: np.ndarray, seed: int) -> np.ndarray:
     """Halve the points again and again, across the line between two of them; return their parts."""
     rng, count = np.random.default_rng(seed), len(points)
-    order, places, n_parts = rng.permutation(count), np.arange(count), 1
+    order = rng.permutation(count)
+    places = np.arange(count)
+    n_parts = 1
     while count > _LEAF * n_parts:
         parts = places * n_parts // count
         starts = np.searchsorted(parts, np.arange(n_parts + 1))
@@ -219,12 +230,12 @@ def _with_leaves(
     if not (squares[targets] > 0.5).any():
         return rare
     members = np.flatnonzero(squares > 0.25)
-    signs = np.random.default_rng(0).choice(
-        np.array([-1, 1], np.float32), (is_common.sum(), _SKETCH)
-    )
+    units = np.array([-1, 1], np.float32)
+    signs = np.random.default_rng(0).choice(units, (is_common.sum(), _SKETCH))
     points = common[members][:, is_common] @ signs
     points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-12
-    values, trees = np.sqrt(squares[members] / _TREES).astype(np.float32), [rare] * _TREES
+    values = np.sqrt(squares[members] / _TREES).astype(np.float32)
+    trees = [rare] * _TREES
 
     def grow(tree: slice) -> None:
         leaves = _leaves(points, tree.start)
@@ -235,7 +246,7 @@ def _with_leaves(
     return sparse.hstack([rare, *trees], format="csr")
 
 
-def _measured(rows: csr_array, targets: np.ndarray, found: csr_array, threads: int) -> csr_array:
+def _measure(rows: csr_array, targets: np.ndarray, found: csr_array, threads: int) -> csr_array:
     """Return the candidates' exact cosines, where those are positive."""
     data, wanted = as_interactions(rows, rows.data), as_interactions(found)
 
@@ -258,7 +269,8 @@ def find_look_alikes(
     rows: csr_array, counts: np.ndarray, targets: np.ndarray, num_threads: int
 ) -> csr_array:
     """Return the links into some items, which are sorted. Their features ``rows`` have length 1."""
-    check_links(n_items := rows.shape[0], N_LOOK_ALIKES)
+    n_items = rows.shape[0]
+    check_links(n_items, N_LOOK_ALIKES)
     is_source, keys = counts > 0, rows
     sizes = count_columns(rows[is_source])
     products = (sizes * count_columns(rows[targets])).sum()
@@ -267,10 +279,11 @@ def find_look_alikes(
     sources = select_entries(keys, np.repeat(is_source, np.diff(keys.indptr))).T.tocsr()
     sources = as_interactions(sources, sources.data)
     # Of equal items, the more popular is in more histories.
-    scales, parts = 1 + 1e-4 * np.log1p(counts), [csr_array((0, n_items), dtype=np.float32)]
+    scales = 1 + 1e-4 * np.log1p(counts)
+    parts = [csr_array((0, n_items), dtype=np.float32)]
     for start in range(0, len(targets), _ITEMS_PER_CHUNK):
         chunk = targets[start : start + _ITEMS_PER_CHUNK]
         found = nearest(keys[chunk], sources, scales, N_LOOK_ALIKES, num_threads, owners=chunk)
-        parts.append(_strengths(found if is_exact else _measured(rows, chunk, found, num_threads)))
+        parts.append(_strengths(found if is_exact else _measure(rows, chunk, found, num_threads)))
     links = sparse.vstack(parts, format="csr").T.tocsr()
     return make_csr(links.data, targets[links.indices], links.indptr, (n_items, n_items))

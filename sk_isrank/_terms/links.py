@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from .._data.stored import Reader
 from .._kernels import neighbors
 from .._kernels.arrays import Interactions, as_interactions, frozen
-from .._kernels.sparse import BLOCK, count_columns, entry_rows, make_csr, resized, with_values
+from .._kernels.sparse import BLOCK, count_columns, entry_rows, make_csr, resize, with_values
 from .._kernels.threads import for_each_block
 
 # Links are learned again when the updates since have covered this share of the pairs. They then
@@ -31,11 +31,10 @@ class Links:
 
     @classmethod
     def read(cls, stored: Reader, n_items: int) -> "Links":
-        """Return stored links."""
         matrix = stored.matrix("matrix", np.float32, n_items, n_items, low=0, high=_STRONGEST)
         return cls(matrix, int(stored.array("staleness", np.int64, low=0)))
 
-    def aged(self, histories: csr_array, changed: np.ndarray, n_pairs: int) -> "Links | None":
+    def age(self, histories: csr_array, changed: np.ndarray, n_pairs: int) -> "Links | None":
         """Return the same links after some histories have changed, or None if they are too stale.
 
         ``n_pairs`` is the size of all the histories. New items have no links.
@@ -44,10 +43,9 @@ class Links:
         staleness = self.staleness + max(size, _SMALLEST_UPDATE) * (len(changed) > 0)
         if staleness > _STALE_SHARE * n_pairs:
             return None
-        return Links(resized(self.matrix, (histories.shape[1],) * 2), staleness)
+        return Links(resize(self.matrix, (histories.shape[1],) * 2), staleness)
 
     def select(self, items: np.ndarray) -> "Links":
-        """Return the links among some of the items."""
         return replace(self, matrix=self.matrix[items][:, items].sorted_indices())
 
     def between(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -56,7 +54,6 @@ class Links:
 
     @cached_property
     def for_kernels(self) -> Interactions:
-        """The kernels' view."""
         return as_interactions(self.matrix, self.matrix.data)
 
     def __reduce__(self) -> tuple[type, tuple]:
@@ -85,7 +82,8 @@ def nearest(
     n_items, scales = len(scales), frozen(scales, np.float32)
     own = frozen(np.arange(n_items) if owners is None else owners, np.int32)
     table = len(own), min(count, n_items)
-    ids, scores = np.full(table, -1, np.int32), np.zeros(table, np.float32)
+    ids = np.full(table, -1, np.int32)
+    scores = np.zeros(table, np.float32)
 
     def task(items: slice) -> None:
         block = audiences(items) if callable(audiences) else audiences[items]
@@ -94,7 +92,8 @@ def nearest(
         neighbors.find_neighbors(*given, space, ids[items], scores[items])
         # A score's bits ride below its id, so that one quick sort orders both.
         keys = np.sort(ids[items].astype(np.int64) << 32 | scores[items].view(np.int32), axis=1)
-        ids[items], scores[items] = keys >> 32, keys.astype(np.int32).view(np.float32)
+        ids[items] = keys >> 32
+        scores[items] = keys.astype(np.int32).view(np.float32)
 
     # Where a few items have many users each, their audiences would take much memory.
     size = min(BLOCK * n_items // max(len(rows.indices), 1) + 1, _ITEMS_PER_BLOCK)

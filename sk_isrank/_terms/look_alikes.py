@@ -14,13 +14,12 @@ from .._data.checks import MAX_MAGNITUDE
 from .._data.matrices import FeatureMatrix
 from .._data.stored import Reader, require
 from .._kernels.arrays import bias_of, vectors_of
-from .._kernels.sparse import grown, resized, select_entries, with_values
+from .._kernels.sparse import pad_to, resize, select_entries, with_values
 from .._pris.factors import FactorModel
 from .._pris.state import bury_untrained, longest
 from .features import choose_penalty, find_look_alikes, fit_ridge, learn_scales, rarities, unit_rows
 from .links import Links
-from .parts import POPULARITY, Bias, Linked, Part, Users
-from .term import Inputs, Rule, Term, Trial
+from .term import POPULARITY, Bias, Inputs, Linked, Part, Rule, Term, Trial, Users
 
 # The predicted vector already has some of the popularity, but less of it under a heavy penalty. So
 # the bias has this share, times the penalty's cube root.
@@ -77,19 +76,19 @@ class LookAlikes(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        return cls._linked(inputs, factors)._predicting(inputs, factors)
+        return cls._fit_links(inputs, factors)._fit_ridge(inputs, factors)
 
     @classmethod
     def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
         """The links tell nothing of an item's own events, so the trial can have the final ones."""
-        return cls._linked(inputs, factors)._predicting(inputs, trial.factors)
+        return cls._fit_links(inputs, factors)._fit_ridge(inputs, trial.factors)
 
     def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
-        return self._predicting(inputs, factors)
+        return self._fit_ridge(inputs, factors)
 
     @classmethod
-    def _linked(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        """Return the term without its coefficients and prior_counts."""
+    def _fit_links(cls, inputs: Inputs, factors: FactorModel) -> Self:
+        """Return the term without its coefficients and prior counts."""
         given, counts, threads = inputs.item_features, factors.counts, inputs.settings.num_threads
         assert given is not None
         scales, group_weights = learn_scales(given, factors.items, counts)
@@ -97,19 +96,19 @@ class LookAlikes(Term):
         links = Links(find_look_alikes(rows, counts, np.flatnonzero(np.diff(rows.indptr)), threads))
         return cls(*given, group_weights, scales, np.empty(0), links, np.empty(0))
 
-    def _predicting(self, inputs: Inputs, factors: FactorModel) -> Self:
+    def _fit_ridge(self, inputs: Inputs, factors: FactorModel) -> Self:
         rows, threads = unit_rows(self.matrix, self.scales), inputs.settings.num_threads
         term = replace(self, coefficients=_learn_coefficients(rows, factors, threads))
-        return term._launching(np.empty(0), factors.counts)
+        return term._mark_launches(np.empty(0), factors.counts)
 
-    def _launching(self, prior_counts: np.ndarray, counts: np.ndarray) -> Self:
+    def _mark_launches(self, prior_counts: np.ndarray, counts: np.ndarray) -> Self:
         is_launched = (np.diff(self.matrix.indptr) > 0) & (counts == 0)
-        prior_counts = np.maximum(grown(prior_counts, len(counts)), _PRIOR_COUNT * is_launched)
+        prior_counts = np.maximum(pad_to(prior_counts, len(counts)), _PRIOR_COUNT * is_launched)
         return replace(self, prior_counts=prior_counts.astype(np.float32))
 
     def _extended_by(self, given: FeatureMatrix | None, n_items: int) -> FeatureMatrix:
         if given is None:
-            return FeatureMatrix(resized(self.matrix, (n_items, len(self.groups))), self.groups)
+            return FeatureMatrix(resize(self.matrix, (n_items, len(self.groups))), self.groups)
         is_extended = np.array_equal(given.groups[: len(self.groups)], self.groups)
         if not is_extended or given.groups.max(initial=0) >= len(self.group_weights):
             raise ValueError(
@@ -121,26 +120,27 @@ class LookAlikes(Term):
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Find look-alikes for the items whose features have changed, or learn everything again."""
         counts, given = factors.counts, self._extended_by(inputs.item_features, len(factors.items))
-        differences = given.matrix != resized(self.matrix, given.matrix.shape)
+        differences = given.matrix != resize(self.matrix, given.matrix.shape)
         described = np.flatnonzero(np.diff(differences.indptr))
-        links = self.links.aged(inputs.histories, changed, int(counts.sum()))
+        links = self.links.age(inputs.histories, changed, int(counts.sum()))
         if links is None or len(described) > _MANY_CHANGED * len(counts):
             return self.relearn(replace(inputs, item_features=given), factors)
-        scales = grown(self.scales, len(given.groups))
+        scales = pad_to(self.scales, len(given.groups))
         if len(described):
             # A word that one item had may now tie it to a new one.
             fresh = rarities(given) * self.group_weights[given.groups]
-            rows, old = unit_rows(given.matrix, np.where(scales > 0, scales, fresh)), links.matrix
+            rows = unit_rows(given.matrix, np.where(scales > 0, scales, fresh))
+            old = links.matrix
             kept = select_entries(old, np.isin(old.indices, described, invert=True))
             found = find_look_alikes(rows, counts, described, inputs.settings.num_threads)
             links = replace(links, matrix=kept + found)
         term = replace(self, matrix=given.matrix, groups=given.groups, scales=scales, links=links)
-        return term._launching(self.prior_counts, counts)
+        return term._mark_launches(self.prior_counts, counts)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         given = self._extended_by(inputs.item_features, len(factors.items))
         term = self.fit(replace(inputs, item_features=given), factors)
-        return term._launching(self.prior_counts, factors.counts)
+        return term._mark_launches(self.prior_counts, factors.counts)
 
     def _predicted(self) -> np.ndarray:
         """Return factors. The root of a vector's length is taken, which ranks better than all."""
@@ -152,9 +152,8 @@ class LookAlikes(Term):
     def mix_into(self, factors: FactorModel) -> FactorModel:
         """Return trained factors as they are to be served."""
         counts, has_row = factors.counts, np.diff(self.matrix.indptr) > 0
-        shares = np.where(
-            counts > 0, self.prior_counts / np.maximum(self.prior_counts + counts, 1), 1
-        )
+        totals = np.maximum(self.prior_counts + counts, 1)
+        shares = np.where(counts > 0, self.prior_counts / totals, 1)
         shares = (shares**2 * has_row).astype(np.float32)
         items = factors.items * (1 - shares[:, None]) + self._predicted() * shares[:, None]
         return replace(factors, item_factors=items, predicted_shares=shares)

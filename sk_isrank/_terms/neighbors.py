@@ -18,13 +18,12 @@ from .._data.checks import check_links
 from .._data.stored import Reader
 from .._kernels import neighbors
 from .._kernels.arrays import Interactions, as_interactions, frozen
-from .._kernels.sparse import blocks, count_columns, make_csr, resized, totals_by, with_values
+from .._kernels.sparse import blocks, count_columns, make_csr, resize, totals_by, with_values
 from .._kernels.threads import count_threads, for_each_block
 from .._pris.factors import FactorModel
 from .._pris.workers import Workers
 from .links import Links, nearest, typical_count
-from .parts import Linked, Part
-from .term import Inputs, Rule, Term
+from .term import Inputs, Linked, Part, Rule, Term
 
 PENALTY = 30.0
 # Two sweeps, whose steps have these powers, rank as well as solving the regression.
@@ -38,7 +37,7 @@ _MOST_SHARDS = 8
 
 _USUAL_NEIGHBORS = 100
 _WEIGHTS = (0.0, 0.5, 1.0, 1.7, 2.8, 4.5, 7.0, 11.0, 18.0)
-# The default helped on every set that was tried.
+
 _RULE = Rule(1.5, 1.5, "neighbours", _WEIGHTS, parameter="neighbor_weight")
 # A trial's links also serve the model if they missed no more than this share of the pairs.
 _SLIGHT_SHARE = 0.02
@@ -58,7 +57,7 @@ def _ranges(work: np.ndarray, count: int) -> list[tuple[int, int]]:
     return list(pairwise(np.unique([0, *cuts, len(work)]).tolist()))
 
 
-def _shared(
+def _count_shared(
     data: Interactions, scales: np.ndarray, count: int, items: tuple[int, int], num_threads: int
 ) -> csr_array:
     """Return the weight of the users that each item of a range shares with each neighbour."""
@@ -68,7 +67,8 @@ def _shared(
     del matrix
 
     def audiences(some: slice) -> csr_array:
-        return with_values(block := users[some], data.weights[block.indices])
+        block = users[some]
+        return with_values(block, data.weights[block.indices])
 
     rows = data._replace(weights=data.weights[:0])
     found = nearest(audiences, rows, scales, count, num_threads, np.arange(*items))
@@ -91,7 +91,7 @@ class _Shard:
         neighbors.add_link_sums(data, start, stop, links, self.values, self.sums)
 
     def step(self, power: float) -> None:
-        """Use up the sums in a multiplicative update, which keeps every strength positive."""
+        """Take one non-negative SLIM step, and clear the sums."""
         for block in blocks(len(self.sums)):
             strengths, sums = self.links.data[block], self.sums[block]
             ratios = self.shared[block] / np.maximum(sums + np.float32(PENALTY) * strengths, 1e-30)
@@ -136,14 +136,16 @@ def learn_strengths(
     check_links(n_items, n_neighbors)
     if np.diff(matrix.indptr).max(initial=0) < 2:
         return csr_array((n_items, n_items), dtype=np.float32)
-    data, counts = as_interactions(matrix, _user_weights(matrix)), np.maximum(item_counts, 1)
+    data = as_interactions(matrix, _user_weights(matrix))
+    counts = np.maximum(item_counts, 1)
     totals = with_values(matrix, np.ones(matrix.nnz, np.float32)).T @ data.weights
     workers = Workers(n_jobs > 1)
-    n_jobs, histories = min(n_jobs, workers.count), workers.keep(data)
+    n_jobs = min(n_jobs, workers.count)
+    histories = workers.keep(data)
     ranges = _ranges(np.minimum(totals, neighbors.MOST_USERS), n_jobs)
     scales = (counts**-_DISCOUNT).astype(np.float32)
     searches = ((histories, scales, n_neighbors, items, num_threads) for items in ranges)
-    shared = sparse.vstack(workers.fetch(workers.spread(_shared, searches)), format="csr")
+    shared = sparse.vstack(workers.fetch(workers.spread(_count_shared, searches)), format="csr")
     size = min(count_threads(num_threads), _MOST_SHARDS)
     ranges = _shard_ranges(shared, totals, n_jobs * size)
     parts = [shared[:, start:stop] for start, stop in ranges]
@@ -183,10 +185,10 @@ class Neighbors(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        return cls._learned(inputs, int(inputs.given("n_neighbors") or _USUAL_NEIGHBORS))
+        return cls._fit_links(inputs, int(inputs.given("n_neighbors") or _USUAL_NEIGHBORS))
 
     @classmethod
-    def _learned(cls, inputs: Inputs, count: int) -> Self:
+    def _fit_links(cls, inputs: Inputs, count: int) -> Self:
         matrix, settings = inputs.histories, inputs.settings
         spread = settings.given_threads, settings.n_partitions
         return cls(Links(learn_strengths(matrix, count_columns(matrix), count, *spread)), count)
@@ -198,12 +200,12 @@ class Neighbors(Term):
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         if inputs.is_partial:
-            return replace(self, links=Links(resized(self.links.matrix, (len(factors.items),) * 2)))
-        links = self.links.aged(inputs.histories, changed, inputs.histories.nnz)
+            return replace(self, links=Links(resize(self.links.matrix, (len(factors.items),) * 2)))
+        links = self.links.age(inputs.histories, changed, inputs.histories.nnz)
         return replace(self, links=links) if links else self.relearn(inputs, factors)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
-        return self._learned(inputs, self.n_neighbors)
+        return self._fit_links(inputs, self.n_neighbors)
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         return {"neighbours": Linked(self.links)}

@@ -12,7 +12,7 @@ from .._data.stored import Reader, require
 from .._data.timelines import Sequences
 from .._kernels.arrays import vectors_of
 from .._kernels.ranking import pair_products
-from .._kernels.sparse import entry_rows, grown, with_values
+from .._kernels.sparse import entry_rows, pad_to, with_values
 from .._pris.factors import FactorModel
 from .network_training import (
     DECAYS,
@@ -26,8 +26,7 @@ from .network_training import (
     normalize_rows,
     train_network,
 )
-from .parts import Candidates, Latest, Part, Recency
-from .term import Inputs, Rule, Term, Trial
+from .term import Candidates, Inputs, Latest, Part, Recency, Rule, Term, Trial
 
 # Passes over the log for each of the factors' epochs: to see whether the network pays, to train it,
 # and to go on with the held-out events as well.
@@ -43,7 +42,7 @@ _HEAVIEST = 1e3
 
 
 def _first_vectors(item_factors: np.ndarray, width: int) -> np.ndarray:
-    return normalize_rows(grown(vectors_of(item_factors).T[:width], width).T.astype(np.float32))[0]
+    return normalize_rows(pad_to(vectors_of(item_factors).T[:width], width).T.astype(np.float32))[0]
 
 
 def _n_events(pairs: Pairs, users: np.ndarray) -> np.ndarray:
@@ -79,22 +78,18 @@ class Network(Term):
         return term._after_passes(inputs, factors, _FIRST_PASSES, 1, _AMPLE_FIRST_STEPS)
 
     def refine(self, trial: Trial) -> Self:
-        return self._after_passes(trial.inputs, trial.factors, _PASSES, 1)
+        return self._after_passes(trial.inputs, trial.factors, _PASSES, 1, _AMPLE_STEPS)
 
     def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
         term = self._with_new_items(inputs.pairs.matrix, factors)
-        return term._after_passes(inputs, factors, _LAST_PASSES, _LATER_RATE)
+        return term._after_passes(inputs, factors, _LAST_PASSES, _LATER_RATE, _AMPLE_STEPS)
 
     def _after_passes(
-        self,
-        inputs: Inputs,
-        factors: FactorModel,
-        passes: float,
-        rate: float,
-        ample: float = _AMPLE_STEPS,
+        self, inputs: Inputs, factors: FactorModel, passes: float, rate: float, ample: float
     ) -> Self:
         pairs, settings = inputs.pairs, inputs.settings
-        size = max(len(steps := Steps.of(Sequences.of(pairs), pairs.user_weights)), 1)
+        steps = Steps.of(Sequences.of(pairs), pairs.user_weights)
+        size = max(len(steps), 1)
         # The factors' cost follows the distinct pairs, and so does ours where most are repeats.
         passes *= settings.iterations * min(pairs.matrix.nnz / size, 1)
         passes *= min(ample / size, 1) ** 0.45
@@ -103,7 +98,7 @@ class Network(Term):
 
     def _with_new_items(self, histories: csr_array, factors: FactorModel) -> Self:
         """Start each item that has just had its first events among the other items of its users."""
-        vectors = grown(self.vectors, len(factors.items))
+        vectors = pad_to(self.vectors, len(factors.items))
         new = np.flatnonzero((factors.counts > 0) & ~vectors.any(axis=1))
         histories = with_values(histories, np.ones(histories.nnz, np.float32))
         theirs = histories[:, new]
@@ -126,9 +121,8 @@ class Network(Term):
         steps = Steps.of(Sequences.of(some), weights, np.tile(reaches, 2))
         term = self._with_new_items(some.matrix, factors)
         start = term.vectors, term.weights
-        return type(self)(
-            *train_network(start, steps, factors, _UPDATE_PASSES, _LATER_RATE, threads)
-        )
+        trained = train_network(start, steps, factors, _UPDATE_PASSES, _LATER_RATE, threads)
+        return type(self)(*trained)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         """What training has learned stays until a refit, as it does in the factors."""
@@ -163,6 +157,5 @@ class Network(Term):
         vectors = stored.array("vectors", np.float32, len(factors.items), -1, low=-2, high=2)
         require(vectors.shape[1] in WIDTHS, "network's width")
         size = Layers.size(vectors.shape[1])
-        return cls(
-            vectors, stored.array("weights", np.float32, size, low=-_HEAVIEST, high=_HEAVIEST)
-        )
+        weights = stored.array("weights", np.float32, size, low=-_HEAVIEST, high=_HEAVIEST)
+        return cls(vectors, weights)

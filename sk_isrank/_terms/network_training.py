@@ -23,8 +23,7 @@ from .._kernels.products import multiply
 from .._kernels.sparse import offsets, runs
 from .._pris.factors import FactorModel
 
-# In each running mean, a basket counts this much of the one after it. Learning these, a fourth
-# mean, a second layer and the time between baskets each gained under 1%.
+# In each running mean, a basket counts this much of the one after it.
 DECAYS = np.array([0.0, 0.7, 0.95])
 # Past this many baskets, an earlier one counts for next to nothing.
 REACH = 100
@@ -43,7 +42,7 @@ _STEPS_PER_SHUFFLE = 2**20
 # The network learns what an item's chance is beyond this power of its count.
 _PRIOR_EXPONENT = 0.5
 
-# From 128 to 512 negatives for a block rank alike.
+
 _NEGATIVES, _DROPOUT = 256, 0.25
 _LAYER_RATE, _VECTOR_RATE = 0.004, 0.12
 # A pass has about this many batches, unless they would have fewer or more blocks than these.
@@ -70,13 +69,11 @@ class Layers(NamedTuple):
 
     @staticmethod
     def shapes(width: int) -> list[tuple[int, int]]:
-        """Return the shape of each layer."""
         inputs = len(DECAYS) * width
         return [(inputs, width), (inputs, 4 * width), (2 * width, width)]
 
     @classmethod
     def size(cls, width: int) -> int:
-        """Return the number of weights."""
         return sum(rows * columns for rows, columns in cls.shapes(width))
 
     @classmethod
@@ -118,7 +115,8 @@ class Forward:
         """Return the gradients of the layers and of the means. It can be called once."""
         along = np.einsum("ij,ij->i", by_queries, self.units)[:, None]
         by_raw = (by_queries - self.units * along) * (QUERY_LENGTH / self.lengths)
-        network.back_through_gates(multiply(by_raw, layers.output.T), by_both := self.both)
+        by_both = self.both  # It is overwritten.
+        network.back_through_gates(multiply(by_raw, layers.output.T), by_both)
         gradients = Layers(
             multiply(self.means.T, by_raw),
             multiply(self.means.T, by_both),
@@ -174,7 +172,6 @@ class Steps:
         return int(self.lengths.sum())
 
     def take(self, baskets: np.ndarray) -> Baskets:
-        """Return some of the baskets."""
         starts = self.baskets.starts[baskets]
         sizes = self.baskets.starts[baskets + 1] - starts
         return Baskets(offsets(sizes), self.baskets.items[runs(starts, sizes)])
@@ -194,7 +191,7 @@ class Negatives:
     """Draws a cluster and then an item by its weight, as the factors' training does.
 
     A block shares its draws, so it has no one user. Half of the draws go to the clusters of its
-    targets, which gains 1 to 2% on long histories, and half to all the clusters by their weight.
+    targets, whose items are the hard ones, and half to all the clusters by their weight.
     """
 
     def __init__(self, factors: FactorModel) -> None:
@@ -253,20 +250,22 @@ class SequenceLoss:
     layers: Layers
 
     def gradient(self, for_backward: Layers, block: Block) -> Gradient:
-        """Return the gradient of a block's loss."""
         vectors, (count, width) = self.vectors, block.kept.shape
         inputs, targets = self.steps.take(block.steps), self.steps.take(block.steps + 1)
         drawn, offsets = self.negatives.draw(targets.items, block.places)
         priors, weights = self.negatives.log_priors, self.steps.weights[block.steps + 1]
         loss = network.Softmax(targets, weights, priors[targets.items], offsets)
 
-        means, rates = np.empty((count, len(DECAYS), width), np.float32), rates_of(block.steps)
+        means = np.empty((count, len(DECAYS), width), np.float32)
+        rates = rates_of(block.steps)
         network.fill_means(vectors, inputs, block.kept, rates, means)
-        forward, negatives = Forward(self.layers, means.reshape(count, -1)), vectors[drawn]
+        forward = Forward(self.layers, means.reshape(count, -1))
+        negatives = vectors[drawn]
         queries, logits = forward.queries, multiply(forward.queries, negatives.T)
 
         items = np.concatenate([inputs.items, targets.items, drawn])
-        rows, by_queries = np.empty((len(items), width), np.float32), np.zeros_like(queries)
+        rows = np.empty((len(items), width), np.float32)
+        by_queries = np.zeros_like(queries)
         by_targets = rows[len(inputs.items) :]
         network.back_through_softmax(loss, vectors, queries, logits, by_queries, by_targets)
         rows[-len(drawn) :] = multiply(logits.T, queries)
@@ -308,10 +307,13 @@ def train_network(
     num_threads: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return item vectors and weights after some passes, at a share of the rate that falls to 0."""
-    vectors, weights = pad_rows(start[0]), pad_rows(start[1][None])[0]
-    width, rng = vectors.shape[1], np.random.default_rng([len(steps), round(passes)])
+    vectors = pad_rows(start[0])
+    weights = pad_rows(start[1][None])[0]
+    width = vectors.shape[1]
+    rng = np.random.default_rng([len(steps), round(passes)])
     objective = SequenceLoss(steps, Negatives(factors), vectors, Layers.of(weights, width))
-    optimizer, blocks = _Optimizer(vectors, weights), steps.blocks(rng)
+    optimizer = _Optimizer(vectors, weights)
+    blocks = steps.blocks(rng)
     n_blocks = len(steps) / STEPS_PER_BLOCK
     size = 2 * int(np.clip(n_blocks / _BATCHES_PER_PASS, _FEWEST_BLOCKS, _MOST_BLOCKS) / 2 + 0.5)
     # A random window of this is a block's dropout. The inputs' entries are about 1 in size.

@@ -1,7 +1,4 @@
-"""Order: what is like a user's latest items, and what tends to follow them.
-
-The network does not replace this term: beside it, the successors still gain 4 to 10%.
-"""
+"""Order: what is like a user's latest items, and what tends to follow them."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -17,8 +14,7 @@ from .._kernels.arrays import as_interactions
 from .._kernels.sparse import select_entries, with_values
 from .._pris.factors import FactorModel
 from .links import Links, nearest
-from .parts import Bias, Candidates, Latest, Linked, Part, Recency
-from .term import Inputs, Rule, Term
+from .term import Bias, Candidates, Inputs, Latest, Linked, Part, Recency, Rule, Term
 
 # An item keeps this many successors, from up to this many baskets ahead.
 _N_SUCCESSORS, _STEPS_AHEAD = 100, 5
@@ -31,23 +27,25 @@ RECENCY = Recency(tuple((1.0 + age) ** -2 for age in range(20)))
 def learn_successors(
     sequences: Sequences, num_threads: int, user_weights: np.ndarray | None = None
 ) -> Links:
-    """Return links from each item to those that come soon after it."""
     check_links(sequences.contents.shape[1], _N_SUCCESSORS)
     # Two large baskets make many pairs, each of which says little.
     weights = np.diff(sequences.contents.indptr).astype(np.float32) ** -0.5
     if user_weights is not None:
         weights *= np.repeat(np.sqrt(user_weights, dtype=np.float32), sequences.n_baskets)
     scales = (sequences.contents.T @ weights + _SHRINKAGE) ** -0.5
-    holders, n_later = sequences.contents.T.tocsr(), sequences.n_later(_STEPS_AHEAD)
+    holders = sequences.contents.T.tocsr()
+    n_later = sequences.n_later(_STEPS_AHEAD)
     rows = as_interactions(sequences.contents)
     del sequences
 
     def followers(items: slice) -> csr_array:
         """Return the next few baskets after each item's, which count less and less."""
-        own = with_values(block := holders[items], weights[block.indices])
+        block = holders[items]
+        own = with_values(block, weights[block.indices])
         ahead, found = n_later[own.indices], []
         for step in range(1, _STEPS_AHEAD + 1):
-            found.append(later := select_entries(own, ahead >= step))
+            later = select_entries(own, ahead >= step)
+            found.append(later)
             later.indices -= step
             later.data *= weights[later.indices] / step
         return sum(found[1:], found[0])
@@ -110,7 +108,7 @@ class Order(Term):
         return cls(successors, lateness_of(pairs))
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
-        links = self.successors.aged(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
+        links = self.successors.age(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
         return type(self)(links, lateness_of(inputs.pairs)) if links else self.fit(inputs, factors)
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:

@@ -15,8 +15,7 @@ from .._data.timelines import Timelines
 from .._kernels.sparse import count_columns, entry_rows, with_values
 from .._pris.factors import FactorModel
 from .links import Links, cosine_links
-from .parts import POPULARITY, Bias, Linked, Own, Part, Users
-from .term import FALLBACK, Inputs, Rule, Term
+from .term import FALLBACK, POPULARITY, Bias, Inputs, Linked, Own, Part, Rule, Term, Users
 
 _LINKS, _N_LINKS, _SHRINKAGE = "target links", 50, 2.0
 # An event weighs one over its age, as a share of the log's duration, plus this.
@@ -35,7 +34,7 @@ class OtherKinds(Term):
 
     kinds: Kinds
     conversions: np.ndarray  # (items,) the log of each one's rate of target events, over the usual
-    links: Links  # Empty with times. They then gain nothing, and cost 8% where items date fast.
+    links: Links  # Empty with times. They would then mislead where items date fast.
     duration: float  # Or 0, without times.
 
     name: ClassVar = "kinds"
@@ -71,21 +70,23 @@ class OtherKinds(Term):
         pairs, threads = inputs.pairs, inputs.settings.num_threads
         every, liked = pairs.matrix, pairs.liked.matrix
         if pairs.has_times:
-            return cls._counted(inputs, Links(csr_array((every.shape[1],) * 2, dtype=np.float32)))
+            return cls._fit_counts(
+                inputs, Links(csr_array((every.shape[1],) * 2, dtype=np.float32))
+            )
         options = _SHRINKAGE, _N_LINKS, threads
         links = cosine_links(every, liked, *options) + cosine_links(liked, every, *options)
-        return cls._counted(inputs, Links(links))
+        return cls._fit_counts(inputs, Links(links))
 
     @classmethod
-    def _counted(cls, inputs: Inputs, links: Links) -> Self:
+    def _fit_counts(cls, inputs: Inputs, links: Links) -> Self:
         pairs = cast(KindedPairs, inputs.pairs)
         conversions = np.log(pairs.conversions(count_columns(pairs.matrix)))
         duration = pairs.span.duration if pairs.has_times else 0.0
         return cls(pairs.kinds, conversions, links, duration)
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
-        links = self.links.aged(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
-        return self._counted(inputs, links) if links else self.fit(inputs, factors)
+        links = self.links.age(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
+        return self._fit_counts(inputs, links) if links else self.fit(inputs, factors)
 
     def _table(self, users: Users) -> np.ndarray:
         """Return, for each kind and touched pair, whether an event is open, and their strength."""

@@ -9,8 +9,7 @@ from .._data.stored import LARGEST, Reader, require
 from .._kernels.arrays import bias_of
 from .._pris.factors import FactorModel
 from .features import choose_penalty, fit_ridge, learn_scales, unit_rows
-from .parts import Part, Query, Users
-from .term import FALLBACK, Inputs, Rule, Term, Trial
+from .term import FALLBACK, Inputs, Part, Query, Rule, Term, Trial, Users
 
 # The regression shrinks a vector, so its weight is above 1. A useless profile gives nearly 0.
 _RULE = Rule(3.0, 0, "profile", lists=(FALLBACK,))
@@ -38,7 +37,8 @@ class Profiles(Term):
         assert inputs.user_features is not None
         counts, threads = np.diff(inputs.pairs.matrix.indptr), inputs.settings.num_threads
         scales, _ = learn_scales(inputs.user_features, factors.users, counts)
-        rows, nobody = unit_rows(inputs.user_features.matrix, scales), np.empty(0, np.int64)
+        rows = unit_rows(inputs.user_features.matrix, scales)
+        nobody = np.empty(0, np.int64)
         penalty = choose_penalty(rows, factors.users, counts, threads)
         coefficients = fit_ridge(rows, factors.users, counts, penalty, threads)[1:]
         bias_of(coefficients)[:] = 0
@@ -59,9 +59,8 @@ class Profiles(Term):
             given = unit_rows(matrix[listed, : len(self.scales)], self.scales) @ self.coefficients
             users, firsts = np.unique(np.append(listed, users), return_index=True)
             profile_vectors = np.vstack([given, profile_vectors])[firsts]
-        return replace(
-            self, users=users[is_new[users]], profile_vectors=profile_vectors[is_new[users]]
-        )
+        is_kept = is_new[users]
+        return replace(self, users=users[is_kept], profile_vectors=profile_vectors[is_kept])
 
     def _vectors(self, users: Users) -> np.ndarray:
         vectors = np.zeros((len(users.rows), self.profile_vectors.shape[1]), np.float32)
@@ -86,11 +85,7 @@ class Profiles(Term):
         (n_users, width), users = factors.users.shape, stored.array("users", np.int64, -1)
         require((np.diff(users, prepend=-1, append=n_users) > 0).all(), "profiles' users")
         scales = stored.array("scales", np.float32, -1, low=0, high=LARGEST)
-        coefficients, profile_vectors = (
-            stored.array(name, np.float32, length, width, low=-LARGEST, high=LARGEST)
-            for name, length in (
-                ("coefficients", (scales > 0).sum()),
-                ("profile_vectors", len(users)),
-            )
-        )
+        bounds = {"low": -LARGEST, "high": LARGEST}
+        coefficients = stored.array("coefficients", np.float32, (scales > 0).sum(), width, **bounds)
+        profile_vectors = stored.array("profile_vectors", np.float32, len(users), width, **bounds)
         return cls(scales, coefficients, users, profile_vectors)

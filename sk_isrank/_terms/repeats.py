@@ -10,8 +10,7 @@ from .._data.stored import LARGEST, Reader
 from .._evaluation.baselines import best_own_half_life
 from .._kernels.sparse import entry_rows
 from .._pris.factors import FactorModel
-from .parts import Own, Part, Users
-from .term import ANYTHING, ONLY_REPEATS, Inputs, Rule, Term, Trial
+from .term import ANYTHING, ONLY_REPEATS, Inputs, Own, Part, Rule, Term, Trial, Users
 
 # In an item's recency, each basket counts this much of the one after it.
 _DECAY = 0.85
@@ -27,7 +26,8 @@ def _rule(default: float, *lists: str) -> Rule:
 def return_rates_of(pairs: Pairs) -> np.ndarray:
     """Return the smoothed share of each item's users who came back for it."""
     is_new_time = np.append(False, pairs.times[1:] != pairs.times[:-1])
-    is_new_time[starts := pairs.starts[:-1]] = False
+    starts = pairs.starts[:-1]
+    is_new_time[starts] = False
     came_back = np.logical_or.reduceat(is_new_time, starts)
     return pairs.item_means(came_back, (came_back.sum() + 1) / (len(came_back) + 1))
 
@@ -67,19 +67,19 @@ class Repeats(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        return cls._counted(inputs, best_own_half_life(None))
+        return cls._fit_counts(inputs, best_own_half_life(None))
 
     @classmethod
     def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
-        return cls._counted(trial.inputs, best_own_half_life(trial.held))
+        return cls._fit_counts(trial.inputs, best_own_half_life(trial.held))
 
     @classmethod
-    def _counted(cls, inputs: Inputs, half_life: float) -> Self:
+    def _fit_counts(cls, inputs: Inputs, half_life: float) -> Self:
         pairs = inputs.pairs
         return cls(return_rates_of(pairs.liked), inputs.counts, half_life, pairs.span.duration)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
-        return self._counted(inputs, self.half_life)
+        return self._fit_counts(inputs, self.half_life)
 
     def _own_history(self, users: Users) -> np.ndarray:
         totals = users.timelines.decayed_totals(self.half_life * self.duration)

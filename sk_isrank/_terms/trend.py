@@ -7,8 +7,7 @@ import numpy as np
 
 from .._data.stored import LARGEST, Reader
 from .._pris.factors import FactorModel
-from .parts import POPULARITY, Bias, Part, log_shares
-from .term import Inputs, Rule, Term
+from .term import POPULARITY, Bias, Inputs, Part, Rule, Term, log_shares
 
 # Counts this small say little, so they are added to both sides of the ratio.
 _SMOOTHING = 5.0
@@ -47,13 +46,11 @@ class Trend(Term):
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
         shares, half_life = inputs.forecast
-        return cls(
-            half_life, inputs.counts, shares * inputs.counts.sum(), typical_log(inputs.counts)
-        )
+        expected = shares * inputs.counts.sum()
+        return cls(half_life, inputs.counts, expected, typical_log(inputs.counts))
 
     @property
     def log_ratios(self) -> np.ndarray:
-        """The log of each item's forecast over its count."""
         return np.asarray(np.log((self.expected + _SMOOTHING) / (self.counts + _SMOOTHING)))
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
@@ -71,9 +68,7 @@ class Trend(Term):
 
     @classmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
-        counts, expected = (
-            stored.array(name, float, len(factors.items), low=0, high=LARGEST)
-            for name in ("counts", "expected")
-        )
+        counts = stored.array("counts", float, len(factors.items), low=0, high=LARGEST)
+        expected = stored.array("expected", float, len(counts), low=0, high=LARGEST)
         typical = float(stored.array("typical", float, low=0, high=np.log1p(LARGEST)))
         return cls(float(stored.array("half_life", float, low=5e-324)), counts, expected, typical)

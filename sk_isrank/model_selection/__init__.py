@@ -52,7 +52,8 @@ def train_test_split(
     >>> test.getnnz(axis=1).tolist()
     [2, 2, 2]
     """
-    share, rng = 1 - check("train_percentage", train_percentage), make_rng(random_state)
+    share = 1 - check("train_percentage", train_percentage)
+    rng = make_rng(random_state)
     train, test = hide_at_random(as_matrix(ratings, "ratings", refuse_tables=True), share, rng)
     return csr_matrix(train), csr_matrix(test)
 
@@ -137,9 +138,8 @@ def backtest(
     """
     features = {"item_features": item_features, "user_features": user_features}
     columns = Columns(user, item, None, time, kind)
-    test = prepare(
-        models, events, cv, (columns, target, negative), check("K", K), repeats, replay, features
-    )
+    arguments = (columns, target, negative)
+    test = prepare(models, events, cv, arguments, check("K", K), repeats, replay, features)
     splits = enumerate(splitter(cv, test).split(events))
     jobs = (delayed(test.run)(number, *rows) for number, rows in splits)
     return table_of_rows(list(chain.from_iterable(Parallel(n_jobs)(jobs))), backend_of(events))

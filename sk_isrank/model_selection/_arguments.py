@@ -3,14 +3,14 @@
 import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
 from .._data.checks import check, flag
-from .._data.columns import Table, as_table, collected, get_column, read_numbers
+from .._data.columns import Table, as_table, collect, get_column, read_numbers
 from .._data.kinds import KindNames, Roles
 from .._data.log import Columns, read_log
 from .._estimators.events import EventRecommender, event_model_of
@@ -30,9 +30,9 @@ def _recommenders_in(model: object) -> list[EventRecommender]:
     return found
 
 
-def _column(role: str, given: Hashable, sources: list[object], default: str | None) -> Hashable:
-    if given is not None:
-        return given
+def _column(role: str, given: Columns, sources: list[object], default: str | None) -> Hashable:
+    if getattr(given, role) is not None:
+        return cast(Hashable, getattr(given, role))
     owners = {getattr(source, role, None): type(source).__name__ for source in sources}
     owners.pop(None, None)
     if len(owners) > 1:
@@ -97,23 +97,21 @@ def prepare(
         raise TypeError('models must be a dict from names to models, such as {"ours": model}.')
     ours = [part for model in models.values() for part in _recommenders_in(model)]
     given, target, negative = arguments
-    columns = Columns(
-        user=_column("user", given.user, [*ours, cv], "user"),
-        item=_column("item", given.item, [*ours, cv], "item"),
-        time=_column("time", given.time, [*ours, cv], None),
-        kind=_column("kind", given.kind, [*ours, cv], None),
-    )
+    defaults = {"user": "user", "item": "item", "time": None, "kind": None}
+    names = {role: _column(role, given, [*ours, cv], name) for role, name in defaults.items()}
+    columns = Columns(**names)
     roles = _roles(Roles.given(columns.kind, target, negative), [*ours, cv])
-    if replay := check("replay", replay, flag):
+    if replay := check("replay", replay):
         _require_replay(models, columns)
     if repeats is None:
         repeats = any(check("repeats", model.repeats) is True for model in ours)
     repeats = check("repeats", repeats, flag)
-    features = {name: collected(table) for name, table in features.items() if table is not None}
+    features = {name: collect(table) for name, table in features.items() if table is not None}
     for model in (*ours, *(unwrap(model)[0] for model in models.values())):
         _require_features(model, features)
     log = read_log(events, columns, given_kinds=roles)
-    is_event, rows = np.ones(len(log.users), bool), np.flatnonzero(log.are_targets)
+    is_event = np.ones(len(log.users), bool)
+    rows = np.flatnonzero(log.are_targets)
     for name in {model.value for model in ours} - {None}:
         values = read_numbers(get_column(as_table(events), "value", name, rows), "value")
         is_event[rows] &= values != 0

@@ -22,8 +22,7 @@ from .._estimators.events import EventRecommender
 from .._estimators.pipelines import unwrap
 from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, Baselines, excluded_pairs
 from .._evaluation.holdouts import hold_out
-from .._evaluation.lists import read_lists
-from .._evaluation.measures import measure_each
+from .._evaluation.measures import measure_each, read_lists
 from .._kernels.arrays import as_interactions
 from .._kernels.sparse import count_columns, entry_rows, select_entries, without
 from .._serving.batch import Batch, Served, WeightedLinks
@@ -36,9 +35,12 @@ _N_LINKS, _SHRINKAGE = 100, 10
 def _transitions(sequences: Sequences) -> Links:
     """Return the share of each item's baskets after which the next one had another, or itself."""
     contents = sequences.contents
-    earlier, n_items = np.flatnonzero(sequences.n_later(1)), contents.shape[1]
-    audiences, nobody = contents[earlier].T.tocsr(), np.full(n_items, -1)
-    nexts = as_interactions(later := contents[earlier - 1], later.data)
+    earlier = np.flatnonzero(sequences.n_later(1))
+    n_items = contents.shape[1]
+    audiences = contents[earlier].T.tocsr()
+    nobody = np.full(n_items, -1)
+    later = contents[earlier - 1]
+    nexts = as_interactions(later, later.data)
     links = nearest(audiences, nexts, np.ones(n_items), _N_LINKS, 0, nobody)
     links.data /= np.diff(audiences.indptr)[entry_rows(links)]
     return Links(links)
@@ -56,8 +58,8 @@ class ItemToItem:
         self.candidates = np.flatnonzero(count_columns(liked.matrix))
 
     def lists(self, own: Pairs, k: int) -> dict[str, np.ndarray]:
-        """Return each baseline's lists for some histories."""
-        rows, excluded = np.arange(own.matrix.shape[0]), excluded_pairs(own, self.repeats)
+        rows = np.arange(own.matrix.shape[0])
+        excluded = excluded_pairs(own, self.repeats)
         lists = {}
         for name, links in self.links.items():
             sources = own.liked.matrix
@@ -97,10 +99,11 @@ def cases_of(
     """Yield the cases of some rows of a log, for the users who have something to find."""
     for wanted, shown in _turns(log, test) if replay else [(test, test[:0])]:
         targets = log.select(wanted).pairs().liked.matrix
-        own = past.by_kind.take(users := np.flatnonzero(np.diff(targets.indptr)), past.has_times)
+        users = np.flatnonzero(np.diff(targets.indptr))
+        own = past.by_kind.take(users, past.has_times)
         if len(shown):
             own = Recent(log.select(shown).by_kind(), True).take(users).after(own)
-        own, targets = past.regrouped(own), targets[users]
+        own, targets = past.regroup(own), targets[users]
         targets = targets if repeats else without(targets, own.liked.matrix)
         if len(kept := np.flatnonzero(np.diff(targets.indptr))):
             yield Cases(users[kept], own.take(kept, own.has_times), targets[kept], shown)
@@ -124,14 +127,15 @@ def _mean_and_interval(values: np.ndarray, users: np.ndarray) -> tuple[float, fl
 
     One user's values are not independent, so their errors are added up before Student's t is used.
     """
-    errors = np.bincount(np.unique(users, return_inverse=True)[1], values - (mean := values.mean()))
+    mean = values.mean()
+    errors = np.bincount(np.unique(users, return_inverse=True)[1], values - mean)
     if (count := len(errors)) == 1:
         return mean, 0.0, 1.0, count
     reach = stdtrit(count - 1, 0.975) * errors.std(ddof=1) * np.sqrt(count) / len(values)
     return mean, max(mean - reach, 0.0), min(mean + reach, 1.0), count
 
 
-def _summed_up(
+def _summarize(
     split: int,
     measures: Mapping[str, list[dict[str, np.ndarray]]],
     groups: Mapping[str, list[np.ndarray]],
@@ -172,9 +176,8 @@ class Backtest(NamedTuple):
 
     def _fitted(self, model: BaseEstimator, train: np.ndarray) -> BaseEstimator:
         model = clone(model, safe=False)
-        features = {
-            prefix + n: [t] for prefix in _prefixes(model) for n, t in self.features.items()
-        }
+        prefixes = _prefixes(model)
+        features = {prefix + n: [t] for prefix in prefixes for n, t in self.features.items()}
         model.fit(self._rows(train), **features)
         return model
 
@@ -204,7 +207,8 @@ class Backtest(NamedTuple):
             )
         models = {name: self._fitted(model, train) for name, model in self.models.items()}
         held = hold_out(past, False, self.repeats, np.random.default_rng(0))
-        baselines, k = Baselines(past, held, self.repeats), min(self.k, past.matrix.shape[1])
+        baselines = Baselines(past, held, self.repeats)
+        k = min(self.k, past.matrix.shape[1])
         experts = ItemToItem(past.liked, baselines.filling, self.repeats)
         measures, groups = defaultdict(list), defaultdict(list)
         for cases in chain([first], turns):
@@ -215,7 +219,7 @@ class Backtest(NamedTuple):
                 measures[name].append(measure_each(ids, cases.targets, self.k))
             for group, is_in in self._groups(past, cases).items():
                 groups[group].append(np.where(is_in, cases.users, -1))
-        return _summed_up(split, measures, groups)
+        return _summarize(split, measures, groups)
 
     def run(self, split: int, train: np.ndarray, test: np.ndarray) -> list[Result]:
         """Return the rows of one split, given as positions of events."""

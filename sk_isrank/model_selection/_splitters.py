@@ -107,7 +107,8 @@ class PerUserKFold(_PairSplitter):
 
     def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
-        n_splits, rng = self.get_n_splits(), make_rng(self.random_state)
+        n_splits = self.get_n_splits()
+        rng = make_rng(self.random_state)
         log, order, starts, pairs = self._sort_pairs(X)
         # Each user's deal goes on where the last one's stopped, which keeps the folds level.
         places = pairs.indptr[entry_rows(pairs)] + ranks_in_rows(pairs, rng.random(pairs.nnz))
@@ -170,7 +171,8 @@ class LeaveLastOut(_PairSplitter):
         count = check("n_items", self.n_items)
         times, _ = read_times(get_column(as_table(X), "time", self.time))
         log, order, starts, pairs = self._sort_pairs(X)
-        found, users = np.minimum.reduceat(times[order], starts), entry_rows(pairs)
+        found = np.minimum.reduceat(times[order], starts)
+        users = entry_rows(pairs)
         is_last, n_users = ranks_in_rows(pairs, -found) < count, pairs.shape[0]
         firsts = group_min_max(log.users, times, n_users)[0]
         cuts = group_min_max(users[is_last], found[is_last], n_users)[0]
@@ -228,7 +230,8 @@ class TimeSplit(BaseCrossValidator):
         return len(self.cuts)
 
     def _cut_times(self, times: np.ndarray, clock: Clock) -> np.ndarray:
-        n_splits, (distinct, counts) = self.get_n_splits(), np.unique(times, return_counts=True)
+        n_splits = self.get_n_splits()
+        distinct, counts = np.unique(times, return_counts=True)
         if self.test_size is not None:
             size = read_duration("test_size", self.test_size, clock.is_dated)
             span = usual_span(distinct, counts)
@@ -246,7 +249,9 @@ class TimeSplit(BaseCrossValidator):
 
     def split(self, X: Table, y: object = None, groups: object = None) -> Splits:
         """Yield the positions of the training rows and of the test rows of the table ``X``."""
-        times, clock = read_times(column := get_column(table := as_table(X), "time", self.time))
+        table = as_table(X)
+        column = get_column(table, "time", self.time)
+        times, clock = read_times(column)
         if len(times) == 0:
             raise ValueError(_NO_ROWS)
         if self.get_n_splits() and self.cuts is not None:

@@ -113,7 +113,6 @@ def tables_for(
     temperature: float,
     chances: np.ndarray | None = None,
 ) -> DrawTables:
-    """Lay out for drawing a proposal that must suit the model."""
     checked = check_proposal(proposal, n_items, factors)
     labels, centres = checked.labels, checked.centres
     if labels is None or centres is None:
@@ -221,11 +220,13 @@ def weighted_draws(
     """
     (n_items, factors), temperature = state.item_vectors.shape, float(state.temperature)
     tables = tables_for(proposal, n_items, factors, temperature)
-    vectors, bias = pad_rows(state.item_vectors), np.array(state.item_bias, np.float32)
+    vectors = pad_rows(state.item_vectors)
+    bias = np.array(state.item_bias, np.float32)
     objective = Objective(vectors, bias, tables, factors, n_draws, temperature, True, 0.0)
     items = np.zeros((len(users), n_draws), np.int32)
     weights = np.zeros(items.shape, np.float32)
-    data, key = as_interactions(state.interactions[users]), int(state.rng.integers(2**63))
+    data = as_interactions(state.interactions[users])
+    key = int(state.rng.integers(2**63))
     user_vectors = pad_rows(state.user_vectors[users])
     sample_rows(objective, data, user_vectors, key, group_space(objective, 1), items, weights)
     return items, weights

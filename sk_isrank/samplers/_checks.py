@@ -55,7 +55,8 @@ def _check_draws(proposal: Proposal, state: TrainingState, user: int) -> None:
 
     taste = state.user_vectors[user]
     stated = proposal.probabilities([taste], state.temperature)[0] * free
-    expected, seen = stated / stated.sum() * len(items), np.bincount(items, minlength=_ITEMS)
+    expected = stated / stated.sum() * len(items)
+    seen = np.bincount(items, minlength=_ITEMS)
     _require(
         expected[free].min() > 1,
         "Some item is almost never drawn, so importance sampling cannot reach it. Flatten the "
@@ -96,8 +97,7 @@ def check_sampler(sampler: Sampler | str) -> None:
     _require(pickle.dumps(fitted.get_params()) == before, "propose changed a parameter.")
     for user in range(3):
         _check_draws(proposal, state, user)
-    (again, _), users = _propose_on_toy_model(make_sampler(sampler)), state.user_vectors
-    _require(
-        np.array_equal(proposal.probabilities(users), again.probabilities(users)),
-        "The same seed gave another proposal. Take all randomness from state.rng.",
-    )
+    again, _ = _propose_on_toy_model(make_sampler(sampler))
+    users = state.user_vectors
+    is_same = np.array_equal(proposal.probabilities(users), again.probabilities(users))
+    _require(is_same, "The same seed gave another proposal. Take all randomness from state.rng.")

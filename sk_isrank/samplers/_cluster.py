@@ -15,7 +15,8 @@ _SCORES_PER_BLOCK, _FEWEST_POINTS = 2**17, 256
 
 def nearest_clusters(points: np.ndarray, centres: np.ndarray, num_threads: int) -> np.ndarray:
     """Return the nearest centre to each point: the one with the largest ``p @ c - c @ c / 2``."""
-    labels, offsets = np.empty(len(points), np.int32), 0.5 * np.square(centres).sum(axis=1)
+    labels = np.empty(len(points), np.int32)
+    offsets = 0.5 * np.square(centres).sum(axis=1)
 
     def task(rows: slice) -> None:
         scores = multiply(points[rows], centres.T)
@@ -85,6 +86,5 @@ class ClusterSampler(Sampler):
         if centres is None:
             centres = state.item_vectors[seed_items(state, weights, self.n_clusters)]
         labels = nearest_clusters(state.item_vectors, centres, state.num_threads)
-        return Proposal(
-            weights, labels, cluster_means(state.item_vectors, weights, labels, centres)
-        )
+        centres = cluster_means(state.item_vectors, weights, labels, centres)
+        return Proposal(weights, labels, centres)

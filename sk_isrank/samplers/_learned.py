@@ -116,9 +116,8 @@ class LearnedClusterSampler(Sampler):
         targets = _sum_by_cluster(np.arange(len(users))[:, None], labels[items], importances, shape)
         masses = np.bincount(labels, weights, shape[1])
         # A user's own items are rejected, so they add nothing to a cluster's chance.
-        own = _sum_by_cluster(
-            entry_rows(owned), labels[owned.indices], weights[owned.indices], shape
-        )
+        owners = entry_rows(owned)
+        own = _sum_by_cluster(owners, labels[owned.indices], weights[owned.indices], shape)
         log_masses = np.log(np.maximum(masses - own, 1e-9 * weights.min()))
         shares = (masses / masses.sum())[:, None]
         rate = self.learning_rate / np.sqrt(len(self._map.values))

@@ -113,7 +113,7 @@ def test_merged_pairs_equal_those_of_the_whole_log(old, new):
     both = read_log(
         pd.DataFrame(old + new, columns=names), columns, second.user_ids, second.item_ids
     )
-    merged, expected = first.pairs().merged(second.pairs()), both.pairs()
+    merged, expected = first.pairs().merge(second.pairs()), both.pairs()
     for part in ("data", "indices", "indptr"):
         assert_array_equal(getattr(merged.matrix, part), getattr(expected.matrix, part))
     assert_array_equal(merged.n_times, expected.n_times)

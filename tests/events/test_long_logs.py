@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sk_isrank import EventRecommender
 from sk_isrank._data import timing
 from sk_isrank._fitting import fit as fitting
-from sk_isrank._fitting import trial
 from sk_isrank._kernels import sparse
 from sk_isrank._terms import links
 
@@ -55,7 +54,7 @@ def test_a_trial_samples_users_only_while_the_log_stays_long_and_dense(
 ):
     limits = {"_AMPLE_EVENTS": events, "_AMPLE_USERS": users, "_AMPLE_AUDIENCE": audience}
     for name, value in limits.items():
-        monkeypatch.setattr(trial, name, value)
+        monkeypatch.setattr(fitting, name, value)
     holdouts, run = [], fitting.fit_trial
     monkeypatch.setattr(fitting, "fit_trial", lambda *a: holdouts.append(a[1]) or run(*a))
     model = fit(riddles(600), time="time")  # 15,000 events, and 83 for each item.
@@ -67,8 +66,8 @@ def test_a_trial_samples_users_only_while_the_log_stays_long_and_dense(
 def test_a_fit_takes_under_80_bytes_for_each_further_event(monkeypatch):
     use_blocks(monkeypatch, 2**13)
     for name in ("_AMPLE_USERS", "_AMPLE_AUDIENCE"):
-        monkeypatch.setattr(trial, name, 1)
-    monkeypatch.setattr(trial, "_AMPLE_EVENTS", 10_000)
+        monkeypatch.setattr(fitting, name, 1)
+    monkeypatch.setattr(fitting, "_AMPLE_EVENTS", 10_000)
     model = EventRecommender(small(iterations=1, n_neighbors=5), time="time", sequential=True)
     rng, peaks = np.random.default_rng(0), []
     for size in (20_000, 300_000, 600_000):

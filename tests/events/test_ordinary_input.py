@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
 from sk_isrank._data.encoder import encode
-from sk_isrank._data.ids import Vocabulary
+from sk_isrank._data.ids import Axis, Vocabulary
 from sk_isrank._data.times import read_dates
 from sk_isrank.metrics import list_metrics
 from sk_isrank.model_selection import LeaveLastOut, PerUserKFold, TimeSplit, backtest
@@ -33,7 +33,7 @@ VECTORS = np.eye(4, 6)[ITEMS % 4] + np.random.default_rng(0).normal(0, 0.1, (88,
 
 
 def features(table, encoder=None):
-    return encode(table, "item", Vocabulary("item", ITEMS), encoder, {})
+    return encode(table, Axis(Vocabulary("item", ITEMS), "item"), encoder, {})
 
 
 def column(cells):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from sk_isrank._data.pairs import Pairs, joined
+from sk_isrank._data.pairs import Pairs, merge_kinds
 from sk_isrank._data.timelines import Timelines
 from sk_isrank._kernels.sparse import make_csr
 
@@ -37,7 +37,7 @@ def test_timelines_equal_their_twin(seed, size, n_users):
 @given(st.integers(0, 99), SIZES, st.sampled_from([1, 5]), st.tuples(*[st.booleans()] * 3))
 def test_joined_kinds_equal_their_twin(has_times, seed, size, n_users, is_kept):
     pairs, is_kept = random_pairs(seed, size, n_users), np.array(is_kept)
-    found, firsts = joined(pairs if has_times else Pairs(pairs.matrix), is_kept)
+    found, firsts = merge_kinds(pairs if has_times else Pairs(pairs.matrix), is_kept)
     cube = pairs.matrix.toarray().reshape(n_users, 4, 3) * is_kept
     assert_array_equal(found.matrix.toarray(), cube.sum(axis=2))
     users, items = cube.sum(axis=2).nonzero()

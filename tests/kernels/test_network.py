@@ -28,7 +28,7 @@ from sk_isrank._terms.network_training import (
     normalize_rows,
     rates_of,
 )
-from sk_isrank._terms.parts import Candidates, Users
+from sk_isrank._terms.term import Candidates, Users
 
 from ..data import SAMPLERS, blocks
 from . import twins

@@ -19,7 +19,7 @@ from sk_isrank._serving.batch import (
 from sk_isrank._serving.score import SequenceEncoder
 from sk_isrank._terms.links import Links
 from sk_isrank._terms.order import RECENCY, learn_successors
-from sk_isrank._terms.parts import Latest
+from sk_isrank._terms.term import Latest
 
 from . import twins
 

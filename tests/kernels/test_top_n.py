@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
 
-from sk_isrank._kernels.ranking import top_items
+from sk_isrank._kernels.ranking import as_catalogue, top_items
 from sk_isrank._serving.similarity import _inverse_norms
 
 from ..data import assert_same_lists
@@ -30,10 +30,11 @@ def test_top_n_equals_its_twin(n_queries, n_items, width, n, dtype, is_scaled, i
     )
     scales = rng.integers(1, 4, n_items) if is_scaled else None
     excluded, listed = rng.random((n_queries, n_items)) < 0.2, rng.random(n_items) < 0.9
-    options = {"candidates": np.flatnonzero(listed), "excluded": csr_matrix(excluded)}
+
     shifts = rng.integers(-2, 3, n_items) if is_shifted else None
-    options["extra_vectors"] = vectors[:, :lead] if lead else None
-    ids, scores = top_items(queries, vectors[:, lead:], n, scales=scales, shifts=shifts, **options)
+    extra = vectors[:, :lead] if lead else None
+    catalogue = as_catalogue(vectors[:, lead:], np.flatnonzero(listed), scales, shifts, extra)
+    ids, scores = top_items(queries, catalogue, n, csr_matrix(excluded))
 
     vectors[:, -1] += shifts if is_shifted else 0
     exact = queries @ vectors.T * (scales if is_scaled else 1)
@@ -48,9 +49,11 @@ def test_a_query_gets_the_same_bits_alone_and_in_a_batch(width):
     queries = rng.normal(size=(300, width)).astype(np.float32)
     # The items differ by little more than rounding.
     vectors = (rng.normal(size=width) + rng.normal(0, 1e-6, (500, width))).astype(np.float32)
-    ids, scores = top_items(queries, vectors, 10)
+    ids, scores = top_items(queries, as_catalogue(vectors), 10)
     for row in range(0, 300, 20):
-        assert_same_lists(top_items(queries[[row]], vectors, 10), (ids[[row]], scores[[row]]))
+        assert_same_lists(
+            top_items(queries[[row]], as_catalogue(vectors), 10), (ids[[row]], scores[[row]])
+        )
 
 
 @pytest.mark.parametrize("width", [2, 17, 65])

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sk_isrank._terms.links import Links
-from sk_isrank._terms.parts import Linked
-from sk_isrank._terms.term import Rule, Term
+from sk_isrank._terms.term import Linked, Rule, Term
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,9 @@ from sk_isrank._fitting.weights import (
     blend_with_baseline,
     choose_weights,
     likeliest_weights,
-    narrowed,
+    narrow_prior,
 )
-from sk_isrank._terms.parts import Bias, Own
-from sk_isrank._terms.term import ONLY_NEW, Rule
+from sk_isrank._terms.term import ONLY_NEW, Bias, Own, Rule
 
 
 def choices_by(sharpness=2.0, n_users=3000, **weights):
@@ -107,8 +106,8 @@ def test_weights_that_lose_to_a_baseline_are_moved_towards_it():
 def test_a_bias_has_less_freedom_where_few_items_have_the_choices():
     varied, rule, bias = choices_by(), Rule(0.5, 0.2, ""), Bias(np.zeros(1))
     few = replace(varied, items=varied.items % 9)
-    assert narrowed(rule, bias, varied) == narrowed(rule, Own(len), few) == rule
-    assert narrowed(rule, bias, few).spread == pytest.approx(0.002, rel=0.05)
+    assert narrow_prior(rule, bias, varied) == narrow_prior(rule, Own(len), few) == rule
+    assert narrow_prior(rule, bias, few).spread == pytest.approx(0.002, rel=0.05)
 
 
 def test_where_taste_tells_nothing_a_narrow_prior_leads_to_the_baseline():
