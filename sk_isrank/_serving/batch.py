@@ -1,5 +1,6 @@
 """The two sides of a ranking, which are the items and a batch of queries, and its exact lists."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -37,6 +38,14 @@ _NO_BONUS = Bonus(_NO_ENTRIES, _NO_ENTRIES, 0.0, False, _NO_VALUES)
 _SCANS_BEFORE_SCREEN = 8
 
 
+def _reuse(free: list[Any], make: Callable[..., Any], *arguments: object) -> Any:
+    """Kernels leave their memory clean, so a request need not clear a number for every item."""
+    try:
+        return free.pop()
+    except IndexError:
+        return make(*arguments)
+
+
 class WeightedLinks(NamedTuple):
     """Links, and how the sum of their strengths from a history becomes a bonus."""
 
@@ -66,7 +75,6 @@ class Served:
         self.catalogue = as_catalogue(self.factors, None, None, self.shifts, self.extra_vectors)
         self._n_scans = 0
         self._screen: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-        # Kernels leave their memory clean, so a request need not clear a number for every item.
         self._free_spaces: list[tuple[Scan, Any]] = []
 
     def __reduce__(self) -> tuple[type, tuple]:
@@ -90,20 +98,16 @@ class Served:
             self._screen = make_screen(self.catalogue)
         return scan if self._screen is None else Scan(*self._screen, scan.epsilon, scan.space)
 
-    def _take_space(self, width: int) -> tuple[Scan, Any]:
-        try:
-            return self._free_spaces.pop()
-        except IndexError:
-            size = len(self.factors) + 1
-            sums, parts, hopes = np.zeros((3, size), np.float32)
-            space = sums, parts, np.empty(size, np.int32), hopes
-            return make_scan(width, self.factors.dtype), space
+    def _make_space(self, width: int) -> tuple[Scan, Any]:
+        size = len(self.factors) + 1
+        sums, parts, hopes = np.zeros((3, size), np.float32)
+        return make_scan(width, self.factors.dtype), (sums, parts, np.empty(size, np.int32), hopes)
 
     def fill_lists(self, batch: "Batch", plain: Ranking | None, lists: Ranking) -> None:
         """Rank a block of queries. ``plain`` has its lists without any bonus, if they are known."""
         queries = batch.queries.take(batch.rows, axis=0).astype(self.factors.dtype, copy=False)
         catalogue = self.catalogue_of(batch.candidates)
-        bare_scan, space = self._take_space(queries.shape[1])
+        bare_scan, space = _reuse(self._free_spaces, self._make_space, queries.shape[1])
         is_screened = plain is None and batch.candidates is None
         scan = self._with_screen(bare_scan) if is_screened else bare_scan
         out = as_shortlists(lists, batch.excluded, batch.caps)
@@ -206,9 +210,10 @@ def pair_bonuses(
     found = np.empty(len(items), np.float32)
 
     def task(rows: slice) -> None:
-        sums = np.zeros(histories.shape[1], np.float32)
+        sums = _reuse(weighted.links.free_sums, np.zeros, histories.shape[1], np.float32)
         theirs = _block_of(wanted, rows)
         bonus.fill_pair_bonuses(links, _block_of(sources, rows), theirs, sums, found)
+        weighted.links.free_sums.append(sums)
 
     for_each_block(task, histories.shape[0], _ROWS_PER_BLOCK, num_threads)
     found[order] = np.sqrt(found) if is_rooted else found.copy()

@@ -56,6 +56,11 @@ class Links:
     def for_kernels(self) -> Interactions:
         return as_interactions(self.matrix, self.matrix.data)
 
+    @cached_property
+    def free_sums(self) -> list[np.ndarray]:
+        """Arrays of zeros, with one for each item, that no thread is adding up links in."""
+        return []
+
     def __reduce__(self) -> tuple[type, tuple]:
         return Links, (self.matrix, self.staleness)  # The view would arrive as a writable copy.
 

@@ -300,8 +300,6 @@ class Term(ABC):
 
     # The methods below concern the trial, and their defaults suit most terms.
 
-    # The methods below concern the trial, and their defaults suit most terms.
-
     @classmethod
     def least_gain(cls, inputs: Inputs) -> float | None:
         """Return what the term must gain to be kept, in nats for each held-out user, or None.

@@ -5,7 +5,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
 
-from sk_isrank._kernels.ranking import as_catalogue, top_items
+from sk_isrank._kernels.ranking import (
+    as_catalogue,
+    as_shortlists,
+    empty_lists,
+    make_scan,
+    make_screen,
+    top_items,
+)
+from sk_isrank._kernels.top_n import Scan, rank_singly
 from sk_isrank._serving.similarity import _inverse_norms
 
 from ..data import assert_same_lists
@@ -61,3 +69,26 @@ def test_inverse_norms(width):
     vectors = np.random.default_rng(0).normal(size=(9, width)).astype(np.float32)
     vectors[3, :-1] = 0
     assert_allclose(_inverse_norms(vectors), twins.inverse_norms(vectors), rtol=1e-5)
+
+
+@given(
+    n_items=st.sampled_from([1, 63, 64, 65, 2100]),
+    width=st.sampled_from([1, 2, 65, 140]),
+    n=st.sampled_from([1, 10, 150]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    lead=st.sampled_from([0, 32]),
+    spread=st.sampled_from([1e-6, 0.01, 1]),
+)
+def test_a_screen_changes_no_bit(n_items, width, n, dtype, lead, spread):
+    """Rows of any size, among them many that differ by less than a code can tell."""
+    rng = np.random.default_rng(0)
+    queries = rng.normal(size=(40, lead + width)).astype(dtype)
+    rows = rng.normal(size=lead + width) + rng.normal(0, spread, (n_items, lead + width))
+    rows[::7] *= rng.choice([0, 1e-9, 30], (len(rows[::7]), 1))
+    rows, excluded = rows.astype(dtype), csr_matrix(rng.random((40, n_items)) < 0.2)
+    shifts, extra = rng.normal(0, spread, n_items), rows[:, :lead] if lead else None
+    catalogue = as_catalogue(rows[:, lead:], None, None, shifts, extra)
+    scan = Scan(*make_screen(catalogue), *make_scan(lead + width, np.dtype(dtype))[3:])
+    lists = empty_lists(40, n, np.dtype(dtype))
+    rank_singly(catalogue, scan, queries, as_shortlists(lists, excluded, None))
+    assert_same_lists(lists, top_items(queries, catalogue, n, excluded))
