@@ -28,7 +28,8 @@ from .toy import Sequels
 pytestmark = pytest.mark.filterwarnings("error")
 
 EVERY_TERM = (*TERMS, Sequels)
-CASES = [*combinations(EVERY_TERM, 1), *combinations(EVERY_TERM, 2), EVERY_TERM]
+CASES = [*combinations(EVERY_TERM, 1), EVERY_TERM]
+PAIRS = list(combinations(EVERY_TERM, 2))
 EVENTS = with_views(groceries(90, 7))
 PAST, LATER = EVENTS.query("time < 6"), EVENTS.query("time >= 6")
 # Users with events, one with only a profile, and one with nothing.
@@ -146,6 +147,12 @@ def test_lists_scores_and_reasons_agree(model):
     assert_agreement(model, PAST)
 
 
+@pytest.mark.parametrize("kinds", PAIRS, ids=label)
+def test_lists_scores_and_reasons_agree_for_any_two_terms(kinds):
+    with only(kinds):
+        assert_agreement(reweighted(fit(), lambda _, weight: weight or 0.3), PAST)
+
+
 def test_a_file_and_a_pickle_change_nothing_now_or_after_an_update(model):
     others = [EventRecommender.load(saved(model)), pickle.loads(pickle.dumps(model))]
     for other in others:
@@ -210,7 +217,7 @@ def quality(kinds, log):
 
 
 @pytest.mark.parametrize("log", LOGS)
-@pytest.mark.parametrize("kinds", CASES[len(EVERY_TERM) :], ids=label)
+@pytest.mark.parametrize("kinds", [*PAIRS, EVERY_TERM], ids=label)
 def test_terms_together_rank_no_worse_than_any_of_them_alone(kinds, log):
     # A network always comes with the trend. Without one it stands in for it, and is soon stale.
     trend = (Trend,) * (Network in kinds and Trend not in kinds)
