@@ -1,7 +1,10 @@
 """Build the manual with ``sphinx-build -W docs docs/_build``."""
 
+from pathlib import Path
+
 from docutils import nodes
 from sphinx.application import Sphinx
+from sphinx.util.docutils import SphinxDirective
 
 import sk_isrank
 
@@ -47,5 +50,19 @@ def _unlink_metrics(app: Sphinx, doctree: nodes.document) -> None:
             link.parent.replace(link, nodes.Text(link.astext()))
 
 
+class _Results(SphinxDirective):
+    """Show a benchmark's file as a table, above the commit that its first line names."""
+
+    required_arguments = 1
+
+    def run(self) -> list[nodes.Node]:
+        relative, path = self.env.relfn2path(self.arguments[0])
+        self.env.note_dependency(relative)
+        commit, *rows = Path(path).read_text(encoding="utf-8").splitlines()
+        table = [".. csv-table::", "   :header-rows: 1", "", *(f"   {row}" for row in rows)]
+        return self.parse_text_to_nodes("\n".join([*table, "", f"*Measured at{commit[1:]}.*"]))
+
+
 def setup(app: Sphinx) -> None:
+    app.add_directive("results", _Results)
     app.connect("doctree-read", _unlink_metrics)

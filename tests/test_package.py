@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -160,3 +161,8 @@ print(pytest.raises(RuntimeError, sk_isrank.ISRank().fit, np.eye(3)).value)
 def test_an_interrupt_that_the_compiler_would_swallow_arrives_afterwards(ctrl_c):
     with pytest.raises(KeyboardInterrupt), _holding_interrupts(), suppress(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
+
+
+def test_each_result_of_the_benchmarks_names_its_commit():
+    for path in (ROOT.parent / "docs" / "benchmarks" / "results").glob("*.*"):
+        assert re.search(rb"commit [0-9a-f]{7}(?!, with changes)", path.read_bytes()), path.name

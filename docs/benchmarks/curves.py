@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 from datasets import validation_split
-from harness import Bench, fit_ours, ndcg, timed
+from harness import Bench, fit_ours, ndcg, present_commit, timed
 from matplotlib.figure import Figure
 from peers import fit_peer
 from scipy.special import rel_entr, softmax
@@ -42,7 +42,9 @@ def draw(
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3, which="both")
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right upper")
-    figure.savefig(bench.out / f"{name}.png", dpi=110)
+    figure.savefig(
+        bench.out / f"{name}.png", dpi=110, metadata={"Comment": f"commit {present_commit()}"}
+    )
 
 
 def curves(bench: Bench) -> None:

@@ -4,6 +4,7 @@ import csv
 import ctypes
 import gc
 import re
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,17 @@ from tuning import tune
 
 from sk_isrank import ISRank
 from sk_isrank.metrics import ranking_metrics
+
+
+def present_commit() -> str:
+    """Return the commit that is being measured, and say so if the package differs from it."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", "-C", Path(__file__).parents[2], *arguments]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    suffix = ", with changes" if git("status", "--porcelain", "sk_isrank") else ""
+    return (git("rev-parse", "--short=7", "HEAD") or "unknown") + suffix
 
 
 @dataclass(frozen=True)
@@ -64,6 +76,7 @@ class Bench:
     def write(self, name: str, rows: list[dict]) -> None:
         """Print a table, and save it where the manual reads it."""
         with (self.out / f"{name}.csv").open("w", newline="") as file:
+            file.write(f"# commit {present_commit()}\n")
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             writer.writeheader()
             writer.writerows(rows)

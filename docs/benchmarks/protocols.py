@@ -12,7 +12,7 @@ import datasets
 import numpy as np
 import pandas as pd
 from features import ColdSplit
-from harness import Bench, fit_ours, ndcg
+from harness import Bench
 from logs import four_weeks, load_catalogue, load_profiles, monthly_split, ordered, retail
 from peers import THREADS
 
@@ -23,9 +23,6 @@ from sk_isrank.metrics import list_metrics
 Figures = Iterator[tuple[str, float]]
 
 SWITCHES = {"n_neighbors": 100, "time": "time", "sequential": True, "repeats": True}
-LINKS_AND_TREND = SWITCHES | {"sequential": False, "repeats": False}
-TREND = LINKS_AND_TREND | {"n_neighbors": 0}
-_LINKS, _NO_LINKS = {"n_neighbors": 100}, {"n_neighbors": 0}
 _ANY_ITEM = {"filter_already_liked_items": False}
 _ONLY_NEW = {"filter_already_liked_items": True}
 CUTS = {
@@ -41,16 +38,6 @@ class Run:
     bench: Bench
     seed: int
     is_validation: bool = False
-    by_hand: bool = False  # Whether to try the switches that may suit a set, and report the best.
-
-    def models(self, events: pd.DataFrame, *switches: dict, tables=None) -> Iterator[tuple]:
-        """Yield a suffix for a figure's name and a model: the default one, or one for each set."""
-        default = {"time": switches[0].get("time")}
-        for place, params in enumerate(switches if self.by_hand else [default]):
-            yield f"#{place}", self.fit(events, tables=tables, **params)
-
-    def model(self, events: pd.DataFrame, switches: dict, tables=None):
-        return next(self.models(events, switches, tables=tables))[1]
 
     def fit(self, events: pd.DataFrame, n_neighbors: int | None = None, tables=None, **params):
         ranker = ISRank(n_neighbors=n_neighbors, num_threads=THREADS, random_state=self.seed)
@@ -68,7 +55,7 @@ def _ndcg(model, test: pd.DataFrame, seen=None, k: int = 10, **options) -> float
 
 def three_lists(model, past: pd.DataFrame, future: pd.DataFrame) -> Figures:
     yield "any item", _ndcg(model, future, **_ANY_ITEM)
-    yield "new items#0", _ndcg(model, future, past, **_ONLY_NEW)
+    yield "new items", _ndcg(model, future, past, **_ONLY_NEW)
     again = future.merge(past[["user", "item"]].drop_duplicates())
     yield "repeats", _ndcg(model, again, only_repeats=True)
 
@@ -77,9 +64,6 @@ def matrix(name: str, run: Run) -> Figures:
     train, test = run.bench.load(name)
     if run.is_validation:
         train, test = datasets.validation_split(train)
-    if run.by_hand:
-        yield "random split", ndcg(fit_ours(train, run.seed, n_neighbors=100), train, test)
-        return
     train, test = map(datasets.as_log, (train, test))
     yield "random split", _ndcg(run.fit(train), test, k=20)
 
@@ -88,7 +72,7 @@ def next_item(name: str, run: Run) -> Figures:
     log = ordered(run.bench, name)
     from_end = log.groupby("user").cumcount(ascending=False) - run.is_validation
     histories, test = log[from_end > 0], log[from_end == 0]
-    model = run.model(histories if name == "movielens" else log[from_end > 1], SWITCHES)
+    model = run.fit(histories if name == "movielens" else log[from_end > 1], time="time")
     lists = model.recommend_for_history(histories, **_ONLY_NEW)
     yield "next item", list_metrics(lists, test)["ndcg"]
 
@@ -104,7 +88,7 @@ def last_baskets(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def next_basket(run: Run) -> Figures:
     past, future = last_baskets(run)
-    yield from three_lists(run.model(past, SWITCHES), past, future)
+    yield from three_lists(run.fit(past, time="time"), past, future)
 
 
 def next_clicks(name: str, run: Run) -> dict[str, float]:
@@ -116,7 +100,7 @@ def next_clicks(name: str, run: Run) -> dict[str, float]:
     cases = test[test["time"] > 0].reset_index(names="case")
     histories = cases[["case", "user", "time"]].merge(test, on="user", suffixes=("_case", ""))
     histories = histories.query("time < time_case").assign(user=lambda rows: rows["case"])
-    lists = run.model(train, SWITCHES).recommend_for_history(histories, 20, **_ANY_ITEM)
+    lists = run.fit(train, time="time").recommend_for_history(histories, 20, **_ANY_ITEM)
     return list_metrics(lists, cases.assign(user=cases["case"]), K=20)
 
 
@@ -130,8 +114,7 @@ def by_time(name: str, run: Run) -> Figures:
     for cut in pd.to_datetime(cuts) - horizon.ceil("D") * int(run.is_validation):
         past, future = log[log["time"] < cut], log[log["time"].between(cut, cut + horizon, "left")]
         future = future[future["user"].isin(past["user"])]
-        for suffix, model in run.models(past, SWITCHES, TREND):
-            yield f"new items{suffix}", _ndcg(model, future, past, **_ONLY_NEW)
+        yield "new items", _ndcg(run.fit(past, time="time"), future, past, **_ONLY_NEW)
 
 
 def purchases(run: Run) -> Figures:
@@ -141,7 +124,7 @@ def purchases(run: Run) -> Figures:
         test = train[train["kind"] == "buy"].groupby("user").sample(1, random_state=0)
         train = train.drop(test.index)
     options = {"filter_already_liked_items": False, "filter_items": train[train["kind"] == "buy"]}
-    yield "purchases", _ndcg(run.model(train, _LINKS), test, **options)
+    yield "purchases", _ndcg(run.fit(train), test, **options)
 
 
 def shop(run: Run) -> Figures:
@@ -149,11 +132,9 @@ def shop(run: Run) -> Figures:
     # The cuts for tuning lie between those for reporting, and each fit sees only its own past.
     for month in run.bench.some(range(4, 12, 2) if run.is_validation else range(5, 12, 2)):
         past, future = four_weeks(log, pd.Timestamp(2011, month, 1))
-        yield from three_lists(run.model(past, SWITCHES), past, future)
-        for suffix, model in run.models(past, TREND, LINKS_AND_TREND) if run.by_hand else ():
-            yield f"new items{suffix} without order", _ndcg(model, future, past)
+        yield from three_lists(run.fit(past, time="time"), past, future)
         on_sale = catalogue[catalogue["item"].isin(monthly_split(log, month + 1)[0]["item"])]
-        model = run.model(past, LINKS_AND_TREND, {"item_features": on_sale})
+        model = run.fit(past, time="time", tables={"item_features": on_sale})
         yield "with launches", _ndcg(model, future, past)
 
 
@@ -162,23 +143,23 @@ def daily_updates(run: Run) -> Figures:
     cut = pd.Timestamp("2011-08-03" if run.is_validation else "2011-11-07")
     past, future = four_weeks(retail(run.bench), cut)
     is_first = past["time"] < past["time"].quantile(1 / 3)
-    model = run.model(past[is_first], SWITCHES)
+    model = run.fit(past[is_first], time="time")
     for _, day in run.bench.some(past[~is_first].groupby(past["time"].dt.date)):
         model.partial_fit(day)
     for measure, value in three_lists(model, past, future):
-        yield f"{measure.partition('#')[0]}, after updates", value
+        yield f"{measure}, after updates", value
 
 
 def features(name: str, run: Run) -> Figures:
     log, catalogue = load_catalogue(run.bench, name)
     split = ColdSplit(log, catalogue)
     split = split.validation() if run.is_validation else split
-    model = run.model(split.train, _NO_LINKS, {"item_features": split.catalogue})
+    model = run.fit(split.train, tables={"item_features": split.catalogue})
     yield "cold items", split.our_ndcg(model)
     train = pairs = log[["user", "item"]].drop_duplicates()
     for _ in range(1 + run.is_validation):
         pairs, train = train, train.sample(frac=0.8, random_state=0)
-    model = run.model(train, _LINKS, {"item_features": catalogue})
+    model = run.fit(train, tables={"item_features": catalogue})
     yield "with features", _ndcg(model, pairs.drop(train.index), k=20)
 
 
@@ -187,7 +168,7 @@ def profiles(run: Run) -> Figures:
     if run.is_validation:
         log = log[~log["user"].isin(users["user"][::5])]
     test = log[log["user"].isin(users["user"][int(run.is_validation) :: 5])]
-    model = run.model(log.drop(test.index), _NO_LINKS, {"user_features": users})
+    model = run.fit(log.drop(test.index), tables={"user_features": users})
     yield "profiles", _ndcg(model, test, k=20)
 
 
@@ -209,10 +190,9 @@ PROTOCOLS: list[tuple[str, Callable[[Run], Figures]]] = [
 
 
 def measure(run: Run, protocols=PROTOCOLS) -> dict[str, float]:
-    """Return each set's figures. Of those whose names differ only after a "#", the best counts."""
+    """Return each set's figures."""
     found: dict[str, list[float]] = {}
     for name, protocol in protocols[: 4 if run.bench.is_smoke else None]:
         for label, value in protocol(run):
             found.setdefault(f"{name}: {label}", []).append(value)
-    means = pd.Series({key: np.mean(values) for key, values in found.items()})
-    return means.groupby(lambda key: key.partition("#")[0], sort=False).max().to_dict()
+    return {key: float(np.mean(values)) for key, values in found.items()}

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from harness import Bench, ratio_row, spread
 
-RELEASE = "7d41aaa"
+RELEASE = "75d05b3"
 _HERE = Path(__file__).resolve().parent
 _ROOT = _HERE.parents[1]
 
@@ -25,7 +25,7 @@ bench = Bench(DATA and Path(DATA), Path(), ())
 import harness
 peers.THREADS = harness.THREADS = 1  # Two of these run side by side.
 import protocols
-print(json.dumps(protocols.measure(protocols.Run(bench, ROUND, by_hand=IS_RELEASE))))
+print(json.dumps(protocols.measure(protocols.Run(bench, ROUND))))
 """
 _LINKS = """
 from functools import partial
@@ -70,6 +70,45 @@ for name, n_neighbors, is_on in (("PRIS alone", 0, False), ("every default term"
 print(json.dumps(seconds))
 """
 
+_LOGS = """
+from pathlib import Path
+import numpy as np
+from harness import Bench, timed
+from logs import ordered, retail
+from protocols import Run
+from sk_isrank import EventRecommender
+run = Run(Bench(DATA and Path(DATA), Path(), ()), 0)
+names = run.bench.some(["online-retail", "movielens", "beauty", "petaling", "globo", "diginetica"])
+def some_users(model):
+    return model.user_ids_[:: 1 + len(model.user_ids_) // 300].tolist()
+def lists(model):
+    return model.recommend(some_users(model))["item"].tolist()
+found = {}
+"""
+_FIT_LOGS = """
+for name in names:
+    log = retail(run.bench) if name == "online-retail" else ordered(run.bench, name)
+    model = run.fit(log, time="time")
+    found[name] = lists(model)
+    if IS_RELEASE or SMOKE:
+        model.save(Path(FOLDER, name))
+print(json.dumps(found))
+"""
+_SERVE_LOGS = """
+for name in names:
+    model = EventRecommender.load(Path(FOLDER, name))
+    users, items = some_users(model), model.item_ids_[:100].tolist()
+    calls = {
+        "one user": (model.recommend, users),
+        "a cart": (lambda user: model.recommend(user, recent=items[:3]), users),
+        "similar items": (model.similar_items, items),
+    }
+    found[name] = {"lists": lists(model)}
+    for label, (call, ids) in calls.items():
+        found[name][label] = min(timed(list, map(call, ids))[1] for _ in range(3)) / len(ids)
+print(json.dumps(found))
+"""
+
 
 @contextmanager
 def _released_tree(bench: Bench) -> Iterator[Path]:
@@ -100,7 +139,7 @@ def _run_on_both(bench: Bench, script: str, rounds: int, at_once: int = 1) -> tu
 
 
 def released(bench: Bench) -> None:
-    """The default model's NDCG under each set's protocol, over the release's best by hand."""
+    """The default model's NDCG under each set's protocol, over the release's."""
     ours, theirs = _run_on_both(bench, _ACCURACY, len(bench.seeds), at_once=2)
     rows = []
     for key in ours[0]:
@@ -140,3 +179,21 @@ def first_fit(bench: Bench) -> None:
         seconds = [np.median([run[name] for run in found]) for found in results]
         rows.append(ratio_row(f"{name} / {RELEASE}'s", seconds))
     bench.write("first_fit", rows)
+
+
+def released_requests(bench: Bench) -> None:
+    """Microseconds for one request to the release's default model, and the share of equal rows."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = f"FOLDER = {folder!r}\n{_LOGS}"
+        (fitted,), (expected,) = _run_on_both(bench, start + _FIT_LOGS, 1)
+        served = _run_on_both(bench, start + _SERVE_LOGS, 3)
+    rows = []
+    for name, lists in expected.items():
+        row = {"log": name}
+        for label in ("one user", "a cart", "similar items"):
+            ours, theirs = (np.median([run[name][label] for run in runs]) * 1e6 for runs in served)
+            row[label] = f"{ours:.0f} / {theirs:.0f} = {ours / theirs:.2f}"
+        row["same from its file"] = f"{np.equal(served[0][0][name]['lists'], lists).mean():.4f}"
+        row["same from a new fit"] = f"{np.equal(fitted[name], lists).mean():.4f}"
+        rows.append(row)
+    bench.write("released_requests", rows)

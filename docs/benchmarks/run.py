@@ -45,7 +45,8 @@ PARTS = {
         *(features.warm_items, features.launches, features.profiles, features.feature_costs),
         *(daily.link_updates, curves.curves, speed.speed, speed.link_costs, serving.serving),
         *(scale.scale, scale.stages, scale.partitions, scale.cluster),
-        *(release.released, release.link_scale, release.feature_scale, release.first_fit),
+        *(release.released, release.released_requests, release.first_fit),
+        *(release.link_scale, release.feature_scale),
     )
 }
 
