@@ -1,4 +1,4 @@
-"""What every term must do, alone, beside any other, and with all the others."""
+"""What every term must do, alone and with all the others. Any two must agree on scores."""
 
 import copy
 import pickle
