@@ -35,7 +35,7 @@ class Pairs(Timing):
     # (events,) float32, to tell a copy from a second order at the same time; 0 where it is unknown.
     values: np.ndarray | None = None
 
-    # A log with kinds of event overrides the members from here to ``regrouped``.
+    # A log with kinds of event overrides the members from here to ``regroup``.
 
     @property
     def liked(self) -> "Pairs":

@@ -168,9 +168,8 @@ def read_dates(texts: Sequence[str], day_first: bool | None = None) -> Dates:
 class Clock:
     """How a column writes its times."""
 
-    kind: str = (
-        "number"  # One of CLOCK_KINDS. The last two are datetimes without a zone, and with one.
-    )
+    # One of CLOCK_KINDS. The last two are datetimes without a zone, and with one.
+    kind: str = "number"
     day_first: bool | None = None  # Of dates in text, once some row has shown it.
     zone: str | None = None  # Its name, unless there is none or it is UTC.
 

@@ -114,13 +114,13 @@ def are_firsts(groups: np.ndarray, instants: np.ndarray) -> np.ndarray:
 
 
 def group_min_max(
-    users: np.ndarray, times: np.ndarray, n_users: int
+    groups: np.ndarray, values: np.ndarray, n_groups: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each user's first and last time, which are infinite for a user without events."""
-    firsts, lasts = np.full(n_users, np.inf), np.full(n_users, -np.inf)
-    np.minimum.at(firsts, users, times)
-    np.maximum.at(lasts, users, times)
-    return firsts, lasts
+    """Return each group's lowest and highest value, which are infinite for an empty group."""
+    lowest, highest = np.full(n_groups, np.inf), np.full(n_groups, -np.inf)
+    np.minimum.at(lowest, groups, values)
+    np.maximum.at(highest, groups, values)
+    return lowest, highest
 
 
 @dataclass(frozen=True, eq=False)

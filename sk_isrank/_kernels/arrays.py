@@ -22,6 +22,9 @@ class Interactions(NamedTuple):
     indices: np.ndarray  # int32, sorted within each row
     weights: np.ndarray  # float32; empty when every interaction counts once
 
+    def of(self, rows: slice) -> "Interactions":
+        return self._replace(indptr=self.indptr[rows.start : rows.stop + 1])
+
 
 def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()

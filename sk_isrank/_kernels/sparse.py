@@ -171,9 +171,9 @@ def largest_entries(matrix: csr_array, n: int) -> tuple[np.ndarray, np.ndarray, 
     return places, entry_rows(matrix)[places], ranks[places]
 
 
-def subsample(users: np.ndarray, most: int) -> np.ndarray:
-    """Return an even sample of at most some number of users or items."""
-    return users[:: -(-len(users) // most) or 1]
+def subsample(rows: np.ndarray, most: int) -> np.ndarray:
+    """Return an even sample of at most some number of an array's rows."""
+    return rows[:: -(-len(rows) // most) or 1]
 
 
 def take_rows(matrix: csr_array | None, rows: slice | np.ndarray) -> csr_array | None:

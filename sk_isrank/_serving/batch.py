@@ -168,10 +168,6 @@ def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
     return top_items(batch.queries, items, batch.n, excluded, batch.caps, num_threads, batch.rows)
 
 
-def _block_of(matrix: Interactions, rows: slice) -> Interactions:
-    return matrix._replace(indptr=matrix.indptr[rows.start : rows.stop + 1])
-
-
 def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int) -> Ranking:
     """Return the exact lists with every bonus, given those by the factors alone."""
     if (not served.links and batch.direct is None) or plain[0].size == 0:
@@ -211,8 +207,7 @@ def pair_bonuses(
 
     def task(rows: slice) -> None:
         sums = _reuse(weighted.links.free_sums, np.zeros, histories.shape[1], np.float32)
-        theirs = _block_of(wanted, rows)
-        bonus.fill_pair_bonuses(links, _block_of(sources, rows), theirs, sums, found)
+        bonus.fill_pair_bonuses(links, sources.of(rows), wanted.of(rows), sums, found)
         weighted.links.free_sums.append(sums)
 
     for_each_block(task, histories.shape[0], _ROWS_PER_BLOCK, num_threads)

@@ -30,7 +30,6 @@ class Filters:
     caps: Caps | None = None
 
     def part(self, rows: slice) -> "Filters":
-
         allowed = take_rows(self.allowed, rows)
         return replace(self, allowed=allowed, banned=take_rows(self.banned, rows))
 

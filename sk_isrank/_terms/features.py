@@ -251,7 +251,7 @@ def _measure(rows: csr_array, targets: np.ndarray, found: csr_array, threads: in
     data, wanted = as_interactions(rows, rows.data), as_interactions(found)
 
     def task(block: slice) -> None:
-        part = wanted._replace(indptr=wanted.indptr[block.start : block.stop + 1])
+        part = wanted.of(block)
         dense = np.zeros(rows.shape[1], np.float32)
         fill_sparse_products(data, frozen(targets[block], np.int32), part, dense, found.data)
 
