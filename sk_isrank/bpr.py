@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from dataclasses import replace
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -108,6 +109,14 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         random_state: Seed = None,
         sampler: str | Sampler = "cluster_popularity",
     ) -> None:
+        if isinstance(num_threads, bool) or (
+            isinstance(use_gpu, Integral) and int(use_gpu) not in (0, 1)
+        ):
+            raise TypeError(
+                f"Got use_gpu={use_gpu!r} and num_threads={num_threads!r}. The sixth argument is "
+                "use_gpu, as in implicit.bpr, where implicit.cpu.bpr has num_threads. Pass "
+                "num_threads and the arguments after it by name."
+            )
         self.factors = factors
         self.learning_rate = learning_rate
         self.regularization = regularization

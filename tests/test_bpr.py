@@ -168,3 +168,9 @@ def test_more_of_what_implicit_accepts(X):
     model = BayesianPersonalizedRanking()
     assert isinstance(model, implicit.cpu.bpr.BayesianPersonalizedRanking)
     assert clone(model.set_params(dtype=np.float64)).dtype == np.float64
+
+
+@pytest.mark.parametrize("rest", [(4,), (0, True), (1, False, 42)])
+def test_the_positions_of_implicits_cpu_class_are_refused_clearly(rest):
+    with pytest.raises(TypeError, match="Pass num_threads and the arguments after it by name"):
+        BayesianPersonalizedRanking(8, 0.01, 0.01, np.float32, 5, *rest)

@@ -49,3 +49,9 @@ def test_numbas_dispatcher_compiles_through_its_attribute_compile():
     original = dispatcher.compile
     dispatcher.compile = lambda signature: calls.append(signature) or original(signature)
     assert dispatcher() == 1 and len(calls) == 1
+
+
+def test_numbas_dispatcher_has_a_cache_that_can_be_flushed_and_disabled():
+    """``_kernels/compiler.py`` does both if the cache fails."""
+    cache = numba.njit(cache=True)(_nesting_level)._cache
+    assert callable(cache.flush) and callable(cache.disable)

@@ -26,6 +26,8 @@ kernels = {value for value in values if numba.extending.is_jitted(value)}
 assert len(kernels) > 10
 """
 
+ENTRY = re.compile(r"@kernel\ndef (\w+)")
+
 
 def run(script, **environment):
     command = [sys.executable, "-W", "error::UserWarning", "-c", script]
@@ -70,6 +72,10 @@ for part in ("cache_hits", "cache_misses"):
     warmed = set.union(*loaded_and_compiled("import sk_isrank; sk_isrank.warm_up()"))
     loaded, compiled = loaded_and_compiled("from tests import every_call; every_call.make()")
     assert len(loaded) > 20 and loaded - warmed == compiled == set()
+    entry_points = {name for path in MODULES.values() for name in ENTRY.findall(path.read_text())}
+    # These three are compiled as parts of the kernels that call them.
+    inner = {"evaluate_group", "replace_entry", "rival_place"}
+    assert entry_points - {name.partition("(")[0] for name in warmed} <= inner
 
 
 def test_a_progress_bar_says_once_that_it_is_compiling(X, monkeypatch, capsys):
@@ -96,6 +102,56 @@ model.user_factors = model.item_factors = np.eye(3)
 print(model.recommend(1, None, 1, False)[0])
 """
     assert run(script, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator") == "[1]"
+
+
+PRODUCT = """
+import numpy as np
+from sk_isrank._kernels.products import multiply
+print(multiply(np.eye(2, dtype="f4"), np.eye(2, dtype="f4")).sum())
+"""
+
+
+def test_a_damaged_cache_and_a_full_disk_only_cost_a_compilation(tmp_path):
+    full_disk = "import sk_isrank, resource as r, signal as s; s.signal(s.SIGXFSZ, s.SIG_IGN)\n"
+    full_disk += "r.setrlimit(r.RLIMIT_FSIZE, (0, 0))"
+    assert run(full_disk + PRODUCT, NUMBA_CACHE_DIR=str(tmp_path)) == "2.0"
+    assert run(PRODUCT, NUMBA_CACHE_DIR=str(tmp_path)) == "2.0"
+    indexes = list(tmp_path.rglob("*.nbi"))
+    for path in indexes:
+        path.write_bytes(b"")
+    assert run(PRODUCT, NUMBA_CACHE_DIR=str(tmp_path)) == "2.0"
+    assert indexes and all(path.stat().st_size for path in indexes)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It forks.")
+@pytest.mark.parametrize("paused", ["model.log_shares", "compiler._without_collecting"])
+def test_a_child_serves_although_another_thread_was_in_a_request_at_the_fork(paused):
+    script = f"""
+import os, signal, threading, time, numpy, pandas
+from numba.core.compiler_lock import global_compiler_lock
+from sk_isrank import EventRecommender
+from sk_isrank._kernels import compiler
+from sk_isrank._serving import model
+
+def slowly(*arguments, function={paused}):
+    if threading.current_thread() is not threading.main_thread():
+        with global_compiler_lock if "compiler" in {paused!r} else threading.Lock():
+            has_begun.set()
+            time.sleep(0.5)
+    return function(*arguments)
+
+{paused}, has_begun = slowly, threading.Event()
+pandas.DataFrame({{"text": numpy.array(["a"], object)}})  # Arrow's own first call takes a lock.
+served = EventRecommender.load("tests/saved/format-4/plain.npz")
+vars(served._model.model).pop("predictor", None)
+threading.Thread(target=served.recommend, args=[0]).start()
+has_begun.wait()
+if os.fork() == 0:
+    signal.alarm(100)
+    os._exit(len(served.recommend(0, 7)))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert run(script) == "7"
 
 
 LAYERS = [

@@ -16,6 +16,7 @@ from sklearn.model_selection import cross_val_score
 
 from sk_isrank import EventRecommender
 from sk_isrank._io.archive import FORMAT_VERSION
+from sk_isrank._serving.predictor import Predictor
 from sk_isrank._terms import TERMS
 
 from .data import SAMPLERS, SAVED, blocks, share_in_block
@@ -106,6 +107,10 @@ def test_every_term_is_in_a_model_of_the_present_format():
     assert stored >= {term.name for term in TERMS}
 
 
+def model_list(model):
+    return record.innermost(model)._model.model.default_list
+
+
 def assert_answers(model, expected):
     found = record.answers(model)
     for name, values in expected.items():
@@ -119,7 +124,7 @@ def assert_answers(model, expected):
 @pytest.mark.parametrize(
     "path", sorted(SAVED.glob("format-*/*.*")), ids=lambda path: f"{path.parent.name}/{path.name}"
 )
-def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
+def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path, monkeypatch):
     """``saved/record.py`` wrote these. "every-weight" is "updated", with no weight left at 0."""
     model, expected = joblib.load(path.with_suffix(".joblib"))
     if path.suffix == ".npz":
@@ -128,6 +133,11 @@ def test_a_stored_model_gives_its_recorded_answers_and_takes_an_update(path):
         del expected["reasons 1"]
     if path.parent.name == "format-3":
         expected |= LATER_ANSWERS[path.stem]
+        # That release folded in a known user's cart as a visitor's, which changed their whole list.
+        objective = Predictor.objective
+        monkeypatch.setattr(
+            Predictor, "objective", lambda self, kind: objective(self, kind or model_list(model))
+        )
     assert_answers(model, expected)
     assert_answers(pickle.loads(pickle.dumps(model)), expected)
     model = record.innermost(model)

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
+from uuid import UUID
 from wsgiref.simple_server import make_server
 
 import pytest
@@ -19,7 +20,8 @@ PROGRAMS = Path(__file__).parents[1] / "docs" / "guide"
 EVENTS = shop().astype({"user": str}).sort_values("time")
 
 
-def test_the_handler_answers_over_http(tmp_path, monkeypatch):
+@pytest.mark.parametrize("spell", [str, int, float, lambda id_: UUID(int=int(id_))])
+def test_the_handler_answers_over_http(tmp_path, monkeypatch, spell):
     def get(query):
         connection = HTTPConnection(*server.server_address)
         connection.request("GET", f"/?{query}")
@@ -27,14 +29,16 @@ def test_the_handler_answers_over_http(tmp_path, monkeypatch):
             return response.status, response.read()
 
     monkeypatch.chdir(tmp_path)
-    (model := fit(EVENTS)).save("model.npz")
+    model = fit(EVENTS.assign(**{role: EVENTS[role].map(spell) for role in ("user", "item")}))
+    model.save("model.npz")
     with make_server("127.0.0.1", 0, runpy.run_path(PROGRAMS / "handler.py")["app"]) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        answers = [get(query) for query in ("user=1001", "user=zo%C3%AB", "")]
+        answers = [get(query) for query in (f"user={spell(1001)}", "user=zo%C3%AB", "")]
         server.shutdown()
     assert [status for status, _ in answers] == [200, 200, 400]
-    for user, (_, body) in zip(("1001", "zoë"), answers, strict=False):
-        assert json.loads(body) == model.recommend(user)["item"].tolist()
+    for user, (_, body) in zip((1001, 9), answers, strict=False):
+        items = model.recommend(spell(user))["item"].tolist()
+        assert list(map(str, json.loads(body))) == list(map(str, items))
 
 
 def test_the_daily_job_updates_and_erases_for_good_and_can_run_twice(tmp_path):

@@ -4,6 +4,6 @@ from sk_isrank import EventRecommender
 def run(path, new_events, erased_users, withdrawn_items):
     model = EventRecommender.load(path)
     model.partial_fit(new_events)
-    # Erase after the update, or today's events would start new histories.
+
     model.forget(users=erased_users, items=withdrawn_items)
     model.save(path)

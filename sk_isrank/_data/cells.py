@@ -3,11 +3,11 @@
 import contextlib
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -16,19 +16,10 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from .._kernels.sparse import make_csr, subsample
+from .amounts import BARE, Style, read_amount, read_numbers, style_of
 from .checks import warn
 from .columns import Column, distinct_values, number_values
 from .times import is_date, read_dates, read_times
-
-_PATTERNS = {
-    decimal: re.compile(
-        r"(?P<minus>-?)(?P<currency>[$£¥€₹₩₽]?) ?"
-        rf"(?P<whole>[1-9]\d{{0,2}}(?:[{thousands}' ]\d{{3}})+|\d+)(?:[{decimal}](?P<part>\d+))?"
-        r" ?(?P<unit>[^\d\s,.;|]{0,4})"
-    )
-    for decimal, thousands in ((".", ","), (",", "."))
-}
-DECIMAL_MARKS = tuple(_PATTERNS)
 
 COLUMN_KINDS = TEXT, FLAG, NUMBER, DATE, EMBEDDING = "text", "flag", "number", "date", "embedding"
 N_CODES = 2**31 - 1
@@ -45,41 +36,11 @@ _EMBEDDING_LENGTH = 10.0
 # false cells are then no features, which keeps thousands of such columns sparse.
 _FLAG_SHARE = 0.25
 _SAMPLE, _DATES_SAMPLE = 500, 25
+
+# From here on, float64 merges whole numbers, which may be codes.
+_INEXACT = 2**53
 # Nothing is kept of users' profiles that fewer than this many of them share.
 FEWEST_SHARING = 5
-
-
-class Style(NamedTuple):
-    """How a column writes its numbers."""
-
-    decimal: str = "."
-    unit: str = ""
-
-
-BARE = Style()
-
-
-def _match(text: str, decimal: str) -> re.Match[str] | None:
-    return _PATTERNS[decimal].fullmatch(unicodedata.normalize("NFKC", text).casefold().strip())
-
-
-def style_of(texts: list[str]) -> Style:
-    """Return the decimal mark that fits more of some texts, and their commonest unit."""
-    found = {mark: [m for text in texts if (m := _match(text, mark))] for mark in DECIMAL_MARKS}
-    decimal = max(found, key=lambda mark: len(found[mark]))
-    units = Counter(match["currency"] + match["unit"] for match in found[decimal])
-    return Style(decimal, max(units, key=units.__getitem__, default=""))
-
-
-def read_amount(text: str, style: Style) -> float:
-    """Return a text's number, or NaN if it has none or is in another unit."""
-    match = _match(text, style.decimal)
-    if match and match["currency"] + match["unit"] in ("", style.unit):
-        digits = re.sub(r"\D", "", match["whole"])
-        return float(f"{match['minus']}{digits}.{match['part'] or 0}")
-    with contextlib.suppress(ValueError):
-        return float(unicodedata.normalize("NFKC", text))
-    return np.nan
 
 
 def may_be_lists(texts: list[str], style: Style) -> bool:
@@ -98,12 +59,39 @@ class Kind:
     style: Style = BARE
 
 
+def _cells(column: Column) -> np.ndarray:
+    """Return one object for each row. As an array, a struct would lose the names of its fields."""
+    dtype: Any = column.dtype
+    if nw.Struct in (dtype, getattr(dtype, "inner", None)):
+        return np.fromiter(column.to_list(), object, len(column))
+    return np.asarray(column.to_numpy())
+
+
+def _field(name: object, value: Any) -> str:
+    """Return the words of a dict's entry. A number or a truth says nothing without its name."""
+    if isinstance(value, bool | np.bool_):
+        return str(name) * bool(value)
+    return f"{name} {_text(value)}" if isinstance(value, Real) else _text(value)
+
+
 def _text(cell: Any) -> str:
     if type(cell) is str:
         return cell
+    if isinstance(cell, Mapping):
+        return "|".join(_field(name, value) for name, value in cell.items() if value is not None)
     if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
         return "|".join(_text(entry) for entry in cell if entry is not None)
     return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)
+
+
+def distinct_per_owner(column: Column, owners: np.ndarray) -> Column:
+    """Return the cells that have a value, each once for its owner, whatever the rows' order."""
+    rows = np.flatnonzero(~column.is_null().to_numpy())
+    if len(rows) == 0 or np.diff(owners[rows]).all():
+        return column
+    texts = np.array(list(map(_text, _cells(column[rows]))), object)
+    keys = owners[rows].astype(np.int64) << 32 | np.unique(texts, return_inverse=True)[1]
+    return column[rows[np.unique(keys, return_index=True)[1]]]
 
 
 def _tokens(entry: str) -> Iterator[str]:
@@ -123,7 +111,7 @@ def _vector(cell: Any) -> np.ndarray:
     """Return a cell's numbers, whatever their nesting; none if it holds anything else."""
     if isinstance(cell, str):
         cell = cell.translate(_SEPARATORS).split()
-    with contextlib.suppress(ValueError, TypeError):
+    with contextlib.suppress(ValueError, TypeError, KeyError):
         is_wrapped = len(cell) == 1 and not np.isscalar(cell[0])
         return _vector(cell[0]) if is_wrapped else np.asarray(cell, np.float32).ravel()
     return np.empty(0, np.float32)
@@ -131,7 +119,7 @@ def _vector(cell: Any) -> np.ndarray:
 
 def _mean_embedding(sample: Column) -> np.ndarray | None:
     """Return the mean, if nine tenths of the cells are vectors, and all those have one length."""
-    vectors = [vector for cell in sample.to_numpy() if len(vector := _vector(cell))]
+    vectors = [vector for cell in _cells(sample) if len(vector := _vector(cell))]
     if len(vectors) < 0.9 * len(sample) or len({len(vector) for vector in vectors}) > 1:
         return None
     values = np.nan_to_num(np.array(vectors), posinf=0, neginf=0)
@@ -142,7 +130,7 @@ def _mean_embedding(sample: Column) -> np.ndarray | None:
 def _has_content(cell: Any) -> bool:
     if isinstance(cell, str):
         return bool(cell.strip())
-    return not isinstance(cell, list | np.ndarray) or len(cell) > 0
+    return not isinstance(cell, list | dict | np.ndarray) or len(cell) > 0
 
 
 def _filled(column: Column) -> tuple[np.ndarray, Column]:
@@ -150,7 +138,7 @@ def _filled(column: Column) -> tuple[np.ndarray, Column]:
     rows = np.flatnonzero(~column.is_null().to_numpy())
     is_plain = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype == nw.Boolean
     if len(rows) and not is_plain:
-        cells = column[rows].to_numpy()
+        cells = _cells(column[rows])
         rows = rows[np.fromiter(map(_has_content, cells), bool)]
     return rows, column[rows]
 
@@ -160,7 +148,7 @@ def _truths(column: Column) -> np.ndarray:
     if column.dtype.is_numeric() or column.dtype == nw.Boolean:
         return column.to_numpy().astype(float)
     words = {"true": 1.0, "1": 1.0, "false": 0.0, "0": 0.0}
-    return np.array([words.get(_text(c).strip().casefold(), np.nan) for c in column.to_numpy()])
+    return np.array([words.get(_text(c).strip().casefold(), np.nan) for c in _cells(column)])
 
 
 def _is_flag(column: Column) -> bool:
@@ -186,25 +174,23 @@ def _are_dates(sample: Column) -> bool:
     """Say whether most cells are dates. Digits alone may as well be codes."""
     if sample.dtype in (nw.Date, nw.Datetime):
         return True
-    texts = [_text(cell).strip() for cell in subsample(sample.to_numpy(), _DATES_SAMPLE)]
+    texts = [_text(cell).strip() for cell in subsample(_cells(sample), _DATES_SAMPLE)]
     return 2 * sum(not text.isdigit() and is_date(text) for text in texts) > len(texts)
 
 
 def _numbers(column: Column, kind: Kind) -> np.ndarray:
     if kind.name == DATE:
         return _dates(column, kind.day_first)[0]
-    if column.dtype == nw.Duration:
-        return np.asarray(column.to_numpy() / np.timedelta64(1, "s"))
-    if column.dtype.is_numeric():
-        return column.to_numpy().astype(np.float64)
-    cells = column.to_numpy()
+    if column.dtype.is_numeric() or column.dtype == nw.Duration:
+        return read_numbers(column, "feature")
+    cells = _cells(column)
     styles = (kind.style if isinstance(cell, str) else BARE for cell in cells)
     return np.array(list(map(read_amount, map(_text, cells), styles)), np.float64)
 
 
 def _as_numbers(sample: Column) -> Kind | None:
     """Return the kind of a column that is nine tenths numbers."""
-    texts = [cell for cell in sample.to_numpy() if isinstance(cell, str)]
+    texts = [cell for cell in _cells(sample) if isinstance(cell, str)]
     kind = Kind(NUMBER, np.empty(0), style=style_of(texts))
     if sample.dtype in (nw.Date, nw.Datetime) or np.isfinite(_numbers(sample, kind)).mean() < 0.9:
         return None
@@ -259,7 +245,7 @@ def _hash(texts: list[str], analyzer: Any) -> csr_array:
 
 
 def _texts(column: Column) -> csr_array:
-    places, codes = number_values(map(_text, column.to_numpy()))
+    places, codes = number_values(map(_text, _cells(column)))
     cells = (unicodedata.normalize("NFKC", cell).casefold() for cell in places)
     lists = [cell.replace(",", "|").replace(";", "|") for cell in cells]
     by_entry = _hash("|".join(lists).split("|"), _tokens)
@@ -271,7 +257,7 @@ def _texts(column: Column) -> csr_array:
 
 def _embeddings(column: Column, mean: np.ndarray) -> csr_array:
     values = np.empty((len(column), len(mean)), np.float32)
-    for row, cell in enumerate(column.to_numpy()):
+    for row, cell in enumerate(_cells(column)):
         if (size := len(vector := _vector(cell))) > 1 and size != len(mean):
             raise ValueError(f"an embedding has {size} numbers, and the others {len(mean)}")
         values[row] = vector - mean if size > 1 else 0
@@ -296,10 +282,14 @@ def read_column(column: Column, kind: Kind) -> tuple[np.ndarray, list[csr_array]
     if kind.name == EMBEDDING:
         return rows, [_embeddings(column, kind.numbers)]
     values = _numbers(column, kind)
-    rows, values = rows[np.isfinite(values)], values[np.isfinite(values)]
+    filled = np.flatnonzero(np.isfinite(values))
+    rows, values = rows[filled], values[filled]
     fine = np.searchsorted(kind.numbers, values)
     codes = np.column_stack([fine * _N_COARSE // N_BINS, _N_COARSE + fine]).ravel()
     ones, shape = np.ones(len(codes), np.float32), (len(rows), _N_COARSE + N_BINS)
     bins = make_csr(ones, codes, range(0, len(codes) + 1, 2), shape)
     texts = [f"{value:.6g}" if value % 1 else f"{value:.0f}" for value in values.tolist()]
+    if len(long := np.flatnonzero(np.abs(values) >= _INEXACT)):
+        for place, cell in zip(long, column[filled[long]].to_list(), strict=True):
+            texts[place] = str(cell).strip() if str(cell).strip().isdigit() else texts[place]
     return rows, [bins, _hash(texts, str.split)]

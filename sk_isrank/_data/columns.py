@@ -87,8 +87,12 @@ def _plain_arrow(native: Any) -> Column:
 def plain_column(table: nw.DataFrame[Any], name: Hashable) -> Column:
     """Return a column in a form that every library can compute with."""
     column = table.get_column(name)  # type: ignore[arg-type]
+    native = column.to_native()
     if column.implementation.is_pyarrow():
-        return _plain_arrow(column.to_native()).alias(column.name)
+        return _plain_arrow(native).alias(column.name)
+    if column.implementation.is_pandas() and hasattr(native.dtype, "pyarrow_dtype"):
+        arrow = sys.modules["pyarrow"]
+        return _plain_arrow(arrow.chunked_array(arrow.table({"": native})[0])).alias(column.name)
     return column
 
 
@@ -136,9 +140,21 @@ def number_values(values: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
     return np.fromiter(places, object, len(places)), codes
 
 
+def refuse_lists(cells: list[Any], name: Hashable) -> None:
+    if any(
+        issubclass(kind, list | tuple | set | dict | np.ndarray) for kind in set(map(type, cells))
+    ):
+        raise TypeError(
+            f"The column {name!r} holds lists, where each row must have one value. Give each entry "
+            f"a row of its own, as with table.explode({name!r})."
+        )
+
+
 def distinct_values(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """Return the values that occur in a column, in any order, and each row's position in them."""
     native = column.to_native()
+    if len(column) and (column.dtype.is_nested() or column.dtype == nw.Object):
+        refuse_lists(column.to_list(), column.name)
     if column.implementation.is_pandas():
         codes, index = native.factorize()
         return np.asarray(index), codes
@@ -173,6 +189,7 @@ def distinct_cells(table: Table, role: str, name: Hashable) -> tuple[np.ndarray,
         return values, codes
     column = table[name]
     cells = column.to_pylist() if is_pyarrow_table(table) else column.to_list()
+    refuse_lists(cells, name)
     refuse_missing(sum(map(is_missing, cells)), role, name)
     values, codes = number_values(cells)
     are_numbers = bool(cells) and type(cells[0]) in (int, float)
@@ -191,20 +208,6 @@ def distinct_rows(table: nw.DataFrame[Any], times: np.ndarray) -> np.ndarray:
                 codes[tied[is_filled]] = 1 + distinct_values(column.drop_nulls())[1]
                 keys = np.unique(keys << 32 | codes, return_inverse=True)[1]
     return np.unique(keys, return_index=True)[1]
-
-
-def read_numbers(column: Column, role: str) -> np.ndarray:
-    """Return a column of numbers of any type, or of digits in text, as float64."""
-    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
-        return column.to_numpy().astype(np.float64, copy=False)
-    values, codes = distinct_values(column)
-    refuse_blank(values, codes, role, column.name)
-    try:
-        return np.array([float(value) for value in values.astype(str).tolist()])[codes]
-    except ValueError as error:
-        if all(isinstance(value, bool) for value in values):
-            return values.astype(np.float64)[codes]
-        raise ValueError(f"The {role} column {column.name!r} must hold numbers: {error}.") from None
 
 
 def text_form(column: object) -> TextForm:

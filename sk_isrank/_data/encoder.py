@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.sparse import count_columns, distinct_and_places, entry_rows, overlay
-from .cells import FEWEST_SHARING, FLAG, TEXT, Kind, kind_of, read_column
+from .cells import FEWEST_SHARING, Kind, distinct_per_owner, kind_of, read_column
 from .checks import warn
 from .columns import Column, Table, collect, get_column, plain_column, text_form
 from .erased import Erased
@@ -57,23 +57,14 @@ def _name_errors(name: Hashable, subject: str) -> Iterator[None]:
         raise ValueError(f"The column {name!r} of {subject} cannot be used: {error}") from None
 
 
-def _for_each_id(block: csr_array, owners: np.ndarray, kind: Kind, ids: np.ndarray) -> csr_array:
-    """Return a column's codes, with those of an id's later rows moved into its first."""
+def _for_each_id(block: csr_array, owners: np.ndarray) -> csr_array:
+    """Return a column's codes, with those of an id's later rows, such as variants, in its first."""
     if not (owners[1:] == owners[:-1]).any():
         return block
-    if kind.name not in (TEXT, FLAG):
-        filled = np.flatnonzero(np.diff(block.indptr))
-        places = np.flatnonzero(owners[filled[1:]] == owners[filled[:-1]])
-        later, earlier = filled[places + 1], filled[places]
-        if len(clashes := later[np.diff((block[later] != block[earlier]).indptr) > 0]):
-            twice = ids[np.unique(owners[clashes])]
-            raise ValueError(
-                f"{len(twice):,} id(s) are in two rows whose {kind.name}s disagree, such as "
-                f"{twice[:3].tolist()}. Keep one row for each, or write tags as text."
-            )
     rows = np.searchsorted(owners, owners)[entry_rows(block)].astype(np.int64)
-    keys, firsts = np.unique(rows << 32 | block.indices, return_index=True)
-    return csr_array((block.data[firsts], (keys >> 32, block.indices[firsts])), block.shape)
+    keys, places = np.unique(rows << 32 | block.indices, return_inverse=True)
+    means = np.bincount(places, block.data) / np.bincount(places)
+    return csr_array((means.astype(np.float32), np.divmod(keys, 2**32)), block.shape)
 
 
 def _entries(
@@ -89,7 +80,7 @@ def _entries(
         with _name_errors(name, subject):
             rows, blocks = read_column(columns[name], kind)
             for group, block in enumerate(blocks, 2 * place):
-                block = _for_each_id(block, owners[rows], kind, ids.ids)
+                block = _for_each_id(block, owners[rows])
                 keys = block.indices.astype(np.int64) | group << 32
                 parts.append((owners[rows][entry_rows(block)], keys, block.data))
     rows, keys, values = map(np.concatenate, zip(*parts, strict=True))
@@ -97,13 +88,11 @@ def _entries(
 
 
 def _kinds_of(columns: dict[str, Column], owners: np.ndarray, role: str) -> dict[str, Kind]:
-    """Return how to read each column. An id counts once, however many rows it has."""
+    """Return how to read each column."""
     kinds = {}
     for name, column in sorted(columns.items()):
-        rows = np.flatnonzero(~column.is_null().to_numpy())
         with _name_errors(name, f"{role}_features"):
-            firsts = rows[np.diff(owners[rows], prepend=-1) > 0]
-            kinds[name] = kind_of(column[firsts] if len(firsts) else column, role == "user")
+            kinds[name] = kind_of(distinct_per_owner(column, owners), role == "user")
     return kinds
 
 

@@ -2,13 +2,14 @@
 
 The forecast is a mixture of the item's shares under several half-lives. The mixture is the one
 that would have foreseen the end of the log best, so it suits news and books alike.
-Its clock is the share of the events that have happened, so a pause or a wrong date takes no time.
+Its clock is the share of the events that have happened, and a long pause fades all before it.
 """
 
 import numpy as np
 
 from .._kernels.sparse import blocks, totals_by
 from .pairs import Pairs
+from .span import Span
 from .timing import SLIGHT
 
 _HALF_LIVES = 4.0 ** -np.arange(7)
@@ -20,6 +21,13 @@ _LEADERS = 50
 # This share of the events, the latest, are taken as simultaneous, so that no few of them stand out.
 _FEW = 0.0005
 _ROUNDS = 100
+
+# A pause halves every count this many times for each square of its share of the log's duration. So
+# a holiday costs little, and a closed season leaves only what has come since.
+_PAUSE_HALVINGS, _MOST_HALVINGS, _MOST_PAUSES = 12, 30, 8
+
+# It counts in full once this much weight has followed it, which is two for a new pair.
+_AMPLE_WEIGHT = 1500
 # The last few events cannot make the others look older by more than this many half-lives.
 _LONGEST_LEAD = 2
 # If times are positions, the log's end is only that of a few long histories, and foretells nothing.
@@ -51,10 +59,19 @@ def likeliest_mixture(chances: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     weights = np.full(len(chances), 1 / len(chances))
     is_used = chances.any(axis=0) & (outcomes > 0)
     chances, outcomes = chances[:, is_used], outcomes[is_used]
+    shares = outcomes / outcomes.sum()
     for _ in range(_ROUNDS if is_used.any() else 0):
-        joint = weights[:, None] * chances
-        weights = np.average(joint / joint.sum(axis=0), 1, outcomes)
+        weights *= np.einsum("ij,j->i", chances, shares / np.einsum("i,ij->j", weights, chances))
     return weights
+
+
+def _pauses(times: np.ndarray, totals: np.ndarray, span: Span) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places among some sorted times after which a pause comes, and its halvings."""
+    gaps = np.diff(np.clip(times, span.first, span.last))
+    places = np.flatnonzero((gaps > span.pause) & (totals[:-1] > 0))[-_MOST_PAUSES:]
+    lengths = np.minimum(gaps[places] - span.pause, _MOST_HALVINGS * span.duration) / span.duration
+    lengths *= np.minimum((totals[-1] - totals[places]) / _AMPLE_WEIGHT, 1)
+    return places, np.minimum(_PAUSE_HALVINGS * lengths**2, _MOST_HALVINGS)
 
 
 def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
@@ -65,17 +82,20 @@ def forecast(pairs: Pairs) -> tuple[np.ndarray, float]:
     # A pair counts at its first and at its latest time, so that no user counts more for repeats.
     (distinct, instants), n_items, items = pairs.instants, pairs.matrix.shape[1], pairs.items
     weights = pairs.influences * np.add(*pairs.ends, dtype=np.int8)
-    clock = np.cumsum(totals_by(instants, weights, len(distinct)))
-    clock = np.minimum(clock / clock[-1], 1 - _FEW)
+    totals = np.cumsum(totals_by(instants, weights, len(distinct)))
+    clock = np.minimum(totals / totals[-1], 1 - _FEW)
     origins = clock[np.maximum(np.searchsorted(clock, _ORIGINS, "right") - 1, np.argmax(clock > 0))]
-    origins = np.unique(np.append(origins, clock[-1]))
+    pauses, halvings = _pauses(distinct, totals, pairs.span)
+    origins = np.unique([*origins, *clock[pauses], clock[-1]])
+    fadings = np.bincount(origins.searchsorted(clock[pauses]) + 1, halvings, len(origins) + 1)
     periods = np.searchsorted(origins, clock).astype(np.int8)[instants]
     periods[weights == 0] = -1
+
     counts, chances = np.zeros((len(_HALF_LIVES), n_items)), []
     leaders: list[np.ndarray] = []
     outcomes = np.zeros((len(origins), _LEADERS))[:, :n_items]
     for n, elapsed in enumerate(np.diff(origins, prepend=origins[0])):
-        counts *= np.exp2(-elapsed / _HALF_LIVES)[:, None]
+        counts *= np.exp2(-elapsed / _HALF_LIVES - fadings[n])[:, None]
         events = np.flatnonzero(periods == n)
         taken = np.zeros(n_items, np.int64)
         for some in (events[block] for block in blocks(len(events))):

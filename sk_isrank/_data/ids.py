@@ -1,10 +1,9 @@
-"""Map ids to positions in a matrix. A table's ids are text, whole numbers or UUIDs."""
+"""Map ids to positions in a matrix. A table's ids are text, whole numbers, UUIDs or bytes."""
 
 import unicodedata
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property
 from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple
@@ -14,6 +13,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._kernels.caching import cached_attribute
+from .._kernels.sparse import totals_by
 from .checks import warn
 from .columns import PLAIN, Column, TextForm, distinct_values, refuse_blank
 
@@ -23,6 +24,12 @@ Ids = ArrayLike | Iterable[object]  # One id, or any collection of them.
 # this share of its unknown ids, and this share of them all.
 _MANY_RESPELT, _RESPELT_SHARE, _TABLE_SHARE = 3, 0.25, 0.05
 _DISTINCT_SHARE = 0.9
+
+# What exports write for a missing id. One counts as such if it has over this many times the rows of
+# the average id, since a film or a user may really have such a name.
+_PLACEHOLDERS = {"null", "nan", "none", "nil", "na", "n/a", "#n/a", "<na>", "\\n", "undefined"}
+_PLACEHOLDERS |= {"not set", "not provided", "unknown"}
+_PLACEHOLDER_ROWS = 2
 
 
 def _whole(number: Decimal) -> int | float:
@@ -37,13 +44,15 @@ def _as_array(ids: list[Any], role: str, dtype: np.dtype | None = None) -> np.nd
         return np.array(list(map(str, ids)), dtype=object)
     if all(issubclass(kind, UUID) for kind in kinds):
         return np.array(ids, dtype=object)
+    if all(issubclass(kind, bytes | bytearray) for kind in kinds):
+        return np.array(list(map(bytes, ids)), dtype=object)
     if Decimal in kinds:
         return _as_array([_whole(id_) if type(id_) is Decimal else id_ for id_ in ids], role)
     if not all(issubclass(kind, (int, float, Real)) and kind is not bool for kind in kinds):
         examples = list({type(value): value for value in ids}.values())
         raise TypeError(
-            f"{role} ids must be all text, all whole numbers or all UUIDs; got {examples}. "
-            "Convert them to one of these types."
+            f"{role} ids must be all text, all whole numbers, all UUIDs or all bytes; got "
+            f"{examples}. Convert them to one of these types."
         )
     numbers = np.array(ids, dtype=dtype if dtype is not None and dtype.kind in "iuf" else None)
     if numbers.dtype.kind == "f" and kinds == {int} and min(ids) >= 0:
@@ -84,7 +93,7 @@ def sorting_order(ids: np.ndarray) -> np.ndarray:
     """
     if ids.dtype != object:
         return np.argsort(ids)
-    texts = list(map(str, ids))
+    texts = [id_.hex() if isinstance(id_, bytes) else str(id_) for id_ in ids]
     order = np.array(sorted(range(len(ids)), key=texts.__getitem__), dtype=np.intp)
     return order[np.argsort(np.fromiter(map(len, texts), int)[order], kind="stable")]
 
@@ -103,10 +112,26 @@ def factorize(column: Column, role: str) -> tuple[np.ndarray, np.ndarray]:
     return sort_ids(distinct, codes, role)
 
 
+def refuse_placeholders(ids: np.ndarray, codes: np.ndarray, role: str, name: Hashable) -> None:
+    """Raise an error if many rows of a log have text that stands for a missing id."""
+    if len(ids) == 0 or _kind(ids) != "text":
+        return
+    counts = totals_by(codes, None, len(ids))
+    common = np.flatnonzero(counts > _PLACEHOLDER_ROWS * counts.mean())
+    found = [place for place in common if ids[place].strip(" ()").casefold() in _PLACEHOLDERS]
+    if found:
+        raise ValueError(
+            f"{counts[found].sum():,.0f} row(s) have a missing {role} in column {name!r}, written "
+            f"as {ids[found].tolist()}. Drop them first. If that is a real id, rename it."
+        )
+
+
 def _kind(ids: np.ndarray) -> str:
     if ids.dtype != object:
         return "numbers"
-    return "text" if isinstance(ids[0], str) else "UUIDs"
+    if isinstance(ids[0], str):
+        return "text"
+    return "bytes" if isinstance(ids[0], bytes) else "UUIDs"
 
 
 def _exactly_as(ids: np.ndarray, dtype: np.dtype | type) -> np.ndarray | None:
@@ -148,15 +173,15 @@ class Vocabulary:
     def size(self) -> int:
         return len(self.ids)
 
-    @cached_property
+    @cached_attribute
     def _positions(self) -> dict[Any, int]:
         return {value: position for position, value in enumerate(self.ids.tolist())}
 
-    @cached_property
+    @cached_attribute
     def _untidy(self) -> dict[str, str]:
         return _untidy_among(self.ids)
 
-    @cached_property
+    @cached_attribute
     def _by_loose(self) -> dict[str, str]:
         return {_loose(text): text for text in self.ids}
 

@@ -10,12 +10,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.sparse import make_csr, offsets, stable_order, totals_by
+from .amounts import read_numbers
 from .checks import warn
-from .columns import Table, as_table, collect, get_column, plain_column, read_numbers, text_form
-from .ids import Vocabulary, factorize
+from .columns import Table, as_table, collect, get_column, plain_column, text_form
+from .ids import Vocabulary, factorize, refuse_placeholders
 from .kinds import TARGET, Found, Kinds, Roles
 from .matrices import as_amounts
-from .pairs import KindedPairs, Pairs
+from .pairs import KindedPairs, Pairs, as_stored
 from .times import Clock, is_date, read_times
 
 NO_USERS, NO_ITEMS = Vocabulary("user", np.empty(0)), Vocabulary("item", np.empty(0))
@@ -136,18 +137,19 @@ class Log:
             matrix.data = np.add.reduceat(self.values[order], starts, dtype=np.float64)
         if self.times is None:
             return Pairs(matrix)
-        values = None if self.values is None else self.values[order].astype(np.float32)
+        values = None if self.values is None else as_stored(self.values[order])
         return Pairs(matrix, self.times[order], counts, values=values)
 
 
 def _read_kinds(
-    table: Table, name: Hashable, given: Kinds | Roles | None
+    table: Table, name: Hashable, kinds: Kinds | None, roles: Roles | None
 ) -> tuple[Kinds | None, np.ndarray | None]:
     """Return the kinds, and each row's place among them, or -1."""
-    if name is None or given is None or len(table) == 0:
-        return (given, np.zeros(len(table), np.int32)) if isinstance(given, Kinds) else (None, None)
+    if name is None or len(table) == 0 or (kinds is None and roles is None):
+        return kinds, None if kinds is None else np.zeros(len(table), np.int32)
     found = Found.read(get_column(table, "kind", name))
-    kinds = given.kinds(found) if isinstance(given, Roles) else given
+    kinds = kinds if roles is None else roles.kinds(found, kinds)
+    assert kinds is not None
     return kinds, found.among(kinds)
 
 
@@ -169,12 +171,13 @@ def read_log(
     user_ids: Vocabulary = NO_USERS,
     item_ids: Vocabulary = NO_ITEMS,
     known: Clock | None = None,
-    given_kinds: Kinds | Roles | None = None,
+    kinds: Kinds | None = None,
+    roles: Roles | None = None,
 ) -> Log:
     """Read a table, and extend the vocabularies with its new ids. A value of 0 is no event.
 
-    A fit passes the roles that it was given, and any later call the fit's kinds. Without a column
-    of kinds, every event is then of the first target kind.
+    With ``roles``, new kinds join any known ones, and otherwise they are skipped. Without a column
+    of kinds, every event is of the first target kind.
     """
     table = as_table(events)
     values = None
@@ -182,12 +185,18 @@ def read_log(
     clock = Clock()
     if columns.user == columns.item:
         raise ValueError(f"user and item must name different columns; both are {columns.user!r}.")
-    kinds, codes = _read_kinds(table, columns.kind, given_kinds)
+    kinds, codes = _read_kinds(table, columns.kind, kinds, roles)
     is_event, is_target = np.ones(len(table), bool), None
     if kinds is not None and codes is not None:
         is_event, is_target = codes >= 0, kinds.are_targets(codes)
     if columns.value is not None:
         values = read_values(table, columns.value, is_target)
+        if roles is not None and (count := np.count_nonzero(values == 0)):
+            warn(
+                f"Skipped {count:,} row(s) whose value in column {columns.value!r} is 0, so their "
+                "items may be recommended to those users. If they are events, such as a book that "
+                "was read and not rated, give them a positive value, or leave value= out."
+            )
         is_event &= values != 0
     rows = None if is_event.all() else np.flatnonzero(is_event)
     if rows is not None:
@@ -197,6 +206,7 @@ def read_log(
 
     def positions(name: Hashable, old: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
         ids, codes = factorize(get_column(table, old.role, name, rows), old.role)
+        refuse_placeholders(ids, codes, old.role, name)
         vocabulary, places = old.extend(ids, text_form(table.get_column(name)))  # type: ignore[arg-type]
         return vocabulary, places[codes]
 

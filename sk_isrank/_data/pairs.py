@@ -1,24 +1,46 @@
 """What a model keeps of its log: each (user, item) pair, with its total, times and kinds."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
+from scipy.stats import nbinom
 
 from .._kernels import sparse
 from .._kernels.arrays import frozen
+from .._kernels.caching import cached_attribute
 from .._kernels.histories import Events, join_kinds
+from .checks import MAX_MAGNITUDE
 from .kinds import INTEREST, NEGATIVE, TARGET, Kinds
 from .timing import Timing
 
 # An item's mean counts the overall mean as this many more users, since one user says little.
 _BORROWED_USERS = 2
 
-# An item's rate of target events counts the overall rate as this many more users.
+# An item's rate of target events counts the overall rate as at least this many more users.
 _BORROWED_FOR_RATES = 50
+
+_PRIOR_COUNTS = (2.0 ** np.arange(-3, 8)).tolist()
+
+
+def as_stored(values: np.ndarray) -> np.ndarray:
+    """Return events' values as float32. Any that is past its range is refused by its total."""
+    return np.asarray(np.minimum(values, MAX_MAGNITUDE), np.float32)
+
+
+def _prior_count(counts: np.ndarray, expected: np.ndarray) -> float:
+    """Return the likeliest strength of a gamma prior on the ratios of counts to expected ones.
+
+    It is large where chance alone explains how they differ.
+    """
+    counts, expected = counts[expected > 0], expected[expected > 0]
+
+    def likelihood(strength: float) -> float:
+        return float(nbinom.logpmf(counts, strength, strength / (strength + expected)).sum())
+
+    return max(_PRIOR_COUNTS, key=likelihood)
 
 
 def _others(places: np.ndarray, count: int) -> np.ndarray:
@@ -162,7 +184,7 @@ class Pairs(Timing):
             return is_stored
         numbers = np.unique(np.append(keys, known), return_inverse=True)[1]
         keys, known = np.split(numbers, [len(keys)])
-        known, amounts = known + 1j * self.values[events], values[is_stored].astype(np.float32)
+        known, amounts = known + 1j * self.values[events], as_stored(values[is_stored])
         is_stored[is_stored] = np.isin(keys + 1j * amounts, known) | np.isin(keys, known)
         return is_stored
 
@@ -262,11 +284,11 @@ class KindedPairs(Pairs):
             events = events.select_events(~is_liked | (self._roles != NEGATIVE))
         return self.regroup(events.merge(added.by_kind))
 
-    @cached_property
+    @cached_attribute
     def entry_kinds(self) -> np.ndarray:
         return self.events.matrix.indices % len(self.kinds.names)
 
-    @cached_property
+    @cached_attribute
     def _roles(self) -> np.ndarray:
         return self.kinds.roles[self.entry_kinds]
 
@@ -274,7 +296,7 @@ class KindedPairs(Pairs):
     def are_targets(self) -> np.ndarray:
         return np.asarray(self._roles == TARGET)
 
-    @cached_property
+    @cached_attribute
     def _liked(self) -> tuple[Pairs, np.ndarray]:
         return merge_kinds(self.events, self.kinds.roles == TARGET)
 
@@ -282,7 +304,7 @@ class KindedPairs(Pairs):
     def liked(self) -> Pairs:
         return self._liked[0]
 
-    @cached_property
+    @cached_attribute
     def _touched(self) -> tuple[csr_array, np.ndarray]:
         if self.kinds.roles.max() <= INTEREST:
             return self.matrix, self.firsts
@@ -293,7 +315,7 @@ class KindedPairs(Pairs):
     def touched(self) -> csr_array:
         return self._touched[0]
 
-    @cached_property
+    @cached_attribute
     def entry_pairs(self) -> np.ndarray:
         """The place of each entry of the events among those of ``touched``."""
         return np.searchsorted(self._touched[1], np.arange(self.events.matrix.nnz), "right") - 1
@@ -302,20 +324,20 @@ class KindedPairs(Pairs):
     def liked_places(self) -> np.ndarray:
         return self.entry_pairs[self._liked[1]]
 
-    @cached_property
+    @cached_attribute
     def _latest(self) -> np.ndarray:
         """The last time of each entry of the events. Without times, all are at once."""
         if not self.events.has_times:
             return np.zeros(self.events.matrix.nnz)
         return np.maximum.reduceat(self.events.times, self.events.starts[:-1])
 
-    @cached_property
+    @cached_attribute
     def liked_at(self) -> np.ndarray:
         """For each entry of the events, the last time of a target event of its pair."""
         times = np.where(self.are_targets, self._latest, -np.inf)
         return np.maximum.reduceat(times, self._touched[1])[self.entry_pairs]
 
-    @cached_property
+    @cached_attribute
     def disliked(self) -> csr_array | None:
         if NEGATIVE not in self.kinds.roles:
             return None
@@ -326,9 +348,18 @@ class KindedPairs(Pairs):
         """Return the share of some users of each item who liked it, over the usual share."""
         liked = sparse.count_columns(self.liked.matrix)
         usual = max(liked.sum(), 1) / max(counts.sum(), 1)
+        borrowed = max(_BORROWED_FOR_RATES, _prior_count(liked, usual * counts) / usual)
         liked, counts = np.maximum(liked - left_out, 0), np.maximum(counts - left_out, 0)
-        return np.asarray((liked / usual + _BORROWED_FOR_RATES) / (counts + _BORROWED_FOR_RATES))
+        return np.asarray((liked / usual + borrowed) / (counts + borrowed))
 
     def with_role(self, kind: int, role: int) -> Self:
         roles = np.where(np.arange(len(self.kinds.roles)) == kind, role, self.kinds.roles)
         return self.of(self.events, replace(self.kinds, roles=roles))
+
+    def with_kinds(self, kinds: Kinds) -> Self:
+        """Return the same events, with columns for some more kinds after the known ones."""
+        matrix, n_kinds = self.events.matrix, len(kinds.names)
+        columns = matrix.indices // len(self.kinds.names) * np.int64(n_kinds) + self.entry_kinds
+        shape = matrix.shape[0], self.matrix.shape[1] * n_kinds
+        matrix = sparse.make_csr(matrix.data, columns, matrix.indptr, shape)
+        return self.of(replace(self.events, matrix=matrix), kinds)

@@ -29,7 +29,7 @@ from .log import Log, read_values
 from .matrices import as_amounts
 from .pairs import Pairs
 from .schema import Schema
-from .times import Clock, read_times
+from .times import Clock, in_one_unit, read_times
 from .timing import group_min_max
 
 
@@ -133,6 +133,15 @@ class Recent(NamedTuple):
         items.sum_duplicates()
         return items
 
+    def without_copies(self, stored: Pairs) -> "Recent":
+        """Return these events without those that the same rows have among their stored ones."""
+        added = self.events
+        is_dated = self.are_dated and added.has_times and stored.has_times
+        if not is_dated or added.times.min() > stored.times.max():
+            return self
+        is_copy = stored.holds(added.users, added.items, added.times, added.values)
+        return self._replace(events=added.select_events(~is_copy))
+
     def after(self, stored: Pairs) -> Pairs:
         """Return the same rows' stored events together with these."""
         added = self.events
@@ -196,7 +205,7 @@ def _read_times(schema: Schema, table: Table) -> tuple[np.ndarray, Clock]:
     if is_in_memory(table):  # A cart has no time for narwhals.
         cells = np.asarray(table[name])
         if clock.kind == "number" and cells.dtype.kind in "iuf" and np.isfinite(cells).all():
-            return cells.astype(np.float64), clock
+            return in_one_unit(cells.astype(np.float64), clock)[0], clock
         # Only pandas keeps the zone of a column that is made an array.
         is_naive = is_pandas_dataframe(table) and cells.dtype.kind == "M"
         if clock.kind == "naive" and is_naive and not np.isnat(cells).any():

@@ -2,17 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from .._kernels.caching import cached_attribute
 from .answers import Forms
 from .checks import warn
 from .columns import Table, backend_of, text_form
 from .encoder import Encoded, Encoder, encode
 from .erased import NEVER, Erased
 from .ids import Axis, Vocabulary
-from .kinds import Kinds
+from .kinds import Kinds, Roles
 from .log import Columns, Log, read_log
 from .times import Clock
 
@@ -35,15 +35,15 @@ class Schema:
     erased: dict[str, Erased] = field(default_factory=dict)  # By "user" and "item".
     kinds: Kinds | None = None
 
-    @cached_property
+    @cached_attribute
     def users(self) -> Axis:
         return Axis(self.user_ids, self.columns.user)
 
-    @cached_property
+    @cached_attribute
     def items(self) -> Axis:
         return Axis(self.item_ids, self.columns.item)
 
-    @cached_property
+    @cached_attribute
     def forms(self) -> Forms:
         """The type of text in each column of an answer that holds ids."""
         names = self.columns.item, SIMILAR, COMPLEMENTARY, "because"
@@ -57,9 +57,10 @@ class Schema:
             return self.backend, self.forms
         return backend, self.forms | {name: text_form(ids)}
 
-    def read(self, events: Table, columns: Columns) -> Log:
-        """Read events, whose new ids come after the known ones."""
-        return read_log(events, columns, self.user_ids, self.item_ids, self.clock, self.kinds)
+    def read(self, events: Table, columns: Columns, roles: Roles | None = None) -> Log:
+        """Read events, whose new ids come after the known ones. With ``roles``, so do new kinds."""
+        known = self.user_ids, self.item_ids, self.clock, self.kinds
+        return read_log(events, columns, *known, roles)
 
     def without_erased(self, log: Log) -> Log:
         """Drop the events of forgotten items, and those of forgotten users from before then."""

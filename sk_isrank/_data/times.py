@@ -6,6 +6,7 @@ All of a column's dates in text have one order of day and month.
 import contextlib
 import datetime
 import re
+import time as system_time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -15,8 +16,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from dateutil import parser
 
+from .amounts import read_numbers
 from .checks import POSITIVE, check
-from .columns import Column, distinct_values, read_numbers, refuse_blank, refuse_not_finite
+from .columns import Column, distinct_values, refuse_blank, refuse_not_finite
 
 EPOCH = datetime.datetime(1970, 1, 1)
 _UTC_EPOCH = EPOCH.replace(tzinfo=datetime.UTC)
@@ -25,6 +27,13 @@ _BLANK = datetime.datetime(4, 1, 1)
 # The parser is slow, so it sees each hour once, and the minutes and seconds are added to that.
 _PAST_THE_HOUR = re.compile(r"((?:^|[ T])\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?![\d:,])")
 _NUMERIC_DATE = re.compile(r"\d+([./-])\d+\1\d+")
+
+# An offset after a time of day, with the name of its zone on either side.
+_NAMED_OFFSET = re.compile(
+    r"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?|\d ?[AP]M) *[A-Z]{0,5} ?([+-]\d\d?(?::?\d\d)?)"
+    r"(?: *(?:[A-Z]{2,5}|\(.*\)|\[.*\])| [+-]\d+)?(?=$| \d{4}$)",
+    re.IGNORECASE,
+)
 # A year of two digits may be that of a planned release. Further ahead, it is of the last century.
 _YEARS_AHEAD = 5
 _ADVICE = "Convert the column to datetimes first, giving its format."
@@ -39,6 +48,16 @@ _UNITS = {spelling: _SECONDS[name] for name in _SECONDS for spelling in (name, f
 _UNITS["min"] = _UNITS.pop("m")
 # The lengths of a month, a day, a minute and a second that are written in digits, year first.
 _DIGITS = (6, 8, 12, 14)
+
+# Numbers are Unix times if they stand for the years 1980 to 2100 in one of these parts of a second.
+_UNIX_UNITS = np.array([1, 10**3, 10**6, 10**9])
+_UNIX_EDGES = np.outer(_UNIX_UNITS, [3.15e8, 4.11e9]).ravel()
+UNIX_UNITS = (0, *_UNIX_UNITS.tolist())
+_UNIX_SHARE = 0.95
+# A time without a zone may be a local one, which is up to this far ahead of UTC.
+_FURTHEST_ZONE = 14 * _SECONDS["hour"]
+# No night or long weekend is a pause.
+_SHORTEST_PAUSE = 8 * _SECONDS["day"]
 
 
 class Dates(NamedTuple):
@@ -76,8 +95,8 @@ def _offset_of(name: str | None, offset: int | None) -> int | None:
 
 
 def _parse(text: str, day_first: bool) -> datetime.datetime:
-    # The parser would read GMT+1 as POSIX does, an hour behind.
-    text = re.sub("(GMT|UTC)(?=[+-])", "", text)
+    # The parser would read GMT+1 or CET+1 as POSIX does, an hour behind.
+    text = _NAMED_OFFSET.sub(r"\1 \2", text)
     moment = parser.parse(text, default=_BLANK, dayfirst=day_first, tzinfos=_offset_of)
     if moment.year == _BLANK.year:
         raise ValueError("it has no year")
@@ -172,10 +191,25 @@ class Clock:
     kind: str = "number"
     day_first: bool | None = None  # Of dates in text, once some row has shown it.
     zone: str | None = None  # Its name, unless there is none or it is UTC.
+    unix_unit: int = 0  # What a second counts for in Unix times, and 0 for any others.
 
     @property
     def is_dated(self) -> bool:
         return self.kind != "number"
+
+    @property
+    def second(self) -> int:
+        """The length of a second among the times, or 0 if they are plain numbers."""
+        return 1 if self.is_dated else self.unix_unit
+
+    @property
+    def shortest_pause(self) -> float:
+        return _SHORTEST_PAUSE * self.second
+
+    def now(self) -> float:
+        """Return the latest time that an event can have so far. Plain numbers have no limit."""
+        lead = _FURTHEST_ZONE if self.kind in ("date", "naive") else 0
+        return (system_time.time() + lead) * self.second or np.inf
 
     def followed_by(self, new: "Clock") -> "Clock":
         """Return the clock after an update, whose times must be comparable with the known ones."""
@@ -226,6 +260,27 @@ def digits_as_seconds(numbers: np.ndarray) -> np.ndarray | None:
     return None
 
 
+def in_one_unit(numbers: np.ndarray, known: Clock | None) -> tuple[np.ndarray, int]:
+    """Return numbers with any Unix times in the known unit, or else in their commonest one."""
+    unit = known.unix_unit if known else None
+    if unit == 0:
+        return numbers, 0
+    # An odd place lies within a unit's years.
+    low, high = _UNIX_EDGES.searchsorted([numbers.min(), numbers.max()])
+    if low == high and low % 2 and unit in (None, _UNIX_UNITS[low // 2]):
+        return numbers, int(_UNIX_UNITS[low // 2])
+
+    places = _UNIX_EDGES.searchsorted(numbers)
+    if unit is None:
+        counts = np.bincount(places, numbers > 0, len(_UNIX_EDGES) + 1)[1::2]
+        # A counter passes through those years too, with many numbers before or between them.
+        if counts.sum() <= _UNIX_SHARE * np.count_nonzero(numbers > 0):
+            return numbers, 0
+        unit = int(_UNIX_UNITS[counts.argmax()])
+    theirs = np.where(places % 2, _UNIX_UNITS.take(places // 2, mode="clip"), unit)
+    return numbers * np.maximum(unit // theirs, 1) / np.maximum(theirs // unit, 1), unit
+
+
 def _read(
     column: Column, known: Clock | None
 ) -> tuple[np.ndarray, str, bool | None, datetime.tzinfo | None]:
@@ -261,22 +316,31 @@ def _read(
 def read_times(column: Column, known: Clock | None = None) -> tuple[np.ndarray, Clock]:
     """Return a column as float64, in seconds if it holds dates. ``known`` settles what is open."""
     times, kind, day_first, zone = _read(column, known)
-    return times, Clock(kind, day_first, _zone_name(zone))
+    unix_unit = 0
+    if kind == "number" and len(times):
+        times, unix_unit = in_one_unit(times, known)
+    return times, Clock(kind, day_first, _zone_name(zone), unix_unit)
 
 
 def read_cuts(cuts: Sequence[Any], column: Column) -> np.ndarray:
     """Return some times in the unit of a column. One without a zone is in the column's."""
-    _, kind, day_first, zone = _read(column, None)
+    times, kind, day_first, zone = _read(column, None)
+    clock = Clock(kind, unix_unit=in_one_unit(times, None)[1] if kind == "number" else 0)
     are_numbers = [isinstance(cut, Real) for cut in cuts]
-    if kind == "number" and all(are_numbers):
-        return np.array(cuts, float)
-    if kind != "number" and not any(are_numbers):
+    if clock.second and not any(are_numbers):
         texts = [str(cut).strip() for cut in cuts]
         day_first = read_dates(texts, day_first).day_first
-        return np.array([_local(read_dates([text], day_first), zone) for text in texts])
-    if all(are_numbers) and (seconds := digits_as_seconds(np.array(cuts, float))) is not None:
-        return np.array([_local(Dates(each[None], None, None), zone) for each in seconds])
-    raise ValueError(f"cuts must be {'numbers' if kind == 'number' else 'dates'}, like the times.")
+        seconds = np.array([_local(read_dates([text], day_first), zone) for text in texts])
+        return seconds * clock.second
+
+    if all(are_numbers):
+        numbers = np.array(cuts, float)
+        if clock.second and (dated := digits_as_seconds(numbers)) is not None:
+            seconds = np.array([_local(Dates(each[None], None, None), zone) for each in dated])
+            return seconds * clock.second
+        if not clock.is_dated:
+            return in_one_unit(numbers, clock)[0]
+    raise ValueError(f"cuts must be {'dates' if clock.is_dated else 'numbers'}, like the times.")
 
 
 def _local(date: Dates, zone: datetime.tzinfo | None) -> float:
@@ -289,7 +353,7 @@ def _local(date: Dates, zone: datetime.tzinfo | None) -> float:
     return time
 
 
-def read_duration(name: str, value: Duration, is_dated: bool) -> float:
+def read_duration(name: str, value: Duration, clock: Clock) -> float:
     """Return a duration in the unit of :func:`read_times`."""
     seconds = None
     if isinstance(value, datetime.timedelta):
@@ -299,14 +363,14 @@ def read_duration(name: str, value: Duration, is_dated: bool) -> float:
     elif isinstance(value, str):
         match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*", value.lower())
         seconds = float(match[1]) * _UNITS[match[2]] if match and match[2] in _UNITS else None
-    if is_dated and seconds is None:
+    if clock.is_dated and seconds is None:
         raise ValueError(
             f"The times are dates, so {name} needs a unit from seconds to weeks: a timedelta, or "
             f"text such as '15 days'; got {value!r}."
         )
-    if not is_dated and seconds is not None:
+    if not clock.second and seconds is not None:
         raise ValueError(
             f"The times are plain numbers, so {name} must be a number in the same unit; got "
             f"{value!r}."
         )
-    return check(name, value if seconds is None else seconds, POSITIVE)
+    return check(name, value if seconds is None else seconds * clock.second, POSITIVE)

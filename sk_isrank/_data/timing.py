@@ -7,15 +7,16 @@ it is. Every weight is from 0 to 1.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise, starmap
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._kernels.caching import cached_attribute
 from .._kernels.sparse import BLOCK, blocks, distinct_and_places, offsets, runs, totals_by
-from .span import WINDOW, Span, last_window, usual_span
+from .span import WINDOW, Span, find_present, last_window, span_of
+from .times import Clock
 
 # A source counts in full up to this many times the size at this quantile.
 _HEADROOM, _QUANTILE = 2.0, 0.75
@@ -30,6 +31,9 @@ _SMALL_CROWD, _FEW_USERS = 0.02, 2
 _SHORT_PERIOD, _LONG_PERIOD = 1 / 512, 1 / 32
 # An event that counts for less than this is not evidence of what users choose.
 SLIGHT = 0.25
+
+# Dates, in seconds, and Unix times are further than this from 0. No history is so long.
+_LARGEST_POSITION = 1e7
 
 _NO_TIMES, _NO_COUNTS = np.empty(0), np.empty(0, np.int32)
 
@@ -130,7 +134,7 @@ class Timing:
     matrix: csr_array  # the histories, with each pair's total value, or its number of events
     times: np.ndarray = field(default_factory=_NO_TIMES.view)  # (events,) entry after entry
     n_times: np.ndarray = field(default_factory=_NO_COUNTS.view)  # (entries,)
-    horizon: float = np.inf  # A later time is not believed. Without one, the span decides.
+    horizon: float = np.inf  # The present, once it is known. A later time is not believed.
 
     @property
     def has_times(self) -> bool:
@@ -152,7 +156,7 @@ class Timing:
             items[events] = self.matrix.indices[block].repeat(self.n_times[block])
         return items
 
-    @cached_property
+    @cached_attribute
     def starts(self) -> np.ndarray:
         """Where each entry's times start, and where the last one's end."""
         return offsets(self.n_times, np.int32 if len(self.times) < 2**31 else np.int64)
@@ -162,7 +166,7 @@ class Timing:
         cuts = np.diff(self.starts[self.matrix.indptr[:-1]] // BLOCK).nonzero()[0] + 1
         return starmap(slice, pairwise([0, *cuts.tolist(), self.matrix.shape[0]]))
 
-    @cached_property
+    @cached_attribute
     def instants(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct times in order, and each event's place among them."""
         return distinct_and_places(self.times)
@@ -176,7 +180,7 @@ class Timing:
             again = block.start + np.flatnonzero(self.n_times[block] > 1)
             yield runs(self.starts[again], self.n_times[again]), self.n_times[again]
 
-    @cached_property
+    @cached_attribute
     def are_originals(self) -> np.ndarray:
         """Which events are no copy of another, with the same user, item and time."""
         is_original = np.ones(len(self.times), bool)
@@ -190,7 +194,7 @@ class Timing:
         """The share of the events, without copies, in which a user takes an item again."""
         return float(1 - self.matrix.nnz / self.are_originals.sum()) if self.has_times else 0.0
 
-    @cached_property
+    @cached_attribute
     def _user_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each user's numbers of distinct times, and of items."""
         visits, starts = self.n_events, self.starts[self.matrix.indptr]
@@ -205,19 +209,24 @@ class Timing:
         factors = weigh_users(*self._user_sizes).astype(np.float32)
         return np.asarray(self.are_originals * factors.repeat(self.n_events))
 
-    @cached_property
-    def span(self) -> Span:
-        return usual_span(self.instants[0], self._by_instant(self._weights_by_user()))
+    @cached_attribute
+    def _traffic(self) -> np.ndarray:
+        """The weight at each distinct time, without copies and with little of the largest users."""
+        return self._by_instant(self._weights_by_user())
 
-    @property
-    def last_time(self) -> float:
-        """The latest time that is no outlier, and that no later update has put in doubt."""
-        return min(self.span.last, self.horizon)
+    def find_present(self, clock: Clock, earliest: float = -np.inf) -> float:
+        """Only the busiest users reach the last positions, so those may trickle."""
+        return find_present(self.instants[0], self._traffic, clock, earliest, self.are_positions)
+
+    @cached_attribute
+    def span(self) -> Span:
+        """That of the events up to the present."""
+        present = self.find_present(Clock()) if self.horizon == np.inf else self.horizon
+        end = max(int(self.instants[0].searchsorted(present, "right")), 1)
+        return span_of(self.instants[0][:end], self._traffic[:end])
 
     def are_believed(self, times: np.ndarray) -> np.ndarray:
-        """Say which times are no outliers, or came in an update that is still believed."""
-        last = self.span.last if self.horizon == np.inf else self.horizon
-        return (times >= min(self.span.first, last)) & (times <= last)
+        return (times >= self.span.first) & (times <= self.span.last)
 
     def _weights_of_bots(self, weights: np.ndarray) -> np.ndarray | None:
         users, n_users = self.users, self.matrix.shape[0]
@@ -225,7 +234,7 @@ class Timing:
         is_slight = totals < SLIGHT * counts
         return np.where(is_slight, totals / np.maximum(counts, 1), 1) if is_slight.any() else None
 
-    @cached_property
+    @cached_attribute
     def _weights(self) -> tuple[np.ndarray | None, np.ndarray]:
         (times, places), weights = self.instants, self._weights_by_user()
         if not self.are_positions:
@@ -237,7 +246,7 @@ class Timing:
             weights *= weigh_bursts(times, self.span, self._by_instant(weights))[places]
         return user_weights, weights
 
-    @cached_property
+    @cached_attribute
     def user_weights(self) -> np.ndarray | None:
         """How much each user teaches: 1, unless they look like a bot. None if nobody does."""
         return self._weights[0] if self.has_times else None
@@ -247,17 +256,19 @@ class Timing:
         """How much each event counts as a sign of its time, from 0 to 1."""
         return self._weights[1]
 
-    @cached_property
+    @cached_attribute
     def window(self) -> tuple[float, float]:
         """When the last part of the log starts, and how long it lasts."""
         return last_window(self.instants[0], self._by_instant(self.influences))
 
-    @cached_property
+    @cached_attribute
     def are_positions(self) -> bool:
         """Whether the times number each user's events, so that only the busiest reach the end.
 
         Most users then share their first time, and their second.
         """
+        if abs(np.median(self.instants[0])) > _LARGEST_POSITION:
+            return False
         users, times = self.users, self.times
         for turn in range(2):
             firsts, lasts = group_min_max(users, times, self.matrix.shape[0])
@@ -270,7 +281,7 @@ class Timing:
             users, times = users[is_later], times[is_later]
         return True
 
-    @cached_property
+    @cached_attribute
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """Which events are the first that counts of their entry, and which are the latest."""
         are_firsts, are_lasts = self.influences > 0, self.influences > 0
@@ -285,19 +296,18 @@ class Timing:
 
     @property
     def latest(self) -> np.ndarray:
-        """Each entry's last time that is believed, or minus infinity."""
-        is_believed = self.are_believed(self.times)
-        believed = self.times if is_believed.all() else np.where(is_believed, self.times, -np.inf)
-        return np.maximum.reduceat(believed, self.starts[:-1])
+        """Each entry's last time, kept within the span."""
+        lasts = np.maximum.reduceat(self.times, self.starts[:-1])
+        return np.asarray(np.clip(lasts, self.span.first, self.span.last, out=lasts))
 
     def with_max_time(self, horizon: float) -> Self:
         """Return the same pairs with another horizon, and with what was derived without one."""
         pairs = replace(self, horizon=horizon)
-        derived = vars(self).keys() - {"horizon", "_weights", "window", "ends"}
+        derived = vars(self).keys() - {"horizon", "span", "_weights", "window", "ends"}
         vars(pairs).update({name: vars(self)[name] for name in derived})
         return pairs
 
     def clear_cache(self) -> None:
         """Free the 14 bytes that were derived for each event, until they are needed again."""
-        for name in ("instants", "are_originals", "_weights", "ends"):
+        for name in ("instants", "are_originals", "_traffic", "_weights", "ends"):
             vars(self).pop(name, None)

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from .._data.stored import Arrays
 from .._io import models
-from .._io.archive import FORMAT_VERSION, File, open_archive, read_header, write_archive
+from .._io.archive import FORMAT_VERSION, File, archive_of, open_archive, read_header, write_archive
 from .._io.migrations import upgrade_header, upgrade_model, upgrade_pickle
 from .._io.models import Packed
 from ..samplers._names import make_sampler
@@ -75,7 +75,12 @@ class Estimator(BaseEstimator):
             A name without the suffix ``.npz`` is given it.
         """
         header, arrays = models.describe_for_file(self.get_params(deep=False), self._pack())
-        write_archive(file, {"class": self._NAME_IN_FILES, **header}, arrays)
+        contents = archive_of({"class": self._NAME_IN_FILES, **header}, arrays)
+        try:
+            self._from_arrays(contents)
+        except ValueError as error:
+            raise ValueError(f"Nothing was saved, since it would not load: {error}") from error
+        write_archive(file, contents)
 
     @classmethod
     def load(cls, fileobj_or_path: File) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from .._data.checks import check, warn
+from .._data.checks import MAX_MAGNITUDE, check, warn
 from .._data.columns import Table, as_table, backend_of, column_names, get_column, is_in_memory
 from .._data.erased import NEVER, Erased
 from .._data.ids import Axis, Ids, Vocabulary, as_ids, factorize, sorting_order
@@ -16,12 +16,11 @@ from .._data.log import Columns, Log, read_log, warn_of_unused_dates
 from .._data.matrices import as_training_matrix
 from .._data.pairs import KindedPairs, Pairs
 from .._data.schema import Schema
-from .._data.span import next_horizon
 from .._data.times import Clock, Duration, read_duration
 from .._data.timing import group_min_max
 from .._fitting.fit import fit_model
 from .._fitting.misleading_kinds import without_misleading_kinds
-from .._fitting.update import relearn_model, select_model, update_model
+from .._fitting.update import refit_model, relearn_model, select_model, staleness_of, update_model
 from .._kernels.sparse import count_columns
 from .._pris.fit import stage
 from .._terms.look_alikes import LookAlikes
@@ -33,6 +32,12 @@ from ..samplers._saved import SavedProposal
 from .event_model import EventModel
 from .isrank import ISRank, settings_for
 from .pipelines import as_trained, final_model, fit_steps
+
+# Events that come up to this many seconds before the rest are a slow start, and no wrong year.
+_SLOWEST_START = 180 * 86_400
+
+# An update need only last until the next fit, so each of its epochs visits this share of the pairs.
+_EPOCH_SHARE = 0.4
 
 
 class Call(NamedTuple):
@@ -68,7 +73,7 @@ def _checked_params(call: Call, clock: Clock) -> dict[str, Any]:
     if call.columns.time is None and (half_life, strength) != ("auto", "auto"):
         raise ValueError("half_life and trend_strength need time= to name a column.")
     if half_life != "auto":
-        params["half_life"] = read_duration("half_life", half_life, clock.is_dated)
+        params["half_life"] = read_duration("half_life", half_life, clock)
     if strength != "auto":
         params["count_weight"] = 0  # A given strength is the trend's only weight.
         params["trend_strength"] = check("trend_strength", strength)
@@ -81,28 +86,35 @@ def inputs_of(
     settings, own = settings_for(final_model(estimator))
     if own["n_neighbors"] is None:
         own["n_neighbors"] = "auto"
-    inputs = Inputs(pairs, settings, own | params, prepare=partial(as_trained, estimator), **rest)
+    prepare = partial(as_trained, estimator)
+    inputs = Inputs(pairs, settings, own | params, prepare=prepare, is_summarized=True, **rest)
     as_training_matrix(inputs.histories, settings.factors)  # It refuses one that is past a limit.
     return inputs
 
 
-def _with_horizon(pairs: Pairs, clock: Clock, update: Log | None = None, was: float = 0) -> Pairs:
-    """Warn of new outlying times, and return the pairs with the latest time to believe."""
+def _with_present(pairs: Pairs, clock: Clock, added: Pairs, earliest: float = -np.inf) -> Pairs:
+    """Return the pairs with their present, and warn of outlying times among the added ones."""
     if not pairs.has_times:
         return pairs
-    times = pairs.times if update is None or update.times is None else update.times
-    if count := np.count_nonzero(~pairs.span.holds(times)):
-        first, last = (clock.written(time) for time in pairs.span[:2])
+    events, times = pairs.by_kind, added.by_kind.times
+    events = events.with_max_time(events.find_present(clock, earliest))
+    first, last = events.span.first, events.horizon
+    is_outlying = (times > last) | (times < first - _SLOWEST_START * clock.second)
+    if count := np.count_nonzero(is_outlying):
         warn(
-            f"{count:,} event(s) have an outlying time, far outside the log's span from {first} "
-            f"to {last}. They count for taste, and last_time_ passes over them. If the log has "
-            "only paused, that ends when more events follow."
+            f"{count:,} event(s) have an outlying time, outside the log's span from "
+            f"{clock.written(first)} to {clock.written(last)}. They count for taste, and as recent "
+            "only when the log has reached them."
         )
-    if update is None:
-        return pairs.with_max_time(pairs.span.last)
-    if len(times) == 0:
-        return pairs.with_max_time(was)
-    return pairs.with_max_time(next_horizon(pairs.instants[0], pairs.span, times, was))
+    return pairs.regroup(events)
+
+
+def _refuse_huge_values(pairs: Pairs) -> None:
+    if count := np.count_nonzero(pairs.by_kind.matrix.data >= MAX_MAGNITUDE):
+        raise ValueError(
+            f"The values of {count:,} pair(s) of a user and an item add up to the limit of "
+            f"{MAX_MAGNITUDE:g} or more. Drop those rows, or use a larger unit."
+        )
 
 
 def _whole_table(given: Table, events: Table, axis: Axis) -> Table:
@@ -132,7 +144,7 @@ def fit_events(call: Call) -> EventModel:
     is_shown = bool(final_model(call.template).verbose)
     with stage("Reading the table", is_shown):
         events = call.columns.collect(call.events)
-        log = read_log(events, call.columns, given_kinds=call.roles)
+        log = read_log(events, call.columns, roles=call.roles)
     params = _checked_params(call, log.clock)
     if not log.are_targets.any():
         raise ValueError(
@@ -152,6 +164,7 @@ def fit_events(call: Call) -> EventModel:
     with stage("Sorting the events", is_shown):
         pairs = log.pairs()
         del log  # Its 16 bytes for each event are needed.
+        _refuse_huge_values(pairs)
         if isinstance(pairs, KindedPairs):
             pairs = without_misleading_kinds(pairs, core.num_threads)
             schema = replace(schema, kinds=pairs.kinds)
@@ -159,7 +172,7 @@ def fit_events(call: Call) -> EventModel:
         logged_shape = pairs.matrix.shape
         pairs = pairs.with_shape((len(schema.user_ids), len(schema.item_ids)))
     with stage("Weighing the events", is_shown):
-        pairs = pairs.regroup(_with_horizon(pairs.by_kind, schema.clock))
+        pairs = _with_present(pairs, schema.clock, pairs)
         _ = pairs.user_weights  # It is cached, and would otherwise be a silent wait.
     features = {
         "item_features": items and items.features,
@@ -169,8 +182,8 @@ def fit_events(call: Call) -> EventModel:
     return EventModel(model, estimator, schema, pairs, describe(call.template))
 
 
-def _read_update(fitted: EventModel, call: Call) -> Log:
-    """Return the events that the model does not have yet. Refuse what only a fit can change."""
+def _refuse_changes(fitted: EventModel, call: Call) -> None:
+    """Refuse what only a call of ``fit`` can change."""
     schema, columns, model = fitted.schema, call.columns, fitted.model
     for role in ("value", "time", "kind"):
         if (getattr(columns, role) is None) != ((name := getattr(schema.columns, role)) is None):
@@ -195,22 +208,33 @@ def _read_update(fitted: EventModel, call: Call) -> Log:
     for role in ("item", "user"):
         if getattr(call, f"{role}_features") is not None and not getattr(schema, f"{role}_encoder"):
             raise ValueError(f"The model was fitted without {role}_features. Call fit to add them.")
-    log = None if call.events is None else schema.read(columns.collect(call.events), columns)
+
+
+def _read_update(fitted: EventModel, call: Call) -> tuple[Log, Pairs]:
+    """Return the events that the model lacks, and the stored ones with room for any new kind."""
+    schema, columns, stored = fitted.schema, call.columns, fitted.pairs
+    log = None
+    if call.events is not None:
+        log = schema.read(columns.collect(call.events), columns, call.roles)
     if log is None or len(log.users) == 0:
         nobody = np.empty(0, np.int32)
         no_times = None if columns.time is None else np.empty(0)
         events = nobody, nobody, None, no_times, schema.clock, schema.kinds, nobody
-        return Log(schema.user_ids, schema.item_ids, *events)
+        return Log(schema.user_ids, schema.item_ids, *events), stored
+
     log = schema.without_erased(replace(log, clock=schema.clock.followed_by(log.clock)))
+    if isinstance(stored, KindedPairs) and log.kinds and log.kinds is not schema.kinds:
+        stored = stored.with_kinds(log.kinds)
     if log.times is None:
-        return log
-    is_stored = fitted.pairs.by_kind.holds(log.users, log.columns[0], log.times, log.values)
+        return log, stored
+
+    is_stored = stored.by_kind.holds(log.users, log.columns[0], log.times, log.values)
     if count := np.count_nonzero(is_stored):
         warn(
             f"Skipped {count:,} event(s) that the model already has, with the same user, item, "
             "time and any value. last_time_ says where its events end."
         )
-    return log.select(~is_stored)
+    return log.select(~is_stored), stored
 
 
 def _next_params(fitted: EventModel, template: BaseEstimator) -> dict[str, Any]:
@@ -226,25 +250,38 @@ def _next_params(fitted: EventModel, template: BaseEstimator) -> dict[str, Any]:
 
 def update_events(fitted: EventModel, call: Call) -> EventModel:
     """Return a model that also knows the new events, if any, and the new rows of features."""
-    log, known = _read_update(fitted, call), fitted.schema
+    _refuse_changes(fitted, call)
+    known = fitted.schema
+    log, stored = _read_update(fitted, call)
     if len(log.users) == 0 and call.item_features is None and call.user_features is None:
         return fitted
     schema = replace(known, user_ids=log.user_ids, item_ids=log.item_ids)
-    schema = replace(schema, columns=call.columns, clock=log.clock)
+    schema = replace(schema, columns=call.columns, clock=log.clock, kinds=log.kinds)
     schema, items, users = schema.with_features(call.item_features, call.user_features)
     params = _checked_params(call, log.clock)
     described = fitted.model.find(LookAlikes)
     log.user_ids.warn_of_mistakes(len(known.user_ids))
     log.item_ids.warn_of_mistakes(len(known.item_ids))
     added = log.pairs().with_shape((len(schema.user_ids), len(schema.item_ids)))
-    pairs = fitted.pairs.merge(added)
-    pairs = pairs.regroup(_with_horizon(pairs.by_kind, log.clock, log, fitted.pairs.horizon))
+    pairs = stored.merge(added)
+    _refuse_huge_values(pairs)
+    pairs = _with_present(pairs, log.clock, added, fitted.pairs.horizon)
     core = type(fitted.core)(**_next_params(fitted, call.template))
     item_features = items and described and items.over(described.matrix)
     features = {"item_features": item_features, "user_features": users and users.features}
     inputs = inputs_of(core, pairs, params, previous=fitted.pairs, **features)
-    model = update_model(fitted.model, inputs, np.flatnonzero(np.diff(added.matrix.indptr)))
-    return EventModel(model, core, schema.without_traces(), pairs, describe(call.template))
+    staleness = fitted.staleness + staleness_of(fitted.model, fitted.pairs, pairs)
+    if staleness < 1 and log.kinds is known.kinds:
+        inputs = replace(inputs, settings=replace(inputs.settings, epoch_share=_EPOCH_SHARE))
+        model = update_model(fitted.model, inputs, np.flatnonzero(np.diff(added.matrix.indptr)))
+    else:
+        if isinstance(pairs, KindedPairs):
+            pairs = without_misleading_kinds(pairs, core.num_threads)
+            schema = replace(schema, kinds=pairs.kinds)
+        model = refit_model(fitted.model, replace(inputs, pairs=pairs, previous=None))
+        staleness = 0.0
+    schema = schema.without_traces()
+    return EventModel(model, core, schema, pairs, describe(call.template), staleness)
 
 
 def _find(known: Vocabulary, ids: np.ndarray, erased: Erased) -> np.ndarray:
@@ -263,13 +300,15 @@ def _find(known: Vocabulary, ids: np.ndarray, erased: Erased) -> np.ndarray:
     return positions
 
 
-def _reopenings(pairs: Pairs, users: np.ndarray) -> np.ndarray:
+def _reopenings(fitted: EventModel, users: np.ndarray) -> np.ndarray:
     """Return the time from which each user's events are new ones. User -1 had none."""
-    if not (pairs := pairs.by_kind).has_times:
+    pairs, clock = fitted.pairs.by_kind, fitted.schema.clock
+    if not pairs.has_times:
         return np.full(len(users), NEVER)
+    now = max(pairs.horizon, clock.now()) if clock.second else pairs.horizon
     own = group_min_max(pairs.users, pairs.times, pairs.matrix.shape[0] + 1)[1][users]
-    lasts = np.where(pairs.are_positions & (users >= 0), own, np.maximum(own, pairs.horizon))
-    return np.nextafter(np.maximum(lasts, -NEVER), np.inf)
+    lasts = np.where(pairs.are_positions & (users >= 0), own, np.maximum(own, now))
+    return np.nextafter(np.clip(lasts, -NEVER, np.nextafter(NEVER, 0)), np.inf)
 
 
 def _remaining_items(fitted: EventModel, users: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -295,7 +334,7 @@ def forget(
         before = erased.get(role) or Erased()
         positions = _find(known, ids, before)
         if len(ids):
-            times = _reopenings(fitted.pairs, positions) if role == "user" else [NEVER] * len(ids)
+            times = _reopenings(fitted, positions) if role == "user" else [NEVER] * len(ids)
             # A job may pass one list every day, which must not put off anybody's return.
             is_news = (positions >= 0) | ~before.holds(ids)
             erased[role] = before.with_ids(ids[is_news], np.asarray(times)[is_news])
@@ -312,7 +351,7 @@ def forget(
     core = type(fitted.core)(**params)
     if has_traces:
         if half_life != "auto":
-            half_life = read_duration("half_life", half_life, schema.clock.is_dated)
+            half_life = read_duration("half_life", half_life, schema.clock)
         model = relearn_model(model, inputs_of(core, pairs, {"half_life": half_life}))
     staying = schema.user_ids.take(users), schema.item_ids.take(items)
     schema = replace(schema, user_ids=staying[0], item_ids=staying[1], erased=erased)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from .._data.checks import check
+from .._data.checks import Range, check
 from .._data.pairs import Pairs
 from .._data.requests import Recent
 from .._data.schema import SIMILAR, Schema
@@ -49,6 +49,7 @@ class EventModel:
     schema: Schema
     pairs: Pairs
     template_params: dict[str, str]  # As they last stood, to tell which ones have been set since.
+    staleness: float = 0.0  # It grows with each update. At 1, the model is fitted again.
 
     def __post_init__(self) -> None:
         self.core = final_model(self.estimator)
@@ -152,17 +153,23 @@ class EventModel:
         """Ask for some users' lists, from their recent events and any stored ones."""
         stored = self.pairs.by_kind
         events = stored.take(users, stored.has_times and self.reads_order)
-        is_changed = None
         if recent is not None:
+            recent = recent.without_copies(events)
             events = recent.after(events)
-            is_changed = recent.has_events
-        who = users, self.pairs.regroup(events), is_changed
+        pairs = self.pairs.regroup(events)
+        is_changed = None if recent is None else recent.has_events
+        if is_changed is not None and not self.model.factors.loss.use_values:
+            # Only a new item changes a vector.
+            old, new = self.pairs.matrix.indptr, pairs.matrix.indptr
+            is_changed &= (users < 0) | (new[1:] - new[:-1] > old[users + 1] - old[users])
+        who = users, pairs, is_changed
         return Request(*who, list_type, n, filters, index, self.core.num_threads, self._prepare)
 
     def pack(self) -> Packed:
         header, arrays, objects = pack_model(self.model)
         tables, table_arrays = pack_tables(self.schema, self.pairs)
         tables["template_params"] = self.template_params
+        tables["staleness"] = self.staleness
         bare = with_final_model(self.estimator, type(self.core)(**self.core.get_params(deep=False)))
         objects = objects | {"estimator": bare}
         return Packed(header | {"tables": tables}, {**arrays, **table_arrays}, objects)
@@ -186,7 +193,8 @@ class EventModel:
         if encoder is not None:
             require(described and np.array_equal(encoder.groups, described.groups), "encoder")
         estimator = packed.objects["estimator"]
-        return cls(model, estimator, schema, pairs, dict(header["template_params"]))
+        staleness = check("staleness", header["staleness"], Range(float, 0, 1))
+        return cls(model, estimator, schema, pairs, dict(header["template_params"]), staleness)
 
 
 class Fitted:

@@ -18,7 +18,7 @@ from .._data.times import Duration
 from .._io.archive import File
 from .._io.models import Packed
 from .._kernels.arrays import bias_of
-from .._serving.derived import lend
+from .._serving.derived import lend, read_only
 from .._terms.term import ONLY_NEW, ONLY_REPEATS
 from .._terms.trend import Trend
 from ..samplers._saved import SavedProposal
@@ -51,16 +51,16 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         ``ISRank()`` by default, whose ``n_neighbors=None`` here allows neighbours. A pipeline must
         end in an ``ISRank`` and keep the matrix's shape.
     user, item : str, default="user" and "item"
-        The id columns. Ids are text, whole numbers or UUIDs.
+        The id columns. Ids are text, whole numbers, UUIDs or bytes.
     value : str, optional
         A column of counts or ratings. A pair's values are summed, and a larger sum counts for more.
     time : str, optional
         A column of datetimes, dates in text, or numbers, which may be only each user's positions.
         Recommendations then follow the trend. A user's events at one time are one basket.
     half_life : "auto", timedelta, str or float, default="auto"
-        The age at which an event counts half in the trend, such as ``"15 days"``; a number if the
-        times are numbers. ``"auto"`` mixes the half-lives that best foresee the end of the log, or
-        takes half the span if the times are positions.
+        The age at which an event counts half in the trend, such as ``"15 days"``, or a number in
+        the unit of numeric times. ``"auto"`` mixes the half-lives that best foresee the end of the
+        log, or takes half the span if the times are positions.
     trend_strength : "auto" or float, default="auto"
         How much the trend adds to an item's score. ``"auto"`` chooses it on held-out events.
     sequential : "auto" or bool, default="auto"
@@ -87,7 +87,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         A view of the model that serves matrices, by the factors, neighbours and look-alikes alone.
         A change to its factors is a change to this model's.
     user_ids_, item_ids_ : ndarray
-        The ids, in the order of the factors.
+        The ids, in the order of the factors. They are read-only.
     item_factors_ : ndarray of shape (n_items, factors + 1)
         The served item factors, with the trend in the bias, and without any links, order,
         network, repeats or look-alikes. With ``time`` it is a copy, so make any change in
@@ -101,8 +101,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     trend_strength_ : float
         The strength in use; 0 without ``time``.
     last_time_ : datetime, date, float or None
-        The latest time that is no outlier; None without ``time``. It has a zone if the column had
-        one.
+        The present, which is the latest time that the events make believable; None without
+        ``time``. It has a zone if the column had one.
 
     Examples
     --------
@@ -219,6 +219,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     ) -> Self:
         """Add events, also those of unknown users and items. If it fails, the old model stays.
 
+        When the log has outgrown the last fit, the model is fitted again from its own events.
+
         Parameters
         ----------
         events : table, optional
@@ -243,8 +245,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         """Remove users or items from the model, with their ids, events, vectors and features.
 
         Counts, links and the trend are learned again without the users, so other users' scores move
-        a little. Their share in the item vectors remains until a refit. Updates skip the items, and
-        the users' events up to now.
+        a little. Their share in the item vectors remains until the next refit. Updates skip the
+        items, and the users' events up to now.
 
         Parameters
         ----------
@@ -329,11 +331,11 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
 
     @property
     def user_ids_(self) -> np.ndarray:
-        return self._fitted.schema.user_ids.ids
+        return read_only(self._fitted.schema.user_ids.ids)
 
     @property
     def item_ids_(self) -> np.ndarray:
-        return self._fitted.schema.item_ids.ids
+        return read_only(self._fitted.schema.item_ids.ids)
 
     @property
     def item_factors_(self) -> np.ndarray:
@@ -371,7 +373,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     def last_time_(self) -> datetime.date | float | None:
         fitted = self._fitted
         pairs = fitted.pairs.by_kind
-        return fitted.schema.clock.written(pairs.last_time) if pairs.has_times else None
+        return fitted.schema.clock.written(pairs.horizon) if pairs.has_times else None
 
 
 def event_model_of(estimator: EventRecommender) -> EventModel:

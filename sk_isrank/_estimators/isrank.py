@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._data import matrices
-from .._data.checks import Seed, check, check_params, warn
+from .._data.checks import MAX_MAGNITUDE, Seed, check, check_params, warn
 from .._data.ids import Ids, as_indices
 from .._data.pairs import Pairs
 from .._evaluation.measures import evaluate_histories
@@ -456,7 +456,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
-        return self._fitted.history
+        return {name: values.copy() for name, values in self._fitted.history.items()}
 
     @property
     def n_iter_(self) -> int:
@@ -471,7 +471,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         names = self._factors.feature_names
         if names is None or not isinstance(names[0], str):
             raise AttributeError("The model was not fitted on a table with named columns.")
-        return names
+        return names.copy()
 
     @property
     def _n_features_out(self) -> int:
@@ -493,8 +493,9 @@ def _with_matrix(model: Model, inputs: Inputs, names: np.ndarray | None) -> Mode
     model = replace(model, factors=replace(model.factors, feature_names=names))
     if not model.terms or inputs.is_partial:
         return model
-    histories = inputs.pairs.matrix.astype(np.float32)
-    histories.data = np.maximum(histories.data, np.finfo(np.float32).tiny)
+    histories = inputs.pairs.matrix.copy()
+    values = np.clip(histories.data, np.finfo(np.float32).tiny, MAX_MAGNITUDE)
+    histories.data = values.astype(np.float32)
     return replace(model, histories=histories)
 
 

@@ -371,6 +371,10 @@ class Recommender(FactorEstimator):
         return _copy_rows(self._factors.items, itemid, "item")
 
 
+# implicit 0.7.3 asks for the first hook under this misspelt name.
+setattr(Recommender, "+_user_factor", Recommender._user_factor)
+
+
 def _copy_rows(factors: np.ndarray, ids: ArrayLike, role: str) -> np.ndarray:
     rows, is_single = as_indices(ids, len(factors), role)
     return factors[rows][0] if is_single else factors[rows]

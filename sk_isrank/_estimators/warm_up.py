@@ -7,6 +7,7 @@ from .._data.pairs import Pairs, merge_kinds
 from .._data.timelines import Sequences
 from .._kernels.ranking import LONG_LIST
 from .._serving.score import SequenceEncoder
+from .._terms.features import measure_cosines
 from .._terms.network_training import WIDTHS, Steps, first_weights, train_network
 from .._terms.term import Recency
 from .isrank import ISRank
@@ -31,6 +32,7 @@ def warm_up() -> None:
         model.recommend(users, X, items=X)
         model.similar_items(0)
         model.explain(0, X[:1], 0)
+    measure_cosines(features, users, features, 1)  # Only a large catalogue gets here.
     pairs = Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))
     steps = Steps.of(Sequences.of(merge_kinds(pairs, np.ones(1, bool))[0]), None)
     start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)

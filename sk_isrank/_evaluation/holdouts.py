@@ -27,7 +27,7 @@ FEWEST_USERS = 20
 _RANDOM_SHARE, _RANDOM_USERS = 0.15, 3000
 # More users would cost time and change little, unless they have only a target or two each.
 _AMPLE_USERS, _MOST_TARGETS = 3000, 8000
-_USERS_OF_UPDATE = 500
+_USERS_OF_UPDATE = 250
 # If the end of the log has fewer next items than this, other users' last baskets join them.
 _AMPLE_TARGETS = 2000
 # Items that really were new say best how new ones fare. Unless they have this many of the held-out

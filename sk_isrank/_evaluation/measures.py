@@ -6,8 +6,9 @@ from implicit.evaluation import ranking_metrics_at_k
 from implicit.recommender_base import RecommenderBase
 from scipy.sparse import csr_array, csr_matrix
 
+from .._data.amounts import read_numbers
 from .._data.checks import check, warn
-from .._data.columns import Table, as_table, get_column, read_numbers
+from .._data.columns import Table, as_table, get_column
 from .._data.log import Columns, Log, read_log
 from .._data.timing import group_min_max
 from .._kernels.ranking import empty_lists

@@ -1,13 +1,13 @@
 """What held-out users chose among a trial's candidates, and how well some weights foresee it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import ndcg_of_hits
+from .._kernels.caching import cached_attribute
 from .._kernels.sparse import entry_rows, locate, select_entries, without
 from .._serving.filters import Filters
 from .._serving.model import Model
@@ -98,12 +98,12 @@ class Choices:
         own = self.is_own
         return {ANYTHING: self, ONLY_NEW: self.among(~own), ONLY_REPEATS: self.among(own)}
 
-    @cached_property
+    @cached_attribute
     def starts(self) -> np.ndarray:
         """Each user's first candidate."""
         return np.flatnonzero(np.diff(self.owners, prepend=-1))
 
-    @cached_property
+    @cached_attribute
     def variety(self) -> float:
         """The effective number of chosen items: one over the chance that two choices agree."""
         counts = np.bincount(self.items[self.is_chosen])

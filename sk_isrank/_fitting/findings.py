@@ -10,8 +10,9 @@ from .._evaluation.measures import mean_ndcg, ndcg_of_hits
 from .._kernels.sparse import without
 from .._serving.model import Model
 from .._serving.score import TASTE, Weights
-from .._terms.term import ANYTHING, ONLY_NEW, Term
+from .._terms.term import ANYTHING, ONLY_NEW, Term, Trial
 from .choices import Choices
+from .link_baselines import ItemToItem
 from .weights import least_loss
 
 WHOLE_MODEL, LENGTH = "whole model", 10
@@ -43,7 +44,7 @@ def _groups(model: Model) -> dict[str, list[str]]:
 
 
 def _measure_list(
-    model: Model, held: HoldOut, list_type: str, choices: Choices
+    model: Model, held: HoldOut, list_type: str, choices: Choices, linked: ItemToItem
 ) -> dict[str, float]:
     targets, weights, repeats = held.targets, model.weights[list_type], list_type == ANYTHING
     targets = targets if repeats else without(targets, held.earlier.liked.matrix[held.users])
@@ -58,17 +59,21 @@ def _measure_list(
                 scores[choices.is_cold] = scores.min(initial=0)
             found[name] = whole - _ndcg(choices, scores, n_targets)
     own = held.earlier.take(held.users, held.earlier.has_times)
-    lists = Baselines(held.earlier, held, repeats).lists(own, LENGTH)
+    baselines = Baselines(held.earlier, held, repeats)
+    lists = baselines.lists(own, LENGTH) | linked.lists(own, LENGTH, baselines)
     names = (name for name in lists if repeats or name != OWN)
     return found | {name: mean_ndcg(lists[name], targets) for name in names}
 
 
 def measure_terms(
-    model: Model, held: HoldOut, lists: Mapping[str, Choices]
+    model: Model, trial: Trial, lists: Mapping[str, Choices]
 ) -> dict[str, dict[str, float]]:
     """Return a trial's findings. A term's gain is the NDCG that is lost when it is left out."""
+    linked = ItemToItem(trial.inputs.pairs.liked, trial.inputs.settings.num_threads)
     list_types = [list_type for list_type in (ONLY_NEW, ANYTHING) if list_type in model.weights]
-    return {each: _measure_list(model, held, each, lists[each]) for each in list_types}
+    return {
+        each: _measure_list(model, trial.held, each, lists[each], linked) for each in list_types
+    }
 
 
 def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choices]) -> bool:

@@ -128,7 +128,7 @@ def _run_trial(
         kept = [term.refine(trial) for term in model.terms]
         if kept != tried:
             model, choices = _choose_weights(served, kept, trial)
-        findings = measure_terms(model, held, choices)
+        findings = measure_terms(model, trial, choices) if inputs.is_summarized else {}
     findings = {list_type: found | dropped for list_type, found in findings.items()}
     n_missed = inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
     return replace(model, findings=findings), n_missed

@@ -47,6 +47,8 @@ def without_misleading_kinds(pairs: KindedPairs, num_threads: int) -> KindedPair
     """Mark each kind without which users' target events are clearly easier to foresee."""
     if len(pairs.kinds.others) == 0:
         return pairs
+    for kind in np.flatnonzero(pairs.kinds.roles == MISLEADING).tolist():  # By an earlier fit.
+        pairs = pairs.with_role(kind, INTEREST)
     liked, is_used = pairs.liked.matrix, pairs.kinds.roles <= INTEREST
     users = np.flatnonzero((np.diff(liked.indptr) > 0) & (np.diff(pairs.matrix.indptr) > 1))
     if len(users := sparse.subsample(users, _JUDGED_USERS)) < FEWEST_USERS:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.checks import check_links, make_rng
+from .._data.pairs import Pairs
 from .._evaluation.holdouts import held_in_update
 from .._pris.factors import FactorModel
 from .._pris.settings import TrainingData, auto_regularization
@@ -13,15 +14,25 @@ from .._serving.model import Model
 from .._serving.predictor import WeightTable
 from .._terms.look_alikes import LookAlikes
 from .._terms.neighbors import Neighbors
-from .._terms.term import Inputs
+from .._terms.network import Network
+from .._terms.profiles import Profiles
+from .._terms.term import FALLBACK, Bias, Inputs
 from .choices import Choices
 from .cold_items import limit_cold_items, mix_in_features, trained_factors
+from .fit import fit_model
 from .weights import free_rules, likeliest_weights, with_given_weights
 
-# How far a weight may well move between two updates, as a share of its spread or of 1.
-_DRIFT = 0.12
+# How far a weight may well move between two updates, as a share of its spread or of 1. A bias's
+# follows the season, and that of cold items also the launches. An update shows few choices within a
+# session, so it says little of the others.
+_BIAS_DRIFT, _DRIFT = 0.15, 0.04
 # One update moves a user's scores against each other by at most this standard deviation.
 _LONGEST_MOVE = 0.1
+
+# A model is fitted again when its log has grown by this factor. Small updates cost more for their
+# size, so they pay for a fit sooner: when the roots of their growths add up to the next number. A
+# network makes a fit costly and goes on learning from the whole log, so it has the last number.
+_MOST_GROWTH, _MOST_ROOTS, _MOST_ROOTS_WITH_NETWORK = 1.8, 1.4, 4.0
 
 
 def update_weights(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
@@ -30,11 +41,12 @@ def update_weights(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightT
     The update is a hold-out for the model before it. A part that has a grid keeps its weight,
     since one update has too few users for NDCG.
     """
-    rules = {
-        name: rule._replace(spread=_DRIFT * min(rule.spread, 1), baseline_weight=0)
-        for name, rule in free_rules(model.terms, inputs).items()
-        if not rule.grid
-    }
+    rules = {}
+    for name, rule in free_rules(model.terms, inputs).items():
+        is_bias = isinstance(model.predictor.parts[name], Bias)
+        drift = _BIAS_DRIFT * (1 + rule.is_cold) if is_bias else _DRIFT
+        if not rule.grid:
+            rules[name] = rule._replace(spread=drift * min(rule.spread, 1), baseline_weight=0)
     if inputs.previous is None or not rules:
         return model.weights
     held = held_in_update(inputs.previous, inputs.pairs, changed, model.needs_order)
@@ -92,6 +104,30 @@ def update_model(model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
     weights = with_given_weights(update_weights(model, inputs, changed), terms, inputs)
     factors = mix_in_features(factors, terms, inputs, changed)
     return limit_cold_items(replace(model, factors=factors, terms=terms, weights=weights), inputs)
+
+
+def staleness_of(model: Model, before: Pairs, after: Pairs) -> float:
+    """Return how far an update takes a model towards its next fit, which is due at 1."""
+    sizes = [len(pairs.times) or pairs.matrix.nnz for pairs in (before.by_kind, after.by_kind)]
+    growth = max(np.log(sizes[1] / sizes[0]), 0)
+    most_roots = _MOST_ROOTS_WITH_NETWORK if model.find(Network) else _MOST_ROOTS
+    return float(max(growth / np.log(_MOST_GROWTH), np.sqrt(growth) / most_roots))
+
+
+def refit_model(model: Model, inputs: Inputs) -> Model:
+    """Return a new fit, with the features that the old model has kept and any that are given."""
+    _refuse_changes(model, inputs)
+    if (described := model.find(LookAlikes)) is not None:
+        features = described.extended_by(inputs.item_features, inputs.pairs.matrix.shape[1])
+        inputs = replace(inputs, item_features=features)
+    new = fit_model(replace(inputs, user_features=None))
+    if (profiles := model.find(Profiles)) is None:
+        return new
+    profiles = profiles.update(inputs, new.factors, np.empty(0, np.intp))
+    profiles = profiles.carry_over(model.factors, new.factors)
+    kept = {name: model.weights[FALLBACK][name] for name in profiles.rules}
+    weights = {**new.weights, FALLBACK: {**new.weights[FALLBACK], **kept}}
+    return replace(new, terms=(*new.terms, profiles), weights=weights)
 
 
 def select_model(model: Model, users: np.ndarray, items: np.ndarray) -> Model:

@@ -1,12 +1,14 @@
 """Write and read the archive itself: atomically, with a version, and without pickle."""
 
+import io
 import os
 import shutil
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +18,8 @@ from .._data.stored import Arrays, from_json_array, to_json_array
 
 FORMAT_VERSION = 4
 VERSION_KEY = "sk_isrank_format"
+
+_MOST_ATTEMPTS = 100
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -33,28 +37,66 @@ def _with_suffix(path: str | os.PathLike[str]) -> Path:
     return Path(name if name.endswith(".npz") else f"{name}.npz")
 
 
-def write_archive(file: File, header: dict[str, Any], arrays: Arrays) -> None:
+def _remove_drafts(folder: Path, prefix: str) -> None:
+    """Remove what a killed save has left, which holds users who may since have been forgotten."""
+    for draft in folder.glob(f".{prefix}*.tmp"):
+        with suppress(OSError):
+            draft.unlink()
+    # Up to format 3, a draft's name did not say whose it was.
+    for draft in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
+        with suppress(OSError):
+            with draft.open("rb") as stream:
+                is_ours = VERSION_KEY.encode() in stream.read(64)
+            if is_ours:
+                draft.unlink()
+
+
+def _copy_access(path: Path, draft: Path) -> None:
+    """Give a draft the owner, group and permissions of a file, as far as the process may."""
+    old = path.stat()
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
+        with suppress(OSError):
+            os.chown(draft, owner, group)
+    shutil.copystat(path, draft)
+    if draft.stat().st_gid != old.st_gid:  # Another group gets only what anyone may do.
+        draft.chmod(old.st_mode & 0o707 | (old.st_mode & 0o007) << 3)
+
+
+def _write_draft(draft: Path, path: Path, contents: dict[str, Any]) -> None:
+    is_replaced = path.exists()
+    with open(draft, "xb", opener=partial(os.open, mode=0o600 if is_replaced else 0o666)) as stream:
+        if is_replaced:
+            _copy_access(path, draft)
+        np.savez(stream, **contents)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def archive_of(header: dict[str, Any], arrays: Arrays) -> dict[str, np.ndarray]:
+    """Return all the arrays of a model's file."""
+    return {VERSION_KEY: np.array(FORMAT_VERSION), "header": to_json_array(header), **arrays}
+
+
+def write_archive(file: File, contents: dict[str, Any]) -> None:
     """Write a model. A path gets the suffix ``.npz``, and is replaced only by a whole file."""
-    contents: dict[str, Any] = {
-        VERSION_KEY: FORMAT_VERSION,
-        "header": to_json_array(header),
-        **arrays,
-    }
     if not isinstance(file, str | os.PathLike):
         np.savez(file, **contents)
         return
+
     path = _with_suffix(file).resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as stream:
-            np.savez(stream, **contents)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    prefix = f"sk_isrank-{zlib.crc32(os.fsencode(path.name)):08x}-"
+    _remove_drafts(path.parent, prefix)
+    for attempt in range(1, _MOST_ATTEMPTS + 1):
+        draft = path.with_name(f".{prefix}{uuid.uuid4().hex}.tmp")
+        try:
+            _write_draft(draft, path, contents)
+            draft.replace(path)
+            return
+        except FileNotFoundError:  # Another save of this file may have just removed the draft.
+            if attempt == _MOST_ATTEMPTS or not path.parent.is_dir():
+                raise
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -66,6 +108,8 @@ def open_archive(file: File) -> Iterator[Arrays]:
         with path.open("rb") as stream, open_archive(stream) as arrays:
             yield arrays
         return
+    if hasattr(file, "read") and not getattr(file, "seekable", bool)():
+        file = io.BytesIO(file.read())  # An archive's index is at its end.
     try:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             yield arrays

@@ -7,7 +7,7 @@ of format 2 had, and then upgraded like one.
 
 import inspect
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -301,6 +301,22 @@ def _upgrade_tables_of_format_2(packed: Packed) -> Packed:
     return Packed(whole.header | {"tables": header}, {**arrays, **whole.arrays}, packed.objects)
 
 
+def _upgrade_tables_of_format_3(packed: Packed) -> Packed:
+    """Add what the updates of format 4 go by. An update could then set the present far ahead."""
+    header = packed.header["tables"] | {"staleness": _STALENESS}
+    if header["columns"]["time"] is not None:
+        shape = len(packed.arrays["user_factors"]), len(packed.arrays["item_factors"])
+        pairs = read_pairs(header, packed.arrays, shape).by_kind
+        clock = times.Clock(**header["clock"])
+        if not clock.is_dated:
+            clock = replace(clock, unix_unit=times.in_one_unit(pairs.times, None)[1])
+        header |= {"clock": asdict(clock), "horizon": min(pairs.horizon, pairs.find_present(clock))}
+    return packed._replace(header=packed.header | {"tables": header})
+
+
+# Nothing says how far an earlier model's log has outgrown its fit, so the next one comes soon.
+_STALENESS = 0.9
+
 _RENAMED_IN_4 = {
     "look_alikes.patiences": "look_alikes.prior_counts",
     "profiles.leanings": "profiles.profile_vectors",
@@ -314,4 +330,6 @@ def upgrade_model(version: int, packed: Packed) -> Packed:
     if version <= 2:
         packed = _upgrade_factors_of_format_2(packed)
         packed = _upgrade_tables_of_format_2(packed) if "tables" in packed.header else packed
+    if version <= 3 and "tables" in packed.header:
+        packed = _upgrade_tables_of_format_3(packed)
     return packed

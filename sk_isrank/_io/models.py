@@ -1,13 +1,14 @@
 """A model as a header and arrays, for files and pickles alike. Also the files of implicit's BPR."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict, astuple, replace
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
 
-from .._data.cells import COLUMN_KINDS, DECIMAL_MARKS, EMBEDDING, FLAG, N_BINS, TEXT, Kind, Style
+from .._data.amounts import DECIMAL_MARKS, Style
+from .._data.cells import COLUMN_KINDS, EMBEDDING, FLAG, N_BINS, TEXT, Kind
 from .._data.checks import MAX_MAGNITUDE, MAX_SIDE, NOT_NEGATIVE, Range, check, check_params
 from .._data.columns import BACKENDS, TextForm
 from .._data.encoder import Encoder
@@ -19,7 +20,7 @@ from .._data.matrices import as_factors
 from .._data.pairs import KindedPairs, Pairs
 from .._data.schema import Schema
 from .._data.stored import Arrays, Reader, flatten, from_json_array, require, to_json_array
-from .._data.times import CLOCK_KINDS, Clock
+from .._data.times import CLOCK_KINDS, UNIX_UNITS, Clock
 from .._pris.factors import FactorModel, Loss
 from .._pris.fold_in import MOST_STEPS
 from .._pris.settings import loss_of
@@ -42,6 +43,10 @@ class Packed(NamedTuple):
 
 
 _ARRAYS = ["user_factors", "item_factors", "item_counts", "item_squares", "predicted_shares"]
+
+_ID_KINDS: dict[type, str] = {str: "text", bytes: "bytes"}
+
+_ID_READERS: dict[str, Callable] = {"text": str, "uuid": UUID, "bytes": bytes.fromhex}
 _IMPLICIT_PARAMETERS = ["factors", "learning_rate", "regularization", "dtype", "iterations"]
 _IMPLICIT_PARAMETERS += ["num_threads", "verify_negative_samples"]
 
@@ -207,8 +212,9 @@ def pack_tables(schema: Schema, pairs: Pairs) -> tuple[dict[str, Any], dict[str,
         if ids.dtype != object:
             arrays[name] = ids
         else:  # NumPy's own text arrays pad every id to the longest, and drop trailing NULs.
-            kind = "uuid" if isinstance(ids[0], UUID) else "text"
-            arrays[f"{name}.{kind}"] = to_json_array(list(map(str, ids)))
+            kind = _ID_KINDS.get(type(ids[0]), "uuid")
+            write = bytes.hex if kind == "bytes" else str
+            arrays[f"{name}.{kind}"] = to_json_array(list(map(write, ids)))
     return header, arrays
 
 
@@ -222,10 +228,10 @@ def _read_ids(arrays: Arrays, role: str, count: int, form: TextForm) -> Vocabula
         ids = Reader(arrays).array(name, arrays[name].dtype.newbyteorder("="), count)
         require(ids.dtype.itemsize <= 8 and ids.dtype != np.float16 and not (ids % 1).any(), name)
     else:
-        is_text = f"{name}.text" in arrays
-        texts = from_json_array(arrays[f"{name}.{'text' if is_text else 'uuid'}"])
+        kind = next((kind for kind in _ID_READERS if f"{name}.{kind}" in arrays), "text")
+        texts = from_json_array(arrays[f"{name}.{kind}"])
         require(_is_texts(texts), name)
-        ids = np.array(texts if is_text else list(map(UUID, texts)), dtype=object)
+        ids = np.array(list(map(_ID_READERS[kind], texts)), dtype=object)
     require(len(ids) == len(set(ids.tolist())) == count, name)
     is_enum = _is_texts(form) and len(set(form or ())) == len(form or ())
     require(is_enum or form in (None, "categorical", "large_string"), name)
@@ -266,8 +272,8 @@ def _read_events(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int])
     if header["columns"]["time"] is None:
         return Pairs(matrix)
     n_times = stored.array("events.n_times", np.int32, matrix.nnz, low=1)
-    horizon = np.inf if header["horizon"] is None else float(header["horizon"])
-    require(horizon > -np.inf, "horizon")
+    horizon = float(header["horizon"])
+    require(np.isfinite(horizon), "horizon")
     times = stored.array("events.times", float, n_times.sum())
     values = None
     if header["columns"]["value"] is not None:
@@ -278,9 +284,11 @@ def _read_events(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int])
 def read_schema(header: dict[str, Any], arrays: Arrays, shape: tuple[int, int]) -> Schema:
     columns = Columns(**header["columns"])
     clock = Clock(**header["clock"])
+    require(None not in (columns.user, columns.item), "columns")
     require(all(isinstance(name, Hashable) for name in astuple(columns)), "columns")
     require(clock.kind in CLOCK_KINDS and clock.day_first in (None, True, False), "clock")
     require(isinstance(clock.zone, str | None), "time zone")
+    require(clock.unix_unit in UNIX_UNITS, "unit of the times")
     require(header["backend"] in BACKENDS, "table's library")
     users = _read_ids(arrays, "user", shape[0], header["forms"]["user"])
     items = _read_ids(arrays, "item", shape[1], header["forms"]["item"])

@@ -2,10 +2,13 @@
 
 import gc
 import hashlib
+import os
+import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -34,6 +37,15 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
+
+# A fork waits for this lock. The child would otherwise wait for ever for Numba's own.
+_COMPILING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_COMPILING.acquire,
+        after_in_parent=_COMPILING.release,
+        after_in_child=_COMPILING.release,
+    )
 
 
 @contextmanager
@@ -86,6 +98,18 @@ def _refuse_to_run(*_: object) -> None:
     raise RuntimeError("sk_isrank's kernels cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
 
 
+def _compile(dispatcher: Any, compile_with_numba: Callable, signature: object) -> object:
+    """Load or compile a kernel, also if its cache is damaged or its disk is full."""
+    with _holding_interrupts(), _COMPILING, _without_collecting():
+        try:
+            return compile_with_numba(signature)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(OSError):
+                dispatcher._cache.flush()  # The next process can then fill it again.
+            dispatcher._cache.disable()
+            return compile_with_numba(signature)
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and cache it on disk where a folder is writable."""
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
@@ -96,8 +120,7 @@ def kernel(function: Function) -> Function:
         dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no writable cache folder.
         dispatcher = numba.njit(**_OPTIONS)(function)
-    guarded = _holding_interrupts()(_without_collecting()(dispatcher.compile))
-    dispatcher.compile = guarded  # type: ignore[method-assign]
+    dispatcher.compile = partial(_compile, dispatcher, dispatcher.compile)  # type: ignore[method-assign]
     return cast(Function, dispatcher)
 
 

@@ -1,13 +1,13 @@
 """What PRIS learns: the factors, and all that training and fold-in need to go on from them."""
 
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from .._kernels.arrays import vectors_of
+from .._kernels.caching import cached_attribute
 from .._kernels.draws import DrawTables
 from .._kernels.group import Objective
 from ..samplers._base import Proposal, Sampler, tables_for
@@ -61,7 +61,7 @@ class FactorModel:
     def counts(self) -> np.ndarray:
         return _required(self.item_counts)
 
-    @cached_property
+    @cached_attribute
     def tables(self) -> DrawTables:
         """The last proposal, ready for drawing; a uniform one if there is none."""
         n_items, factors = vectors_of(self.items).shape

@@ -29,6 +29,9 @@ _WORTHWHILE = 4
 _MOST_UNUSED = 1 / 3
 
 _EPOCHS_PER_UPDATE_EPOCH = 6
+
+# Training goes on from the users' vectors, so a rough fold-in will do.
+_STEPS_PER_ROUGH_STEP = 4
 # For each interaction of the changed users, this many of other users' are trained on again.
 # The items would overfit a small sample, so a small update rehearses more, up to an ample number.
 _REHEARSED, _REHEARSED_IF_SMALL = 6, 24
@@ -155,7 +158,8 @@ def update_from_all(
     weights = None if user_weights is None else user_weights[rows]
     data = TrainingData.of(matrix[rows], settings.loss.use_values, count_columns(matrix), weights)
     # Stored vectors date from each user's last event, and would pull the items back to that day.
-    fresh = fold_in_users(previous, data.matrix[:, : len(previous.items)], settings.num_threads)
+    rough = replace(previous, fold_in_steps=max(previous.fold_in_steps // _STEPS_PER_ROUGH_STEP, 1))
+    fresh = fold_in_users(rough, data.matrix[:, : len(previous.items)], settings.num_threads)
     n_known = 0 if previous.item_counts is None else int(previous.item_counts.sum())
     news = abs(matrix.nnz - n_known) / max(data.matrix.nnz, 1)
     share = np.clip(_RATE_SHARE * np.sqrt(news / _AMPLE_NEWS), _LEAST_RATE_SHARE, _RATE_SHARE)

@@ -3,12 +3,12 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 import joblib
 from joblib.parallel import get_active_backend
 
+from .._kernels.caching import cached_attribute
 from .._kernels.threads import in_worker
 
 Held = Any  # On Dask, a future; on any other backend, the value itself.
@@ -29,7 +29,7 @@ class Workers:
         if self.client is not None and self.count == 0:
             raise RuntimeError("The Dask client has no workers. Start some, or wait for them.")
 
-    @cached_property
+    @cached_attribute
     def homes(self) -> list[str]:
         """The address of each of Dask's threads, with the workers taking turns."""
         slots = {} if self.client is None else self.client.nthreads()

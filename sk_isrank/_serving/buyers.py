@@ -48,7 +48,7 @@ def activities_of(pairs: Pairs) -> np.ndarray:
     is_later = times >= cut
     outcomes = np.bincount(users, weights * is_later, n_users)
     mixture = likeliest_mixture(shares(weights * ~is_later, cut), outcomes)
-    return np.asarray(n_users * np.average(shares(weights, events.last_time), 0, mixture))
+    return np.asarray(n_users * np.average(shares(weights, events.span.last), 0, mixture))
 
 
 def _log_shares(predictor: Predictor, request: Request, items: np.ndarray) -> np.ndarray:

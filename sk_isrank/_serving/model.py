@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TypeVar
 
 from scipy.sparse import csr_array
 
 from .._data.checks import Range, check
 from .._data.stored import LARGEST
+from .._kernels.caching import cached_attribute
 from .._pris.factors import FactorModel
 from .._terms import MATRIX_TERMS
 from .._terms.term import (
@@ -83,7 +83,7 @@ class Model:
         }
         return replace(self, terms=tuple(t for t in self.terms if t is not term), weights=weights)
 
-    @cached_property
+    @cached_attribute
     def predictor(self) -> Predictor:
         """What serves the model. Factors that came without counts have no popular items."""
         counts = self.factors.item_counts
@@ -92,20 +92,20 @@ class Model:
             parts |= term.parts(self.factors)
         return Predictor(self.factors, parts, _BASE_RULES | rules_of(self.terms), self.weights)
 
-    @cached_property
+    @cached_attribute
     def similar_items(self) -> Cosines:
         return Cosines(self.factors.items)
 
-    @cached_property
+    @cached_attribute
     def similar_users(self) -> Cosines:
         return Cosines(self.factors.users)
 
-    @cached_property
+    @cached_attribute
     def needs_histories(self) -> bool:
         """Whether a score depends on more than the user's vector."""
         return not all(isinstance(part, Bias) for part in self.predictor.parts.values())
 
-    @cached_property
+    @cached_attribute
     def needs_order(self) -> bool:
         """Whether a score depends on the order of the user's events."""
         return any(term.needs_order for term in self.terms)

@@ -92,26 +92,36 @@ class Predictor:
             self._scores.setdefault(key, Score(self.parts, chosen, self.factors.items))
         return self._scores[key]
 
-    def objective(self, list_type: str) -> Objective:
-        """Return the loss of a fold-in, which allows for the parts that describe the present."""
-        names = tuple(name for name in self.weights_for(list_type) if self.rules[name].is_current)
-        score = self.score(list_type, names)
+    def objective(self, list_type: str | None) -> Objective:
+        """Return the loss of a fold-in: the fit's own, or that of a visitor to a type of list.
+
+        A visitor's history is recent, so theirs allows for the parts that describe the present.
+        """
+        weights = () if list_type is None else self.weights_for(list_type)
+        names = tuple(name for name in weights if self.rules[name].is_current)
+        score = self.score(list_type or ONLY_NEW, names)
         return score.derived.get("loss", partial(fold_in_objective, self.factors, score.shifts))
 
     def fold_in(
-        self, histories: csr_array, num_threads: int, list_type: str = ONLY_NEW
+        self, histories: csr_array, num_threads: int, list_type: str | None = ONLY_NEW
     ) -> np.ndarray:
         return fold_in_users(self.factors, histories, num_threads, self.objective(list_type))
 
     def _changed_vectors(self, request: Request, histories: csr_array) -> np.ndarray:
         """Fold in the histories that are not the stored ones. Other users keep their vectors."""
-        rows, is_changed = request.users, request.is_changed
-        options = request.num_threads, request.list_type
-        if rows is None or is_changed is None or is_changed.all():
-            return self.fold_in(histories, *options)
+        rows, is_changed, threads = request.users, request.is_changed, request.num_threads
+        if rows is None or is_changed is None:
+            return self.fold_in(histories, threads, request.list_type)
+
+        are_visitors = (rows < 0) | ~is_trained(self.factors.users, rows)
         vectors = self.factors.users[rows]
-        vectors_of(vectors)[rows < 0] = 0
-        vectors[is_changed] = self.fold_in(histories[is_changed], *options)
+        vectors_of(vectors)[are_visitors] = 0
+        for is_in, list_type in ((~are_visitors, None), (are_visitors, request.list_type)):
+            count = np.count_nonzero(is_folded := is_in & is_changed)
+            if count == len(rows):
+                return self.fold_in(histories, threads, list_type)
+            if count:
+                vectors[is_folded] = self.fold_in(histories[is_folded], threads, list_type)
         return vectors
 
     def users_of(self, request: Request) -> tuple[Users, np.ndarray]:

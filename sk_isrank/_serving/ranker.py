@@ -83,9 +83,10 @@ def build_index(served: Served, sample: Batch, num_threads: int) -> Index | None
     if len(items) < FEWEST_ITEMS or len(sample.rows) == 0:
         return None
     index = Index.of(served.rows(), items, sample.queries[sample.rows])
-    exact = rank_by_factors(served, sample, num_threads)[0]
+    exact = rank_exactly(served, sample, num_threads)[0]
     while True:
-        found = rank_by_index(served, sample, index, num_threads)[0][:, : sample.n]
+        plain = rank_by_index(served, sample, index, num_threads)
+        found = merge_bonuses(plain, served, sample, num_threads)[0][:, : sample.n]
         if (found[:, :, None] == exact[:, None]).any(axis=1).mean() >= _RECALL:
             return index
         # This ends, since a search for very many candidates is exact.

@@ -1,7 +1,6 @@
 """The score: taste plus a weighted sum of parts, for whole lists and for single pairs."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.sparse import csr_array
 from .._data.pairs import Pairs
 from .._data.timelines import empty_timelines
 from .._kernels.arrays import bias_of, frozen, padded
+from .._kernels.caching import cached_attribute
 from .._kernels.histories import Events, QueryEncoder, Recencies, encode_histories
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import pad_to, with_values
@@ -144,7 +144,7 @@ class Score:
             side_by_side = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
             self.extra_vectors = side_by_side.astype(factors.dtype, copy=False)
 
-    @cached_property
+    @cached_attribute
     def ranked_biases(self) -> tuple[np.ndarray, np.ndarray]:
         """The shifts in the factors' dtype, and the items in their order, highest first."""
         biases = np.asarray(self.shifts, self.factors.dtype)

@@ -246,7 +246,9 @@ def _with_leaves(
     return sparse.hstack([rare, *trees], format="csr")
 
 
-def _measure(rows: csr_array, targets: np.ndarray, found: csr_array, threads: int) -> csr_array:
+def measure_cosines(
+    rows: csr_array, targets: np.ndarray, found: csr_array, threads: int
+) -> csr_array:
     """Return the candidates' exact cosines, where those are positive."""
     data, wanted = as_interactions(rows, rows.data), as_interactions(found)
 
@@ -284,6 +286,8 @@ def find_look_alikes(
     for start in range(0, len(targets), _ITEMS_PER_CHUNK):
         chunk = targets[start : start + _ITEMS_PER_CHUNK]
         found = nearest(keys[chunk], sources, scales, N_LOOK_ALIKES, num_threads, owners=chunk)
-        parts.append(_strengths(found if is_exact else _measure(rows, chunk, found, num_threads)))
+        parts.append(
+            _strengths(found if is_exact else measure_cosines(rows, chunk, found, num_threads))
+        )
     links = sparse.vstack(parts, format="csr").T.tocsr()
     return make_csr(links.data, targets[links.indices], links.indptr, (n_items, n_items))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,6 +9,7 @@ from scipy.sparse import csr_array
 from .._data.stored import Reader
 from .._kernels import neighbors
 from .._kernels.arrays import Interactions, as_interactions, frozen
+from .._kernels.caching import cached_attribute
 from .._kernels.sparse import BLOCK, count_columns, entry_rows, make_csr, resize, with_values
 from .._kernels.threads import for_each_block
 
@@ -52,11 +52,11 @@ class Links:
         """Return the strengths of some links, with 0 where there is none."""
         return self.matrix[sources, targets] if len(sources) else np.empty(0, np.float32)
 
-    @cached_property
+    @cached_attribute
     def for_kernels(self) -> Interactions:
         return as_interactions(self.matrix, self.matrix.data)
 
-    @cached_property
+    @cached_attribute
     def free_sums(self) -> list[np.ndarray]:
         """Arrays of zeros, with one for each item, that no thread is adding up links in."""
         return []

@@ -106,7 +106,7 @@ class LookAlikes(Term):
         prior_counts = np.maximum(pad_to(prior_counts, len(counts)), _PRIOR_COUNT * is_launched)
         return replace(self, prior_counts=prior_counts.astype(np.float32))
 
-    def _extended_by(self, given: FeatureMatrix | None, n_items: int) -> FeatureMatrix:
+    def extended_by(self, given: FeatureMatrix | None, n_items: int) -> FeatureMatrix:
         if given is None:
             return FeatureMatrix(resize(self.matrix, (n_items, len(self.groups))), self.groups)
         is_extended = np.array_equal(given.groups[: len(self.groups)], self.groups)
@@ -119,7 +119,7 @@ class LookAlikes(Term):
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
         """Find look-alikes for the items whose features have changed, or learn everything again."""
-        counts, given = factors.counts, self._extended_by(inputs.item_features, len(factors.items))
+        counts, given = factors.counts, self.extended_by(inputs.item_features, len(factors.items))
         differences = given.matrix != resize(self.matrix, given.matrix.shape)
         described = np.flatnonzero(np.diff(differences.indptr))
         links = self.links.age(inputs.histories, changed, int(counts.sum()))
@@ -138,7 +138,7 @@ class LookAlikes(Term):
         return term._mark_launches(self.prior_counts, counts)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
-        given = self._extended_by(inputs.item_features, len(factors.items))
+        given = self.extended_by(inputs.item_features, len(factors.items))
         term = self.fit(replace(inputs, item_features=given), factors)
         return term._mark_launches(self.prior_counts, factors.counts)
 

@@ -1,7 +1,6 @@
 """The network: a query from the user's latest baskets, for item vectors of its own."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from .._data.pairs import Pairs
 from .._data.stored import Reader, require
 from .._data.timelines import Sequences
 from .._kernels.arrays import vectors_of
+from .._kernels.caching import cached_attribute
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import entry_rows, pad_to, with_values
 from .._pris.factors import FactorModel
@@ -34,10 +34,14 @@ _FIRST_PASSES, _PASSES, _LAST_PASSES = 0.0375, 0.3, 0.125
 # A log with more steps than these gets fewer passes, to keep a fit within 12 times the factors'.
 # The first passes shrink later, or they would be too few to show a gain.
 _AMPLE_STEPS, _AMPLE_FIRST_STEPS = 1.3e5, 1e6
-# The share of the rate with which training goes on, and the passes of an update over its events.
-_LATER_RATE, _UPDATE_PASSES = 0.3, 2
+# The share of the rate with which training goes on after the trial, and in an update.
+_LATER_RATE, _UPDATE_RATE = 0.3, 0.55
+# An update makes the first number of passes, and up to the second more if all is new.
+_UPDATE_PASSES, _PASSES_FOR_NEW = 1.5, 4.0
+# Each time that the log has grown by this factor, it also passes over the whole log.
+_GROWTH_STEP, _WHOLE_PASSES = 1.12, 0.05
 # An update reads this many of a user's baskets before the new ones.
-_CONTEXT = 15
+_CONTEXT = 8
 _HEAVIEST = 1e3
 
 
@@ -103,10 +107,10 @@ class Network(Term):
         histories = with_values(histories, np.ones(histories.nnz, np.float32))
         theirs = histories[:, new]
         users = np.flatnonzero(np.diff(theirs.indptr))
-        around = theirs[users].T @ normalize_rows(histories[users] @ vectors)[0]
         # The factors decide only if all those items are new too.
-        own = _first_vectors(factors.items[new], vectors.shape[1])
-        vectors[new] = normalize_rows(around + 1e-3 * own)[0]
+        vectors[new] = 1e-3 * _first_vectors(factors.items[new], vectors.shape[1])
+        around = theirs[users].T @ normalize_rows(histories[users] @ vectors)[0]
+        vectors[new] = normalize_rows(around + vectors[new])[0]
         return type(self)(vectors, self.weights)
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
@@ -115,20 +119,28 @@ class Network(Term):
         pairs, threads = inputs.pairs, inputs.settings.num_threads
         rng = np.random.default_rng(len(pairs.times))
         users = np.append(changed, rng.choice(len(factors.users), len(changed), replace=False))
-        reaches = _n_events(pairs, changed) - _n_events(inputs.previous, changed) + _CONTEXT
+        n_new = _n_events(pairs, changed) - _n_events(inputs.previous, changed)
         some, weights = pairs.take(users, True), pairs.user_weights
         weights = None if weights is None else weights[users]
-        steps = Steps.of(Sequences.of(some), weights, np.tile(reaches, 2))
+        steps = Steps.of(Sequences.of(some), weights, np.tile(n_new + _CONTEXT, 2))
+        n_read = np.minimum(_n_events(pairs, changed), n_new + _CONTEXT).sum()
+        passes = _UPDATE_PASSES + _PASSES_FOR_NEW * (n_new.sum() / max(n_read, 1)) ** 2
         term = self._with_new_items(some.matrix, factors)
         start = term.vectors, term.weights
-        trained = train_network(start, steps, factors, _UPDATE_PASSES, _LATER_RATE, threads)
-        return type(self)(*trained)
+        term = type(self)(*train_network(start, steps, factors, passes, _UPDATE_RATE, threads))
+
+        before, after = np.log([len(inputs.previous.times), len(pairs.times)]) // np.log(
+            _GROWTH_STEP
+        )
+        if after == before:
+            return term
+        return term._after_passes(inputs, factors, _WHOLE_PASSES, _UPDATE_RATE, _AMPLE_STEPS)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         """What training has learned stays until a refit, as it does in the factors."""
         return type(self)(self.vectors * (factors.counts > 0)[:, None], self.weights)
 
-    @cached_property
+    @cached_attribute
     def _layers(self) -> Layers:
         return Layers.of(self.weights, self.vectors.shape[1])
 

@@ -62,7 +62,7 @@ def lateness_of(pairs: Pairs, times: np.ndarray | None = None) -> np.ndarray:
     Where times are only positions, this is what tells a recent item from an old one. ``times``
     has one for each entry, by default its latest.
     """
-    times = np.maximum(pairs.latest, pairs.span.first) if times is None else times
+    times = pairs.latest if times is None else times
     lengths = np.diff(pairs.matrix.indptr)
     starts, lengths = pairs.matrix.indptr[:-1][lengths > 0], lengths[lengths > 0]
     firsts, lasts = (end.reduceat(times, starts) for end in (np.minimum, np.maximum))

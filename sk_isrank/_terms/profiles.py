@@ -6,13 +6,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from .._data.stored import LARGEST, Reader, require
-from .._kernels.arrays import bias_of
+from .._kernels.arrays import bias_of, vectors_of
 from .._pris.factors import FactorModel
 from .features import choose_penalty, fit_ridge, learn_scales, unit_rows
 from .term import FALLBACK, Inputs, Part, Query, Rule, Term, Trial, Users
 
 # The regression shrinks a vector, so its weight is above 1. A useless profile gives nearly 0.
 _RULE = Rule(3.0, 0, "profile", lists=(FALLBACK,))
+
+_PENALTY = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,22 @@ class Profiles(Term):
             profile_vectors = np.vstack([given, profile_vectors])[firsts]
         is_kept = is_new[users]
         return replace(self, users=users[is_kept], profile_vectors=profile_vectors[is_kept])
+
+    def carry_over(self, old: FactorModel, new: FactorModel) -> Self:
+        """Return the term that gives the items about the same values under new factors."""
+        weights = np.sqrt(old.counts)[:, None]
+        given = weights * vectors_of(new.items[: len(weights)])
+        wanted = weights * vectors_of(old.items)
+        # Each sum runs in one order, which BLAS does not promise.
+        gram, cross = np.einsum("ij,ik->jk", given, given), np.einsum("ij,ik->jk", given, wanted)
+        penalty = _PENALTY * gram.diagonal().mean() + 1e-30
+        mapping = np.linalg.solve(gram + penalty * np.eye(len(gram)), cross)
+        mapping = np.pad(mapping, (0, 1)).astype(np.float32)  # The bias stays 0.
+        return replace(
+            self,
+            coefficients=np.einsum("ik,jk->ij", self.coefficients, mapping),
+            profile_vectors=np.einsum("ik,jk->ij", self.profile_vectors, mapping),
+        )
 
     def _vectors(self, users: Users) -> np.ndarray:
         vectors = np.zeros((len(users.rows), self.profile_vectors.shape[1]), np.float32)

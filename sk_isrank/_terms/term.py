@@ -7,7 +7,6 @@ how to add one.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -20,6 +19,7 @@ from .._data.stored import Reader
 from .._data.timelines import Timelines
 from .._evaluation.holdouts import HoldOut
 from .._kernels.arrays import bias_of
+from .._kernels.caching import cached_attribute
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import entry_rows, locate
 from .._pris.factors import FactorModel
@@ -72,16 +72,16 @@ class Users:
         """The same users, with only their events of the target kinds."""
         return self if self.events.liked is self.pairs else self._liking
 
-    @cached_property
+    @cached_attribute
     def _liking(self) -> "Users":
         return replace(self, pairs=self.events.liked)
 
-    @cached_property
+    @cached_attribute
     def histories(self) -> csr_array:
         """The same, as training saw them."""
         return self.prepare(self.owned)
 
-    @cached_property
+    @cached_attribute
     def timelines(self) -> Timelines:
         """The same, as baskets in order. Only a term that ``needs_order`` may ask for them."""
         return Timelines.of(self.events)
@@ -110,7 +110,7 @@ class Candidates:
     owners: np.ndarray  # Places in the batch.
     items: np.ndarray
 
-    @cached_property
+    @cached_attribute
     def own(self) -> tuple[np.ndarray, np.ndarray]:
         """The candidates that their user has touched, and their entries among those pairs."""
         entries, is_own = locate(self.users.events.touched, self.owners, self.items)
@@ -220,10 +220,11 @@ class Inputs:
     prepare: Prepare = unchanged
     # The numbers of users and items in the events, if tables of features add others after them.
     logged_shape: tuple[int, int] | None = None
+    is_summarized: bool = False  # Whether a fit measures its terms and the baselines.
     is_partial: bool = False  # Whether an update lacks the histories that have not changed.
     previous: Pairs | None = None  # The pairs before an update, if they are known.
 
-    @cached_property
+    @cached_attribute
     def histories(self) -> csr_array:
         return self.prepare(self.pairs.matrix)
 
@@ -232,12 +233,12 @@ class Inputs:
         """The numbers of users and items that the factors are trained on."""
         return self.logged_shape or self.pairs.matrix.shape
 
-    @cached_property
+    @cached_attribute
     def counts(self) -> np.ndarray:
         """Each item's number of users among the pairs."""
         return self.pairs.item_totals(np.ones(self.pairs.matrix.nnz, bool))
 
-    @cached_property
+    @cached_attribute
     def forecast(self) -> tuple[np.ndarray, float]:
         """Each item's share of the next events, and the half-life behind that."""
         half_life = self.given("half_life")

@@ -112,7 +112,8 @@ def backtest(
         items with which the user had recent events of any kind that is not negative.
     replay : bool, default=False
         If True, each test basket is predicted from its user's training events and earlier test
-        events, which a model gets as ``recent=`` and is not trained on. It needs times.
+        events, which a model gets as ``recent=`` and is not trained on. It needs times. Of a user
+        with over 64 test baskets, an even sample of 64 stands for all.
 
     Returns
     -------

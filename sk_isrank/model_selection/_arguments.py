@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
+from .._data.amounts import read_numbers
 from .._data.checks import check, flag
-from .._data.columns import Table, as_table, collect, get_column, read_numbers
+from .._data.columns import Table, as_table, collect, get_column
 from .._data.kinds import KindNames, Roles
 from .._data.log import Columns, read_log
 from .._estimators.events import EventRecommender, event_model_of
@@ -109,7 +110,7 @@ def prepare(
     features = {name: collect(table) for name, table in features.items() if table is not None}
     for model in (*ours, *(unwrap(model)[0] for model in models.values())):
         _require_features(model, features)
-    log = read_log(events, columns, given_kinds=roles)
+    log = read_log(events, columns, roles=roles)
     is_event = np.ones(len(log.users), bool)
     rows = np.flatnonzero(log.are_targets)
     for name in {model.value for model in ours} - {None}:

@@ -17,59 +17,16 @@ from .._data.kinds import Roles
 from .._data.log import Columns, Log
 from .._data.pairs import Pairs
 from .._data.requests import Recent
-from .._data.timelines import Sequences, Timelines
 from .._estimators.events import EventRecommender
 from .._estimators.pipelines import unwrap
-from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, Baselines, excluded_pairs
+from .._evaluation.baselines import Baselines
 from .._evaluation.holdouts import hold_out
 from .._evaluation.measures import measure_each, read_lists
-from .._kernels.arrays import as_interactions
-from .._kernels.sparse import count_columns, entry_rows, select_entries, without
-from .._serving.batch import Batch, Served, WeightedLinks
-from .._serving.ranker import rank_batch
-from .._terms.links import Links, cosine_links, nearest
+from .._fitting.link_baselines import ItemToItem
+from .._kernels.sparse import without
 
-_N_LINKS, _SHRINKAGE = 100, 10
-
-
-def _transitions(sequences: Sequences) -> Links:
-    """Return the share of each item's baskets after which the next one had another, or itself."""
-    contents = sequences.contents
-    earlier = np.flatnonzero(sequences.n_later(1))
-    n_items = contents.shape[1]
-    audiences = contents[earlier].T.tocsr()
-    nobody = np.full(n_items, -1)
-    later = contents[earlier - 1]
-    nexts = as_interactions(later, later.data)
-    links = nearest(audiences, nexts, np.ones(n_items), _N_LINKS, 0, nobody)
-    links.data /= np.diff(audiences.indptr)[entry_rows(links)]
-    return Links(links)
-
-
-class ItemToItem:
-    """Links from a log's target events. Some counts of the items break ties, and fill the lists."""
-
-    def __init__(self, liked: Pairs, counts: np.ndarray, repeats: bool) -> None:
-        cosines = cosine_links(liked.matrix, liked.matrix, _SHRINKAGE, _N_LINKS, 0)
-        self.links = {ITEM_KNN: Links(cosines)}
-        if liked.has_times:
-            self.links[SUCCESSORS] = _transitions(Sequences.of(liked))
-        self.ties, self.repeats = (1e-6 * counts / counts.max())[:, None], repeats
-        self.candidates = np.flatnonzero(count_columns(liked.matrix))
-
-    def lists(self, own: Pairs, k: int) -> dict[str, np.ndarray]:
-        rows = np.arange(own.matrix.shape[0])
-        excluded = excluded_pairs(own, self.repeats)
-        lists = {}
-        for name, links in self.links.items():
-            sources = own.liked.matrix
-            if name == SUCCESSORS:
-                timelines = Timelines.of(own.liked)
-                sources = select_entries(sources, timelines.totals(timelines.ages == 0) > 0)
-            batch = Batch(np.ones((len(rows), 1)), rows, k, self.candidates, excluded, (sources,))
-            served = Served(self.ties, links=(WeightedLinks(links, 1.0),))
-            lists[name] = rank_batch(served, batch, 0)[0]
-        return lists
+# A replay predicts at most this many of a user's baskets.
+_MOST_TURNS = 64
 
 
 class Cases(NamedTuple):
@@ -79,25 +36,36 @@ class Cases(NamedTuple):
     own: Pairs
     targets: csr_array
     shown: np.ndarray  # The rows of the test that the histories include.
+    weights: np.ndarray  # How many baskets each case stands for.
 
 
-def _turns(log: Log, test: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the rows of everyone's first basket, then second, and so on, and the rows before."""
+def _turns(log: Log, test: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield the rows of everyone's first basket, then second, and so on, and the rows before.
+
+    Also yield how many of each user's baskets one stands for, since a long test is sampled evenly.
+    """
     assert log.times is not None
     test = test[np.lexsort((log.times[test], log.users[test]))]
     users, times, is_target = log.users[test], log.times[test], log.are_targets[test]
-    baskets = np.cumsum(np.diff(times, prepend=times[:1]) != 0)
-    turns = baskets - baskets[np.searchsorted(users, users)]
-    for turn in np.unique(turns[is_target]):
-        is_wanted = is_target & (turns == turn)
-        yield test[is_wanted], test[(turns < turn) & np.isin(users, users[is_wanted])]
+    baskets = np.cumsum((np.diff(times, prepend=np.nan) != 0) | (np.diff(users, prepend=-1) != 0))
+    wanted, firsts = np.unique(baskets[is_target], return_index=True)
+    owners = users[is_target][firsts]
+    counts = np.bincount(owners, minlength=len(log.user_ids))
+    steps = np.maximum(counts / _MOST_TURNS, 1)
+    for turn in range(min(counts.max(), _MOST_TURNS)):
+        active = np.flatnonzero(counts > turn)
+        theirs = np.full(len(counts), -1)
+        places = ((turn + 0.5) * steps[active]).astype(np.int64)
+        theirs[active] = wanted[np.searchsorted(owners, active) + places]
+        yield test[is_target & (baskets == theirs[users])], test[baskets < theirs[users]], steps
 
 
 def cases_of(
     log: Log, past: Pairs, test: np.ndarray, repeats: bool, replay: bool
 ) -> Iterator[Cases]:
     """Yield the cases of some rows of a log, for the users who have something to find."""
-    for wanted, shown in _turns(log, test) if replay else [(test, test[:0])]:
+    turns = _turns(log, test) if replay else [(test, test[:0], np.ones(len(log.user_ids)))]
+    for wanted, shown, weights in turns:
         targets = log.select(wanted).pairs().liked.matrix
         users = np.flatnonzero(np.diff(targets.indptr))
         own = past.by_kind.take(users, past.has_times)
@@ -106,7 +74,8 @@ def cases_of(
         own, targets = past.regroup(own), targets[users]
         targets = targets if repeats else without(targets, own.liked.matrix)
         if len(kept := np.flatnonzero(np.diff(targets.indptr))):
-            yield Cases(users[kept], own.take(kept, own.has_times), targets[kept], shown)
+            users, own = users[kept], own.take(kept, own.has_times)
+            yield Cases(users, own, targets[kept], shown, weights[users])
 
 
 class Result(NamedTuple):
@@ -122,16 +91,18 @@ class Result(NamedTuple):
     n_users: int
 
 
-def _mean_and_interval(values: np.ndarray, users: np.ndarray) -> tuple[float, float, float, int]:
+def _mean_and_interval(
+    values: np.ndarray, users: np.ndarray, weights: np.ndarray
+) -> tuple[float, float, float, int]:
     """Return the mean of values from 0 to 1, its 95% interval, and the number of users.
 
     One user's values are not independent, so their errors are added up before Student's t is used.
     """
-    mean = values.mean()
-    errors = np.bincount(np.unique(users, return_inverse=True)[1], values - mean)
+    mean = np.average(values, weights=weights)
+    errors = np.bincount(np.unique(users, return_inverse=True)[1], weights * (values - mean))
     if (count := len(errors)) == 1:
         return mean, 0.0, 1.0, count
-    reach = stdtrit(count - 1, 0.975) * errors.std(ddof=1) * np.sqrt(count) / len(values)
+    reach = stdtrit(count - 1, 0.975) * errors.std(ddof=1) * np.sqrt(count) / weights.sum()
     return mean, max(mean - reach, 0.0), min(mean + reach, 1.0), count
 
 
@@ -139,13 +110,15 @@ def _summarize(
     split: int,
     measures: Mapping[str, list[dict[str, np.ndarray]]],
     groups: Mapping[str, list[np.ndarray]],
+    weights: np.ndarray,
 ) -> Iterator[Result]:
     """Yield rows, given each call's measures, and each group's users in it with -1 for others."""
     for (name, calls), (group, members) in product(measures.items(), groups.items()):
         users = np.concatenate(members)
         for metric in calls[0] if (is_in := users >= 0).any() else ():
             values = np.concatenate([call[metric] for call in calls])[is_in]
-            yield Result(name, split, group, metric, *_mean_and_interval(values, users[is_in]))
+            found = _mean_and_interval(values, users[is_in], weights[is_in])
+            yield Result(name, split, group, metric, *found)
 
 
 def _prefixes(model: object) -> list[str]:
@@ -209,17 +182,19 @@ class Backtest(NamedTuple):
         held = hold_out(past, False, self.repeats, np.random.default_rng(0))
         baselines = Baselines(past, held, self.repeats)
         k = min(self.k, past.matrix.shape[1])
-        experts = ItemToItem(past.liked, baselines.filling, self.repeats)
+        experts = ItemToItem(past.liked, 0)
         measures, groups = defaultdict(list), defaultdict(list)
+        weights = []
         for cases in chain([first], turns):
+            weights.append(cases.weights)
             lists = {name: self._lists(m, cases.users, cases.shown) for name, m in models.items()}
-            theirs = baselines.lists(cases.own, k) | experts.lists(cases.own, k)
+            theirs = baselines.lists(cases.own, k) | experts.lists(cases.own, k, baselines)
             lists |= {name: ids for name, ids in theirs.items() if name not in models}
             for name, ids in lists.items():
                 measures[name].append(measure_each(ids, cases.targets, self.k))
             for group, is_in in self._groups(past, cases).items():
                 groups[group].append(np.where(is_in, cases.users, -1))
-        return _summarize(split, measures, groups)
+        return _summarize(split, measures, groups, np.concatenate(weights))
 
     def run(self, split: int, train: np.ndarray, test: np.ndarray) -> list[Result]:
         """Return the rows of one split, given as positions of events."""

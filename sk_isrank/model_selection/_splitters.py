@@ -13,7 +13,7 @@ from .._data.checks import Range, Seed, check, make_rng, warn
 from .._data.columns import Table, as_table, distinct_rows, get_column
 from .._data.kinds import KindNames, target_rows
 from .._data.log import Columns, Log, read_log
-from .._data.span import usual_span
+from .._data.span import find_present
 from .._data.times import Clock, Duration, read_cuts, read_duration, read_times
 from .._data.timing import group_min_max
 from .._kernels.sparse import entry_rows, ranks_in_rows
@@ -197,7 +197,8 @@ class TimeSplit(BaseCrossValidator):
         that is no outlier. By default the windows and the first training part have equally many
         distinct rows.
     cuts : sequence of times, optional
-        The cuts themselves, in place of ``n_splits`` and ``test_size``.
+        The cuts themselves, in place of ``n_splits``. With ``test_size``, each test lasts that long
+        after its cut.
 
     Examples
     --------
@@ -225,22 +226,22 @@ class TimeSplit(BaseCrossValidator):
         """Return the number of splits."""
         if self.cuts is None:
             return check("n_splits", self.n_splits)
-        if np.ndim(self.cuts) != 1 or len(self.cuts) == 0 or self.test_size is not None:
-            raise ValueError("cuts must be a list of one or more times, without test_size.")
+        if np.ndim(self.cuts) != 1 or len(self.cuts) == 0:
+            raise ValueError("cuts must be a list of one or more times.")
         return len(self.cuts)
 
     def _cut_times(self, times: np.ndarray, clock: Clock) -> np.ndarray:
         n_splits = self.get_n_splits()
         distinct, counts = np.unique(times, return_counts=True)
         if self.test_size is not None:
-            size = read_duration("test_size", self.test_size, clock.is_dated)
-            span = usual_span(distinct, counts)
-            if count := np.count_nonzero(times > span.last):
+            size = read_duration("test_size", self.test_size, clock)
+            last = find_present(distinct, counts, clock)
+            if count := np.count_nonzero(times > last):
                 warn(
                     f"{count:,} event(s) have an outlying time, long after "
-                    f"{clock.written(span.last)}. The windows are counted back from there."
+                    f"{clock.written(last)}. The windows are counted back from there."
                 )
-            return np.nextafter(span.last - size * np.arange(n_splits, 0, -1), np.inf)
+            return np.nextafter(last - size * np.arange(n_splits, 0, -1), np.inf)
         # Many events at one time may fill a window, and each cut still needs a time of its own.
         steps = np.arange(1, n_splits + 1)
         places = np.searchsorted(np.cumsum(counts), steps * len(times) // (n_splits + 1), "right")
@@ -258,6 +259,9 @@ class TimeSplit(BaseCrossValidator):
             cuts = np.sort(read_cuts(list(self.cuts), column))
         else:
             cuts = self._cut_times(times[distinct_rows(table, times)], clock)
-        for cut, end in zip(cuts, [*cuts[1:], np.inf], strict=True):
+        ends = np.append(cuts[1:], np.inf)
+        if self.cuts is not None and self.test_size is not None:
+            ends = cuts + read_duration("test_size", self.test_size, clock)
+        for cut, end in zip(cuts, ends, strict=True):
             is_test = (times >= cut) & (times < end)
             yield _rows(times < cut, is_test, "Use fewer cuts, within the log's time span.")

@@ -86,3 +86,23 @@ def test_another_system_is_replayed_if_it_takes_recent_events():
         backtest({"old": AlwaysEighty()}, SESSIONS, BY_SESSION, **options)
     with pytest.raises(ValueError, match="replay=True needs the order"):
         backtest({}, SESSIONS, BY_SESSION, replay=True)
+
+
+def test_a_long_test_history_is_sampled_and_keeps_its_weight():
+    class Counting(AlwaysEighty):
+        def recommend(self, users, N, recent=None):
+            calls.append(len(users))
+            return super().recommend(users, N)
+
+    calls, times = [], np.arange(3000)
+    long = pd.DataFrame({"user": 0, "item": np.where(times < 1500, 80, 1), "time": 1 + times})
+    short = pd.DataFrame({"user": range(1, 1001), "item": 1, "time": 1})
+    events = pd.concat([pd.DataFrame({"user": range(1001), "item": 80, "time": 0}), long, short])
+    options = {"K": 1, "replay": True, "repeats": True}
+    table = backtest({"80": Counting()}, events, TimeSplit(cuts=[1]), **options)
+    assert len(calls) == 64 and cell(table, "80", "all")["value"] == pytest.approx(1500 / 4000)
+
+
+def test_the_summary_shows_the_baselines_that_follow_links():
+    summary = fit(SESSIONS, time="time").summary().set_index("term")["ndcg"]
+    assert summary["successors"] > summary["item kNN"] > 3 * summary["popular"]

@@ -37,6 +37,7 @@ def test_a_faiss_index_that_probes_every_list_is_exact(make, fit):
         for call in (
             lambda model, user=user: model.recommend(user, X[user], N=5),
             lambda model, user=user: model.recommend(user, X[user], N=5, filter_items=[0, 1, 2]),
+            lambda model, user=user: model.recommend(0, X[user], N=5, recalculate_user=True),
             lambda model, user=user: model.similar_items(user, N=5),
         ):
             (ids, scores), (exact_ids, exact_scores) = call(index), call(exact)

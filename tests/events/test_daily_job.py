@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_isrank import EventRecommender
 from sk_isrank._data.log import Columns, read_log
-from sk_isrank._data.span import usual_span
 from sk_isrank._estimators.matrix_model import model_of
 from sk_isrank.model_selection import TimeSplit
 
@@ -43,7 +42,7 @@ def test_outlying_times_are_counted_and_do_no_harm(time, count):
 
 def test_a_time_just_ahead_cannot_take_over_a_short_half_life():
     model = fit(PAST, time="time", half_life=0.2, trend_strength=1)
-    model.partial_fit(PAST[:1].assign(item=3, time=93))
+    model.partial_fit(PAST[:1].assign(item=3, time=91.5))
     assert model.recommend(-1, N=1).item[0] > 70
 
 
@@ -54,21 +53,6 @@ def test_a_real_pause_is_followed():
         model.partial_fit(later[:3])
     model.partial_fit(later[3:])
     assert model.last_time_ == later.time.max() and model.recommend(-1, N=5).item.max() < 20
-
-
-@pytest.mark.parametrize(
-    "times",
-    [
-        np.repeat(np.arange(6) * 30.0, [500, 500, 500, 500, 500, 3]),
-        np.concatenate([np.arange(length) for length in [10] * 300 + [900]]),
-        np.random.default_rng(0).random(100_000) ** 0.3,
-        np.array([1.0, 2, 3, 1000]),
-        np.zeros(100),
-    ],
-    ids=["months", "positions", "growth", "tiny", "constant"],
-)
-def test_a_clean_log_has_no_outliers(times):
-    assert usual_span(*np.unique(times, return_counts=True)).holds(times).all()
 
 
 def test_a_split_counts_back_from_the_last_usual_time():

@@ -9,6 +9,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender
+from sk_isrank._data import times
 from sk_isrank._data.log import Columns, read_log
 from sk_isrank._data.timing import SLIGHT
 from sk_isrank.metrics import list_metrics
@@ -110,18 +111,28 @@ def test_an_instant_that_fills_several_windows_leaves_none_empty(time):
     assert len(list(TimeSplit(3).split(events))) == 3
 
 
-@pytest.mark.parametrize(("ahead", "n_days"), [(3650, 1), (365, 1), (200, 3), (60, 2)])
-def test_an_update_with_wrong_dates_is_harmless_and_later_ones_heal_it(clean, ahead, n_days):
-    model = fit(PAST.query("time < 185"), clean.repeats)
+@pytest.mark.parametrize(
+    ("ahead", "n_days", "has_clock"),
+    [(3650, 1, False), (365, 1, False), (200, 3, True), (60, 2, True), (1, 1, True)],
+)
+def test_an_update_with_wrong_dates_is_harmless(clean, ahead, n_days, has_clock, monkeypatch):
+    def sent(events, days=0):
+        """Set the clock to the end of some events, and return them with their times moved."""
+        now = 1e9 + 86_400 * events["time"].max()
+        monkeypatch.setattr(times.system_time, "time", lambda: now)
+        moved = events["time"] + days
+        return events.assign(time=1e9 + 86_400 * moved if has_clock else moved)
+
+    model = fit(sent(PAST.query("time < 185")), clean.repeats)
     right, wrong = copy.copy(model), PAST[PAST["time"].between(185, 185 + n_days)]
-    right.partial_fit(wrong)
-    model.partial_fit(wrong.assign(time=wrong["time"] + ahead))
-    assert ndcg(model) > 0.95 * ndcg(right)
-    if ahead > 100 and n_days == 1:  # A job that asks for the events since then still gets them.
-        assert model.last_time_ < 186
+    before = model.last_time_
+    right.partial_fit(sent(wrong))
+    model.partial_fit(sent(wrong, ahead))
+    assert model.last_time_ == before  # A job that asks for the events since then still gets them.
+    assert ndcg(model) > 0.95 * ndcg(fit(sent(PAST.query("time < 185")), clean.repeats))
     for _, day in PAST[PAST["time"] > 185 + n_days].groupby(PAST["time"] // 3):
-        model, right = EventRecommender.load(saved(model)).partial_fit(day), right.partial_fit(day)
-        assert model.last_time_ == right.last_time_
+        model = EventRecommender.load(saved(model)).partial_fit(sent(day))
+        assert model.last_time_ == right.partial_fit(sent(day)).last_time_
     assert ndcg(model) > 0.95 * ndcg(right)
 
 

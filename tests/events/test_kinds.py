@@ -10,10 +10,13 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
+from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
 
 from sk_isrank import EventRecommender
 from sk_isrank._data.stored import flatten
 from sk_isrank.metrics import list_metrics
+from sk_isrank.model_selection import TimeSplit, backtest
 
 from ..every_call import reloaded
 from ..terms.test_contract import assert_agreement
@@ -69,6 +72,26 @@ def test_it_beats_the_target_alone_all_kinds_as_one_and_the_own_events(n_users):
         own.drop(bought.set_index(PAIR).index).reset_index(),
     ]
     assert ndcg(fit(past).recommend(range(n_users))) > 1.03 * max(map(ndcg, rivals))
+
+
+def test_where_only_carts_are_bought_it_is_far_ahead_of_all_kinds_as_one():
+    """Each user's cart is older than their many views, so nothing but its kind gives it away."""
+    rng, users = np.random.default_rng(0), np.arange(600)
+    visits = [(users, day + rng.random(600), rng.integers(900, size=600)) for day in (0, 6, 12, 18)]
+    tables = []
+    for who, times, carted in visits:
+        tables += [rows(who, carted, "cart", times), rows(who, carted, "buy", times + 4)]
+        tables += [rows(who, rng.integers(900, size=600), "view", times + n / 9) for n in range(9)]
+    events = pd.concat(tables)
+    past, later = events.query("time < 21"), events.query("time >= 21")
+    as_one = fit(past, kind=None, target=None)
+    bought = past.query("event == 'buy'")
+    lists = (
+        fit(past).recommend(users),
+        as_one.recommend(users, filter_items=bought[PAIR], **ANY_ITEM),
+    )
+    ours, rival = (list_metrics(each, later[PAIR])["ndcg"] for each in lists)
+    assert ours > 0.9 and ours > 1.5 * rival
 
 
 @pytest.mark.parametrize("fit", [fit, fit_untimed])
@@ -273,7 +296,8 @@ def test_a_collection_of_targets_is_saved(target):
     ("params", "message"),
     [
         ({"target": "purchase"}, r"target names 'purchase'.*\['buy', 'cart', 'view'\]"),
-        ({"negative": ["cart", "hate"]}, r"negative names 'hate'.*\['buy', 'cart', 'view'\]"),
+        ({"negative": "carts"}, r"names 'carts'.*mean 'cart'.*\['buy', 'cart', 'view'\]"),
+        ({"target": ["buy", "veiw"]}, "target names 'veiw'.*mean 'view'"),
         ({"negative": "BUY"}, r"both a target and negative.*\['buy', 'cart', 'view'\]"),
         ({"target": None, "negative": ["buy", "cart", "view"]}, "Every kind is negative"),
         ({"target": []}, "target is empty"),
@@ -307,12 +331,47 @@ def test_a_kind_with_a_handful_of_rows_does_no_harm(fitted):
     assert ndcg(model.recommend(USERS)) > 0.98 * ndcg(fitted.recommend(USERS))
 
 
-def test_a_kind_that_first_comes_in_an_update_counts_for_nothing(model):
-    expected = copy.copy(model).partial_fit(LATER)
-    with pytest.warns(UserWarning, match="Skipped 2 event.*'share'.*until a refit"):
-        model.partial_fit(pd.concat([LATER, rows([0, 777], 555, "share", 55)]))
+def test_a_kind_that_first_comes_in_an_update_is_kept_as_a_fit_would_keep_it(model):
+    later = pd.concat([LATER, rows([0, 777], 555, "share", 55)])
+    with pytest.warns(UserWarning, match=r"\['share'\] are new"):
+        model = reloaded(model.partial_fit(later))
+    expected = fit(pd.concat([PAST, later]))
+    assert model.weights_.keys() == expected.weights_.keys() >= {"share.open"}
     assert_frame_equal(model.recommend(USERS), expected.recommend(USERS))
-    assert 777 not in model.user_ids_
+    with pytest.warns(UserWarning, match=f"Skipped {len(later):,} event.* already has"):
+        model.partial_fit(later)
+
+
+@pytest.mark.parametrize("name", ["hide", "unview"])
+def test_a_kind_can_be_declared_before_its_first_row(name):
+    with pytest.warns(UserWarning, match=f"No row has the kind.*{name}"):
+        model = reloaded(fit(negative=name))
+    hidden = rows(0, model.recommend(0, 2)["item"], name, 54.0)
+    assert listed(model, 0, recent=hidden, filter_recent=False).isdisjoint(hidden["item"])
+    assert listed(model.partial_fit(hidden), 0).isdisjoint(hidden["item"])
+
+
+def test_a_backtest_and_a_search_run_although_a_kind_starts_after_the_cut():
+    events = pd.concat([EVENTS, rows(range(9), 3, "hide", 58.0)])
+    model, cv = clone(fit()).set_params(negative="hide"), TimeSplit(cuts=[54])
+    with pytest.warns(UserWarning, match="No row has the kind"):
+        table = backtest({"ours": model}, events, cv)
+        (score,) = cross_val_score(model, events, cv=cv, error_score="raise")
+    assert table.query("model == 'ours' and metric == 'ndcg'")["value"].min() > 0.1 < score
+
+
+def test_a_few_purchases_by_chance_do_not_decide_the_popular_list():
+    rng = np.random.default_rng(0)
+    items = (400 * rng.random(30_000) ** 2).astype(int)
+    events = rows(rng.integers(6000, size=len(items)), items, "view", rng.random(len(items)))
+    events.loc[:59, "event"] = "buy"
+    assert fit(events, repeats=False).recommend(-1)["item"].max() < 15
+
+
+def test_kinds_may_be_bytes(fitted):
+    events = pl.from_pandas(PAST).with_columns(pl.col("event").cast(pl.Binary))
+    for target in ("buy", b"buy"):
+        assert fit(events, target=target).weights_ == fitted.weights_
 
 
 def test_only_a_targets_value_is_read():

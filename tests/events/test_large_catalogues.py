@@ -197,3 +197,15 @@ def test_vectors_are_copies_and_recent_needs_users():
     assert model.vectors([])[1].shape == (0, model.vectors()[1].shape[1])
     with pytest.raises(ValueError, match="Pass the users"):
         model.vectors(recent=[1])
+
+
+def test_the_search_is_widened_until_the_lists_with_their_links_are_found(model, monkeypatch):
+    merge, widths = ranker.merge_bonuses, []
+
+    def spoiled_at_first(plain, *rest):
+        widths.append(1)
+        ids, scores = merge(plain, *rest)
+        return np.where(np.arange(ids.shape[1]) < (len(widths) < 3), -2, ids), scores
+
+    monkeypatch.setattr(ranker, "merge_bonuses", spoiled_at_first)
+    assert copy.deepcopy(model)._model.index("only_new", True).n_probes >= 13

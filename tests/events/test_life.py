@@ -1,7 +1,9 @@
 """A model with every term lives through any order of events, beside a plain record of its log."""
 
+import copy
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,9 @@ from .logs import groceries, small
 EVENTS = groceries(30, 4).assign(quantity=1)
 USERS, ITEMS = st.sampled_from([0, 1, 2, 40, 41]), st.sampled_from([0, 1, 104, 300, 301])
 ASKED = [0, 1, 2, 9, 40, 41, 999]
+
+EXTREME_TIMES = st.sampled_from([-1.7e308, -1e18, 0.0, 5e-324, 4.0, 1e18, 1.7e308])
+EXTREME_VALUES = st.sampled_from([5e-324, 1e-50, 1.0, 4e14, 1e15, 1e39, 1.7e308])
 
 
 def described(column, ids, word="a"):
@@ -70,6 +75,34 @@ class Life(RuleBasedStateMachine):
     def late_event(self, user, item):
         self.send(pd.DataFrame([(user, item, 1.75, 1)], columns=EVENTS.columns))
 
+    @rule(user=USERS, item=ITEMS, time=EXTREME_TIMES, quantity=EXTREME_VALUES)
+    def extreme_event(self, user, item, time, quantity):
+        """It is tried on a copy, which refuses it or can be saved and loaded."""
+        model = copy.copy(self.model)
+        rows = pd.DataFrame([(user, item, time, quantity)] * 30, columns=EVENTS.columns)
+        rows["item"] += np.arange(30) // 2
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                model.partial_fit(rows)
+            except ValueError as error:
+                assert "limit" in str(error) and quantity > 1e14
+        lists = EventRecommender.load(saved(model)).recommend(ASKED)
+        assert_frame_equal(lists, model.recommend(ASKED), check_exact=True)
+        assert np.isfinite(lists["score"]).all()
+
+    @rule(user=USERS, item=ITEMS)
+    def save_during_an_update(self, user, item):
+        before, files = self.model.recommend(ASKED), []
+        with ThreadPoolExecutor(1) as pool:
+            update = pool.submit(self.update, {(user, item, 1)})
+            while not files or not update.done():
+                files.append(saved(self.model))
+            update.result()
+        after = self.model.recommend(ASKED)
+        for file in files[-3:]:
+            lists = EventRecommender.load(file).recommend(ASKED)
+            assert lists.equals(before) or lists.equals(after)
+
     @rule(users=st.lists(USERS, max_size=2), items=st.lists(ITEMS, max_size=1))
     def forget(self, users, items):
         now = max(time for _, _, time, _ in self.events)
@@ -104,6 +137,10 @@ class Life(RuleBasedStateMachine):
         assert set(model.item_ids_) == {item for _, item, _, _ in self.events} | self.listed
         active = {user for user, _, _, _ in self.events}
         assert not (self.erased.keys() - active) & set(model.user_ids_) - self.returned()
+
+    @invariant()
+    def whatever_saves_loads(self):
+        assert EventRecommender.load(saved(self.model)).weights_ == self.model.weights_
 
     def returned(self):
         """A user who came back stays when the only item that they took is withdrawn."""

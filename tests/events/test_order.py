@@ -149,7 +149,7 @@ def test_updates_teach_new_successors():
     assert model.recommend_for_history([90], N=1)["item"][0] == 33
 
 
-def test_an_outlier_is_a_users_latest_event_only_until_the_log_goes_on(model):
+def test_an_outlier_is_not_a_users_latest_event(model):
     item, outlier = (LAST[0] + 25) % 60, {"user": [0], "time": [10**9]}
     outlier = pd.DataFrame({**outlier, "item": [item]})
     with pytest.warns(UserWarning, match="outlying"):
@@ -157,8 +157,7 @@ def test_an_outlier_is_a_users_latest_event_only_until_the_log_goes_on(model):
             copy.copy(model).partial_fit(outlier),
             ordered(pd.concat([WALKS, outlier])),
         )
-    assert first_choice(EventRecommender.load(saved(updated)), 0) == (item + 1) % 60
-    updated.partial_fit(WALKS[:1].assign(user=777))
+    updated = EventRecommender.load(saved(updated))
     assert first_choice(updated, 0) == first_choice(fitted, 0) == (LAST[0] + 1) % 60
 
 

@@ -1,6 +1,7 @@
 """Input as people write it gives the clean result, or an error that names the cause."""
 
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import duckdb
 import narwhals.stable.v2 as nw
@@ -149,7 +150,7 @@ def test_a_year_of_two_digits_is_not_far_in_the_future():
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
 def test_a_cut_without_a_zone_is_in_the_columns(zone, library):
     events = pd.DataFrame({"time": pd.date_range("2011-03-10", periods=200, freq="h", tz=zone)})
-    moments = [moment.to_pydatetime() for moment in events["time"]]
+    moments = [moment.to_pydatetime().astimezone(ZoneInfo(zone)) for moment in events["time"]]
     for cut in ("2011-03-13 04:00", pd.Timestamp("2011-03-12"), "2011-03-14 00:00+00:00"):
         moment = pd.Timestamp(cut) if "+" in str(cut) else pd.Timestamp(cut, tz=zone)
         ((train, _),) = TimeSplit(cuts=[cut]).split(library({"time": moments}))
@@ -214,9 +215,134 @@ def test_a_backtest_gives_every_model_the_whole_catalogue():
     model, catalogue = EventRecommender(small()), column(f"kind {item % 4}" for item in ITEMS)
     search = GridSearchCV(model, {"estimator__factors": [8]}, cv=PerUserKFold(2))
     models = {"bare": model, "search": search, "pipeline": make_pipeline(model)}
-    cv = [tuple(np.flatnonzero((EVENTS["item"] < 572) == side) for side in (True, False))]
-    table = backtest(models, EVENTS, cv, item_features=catalogue)
-    recalls = table.query("users == 'all' and metric == 'recall'")["value"]
-    assert recalls[:3].min() > 0.1 > recalls[3:].max()
+    cv = [(EVENTS["item"] < 572, EVENTS["item"] >= 572)]
+    # Of the 16 items without events, the catalogue says which four suit each user.
+    # A short list holds few of them, so this one is long enough for all that suit the user.
+    shuffled = catalogue.assign(column=np.random.default_rng(0).permutation(catalogue["column"]))
+    right, wrong = (
+        backtest(models, EVENTS, cv, K=14, item_features=table).query(
+            "users == 'all' and metric == 'recall'"
+        )["value"]
+        for table in (catalogue, shuffled)
+    )
+
+    assert right[:3].min() > 0.9 and wrong[:3].max() < 0.5 and right[3:].max() == 0
     with pytest.raises(ValueError, match="Pass item_features= to backtest too"):
         backtest({"fitted": model.fit(EVENTS, item_features=catalogue)}, EVENTS, cv)
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+@pytest.mark.parametrize("text", ["(not set)", "null", "nan", "NULL", "None", "<NA>", "undefined"])
+def test_text_that_stands_for_a_missing_id_is_counted_unless_it_is_rare(role, text):
+    events = EVENTS.assign(**{role: EVENTS[role].map("no. {}".format)})
+    model = fit(events.replace(events[role][0], text))
+    assert text in getattr(model, f"{role}_ids_")
+    events.loc[:149, role] = text
+    for method in (model.fit, model.partial_fit):
+        with pytest.raises(ValueError, match=f"150 row.* missing {role}"):
+            method(events)
+
+
+def test_rows_with_the_value_0_are_counted():
+    events = EVENTS.assign(quantity=np.arange(len(EVENTS)) >= 3)
+    with pytest.warns(UserWarning, match=r"3 row.* is 0.* positive value"):
+        model = fit(events, value="quantity")
+    with pytest.warns(UserWarning, match=r"3 row.* is 0"):
+        model.partial_fit(events[:9])
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda seconds: pd.to_timedelta(seconds, "s"),
+        lambda seconds: pd.to_timedelta(seconds, "s").astype(str),
+        lambda seconds: seconds.map("{:,}".format),
+        lambda seconds: seconds.map("{:_} €".format).replace({r"\.": ",", "_": "."}, regex=True),
+    ],
+)
+def test_values_as_durations_and_with_marks(convert, spell):
+    seconds = EVENTS["quantity"] ** 6 + 0.5
+    model = fit(convert(EVENTS.assign(quantity=spell(seconds))), value="quantity")
+    assert model._model.pairs.matrix.sum() == seconds.sum()
+
+
+@pytest.mark.parametrize(("cell", "message"), [("1,250", "ambiguous"), ("many", "'many'")])
+def test_a_value_that_cannot_be_read_is_named(cell, message):
+    with pytest.raises(ValueError, match=f"'quantity'.*{message}"):
+        fit(EVENTS.assign(quantity=[cell] + ["900"] * (len(EVENTS) - 1)), value="quantity")
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_a_list_of_items_in_each_row_points_to_explode(convert):
+    sessions = convert(EVENTS.groupby("user", as_index=False)["item"].agg(list))
+    for call in (fit, fit(EVENTS).recommend_for_history):
+        with pytest.raises(TypeError, match=r"'item' holds lists.*explode"):
+            call(sessions)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-01-15 10:30:15 CET+0100",
+        "2024-01-15 09:30:15 +0000 UTC",
+        "2024-01-15 12:30:15 +0300 +03",
+        "2024-01-15 04:30:15 EST-05:00",
+        "2024-01-15T10:30:15+01:00[Europe/Paris]",
+        "Mon Jan 15 2024 11:30:15 GMT+0200 (CEST)",
+        "Mon Jan 15 2024 10:30:15 GMT+0100 (Central European Standard Time)",
+        "Mon Jan 15 10:30:15 GMT+01:00 2024",
+        "15 Jan 2024 3:00:15 PM IST+5:30",
+    ],
+)
+def test_a_stated_offset_holds_whatever_its_zone_is_called(text):
+    assert read_dates([text]).seconds[0] == pd.Timestamp("2024-01-15 09:30:15").timestamp()
+
+
+def test_variants_with_their_own_prices_are_one_item_in_any_order():
+    variants = pd.concat([column(10.0 * (ITEMS % 4) + size) for size in range(3)])
+    assert_same_features(variants[::-1], variants)
+    model = EventRecommender(small()).fit(EVENTS, item_features=variants)
+    assert len(model.item_ids_) == len(ITEMS)
+    assert model.similar_items(587, 5)["similar_item"].mod(4).eq(3).all()
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize("wrap", [lambda cell: cell, lambda cell: [cell]])
+def test_dicts_in_a_catalogue_are_words(convert, wrap):
+    topics = np.array(["tea", "jam", "saw", "axe"])[ITEMS % 4].tolist()
+    cells = (wrap({"topic": topic, "sale": topic == "tea"}) for topic in topics)
+    clean = column(topic + "|sale" * (topic == "tea") for topic in topics)
+    assert_same_features(convert(column(cells)), clean)
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_codes_of_19_digits_are_kept_apart(kind):
+    matrix = features(column(map(kind, 1234567890123456780 + ITEMS % 4))).features.matrix.toarray()
+    assert len(np.unique(matrix, axis=0)) == 4 and (matrix[4:] == matrix[:-4]).all()
+
+
+UUIDS = pa.array([UUID(int=item).bytes for item in EVENTS["item"]], pa.uuid())
+VIEWS = pa.array(EVENTS["item"].astype(str).tolist(), pa.string_view())
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        pl.from_pandas(EVENTS).with_columns(item=pl.Series(UUIDS.storage.to_pylist())),
+        EVENTS.assign(item=UUIDS.storage.to_pylist()),
+        EVENTS.assign(item=pd.arrays.ArrowExtensionArray(UUIDS)),
+        EVENTS.assign(item=pd.arrays.ArrowExtensionArray(VIEWS)),
+    ],
+    ids=["polars bytes", "pandas bytes", "Arrow UUIDs", "string_view"],
+)
+def test_ids_as_bytes_and_in_arrows_types(events):
+    model, clean = EventRecommender.load(saved(fit(events))), fit(EVENTS)
+    assert_same_factors(model, clean)
+    lists, expected = model.recommend(1001, recent=events[:4]), clean.recommend(1001)
+    assert_array_equal(lists["score"], expected["score"])
+    assert_array_equal(model.predict(events), clean.predict(EVENTS))
+    assert len(model.recommend(1001, 99, items=events["item"][:4])) == 4
+    first = lists["item"][0]
+    assert first not in model.partial_fit(events[:9]).forget(items=first).item_ids_.tolist()
+    assert len(backtest({}, events, 2)) > 0

@@ -171,6 +171,6 @@ def test_one_users_late_cart_does_not_make_anothers_outlier_their_latest_event()
 def test_dates_and_values_are_read_as_in_a_fit(convert, zone):
     events = shop().assign(time=lambda rows: rows["time"].dt.tz_localize(zone))
     is_cart = (events["user"] == 1000) & (events["item"] < 540)
-    model = fit(events[~is_cart], time="time", value="quantity", sequential=True)
+    model = fit(events[~is_cart], time="time", value="quantity", sequential=True, trend_strength=0)
     expected = model.recommend_for_history(events.query("user == 1000"))
     assert_frame_equal(model.recommend(1000, recent=convert(events[is_cart])), expected)

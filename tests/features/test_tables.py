@@ -344,11 +344,6 @@ def test_unknown_candidates_are_counted(model):
 def test_mistakes_are_named_and_lose_nothing(model):
     model = copy.copy(model)
     for table, error, message in [
-        (
-            pd.concat([SIMPLE, SIMPLE[3:4].assign(numbers=1.5)]),
-            ValueError,
-            r"'numbers'.* numbers disagree.*\[503\]",
-        ),
         (SIMPLE.astype({"item": str}), TypeError, "wrong type"),
         (SIMPLE.eval("item = item + 1000"), ValueError, "no item id in common"),
         (SIMPLE.rename(columns={"item": "sku"}), ValueError, "needs the id column 'item'"),

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.exceptions import NotFittedError
 
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank.bpr import BayesianPersonalizedRanking
@@ -128,9 +129,19 @@ def test_an_edited_file_is_refused_or_usable(kind, data):
             # So many epochs are a valid request, and would take as long as they should.
             node[key] = 3 if key == "iterations" and value in (10**9, 10**30) else value
 
-    with contextlib.suppress(ValueError):
-        for call in calls(fitted(kind).load(rewritten(fitted(kind), edit))):
-            with contextlib.suppress(ValueError, IndexError):  # The second is for an unknown id.
+    try:
+        model = fitted(kind).load(rewritten(fitted(kind), edit))
+    except ValueError:
+        return
+    # Whatever loads serves. Only a matrix model can be whole with another shape, or without users.
+    if isinstance(model, EventRecommender) and model.__sklearn_is_fitted__():
+        lists = model.recommend(model.user_ids_[:4], filter_already_liked_items=False)
+        assert len(lists) == 40 and np.isfinite(lists["score"]).all()
+        assert pickle.loads(pickle.dumps(model)).weights_ == model.weights_
+    # An edited parameter or id is refused by the call that meets it.
+    with contextlib.suppress(NotFittedError):
+        for call in calls(model):
+            with contextlib.suppress(ValueError, IndexError):
                 call()
 
 
@@ -165,3 +176,9 @@ def test_factors_that_no_fit_gives_cannot_be_trained_on():
     model = ISRank.load(rewritten(fitted(ISRank), lambda a, _: a["item_factors"].fill(1e12)))
     with pytest.raises(ValueError, match="Fit a new model"):
         model.partial_fit(X)
+
+
+@pytest.mark.parametrize("kind", [ISRank, BayesianPersonalizedRanking, "features"])
+def test_every_call_works_on_a_file_that_was_rewritten_unchanged(kind):
+    model = fitted(kind).load(rewritten(fitted(kind), lambda arrays, header: None))
+    assert all(call() is not None for call in calls(model))

@@ -227,9 +227,9 @@ def signatures():
             public, path = getattr(module, name), f"{module.__name__}:{name}"
             yield line(path, public)
             for key, member in inspect.getmembers(public) if inspect.isclass(public) else ():
-                if key[0] != "_" and isinstance(member, property):
+                if key[0].isalpha() and isinstance(member, property):
                     yield f"{path}.{key}"
-                elif key[0] != "_" and callable(member) and "sklearn" not in member.__module__:
+                elif key[0].isalpha() and callable(member) and "sklearn" not in member.__module__:
                     yield line(f"{path}.{key}", member)
 
 

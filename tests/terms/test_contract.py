@@ -17,6 +17,7 @@ from pandas.testing import assert_frame_equal
 from sk_isrank import EventRecommender
 from sk_isrank._data.stored import flatten
 from sk_isrank._terms import TERMS
+from sk_isrank._terms.look_alikes import LookAlikes
 from sk_isrank._terms.network import Network
 from sk_isrank._terms.trend import Trend
 from sk_isrank.metrics import list_metrics
@@ -222,8 +223,16 @@ def test_terms_together_rank_no_worse_than_any_of_them_alone(kinds, log):
     # A network always comes with the trend. Without one it stands in for it, and is soon stale.
     trend = (Trend,) * (Network in kinds and Trend not in kinds)
     best = max(quality((kind,), log) for kind in kinds)
-    # Where no term foresees anything, the figures are those of a few chance hits.
-    assert quality(trend + kinds, log) > 0.9 * best or best < 0.02, "They rank worse together."
+    if best < 0.02:
+        pytest.skip("No term foresees anything here, so the figures are a few chance hits.")
+    assert quality(trend + kinds, log) > 0.9 * best, "They rank worse together."
+
+
+@pytest.mark.parametrize("kinds", [(LookAlikes, Trend), EVERY_TERM], ids=label)
+def test_terms_that_know_different_things_rank_far_better_together(kinds):
+    """The features know which launches suit a user, and the trend knows which still sell."""
+    best = max(quality((kind,), "only launches") for kind in kinds)
+    assert quality(kinds, "only launches") > 1.3 * best > 0.4
 
 
 def test_a_new_term_needs_its_own_file_and_one_line():
