@@ -9,6 +9,8 @@ from logs import four_weeks, retail
 from protocols import Run, three_lists
 from scipy.sparse import csr_matrix
 
+from sk_isrank.metrics import list_metrics
+
 
 def updates(bench: Bench) -> None:
     """NDCG@10 in the shop's four weeks from 7 November, over a refit's."""
@@ -30,6 +32,30 @@ def updates(bench: Bench) -> None:
         ratios = (scores(models) / refits).map("{:.3f}".format)
         rows.append({"first fit": f"{share:.0%} of the log", "updates": label, **ratios})
     bench.write("updates", rows)
+
+
+def reopening(bench: Bench) -> None:
+    """NDCG@10 in the two weeks after the shop's first day, if it was closed from 1 May."""
+    log, rows = retail(bench), []
+    before = log[log["time"] < "2011-05-01"]
+    model = Run(bench, 0).fit(before, time="time")
+    for date in bench.some(["2011-07-04", "2011-08-15", "2011-10-10", "2011-11-07", "2011-11-21"]):
+        days = (log["time"] - pd.Timestamp(date)).dt.days
+        day, later = log[days == 0], log[days.between(1, 14)]
+        past, updated = pd.concat([before, day]), copy.copy(model).partial_fit(day)
+        counts = day["item"].value_counts().rename("score").reset_index()
+        rows.append({"open again": date})
+        for is_known, test in later.groupby(later["user"].isin(past["user"])):
+            users = test[["user"]].drop_duplicates()
+            counted = users.merge(counts, how="cross").merge(past, "left", ["user", "item"])
+            counted = counted.loc[counted["time"].isna(), ["user", "item", "score"]]
+            label = "known users" if is_known else "strangers"
+            for name, lists in ((label, updated.recommend(users["user"])), ("counts", counted)):
+                value = list_metrics(lists, test, seen=past)["ndcg"]
+                rows[-1][name if name == label else f"{label}, by the day's counts"] = (
+                    f"{value:.3f}"
+                )
+    bench.write("reopening", rows)
 
 
 def link_updates(bench: Bench) -> None:

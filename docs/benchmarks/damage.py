@@ -53,6 +53,13 @@ def misdated(log: pd.DataFrame, days: int, count: int | None = None) -> pd.DataF
     return pd.concat([log.drop(wrong.index), wrong.assign(time=time + days * DAY)])
 
 
+def pre_ordered(log: pd.DataFrame) -> pd.DataFrame:
+    """One row in a hundred gets a date in the next 180 days."""
+    rows = log.sample(frac=0.01, random_state=0)
+    times = log["time"].max() + 180 * DAY * np.random.default_rng(0).random(len(rows))
+    return pd.concat([log.drop(rows.index), rows.assign(time=times)])
+
+
 DAMAGES: dict[str, Damage] = {
     "a bot, in the last hours": partial(bots, count=1, lasts=0.001),
     "a bot, for weeks": partial(bots, count=1),
@@ -70,6 +77,7 @@ DAMAGES: dict[str, Damage] = {
     "2,000 copies of the last row": partial(copied, rows=slice(-1, None), copies=2000),
     "30 copies of the last 1,000 rows": partial(copied, rows=slice(-1000, None), copies=30),
     "an event a week ahead": partial(misdated, days=7, count=1),
+    "1% pre-orders, over 180 days": pre_ordered,
     "50 events a century ahead": partial(misdated, days=36_500, count=50),
     "1,000 events a year ahead": partial(misdated, days=365),
     "1,000 events ten years ahead": partial(misdated, days=3650),

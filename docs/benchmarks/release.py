@@ -110,6 +110,19 @@ print(json.dumps(found))
 """
 
 
+_GROWTH = """
+from pathlib import Path
+from growth import LOGS, follow
+from harness import Bench
+from protocols import Run
+run, found = Run(Bench(DATA and Path(DATA), Path(), ()), ROUND), {}
+for name in run.bench.some(LOGS):
+    for start, n_first in run.bench.some([("20 rows", 0), ("a third", 24)]):
+        found[f"{name}: {start}"] = follow(run, name, n_first, n_first == 0 and not IS_RELEASE)
+print(json.dumps(found))
+"""
+
+
 @contextmanager
 def _released_tree(bench: Bench) -> Iterator[Path]:
     if bench.is_smoke:  # It needs no git history, and no second compilation.
@@ -147,6 +160,26 @@ def released(bench: Bench) -> None:
         rows.append(dict(zip(("set", "measure"), key.split(": "), strict=True)))
         rows[-1] |= {"NDCG": spread(scores), f"to {RELEASE}": f"{sum(scores) / sum(before):.3f}"}
     bench.write("released", rows)
+
+
+def growth(bench: Bench) -> None:
+    """NDCG@10 after updates over a refit's, here and in the release, and an update's seconds."""
+    ours, theirs = _run_on_both(bench, _GROWTH, len(bench.seeds))
+
+    def mean(runs: list, key: str, field: str) -> np.ndarray:
+        return np.mean([value for run in runs for value in run[key][field]], axis=0)
+
+    rows = []
+    for key in ours[0]:
+        name, start = key.split(": ")
+        refits = mean(ours, f"{name}: 20 rows", "refitted")
+        now, before = (mean(runs, key, "updated") / refits for runs in (ours, theirs))
+        seconds = [mean(runs, key, "seconds") for runs in (ours, theirs)]
+        rows.append({"set": name, "first fit": start, "night": f"{now[0]:.3f}"})
+        rows[-1] |= {"live": f"{now[1]:.3f}", "seconds": f"{seconds[0]:.2f}"}
+        rows[-1][f"night and live at {RELEASE}"] = f"{before[0]:.2f} and {before[1]:.2f}"
+        rows[-1][f"seconds over {RELEASE}'s"] = f"{seconds[0] / seconds[1]:.2f}"
+    bench.write("growth", rows)
 
 
 def _added_costs(bench: Bench, name: str, script: str, rounds: int) -> None:

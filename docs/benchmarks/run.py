@@ -36,7 +36,7 @@ PARTS = {
         # These make the manual's page, in its order.
         *(accuracy.accuracy, rivals.baselines, attention.frontier, published.published),
         *(adoption.drop_in, curves.samplers, kinds.kinds, pages.pages, features.cold_items),
-        *(daily.updates, damage.damage, rivals.default_costs, serving.requests),
+        *(release.growth, damage.damage, rivals.default_costs, serving.requests),
         *(approximate.approximate, scale.default_stages),
         # These make the other result files.
         *(accuracy.densities, accuracy.tuned, accuracy.paper, attention.transformers),
@@ -44,6 +44,7 @@ PARTS = {
         *(kinds.purchases, kinds.returns, kinds.kind_costs, pages.cart_costs, pages.replay),
         *(features.warm_items, features.launches, features.profiles, features.feature_costs),
         *(daily.link_updates, curves.curves, speed.speed, speed.link_costs, serving.serving),
+        *(daily.updates, daily.reopening),
         *(scale.scale, scale.stages, scale.partitions, scale.cluster),
         *(release.released, release.released_requests, release.first_fit),
         *(release.link_scale, release.feature_scale),
