@@ -20,6 +20,7 @@ TARGET, INTEREST, MISLEADING, NEGATIVE = range(4)
 # Each kind has weights of its own, which the held-out events must choose.
 MAX_KINDS = 32
 
+# Two names that are this alike, by the ratio of difflib, may be one with a slip.
 _ALIKE = 0.75
 
 KindNames = Any  # One kind, a collection of kinds, or None.
@@ -148,9 +149,8 @@ class Roles(NamedTuple):
         new = [name for name in found.names if name not in old]
         if known and not new:
             return known
-        if len(old) + len(new) <= MAX_KINDS:
-            absent = self.find_absent(old + new)
-            new += absent
+        absent = self.find_absent(old + new) if len(old) + len(new) <= MAX_KINDS else []
+        new += absent
         if len(old) + len(new) > MAX_KINDS:
             raise ValueError(
                 f"The kind column has {len(old) + len(new):,} kinds, past the limit of "
@@ -164,9 +164,8 @@ class Roles(NamedTuple):
         roles = self.of(new)
         order = np.lexsort(([-counts.get(name, 0) for name in new], roles))
         names = old + [new[place] for place in order]
-        return Kinds(
-            to_json_array(names), np.append(known.roles if known else roles[:0], roles[order])
-        )
+        old_roles = known.roles if known else roles[:0]
+        return Kinds(to_json_array(names), np.append(old_roles, roles[order]))
 
 
 def target_rows(

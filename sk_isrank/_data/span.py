@@ -13,7 +13,9 @@ from .times import Clock
 
 # The pace of the log is the typical duration of one of these slices of its later events.
 _SLICES = np.linspace(0.6, 1, 11)
-_GAPS_IN_A_PAUSE, _PAUSES_IN_SILENCE = 5, 4
+_GAPS_IN_A_PAUSE = 5
+# A log has fallen silent after a gap of this many pauses, which sparse pre-orders seldom leave.
+_PAUSES_IN_SILENCE = 4
 # To be believed, events must make up for the time before them with a share of the usual traffic:
 # the first where they trickle in, as pre-orders do, and the second for a pause.
 _TRICKLE_SHARE, _PAUSE_SHARE = 0.1, 0.005

@@ -129,9 +129,8 @@ class Network(Term):
         start = term.vectors, term.weights
         term = type(self)(*train_network(start, steps, factors, passes, _UPDATE_RATE, threads))
 
-        before, after = np.log([len(inputs.previous.times), len(pairs.times)]) // np.log(
-            _GROWTH_STEP
-        )
+        sizes = len(inputs.previous.times), len(pairs.times)
+        before, after = np.log(sizes) // np.log(_GROWTH_STEP)
         if after == before:
             return term
         return term._after_passes(inputs, factors, _WHOLE_PASSES, _UPDATE_RATE, _AMPLE_STEPS)

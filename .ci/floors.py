@@ -6,5 +6,5 @@ from pathlib import Path
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 extras = (project["optional-dependencies"][name] for name in ("plot", "faiss", "tutorials", "dev"))
 for requirement in project["dependencies"] + [each for extra in extras for each in extra]:
-    if ">=" in requirement and not requirement.startswith("mlflow"):
+    if ">=" in requirement and ";" not in requirement and not requirement.startswith("mlflow"):
         print(requirement.replace(">=", "=="))
