@@ -10,8 +10,8 @@ updated, saved and run in a batch. :doc:`/guide/pages` says more about each page
 # %%
 # The log
 # -------
-# One row for each event, in any order. Three ratings are dated over a year before all the others.
-# A fit would warn of such :ref:`outliers <outliers>`, so we leave them out.
+# One row for each event, in any order. Three ratings are dated over a year before all the others,
+# so we leave them out.
 
 import tempfile
 from pathlib import Path
