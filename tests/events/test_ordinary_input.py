@@ -1,7 +1,6 @@
 """Input as people write it gives the clean result, or an error that names the cause."""
 
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import duckdb
 import narwhals.stable.v2 as nw
@@ -146,14 +145,14 @@ def test_a_year_of_two_digits_is_not_far_in_the_future():
     assert years.tolist() == [1968, 1955, 2005, 2068]
 
 
-@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
 def test_a_cut_without_a_zone_is_in_the_columns(zone, library):
     events = pd.DataFrame({"time": pd.date_range("2011-03-10", periods=200, freq="h", tz=zone)})
-    moments = [moment.to_pydatetime().astimezone(ZoneInfo(zone)) for moment in events["time"]]
+
     for cut in ("2011-03-13 04:00", pd.Timestamp("2011-03-12"), "2011-03-14 00:00+00:00"):
         moment = pd.Timestamp(cut) if "+" in str(cut) else pd.Timestamp(cut, tz=zone)
-        ((train, _),) = TimeSplit(cuts=[cut]).split(library({"time": moments}))
+        ((train, _),) = TimeSplit(cuts=[cut]).split(library(events))
         assert_array_equal(train, np.flatnonzero(events["time"] < moment))
 
 
