@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -113,6 +113,7 @@ CLOSED = PAST.query("time < 60 or time > 75")
 
 
 @settings(max_examples=25)
+@example(days=[65.0], count=1)
 @given(days=st.lists(st.floats(-400, 89), min_size=1, max_size=4), count=st.sampled_from([1, 300]))
 def test_older_rows_never_move_it_back(days, count):
     model = fit_plain(CLOSED, time="time")
