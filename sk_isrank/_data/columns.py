@@ -91,8 +91,8 @@ def plain_column(table: nw.DataFrame[Any], name: Hashable) -> Column:
     if column.implementation.is_pyarrow():
         return _plain_arrow(native).alias(column.name)
     if column.implementation.is_pandas() and hasattr(native.dtype, "pyarrow_dtype"):
-        arrow = sys.modules["pyarrow"]
-        return _plain_arrow(arrow.chunked_array(arrow.table({"": native})[0])).alias(column.name)
+        chunks = sys.modules["pyarrow"].table({"": native})[0]
+        return _plain_arrow(chunks).alias(column.name)
     return column
 
 

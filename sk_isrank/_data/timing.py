@@ -225,9 +225,6 @@ class Timing:
         end = max(int(self.instants[0].searchsorted(present, "right")), 1)
         return span_of(self.instants[0][:end], self._traffic[:end])
 
-    def are_believed(self, times: np.ndarray) -> np.ndarray:
-        return (times >= self.span.first) & (times <= self.span.last)
-
     def _weights_of_bots(self, weights: np.ndarray) -> np.ndarray | None:
         users, n_users = self.users, self.matrix.shape[0]
         totals, counts = (totals_by(users, each, n_users) for each in (weights, self.are_originals))
@@ -241,7 +238,7 @@ class Timing:
             crowds = number_crowds(*self._user_sizes)
             weights *= weigh_crowds(times, self.span, (places, self.users, weights), crowds)
         user_weights = self._weights_of_bots(weights)
-        weights *= self.are_believed(self.times)
+        weights *= (self.times >= self.span.first) & (self.times <= self.span.last)
         if not self.are_positions:
             weights *= weigh_bursts(times, self.span, self._by_instant(weights))[places]
         return user_weights, weights

@@ -460,7 +460,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
 
     @property
     def n_iter_(self) -> int:
-        return len(self.history_.get("loss", ()))
+        return len(self._fitted.history.get("loss", ()))
 
     @property
     def n_features_in_(self) -> int:

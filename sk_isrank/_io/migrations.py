@@ -302,7 +302,7 @@ def _upgrade_tables_of_format_2(packed: Packed) -> Packed:
 
 
 def _upgrade_tables_of_format_3(packed: Packed) -> Packed:
-    """Add what the updates of format 4 go by. An update could then set the present far ahead."""
+    """Add the staleness and the Unix unit, and take back a present that was set too far ahead."""
     header = packed.header["tables"] | {"staleness": _STALENESS}
     if header["columns"]["time"] is not None:
         shape = len(packed.arrays["user_factors"]), len(packed.arrays["item_factors"])

@@ -14,6 +14,7 @@ from .term import FALLBACK, Inputs, Part, Query, Rule, Term, Trial, Users
 # The regression shrinks a vector, so its weight is above 1. A useless profile gives nearly 0.
 _RULE = Rule(3.0, 0, "profile", lists=(FALLBACK,))
 
+# Of the map between two fits' factors, as a share of their mean square.
 _PENALTY = 0.01
 
 
