@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
+from importlib.util import find_spec
 from numbers import Integral
 from typing import Self
 
+import implicit.gpu
 import numpy as np
 from implicit.cpu import bpr as implicit_bpr
 from implicit.recommender_base import RecommenderBase
@@ -22,7 +26,9 @@ from ._data.matrices import MatrixLike, as_magnitudes, as_matrix, as_training_ma
 from ._estimators.matrix_model import Callback
 from ._estimators.matrix_serving import Recommender
 from ._io.archive import File
+from ._kernels.devices import has_gpu, require_gpu
 from ._kernels.sparse import resize
+from ._pris.factors import FactorModel
 from ._pris.fit import fit_factors
 from ._pris.settings import TrainingData, auto_regularization, settings_of
 from ._serving.model import Model
@@ -48,8 +54,25 @@ _IMPLICIT_RULES = {
 }
 
 
-def _warn_no_gpu() -> None:
-    warn("sk_isrank has no GPU code, and runs on the CPU.", ParameterWarning)
+_HAS_EXTRA = all(find_spec(name) for name in ("torch", "triton"))
+
+
+def _gpu_or_warn() -> bool:
+    try:
+        require_gpu("cuda")
+    except (ImportError, RuntimeError) as error:
+        reason = "sk-isrank's extra [gpu] is not installed"
+        reason = reason if isinstance(error, ImportError) else "PyTorch can use no GPU"
+        warn(f"The model runs on the CPU, since {reason}.", ParameterWarning)
+        return False
+    return True
+
+
+class _GpuFactors(np.ndarray):
+    """An array with the method by which programs fetch implicit's factors from a GPU."""
+
+    def to_numpy(self) -> np.ndarray:
+        return np.array(self)
 
 
 class BayesianPersonalizedRanking(Recommender, RecommenderBase):
@@ -70,8 +93,9 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
     iterations : int, default=100
         The number of epochs. Past 10, each visits only a random part of the interactions, for
         ``sqrt(10 * iterations)`` passes in all. A very small matrix is always visited whole.
-    use_gpu : bool, default=False
-        True gives a warning, and the model runs on the CPU.
+    use_gpu : bool, optional
+        Train, and serve large batches, on an NVIDIA GPU. By default it is true where implicit's is
+        and the extra ``gpu`` is installed. Without a GPU, true gives a warning and uses the CPU.
     num_threads : int, default=0
         0 or -1 uses the cores that the process owns. It never changes a result.
     verify_negative_samples : bool, default=True
@@ -103,7 +127,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         regularization: float = 0.01,
         dtype: DTypeLike = np.float32,
         iterations: int = 100,
-        use_gpu: bool = False,
+        use_gpu: bool = implicit.gpu.HAS_CUDA and _HAS_EXTRA,
         num_threads: int = 0,
         verify_negative_samples: bool = True,
         random_state: Seed = None,
@@ -128,7 +152,15 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         self.random_state = random_state
         self.sampler = sampler
         if use_gpu:
-            _warn_no_gpu()
+            _gpu_or_warn()
+
+    @property
+    def _device(self) -> str:
+        return "cuda" if self.use_gpu else "cpu"
+
+    def _lend(self, factors: np.ndarray) -> np.ndarray:
+        loan = super()._lend(factors)
+        return loan.view(_GpuFactors) if self.use_gpu else loan
 
     def __sklearn_clone__(self) -> Self:
         # As in implicit, the constructor converts dtype, and clone accepts no changed argument.
@@ -168,6 +200,7 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         """
         params = check_params(self.get_params(deep=False), **_IMPLICIT_RULES) | _FIXED_SETTINGS
         params["learning_rate"] = 0.2 * (params["learning_rate"] / _IMPLICIT_DEFAULT) ** 0.2
+        params["device"] = self._device if has_gpu(self._device) else "cpu"
         settings = settings_of(params, show_progress, 100)
         rng = make_rng(self.random_state)
         matrix = as_training_matrix(as_magnitudes(user_items, "user_items"), settings.factors)
@@ -180,7 +213,23 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         share = (_MOST_WHOLE_EPOCHS / max(settings.iterations, _MOST_WHOLE_EPOCHS)) ** 0.5
         settings = replace(settings, epoch_share=share)
         start = self._start_for(matrix.shape, settings.factors)
-        self._model = Model(fit_factors(data, settings, start, rng, None, self._observer(callback)))
+        # Unless a callback may look at it, an epoch's model is made only if the fit stops there.
+        latest: deque[Callable[[], FactorModel]] = deque(maxlen=1)
+
+        def keep(model_of_epoch: Callable[[], FactorModel], *_: object) -> None:
+            latest.append(model_of_epoch)
+
+        observer = keep if callback is None else self._observer(callback)
+        previous = self._model
+        try:
+            self._model = Model(fit_factors(data, settings, start, rng, None, observer))
+        except MemoryError:
+            self._model = previous
+            raise
+        except BaseException:
+            if latest:
+                self._model = Model(latest[0]())
+            raise
 
     def recommend_all(
         self,
@@ -214,19 +263,24 @@ class BayesianPersonalizedRanking(Recommender, RecommenderBase):
         return self.recommend(users, liked, N, *options)[0]
 
     def to_gpu(self) -> Self:
-        """Warn, and return this model, which stays on the CPU."""
-        _warn_no_gpu()
-        return self
+        """Return a copy that uses the GPU. If there is none, warn and return this model."""
+        return copy.deepcopy(self).set_params(use_gpu=True) if _gpu_or_warn() else self
+
+    def to_cpu(self) -> Self:
+        """Return a copy that uses the CPU."""
+        return copy.deepcopy(self).set_params(use_gpu=False)
 
     def save(self, fileobj_or_path: File) -> None:
         """Write the model to an ``.npz`` file. A failed save leaves an old file whole.
+
+        As in implicit, it loads as a model for the CPU, which :meth:`to_gpu` can move.
 
         Parameters
         ----------
         fileobj_or_path : str, path or binary file object
             A name without the suffix ``.npz`` is given it.
         """
-        super().save(fileobj_or_path)
+        Recommender.save(self.to_cpu() if self.use_gpu else self, fileobj_or_path)
 
 
 # Wrappers such as RecTools' ask whether a model is an instance of implicit's own class.

@@ -1,6 +1,7 @@
 """What a program written for ``implicit.bpr`` relies on, beyond the shared serving methods."""
 
 import inspect
+import sys
 
 import implicit.bpr
 import numpy as np
@@ -120,7 +121,8 @@ def test_another_layout_warns(X, layout):
         assert_same_model(fit(X.asformat(layout)), fit(X))
 
 
-def test_a_gpu_request_warns_and_runs(X):
+def test_a_gpu_request_warns_and_runs(X, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sk_isrank._kernels.gpu.card", None)
     with pytest.warns(ParameterWarning, match="CPU"):
         model = BayesianPersonalizedRanking(8, 0.01, 0.01, np.float32, 10, True, random_state=0)
     model.fit(X, False)

@@ -124,7 +124,7 @@ print(json.dumps(found))
 
 
 @contextmanager
-def _released_tree(bench: Bench) -> Iterator[Path]:
+def released_tree(bench: Bench) -> Iterator[Path]:
     if bench.is_smoke:  # It needs no git history, and no second compilation.
         yield _ROOT
         return
@@ -134,7 +134,7 @@ def _released_tree(bench: Bench) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _run(bench: Bench, script: str, root: Path, number: int) -> dict:
+def run_script(bench: Bench, script: str, root: Path, number: int) -> dict:
     program = (
         f"import json, sys\nsys.path[:0] = {[str(root), str(_HERE)]!r}\n"
         f"SMOKE, DATA, ROUND = {bench.is_smoke}, {bench.data and str(bench.data)!r}, {number}\n"
@@ -145,9 +145,9 @@ def _run(bench: Bench, script: str, root: Path, number: int) -> dict:
 
 def _run_on_both(bench: Bench, script: str, rounds: int, at_once: int = 1) -> tuple[list, list]:
     """Return the JSON that a script prints in each round, here and on the release, in turns."""
-    with _released_tree(bench) as released, ThreadPoolExecutor(at_once) as pool:
+    with released_tree(bench) as released, ThreadPoolExecutor(at_once) as pool:
         turns = [(root, n) for n in bench.some(range(rounds)) for root in (_ROOT, released)]
-        results = list(pool.map(partial(_run, bench, script), *zip(*turns, strict=True)))
+        results = list(pool.map(partial(run_script, bench, script), *zip(*turns, strict=True)))
     return results[::2], results[1::2]
 
 

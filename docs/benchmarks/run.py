@@ -17,6 +17,7 @@ import curves
 import daily
 import damage
 import features
+import gpu
 import kinds
 import pages
 import published
@@ -37,7 +38,7 @@ PARTS = {
         *(accuracy.accuracy, rivals.baselines, attention.frontier, published.published),
         *(adoption.drop_in, curves.samplers, kinds.kinds, pages.pages, features.cold_items),
         *(release.growth, damage.damage, rivals.default_costs, serving.requests),
-        *(approximate.approximate, scale.default_stages),
+        *(approximate.approximate, scale.default_stages, gpu.gpu, gpu.gpu_limits),
         # These make the other result files.
         *(accuracy.densities, accuracy.tuned, accuracy.paper, attention.transformers),
         *(adoption.arguments, adoption.new_users, adoption.search, adoption.explanations),

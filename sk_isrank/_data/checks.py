@@ -4,6 +4,7 @@
 """
 
 import math
+import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -84,6 +85,12 @@ def _float_dtype(name: str, value: Any) -> np.dtype:
     raise ValueError(f"{name} must be numpy.float32 or numpy.float64; got {value!r}.")
 
 
+def _device(name: str, value: object) -> str:
+    if not (isinstance(value, str) and re.fullmatch("cpu|cuda(:(0|[1-9][0-9]?))?", value)):
+        raise ValueError(f'{name} must be "cpu", "cuda" or such as "cuda:1"; got {value!r}.')
+    return value
+
+
 COUNT, POSITIVE, NOT_NEGATIVE = Range(int, 1), Range(float, 0, is_open=True), Range(float, 0)
 _SHARE = Range(float, 0, 1, is_open=True)
 
@@ -102,6 +109,7 @@ CONSTRAINTS: dict[str, Constraint] = {
     "neighbor_weight": Range(float, 0, 1_000_000, word="auto"),
     "n_partitions": Range(int, 1, 1024),
     "dtype": _float_dtype,
+    "device": _device,
     "num_threads": Range(int, -1, 1024),
     "n_clusters": Range(int, 1, 16_384),
     "exponent": Range(float, 0, word="log"),

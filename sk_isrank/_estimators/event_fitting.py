@@ -22,7 +22,7 @@ from .._fitting.fit import fit_model
 from .._fitting.misleading_kinds import without_misleading_kinds
 from .._fitting.update import refit_model, relearn_model, select_model, staleness_of, update_model
 from .._kernels.sparse import count_columns
-from .._pris.fit import stage
+from .._pris.fit import check_gpu, stage
 from .._terms.look_alikes import LookAlikes
 from .._terms.network import Network
 from .._terms.order import Order
@@ -141,6 +141,7 @@ def _whole_table(given: Table, events: Table, axis: Axis) -> Table:
 
 
 def fit_events(call: Call) -> EventModel:
+    check_gpu(settings_for(final_model(call.template))[0])
     is_shown = bool(final_model(call.template).verbose)
     with stage("Reading the table", is_shown):
         events = call.columns.collect(call.events)
@@ -251,6 +252,8 @@ def _next_params(fitted: EventModel, template: BaseEstimator) -> dict[str, Any]:
 def update_events(fitted: EventModel, call: Call) -> EventModel:
     """Return a model that also knows the new events, if any, and the new rows of features."""
     _refuse_changes(fitted, call)
+    core = type(fitted.core)(**_next_params(fitted, call.template))
+    check_gpu(settings_for(core)[0])
     known = fitted.schema
     log, stored = _read_update(fitted, call)
     if len(log.users) == 0 and call.item_features is None and call.user_features is None:
@@ -266,7 +269,7 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     pairs = stored.merge(added)
     _refuse_huge_values(pairs)
     pairs = _with_present(pairs, log.clock, added, fitted.pairs.horizon)
-    core = type(fitted.core)(**_next_params(fitted, call.template))
+
     item_features = items and described and items.over(described.matrix)
     features = {"item_features": item_features, "user_features": users and users.features}
     inputs = inputs_of(core, pairs, params, previous=fitted.pairs, **features)

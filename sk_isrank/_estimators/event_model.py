@@ -32,7 +32,7 @@ from .._terms.other_kinds import OtherKinds
 from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Prepare, unchanged
 from .._terms.trend import Trend
 from .base import lock_of
-from .matrix_model import make_view
+from .matrix_model import hardware_of, make_view
 from .pipelines import as_trained, final_model, with_final_model
 
 # An index is tuned on the lists of this many users.
@@ -163,7 +163,8 @@ class EventModel:
             old, new = self.pairs.matrix.indptr, pairs.matrix.indptr
             is_changed &= (users < 0) | (new[1:] - new[:-1] > old[users + 1] - old[users])
         who = users, pairs, is_changed
-        return Request(*who, list_type, n, filters, index, self.core.num_threads, self._prepare)
+        threads, device = hardware_of(self.core)
+        return Request(*who, list_type, n, filters, index, threads, self._prepare, device)
 
     def pack(self) -> Packed:
         header, arrays, objects = pack_model(self.model)

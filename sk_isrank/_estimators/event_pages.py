@@ -17,6 +17,7 @@ from .._serving.buyers import N_RIVALS, likeliest_buyers
 from .._serving.filters import Groups, read_filters
 from .._serving.item_pages import page_request
 from .event_model import Fitted
+from .matrix_model import hardware_of
 
 
 def _answer(
@@ -74,7 +75,7 @@ class ItemServer(Fitted):
         listed = Axis(known, COMPLEMENTARY)
         given = candidates, filter_items, item_groups, max_per_group
         filters = read_filters(schema.items, ids, listed, *given)
-        request = page_request(rows, len(known), fitted.core.num_threads, n, filters)
+        request = page_request(rows, len(known), hardware_of(fitted.core), n, filters)
         found = fitted.page(COMPLEMENTARY).predictor.rank(request)
         return _answer(schema, (schema.items, listed), items, ids, (*found[:2], rows < 0))
 
@@ -126,7 +127,7 @@ class ItemServer(Fitted):
         filters = read_filters(schema.items, ids, listed, *given)
         filters = filters.without(page.untrained, (len(rows), len(known)))
         is_first = check("include_self", include_self)
-        request = page_request(rows, len(known), fitted.core.num_threads, n, filters, is_first)
+        request = page_request(rows, len(known), hardware_of(fitted.core), n, filters, is_first)
         found, scores, _ = page.predictor.rank(request)
         scores[found == rows[:, None]] = 1
         return _answer(schema, (schema.items, listed), items, ids, (found, scores))
@@ -215,6 +216,6 @@ class ItemServer(Fitted):
         n = min(check("N", N), len(known))
         listed = Axis(known, "similar_user")
         filters = read_filters(schema.users, ids, listed, candidates, filter_users)
-        model, threads = fitted.model, fitted.core.num_threads
-        found = model.similar_users.nearest(rows, model.factors.users[rows], n, filters, threads)
+        model, hardware = fitted.model, hardware_of(fitted.core)
+        found = model.similar_users.nearest(rows, model.factors.users[rows], n, filters, hardware)
         return _answer(schema, (schema.users, listed), users, ids, found)

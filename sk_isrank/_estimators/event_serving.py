@@ -33,6 +33,7 @@ from .._serving.predictor import Predictor, Request
 from .._serving.score import TASTE
 from .._terms.term import ONLY_NEW, Candidates
 from .event_model import EventModel, Fitted
+from .matrix_model import hardware_of
 
 _ALL_AT_ONCE = 2**62
 # A table of lists has these beside its ids.
@@ -128,7 +129,7 @@ def _read_pairs(
     rows = owner.known.find(ids)
     if listed is not schema.items:
         predictor = fitted.page(str(listed.column)).predictor
-        request = page_request(rows, len(schema.item_ids), fitted.core.num_threads)
+        request = page_request(rows, len(schema.item_ids), hardware_of(fitted.core))
         if listed.column == SIMILAR:
             items = np.where(rows[owners] >= 0, items, -1)
     else:

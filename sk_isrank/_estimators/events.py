@@ -168,8 +168,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
 
     def _unpack(self, packed: Packed) -> None:
         model = EventModel.unpack(packed)
-        # Without a record of the template's parameters, none has been set since the fit.
-        model.template_params = model.template_params or describe(self._template)
+        # A parameter of which there is no record has not been set since the fit.
+        model.template_params = describe(self._template) | model.template_params
         self._model = model
 
     @property

@@ -31,7 +31,7 @@ from .._terms.neighbors import Neighbors
 from .._terms.term import ONLY_NEW, Inputs
 from ..samplers._base import Sampler
 from .base import lock_of
-from .matrix_model import Callback, check_columns
+from .matrix_model import Callback, check_columns, hardware_of
 from .matrix_serving import Recommender
 
 
@@ -93,9 +93,12 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         0 or -1 uses the cores that the process, or a partition's worker, owns. It never changes a
         result.
     random_state : int, RandomState, Generator or None, default=None
-        An int makes the fit repeatable, bit for bit.
+        An int makes the fit repeatable, bit for bit, on the same kind of device.
     verbose : bool, default=False
         Show the progress of every stage of a fit.
+    device : str, default="cpu"
+        With ``"cuda"`` or such as ``"cuda:1"``, an NVIDIA GPU trains the factors, and serves large
+        batches. It needs the extra ``gpu``. A fitted model also serves where there is no GPU.
 
     Attributes
     ----------
@@ -167,6 +170,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         num_threads: int = 0,
         random_state: Seed = None,
         verbose: bool = False,
+        device: str = "cpu",
     ) -> None:
         self.factors = factors
         self.sampler = sampler
@@ -190,6 +194,11 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         self.num_threads = num_threads
         self.random_state = random_state
         self.verbose = verbose
+        self.device = device
+
+    @property
+    def _device(self) -> str:
+        return str(check("device", self.device))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -329,7 +338,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         ndarray of shape (n_rows, factors + 1)
             Laid out as ``user_factors_``, which it equals for the training matrix.
         """
-        return self._model.predictor.fold_in(as_histories(self, X), self.num_threads)
+        return self._model.predictor.fold_in(as_histories(self, X), *hardware_of(self))
 
     def predict(self, X: matrices.MatrixLike, N: int | None = None) -> np.ndarray:
         """Return each row's best unseen item, or its ``N`` best.

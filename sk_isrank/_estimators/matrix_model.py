@@ -40,6 +40,10 @@ class FactorEstimator(Estimator):
     sampler: str | Sampler
     num_threads: int
 
+    @property
+    def _device(self) -> str:
+        raise NotImplementedError
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._factors.item_factors is not None
 
@@ -68,11 +72,14 @@ class FactorEstimator(Estimator):
         _ = self._factors.items
         return self._factors
 
+    def _lend(self, factors: np.ndarray) -> np.ndarray:
+        return lend(factors)
+
     @property
     def user_factors(self) -> np.ndarray | None:
         """Array of shape (n_users, factors + 1), with 1 in the last column; None before a fit."""
         factors = self._factors.user_factors
-        return None if factors is None else lend(factors)
+        return None if factors is None else self._lend(factors)
 
     @user_factors.setter
     def user_factors(self, values: ArrayLike | None) -> None:
@@ -86,7 +93,7 @@ class FactorEstimator(Estimator):
     def item_factors(self) -> np.ndarray | None:
         """Array of shape (n_items, factors + 1), with the bias last; None before a fit."""
         factors = self._factors.item_factors
-        return None if factors is None else lend(factors)
+        return None if factors is None else self._lend(factors)
 
     @item_factors.setter
     def item_factors(self, values: ArrayLike | None) -> None:
@@ -119,17 +126,14 @@ class FactorEstimator(Estimator):
     def _from_implicit(params: dict[str, Any]) -> dict[str, Any]:
         return params
 
-    def _observer(self, callback: Callback | None) -> Observer:
+    def _observer(self, callback: Callback) -> Observer:
         """Return an observer that makes the estimator serve each epoch, and then calls back."""
-        if not (callback is None or callable(callback)):
+        if not callable(callback):
             raise ValueError(f"callback must be a function or None; got {callback!r}.")
 
-        def observe(
-            factors: FactorModel, epoch: int, elapsed: float, correct: int, skipped: int
-        ) -> None:
-            self._model = Model(factors)
-            if callback is not None:
-                callback(epoch, elapsed, correct, skipped)
+        def observe(model_of_epoch: Callable[[], FactorModel], *arguments: Any) -> None:
+            self._model = Model(model_of_epoch())
+            callback(*arguments)
 
         return observe
 
@@ -150,6 +154,10 @@ def _as_own_factors(values: ArrayLike | None, name: str) -> np.ndarray | None:
 
 def model_of(estimator: FactorEstimator) -> Model:
     return estimator._model
+
+
+def hardware_of(estimator: FactorEstimator) -> tuple[int, str]:
+    return estimator.num_threads, estimator._device
 
 
 def make_view(

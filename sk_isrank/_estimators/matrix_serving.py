@@ -20,7 +20,7 @@ from .._pris.fold_in import fold_in_items
 from .._serving.filters import Filters, Groups, read_filters
 from .._serving.predictor import Request
 from .._terms.term import ANYTHING, ONLY_NEW
-from .matrix_model import FactorEstimator, check_columns
+from .matrix_model import FactorEstimator, check_columns, hardware_of
 
 _ANY_USER = Axis(Positions("user"))
 
@@ -162,6 +162,7 @@ class Recommender(FactorEstimator):
             n=_width(N, is_single, n_items, listed),
             filters=filters,
             num_threads=self.num_threads,
+            device=self._device,
         )
         ids, scores, _ = model.predictor.rank(request)
         if items is not None and filter_already_liked_items and filters.caps is None:
@@ -196,7 +197,8 @@ class Recommender(FactorEstimator):
         matrix = self._histories(to_csr(X), "user_items", len(everyone), len(model.items))
 
         def request_for(chunk: slice) -> Request:
-            return Request(everyone[chunk], Pairs(matrix[chunk]), n=n, num_threads=self.num_threads)
+            who = everyone[chunk], Pairs(matrix[chunk])
+            return Request(*who, n=n, num_threads=self.num_threads, device=self._device)
 
         for chunk, lists in self._model.predictor.rank_in_chunks(request_for, len(everyone), size):
             yield everyone[chunk], lists.ids, lists.scores
@@ -311,7 +313,7 @@ class Recommender(FactorEstimator):
         own_ids, is_single = as_indices(ids, None, role)
         filters = read_filters(Axis(Positions(role)), own_ids, Axis(Positions(role, size)), *given)
         n = _width(N, is_single, size, None if given[0] is None else filters.candidates)
-        found = cosines.nearest(own_ids, np.atleast_2d(queries), n, filters, self.num_threads)
+        found = cosines.nearest(own_ids, np.atleast_2d(queries), n, filters, hardware_of(self))
         return _finish(*found, is_single)
 
     def recalculate_user(self, userid: ArrayLike, user_items: MatrixLike) -> np.ndarray:
@@ -330,7 +332,7 @@ class Recommender(FactorEstimator):
         """
         model, (rows, is_single) = self._factors, as_indices(userid, None, "user")
         histories = self._histories(user_items, "user_items", len(rows), len(model.items))
-        factors = self._model.predictor.fold_in(histories, self.num_threads)
+        factors = self._model.predictor.fold_in(histories, *hardware_of(self))
         return factors[0] if is_single else factors
 
     def recalculate_item(self, itemid: ArrayLike, item_users: MatrixLike) -> np.ndarray:

@@ -28,7 +28,7 @@ def mix_in_features(
         return trained
     factors = described.mix_into(trained)
     vectors = factors.users.copy()
-    vectors[users] = fold_in_users(factors, inputs.histories[users], inputs.settings.num_threads)
+    vectors[users] = fold_in_users(factors, inputs.histories[users], *inputs.settings.hardware)
     return replace(factors, user_factors=vectors)
 
 

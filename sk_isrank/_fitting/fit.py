@@ -182,7 +182,7 @@ def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> Fa
     trial = replace(trial, fold_in_steps=count_steps(settings))
     vectors = np.zeros((histories.shape[0], trial.items.shape[1]), trial.items.dtype)
     theirs = earlier.prepare(held.earlier.matrix[held.users])[:, : len(trial.items)]
-    vectors[held.users] = fold_in_users(trial, theirs, settings.num_threads)
+    vectors[held.users] = fold_in_users(trial, theirs, *settings.hardware)
     return replace(trial, user_factors=vectors)
 
 

@@ -15,7 +15,7 @@ N_MARKS = 2**16
 _LAST_STAMP = 2**8 - 1
 # Past this many items for each draw, marking a history costs more than searching it.
 _MARKS_PER_DRAW = 32
-_TRIES_PER_DRAW = 8
+TRIES_PER_DRAW = 8
 _LOW_HALF, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 # A slot's last two columns hold the bits of the item's and the alias's float32 ln weights.
 THRESHOLD, ITEM, ALIAS, SLOT_WIDTH = 0, 1, 2, 5
@@ -172,7 +172,7 @@ def draw_negatives(
     marks_are_exact = is_marked and n_items <= N_MARKS
 
     found = tried = 0
-    while found < wanted - wanted // 8 and tried < _TRIES_PER_DRAW * wanted + 32:
+    while found < wanted - wanted // 8 and tried < TRIES_PER_DRAW * wanted + 32:
         count = wanted - found
         _spread_over_clusters(space, len(tables.starts) - 1, count, random_unit(key, -2 - tried))
         for n in range(count):

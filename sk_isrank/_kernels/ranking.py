@@ -9,7 +9,9 @@ from scipy.sparse import csr_array
 from . import bonus, top_n
 from .arrays import aligned_zeros, bias_of, frozen, padded, vectors_of
 from .compiler import WIDE_LANES
+from .devices import serves_on_gpu
 from .simd import BYTE_LANES, LANES
+from .sparse import make_csr, offsets, take_rows
 from .threads import for_each_block
 from .top_n import Shortlists
 
@@ -25,6 +27,7 @@ _SCORED_PER_BLOCK = 4096
 _PAIRS_PER_BLOCK = 2**16
 _SCREENED_PER_BLOCK = 32 * BYTE_LANES
 _NOTHING = frozen((), np.int32)
+_LONGER_FOR_CAPS = 8
 MAX_RESULTS = 2**31
 
 
@@ -189,6 +192,32 @@ def _rank_by_sorting(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Sho
         lists.ids[row, : len(best)], lists.scores[row, : len(best)] = order[best], scores[best]
 
 
+def _rank_on_gpu(
+    queries: np.ndarray,
+    catalogue: top_n.Catalogue,
+    n: int,
+    excluded: csr_array | None,
+    caps: Caps | None,
+    num_threads: int,
+    device: str,
+) -> Ranking:
+    """Rank on a GPU. Caps thin a longer list, and the CPU ranks again if too little is left."""
+    from .gpu.products import rank_items
+
+    length = n if caps is None else min(_LONGER_FOR_CAPS * n, len(catalogue.order))
+    ids, scores = empty_lists(len(queries), length, catalogue.vectors.dtype)
+    rank_items(queries, catalogue, excluded, (ids, scores), device)
+    if caps is None:
+        return ids, scores
+    shape, is_real = (len(ids), len(catalogue.vectors)), ids >= 0
+    scored = make_csr(scores[is_real], ids[is_real], offsets(is_real.sum(axis=1)), shape)
+    ids, scores = top_entries(scored, n, None, caps, num_threads)
+    short = np.flatnonzero((ids[:, -1] < 0) & is_real[:, -1])
+    theirs = take_rows(excluded, short)
+    ids[short], scores[short] = top_items(queries[short], catalogue, n, theirs, caps, num_threads)
+    return ids, scores
+
+
 def top_items(
     queries: np.ndarray,
     catalogue: top_n.Catalogue,
@@ -196,6 +225,7 @@ def top_items(
     excluded: csr_array | None = None,
     caps: Caps | None = None,
     num_threads: int = 0,
+    device: str = "cpu",
     query_rows: np.ndarray | None = None,
 ) -> Ranking:
     """Return the ``n`` best ids and scores of ``queries[query_rows]``, padded with id -1.
@@ -204,6 +234,8 @@ def top_items(
     """
     dtype, order = catalogue.vectors.dtype, catalogue.order
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
+    if n and len(order) and serves_on_gpu(device, len(chosen)):
+        return _rank_on_gpu(queries[chosen], catalogue, n, excluded, caps, num_threads, device)
     is_long = n >= LONG_LIST and caps is None and 0 < len(order) <= _ITEMS_PER_PLACE * n
     if len(chosen) >= 8 * WIDE_LANES and len(catalogue.scales) == 0 and not is_long:
         catalogue = catalogue._replace(order=_likely_winners_first(catalogue)[0])

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,6 +17,7 @@ from .._evaluation.holdouts import hold_out_at_random
 from .._evaluation.measures import mean_ndcg
 from .._kernels.arrays import vectors_of
 from .._kernels.compiler import on_compiling
+from .._kernels.devices import MOST_DRAWS_ON_GPU, require_gpu
 from .._kernels.ranking import as_catalogue, top_items
 from .factors import FactorModel
 from .partitions import PartitionedTrainer
@@ -25,8 +27,8 @@ from .trainer import Trainer
 # More users would cost time, and data to train on, for the same decision.
 _HELD_OUT_USERS = 5000
 
-# Gets the model after an epoch, and the arguments of implicit's callback.
-Observer = Callable[[FactorModel, int, float, int, int], None]
+# Gets a function that returns the model after an epoch, and the arguments of implicit's callback.
+Observer = Callable[[Callable[[], FactorModel], int, float, int, int], None]
 
 AnyTrainer = Trainer | PartitionedTrainer
 
@@ -66,11 +68,11 @@ class EarlyStopping:
         self.patience, self.k = patience, k
         self.best_model, self.best_score, self.epochs_since_best = FactorModel(), -np.inf, 0
 
-    def score(self, model: FactorModel, num_threads: int) -> float:
+    def score(self, model: FactorModel, settings: Settings) -> float:
         """Return an epoch's NDCG on the held-out interactions."""
         users = model.users[self.users]
         n = min(self.k, len(model.items))
-        ids, _ = top_items(users, as_catalogue(model.items), n, self.seen, None, num_threads)
+        ids, _ = top_items(users, as_catalogue(model.items), n, self.seen, None, *settings.hardware)
         score = mean_ndcg(ids, self.hidden)
         self.epochs_since_best += 1
         if score > self.best_score:
@@ -91,11 +93,34 @@ def _say_compiling() -> None:
     tqdm.write("Compiling the kernels for this machine, which later fits will reuse.", sys.stderr)
 
 
+def check_gpu(settings: Settings) -> None:
+    """Refuse to train on a GPU that is not there, or with settings that it cannot have."""
+    if settings.device == "cpu":
+        return
+    if settings.n_partitions > 1:
+        raise ValueError('n_partitions divides a fit between CPUs. Set it to 1, or device="cpu".')
+    if settings.loss.n_negatives > MOST_DRAWS_ON_GPU:
+        raise ValueError(
+            f"n_negatives is past a GPU's limit of {MOST_DRAWS_ON_GPU:,}. Lower it, or set "
+            'device="cpu".'
+        )
+    require_gpu(settings.device)
+
+
 def start_training(
     data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
 ) -> AnyTrainer:
+    if settings.device != "cpu":
+        check_gpu(settings)
+        from .gpu import CardTrainer
+
+        return CardTrainer(data, settings, start, rng)
     kind = PartitionedTrainer if settings.n_partitions > 1 else Trainer
     return kind(data, settings, start, rng)
+
+
+def _whole_model(trainer: AnyTrainer, history: dict[str, np.ndarray]) -> FactorModel:
+    return replace(trainer.snapshot(np.arange(trainer.data.matrix.shape[0])), history=history)
 
 
 def run_epochs(
@@ -103,20 +128,26 @@ def run_epochs(
 ) -> FactorModel:
     """Return the model after the last epoch, or after the best one, without its users."""
     settings, rows, nobody = trainer.settings, [], np.empty(0, np.intp)
-    wanted = stopping.users if stopping else nobody
-    wanted = np.arange(trainer.data.matrix.shape[0]) if observer else wanted
+
     with tqdm(total=settings.iterations, unit="epoch", disable=not settings.show_progress) as bar:
         for epoch in range(settings.iterations):
             began = time.perf_counter()
             report = trainer.run_epoch()
-            model = trainer.snapshot(wanted) if stopping or observer else FactorModel()
-            score = stopping.score(model, settings.num_threads) if stopping else np.nan
+            score = (
+                stopping.score(trainer.snapshot(stopping.users), settings) if stopping else np.nan
+            )
             rows.append((report.loss, score, report.effective_sample_size))
             bar.set_postfix(loss=f"{report.loss:.4f}", refresh=False)
             bar.update()
             if observer:
-                model = replace(model, history=_history(rows))
-                observer(model, epoch, time.perf_counter() - began, report.correct, report.skipped)
+                model_of_epoch = partial(_whole_model, trainer.frozen(), _history(rows))
+                observer(
+                    model_of_epoch,
+                    epoch,
+                    time.perf_counter() - began,
+                    report.correct,
+                    report.skipped,
+                )
             if stopping and stopping.is_due:
                 break
     model = stopping.best_model if stopping else trainer.snapshot(nobody)

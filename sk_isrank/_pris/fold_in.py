@@ -12,6 +12,7 @@ from .._kernels.arrays import (
     padded,
     vectors_of,
 )
+from .._kernels.devices import serves_on_gpu
 from .._kernels.fold_in import MOST_POSITIVES, fill_pulls, fold_in_rows
 from .._kernels.group import Objective, group_space, groups_per_call
 from .._kernels.sparse import make_csr, select_entries
@@ -41,7 +42,11 @@ def fold_in_objective(model: FactorModel, shifts: np.ndarray | None = None) -> O
 
 
 def fold_in_users(
-    model: FactorModel, histories: csr_array, num_threads: int, prepared: Objective | None = None
+    model: FactorModel,
+    histories: csr_array,
+    num_threads: int,
+    device: str = "cpu",
+    prepared: Objective | None = None,
 ) -> np.ndarray:
     """Return user factors. An empty history is untrained."""
     items, loss = model.items, model.loss
@@ -51,7 +56,13 @@ def fold_in_users(
         histories = select_entries(histories, trained)
     data = as_interactions(histories, value_weights(histories, loss.use_values))
     n_steps = model.fold_in_steps
-    result = np.ones((histories.shape[0], factors + 1), items.dtype)
+    result = np.empty((histories.shape[0], factors + 1), items.dtype)
+    if serves_on_gpu(device, len(result)):
+        from . import gpu
+
+        gpu.fold_in_rows(objective, data, n_steps, result, device)
+        return result
+    bias_of(result)[:] = 1
 
     def task(rows: slice) -> None:
         users = aligned_zeros(rows.stop - rows.start, padded(factors))

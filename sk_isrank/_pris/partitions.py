@@ -8,7 +8,7 @@ import copy
 from dataclasses import dataclass, replace
 from itertools import repeat
 from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -24,11 +24,11 @@ from .state import (
     ItemRows,
     UserRows,
     as_model,
-    ask_sampler,
     is_bounded,
     longest,
     report_epoch,
     starting_rows,
+    training_state,
 )
 from .trainer import EpochRunner
 from .workers import Held, Workers
@@ -139,7 +139,7 @@ def propose_on_partition(
     sampler = copy.deepcopy(sampler)
     rng = np.random.default_rng([partition.seed, 1, epoch])
     rows, settings = (users, as_items(ranges)), partition.own_settings
-    sampler.proposal_ = ask_sampler(sampler, partition.data, settings, rows, epoch, rng)
+    sampler.proposal_ = sampler.propose(training_state(partition.data, settings, rows, epoch, rng))
     return sampler
 
 
@@ -214,6 +214,10 @@ class PartitionedTrainer:
         self.result = workers.beside(average_rows, means) if pace.n_averaged else self.ranges
         self._update_proposal()
         return report
+
+    def frozen(self) -> Self:
+        """Return a copy whose snapshot no later epoch changes, since no call changes its rows."""
+        return copy.copy(self)
 
     def snapshot(self, wanted: np.ndarray) -> FactorModel:
         """Return a copy of the model as it stands, in which only the wanted users have a vector."""

@@ -83,6 +83,11 @@ class Settings:
     n_partitions: int = 1
     epoch_share: float = 1.0  # The part of the interactions that an epoch visits.
     may_average: bool = False  # False if any epoch may be the last.
+    device: str = "cpu"
+
+    @property
+    def hardware(self) -> tuple[int, str]:
+        return self.num_threads, self.device
 
     def with_penalty(self, regularization: float) -> "Settings":
         return replace(self, loss=replace(self.loss, regularization=regularization))
@@ -108,6 +113,7 @@ def settings_of(params: Mapping[str, Any], show_progress: bool, usual_factors: i
         given_threads=params["num_threads"],
         n_partitions=params.get("n_partitions", 1),
         may_average=not params.get("early_stopping", True),  # The drop-in class keeps any epoch.
+        device=params["device"],
     )
 
 
@@ -159,7 +165,7 @@ def pace_of(settings: Settings, epoch: int) -> Pace:
 def mean_with(mean: np.ndarray, latest: np.ndarray, count: int) -> np.ndarray:
     """Return the mean of ``count`` arrays, given that of all but the latest."""
     if count <= 1:
-        return latest.copy()
+        return 1 * latest  # A copy, also of a tensor.
     result = latest - mean
     result /= count
     result += mean

@@ -1,7 +1,12 @@
-"""The rows that training changes: their start, their report after an epoch, and their model."""
+"""The rows that training changes: their start, their report after an epoch, and their model.
+
+On a GPU the rows are tensors, so what changes or measures them here suits both kinds of array.
+"""
 
 import copy
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from implicit.recommender_base import ModelFitError
@@ -9,7 +14,6 @@ from scipy.sparse import csr_matrix
 
 from .._kernels import group
 from .._kernels.arrays import (
-    Interactions,
     aligned_zeros,
     as_interactions,
     bias_of,
@@ -22,7 +26,7 @@ from .._kernels.arrays import (
 from .._kernels.products import walk_step
 from .._kernels.simd import LANES
 from .._kernels.threads import for_each_block
-from ..samplers._base import Proposal, Sampler, TrainingState
+from ..samplers._base import Sampler, TrainingState
 from .factors import FactorModel
 from .fold_in import count_steps
 from .settings import Settings, TrainingData, is_long_fit
@@ -56,33 +60,57 @@ class ItemRows(NamedTuple):
     squares: np.ndarray  # (items, 2) Adagrad's sums, for the vector and for the bias
 
 
-def ask_sampler(
-    sampler: Sampler,
+def sampler_inputs(
+    data: TrainingData, settings: Settings, passes: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """Return the fields of a ``TrainingState`` that are not factors."""
+    matrix = data.matrix
+    arrays = tuple(read_only(array) for array in (matrix.data, matrix.indices, matrix.indptr))
+    return {
+        "interactions": csr_matrix(arrays, shape=matrix.shape),
+        "item_counts": read_only(data.item_counts),
+        "temperature": settings.loss.temperature,
+        "epoch": passes,
+        "rng": rng,
+        "num_threads": settings.num_threads,
+    }
+
+
+def sampler_arrays(users: UserRows, items: ItemRows, factors: int) -> dict[str, Any]:
+    return {
+        "user_vectors": users.vectors[:, :factors],
+        "item_vectors": items.vectors[:, :factors],
+        "item_bias": items.bias,
+    }
+
+
+def training_state(
     data: TrainingData,
     settings: Settings,
     rows: tuple[UserRows, ItemRows],
     passes: int,
     rng: np.random.Generator,
-) -> Proposal:
-    """Return the sampler's next proposal, unchecked."""
-    (users, items), matrix = rows, data.matrix
-    arrays = tuple(read_only(array) for array in (matrix.data, matrix.indices, matrix.indptr))
-    state = TrainingState(
-        interactions=csr_matrix(arrays, shape=matrix.shape),
-        item_counts=read_only(data.item_counts),
-        user_vectors=read_only(users.vectors[:, : settings.factors]),
-        item_vectors=read_only(items.vectors[:, : settings.factors]),
-        item_bias=read_only(items.bias),
-        temperature=settings.loss.temperature,
-        epoch=passes,
-        rng=rng,
-        num_threads=settings.num_threads,
-    )
-    return sampler.propose(state)
+) -> TrainingState:
+    """Return what a sampler sees."""
+    arrays = sampler_arrays(*rows, settings.factors)
+    views: dict[str, Any] = {name: read_only(array) for name, array in arrays.items()}
+    return TrainingState(**sampler_inputs(data, settings, passes, rng), **views)
+
+
+def _squared_lengths(vectors: Any) -> Any:
+    if isinstance(vectors, np.ndarray):
+        return np.einsum("ij,ij->i", vectors, vectors)  # It needs no temporary array.
+    return vectors.square().sum(1)
+
+
+def _weighted_sum(weights: Any, vectors: Any) -> Any:
+    if isinstance(vectors, np.ndarray):
+        return np.einsum("i,ij->j", weights, vectors)
+    return (weights[:, None] * vectors).sum(0)
 
 
 def longest(vectors: np.ndarray) -> float:
-    return float(np.einsum("ij,ij->i", vectors, vectors).max(initial=0.0)) ** 0.5
+    return float(_squared_lengths(vectors).max()) ** 0.5 if len(vectors) else 0.0
 
 
 def bury_untrained(items: np.ndarray, longest_user: float, item_counts: np.ndarray) -> None:
@@ -125,7 +153,7 @@ class EpochReport(NamedTuple):
 def is_bounded(users: UserRows, items: ItemRows) -> bool:
     """Say whether the factors are of a size that a fit can give."""
     arrays, limit = (users.vectors, items.vectors, items.bias), DIVERGED_FACTOR
-    return all(-limit < a.min(initial=0) <= a.max(initial=0) < limit for a in arrays)
+    return all(-limit < float(a.min()) <= float(a.max()) < limit for a in arrays if len(a))
 
 
 def report_epoch(
@@ -142,7 +170,7 @@ def report_epoch(
 
 def _set_lengths(vectors: np.ndarray, factors: int, length: float) -> np.ndarray:
     vectors[:, factors:] = 0
-    vectors *= (length / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + 1e-30))[:, None]
+    vectors *= (length / (_squared_lengths(vectors) + 1e-30) ** 0.5)[:, None]
     return vectors
 
 
@@ -153,40 +181,48 @@ def _noise_vectors(n_rows: int, factors: int, rng: np.random.Generator) -> np.nd
     return _set_lengths(vectors, factors, _NOISE_LENGTH)
 
 
-def _walk_vectors(
-    data: Interactions, item_counts: np.ndarray, settings: Settings, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return user and item vectors that are random numbers, averaged along the interactions.
+def walk(noise: Any, counts: Any, step: Callable[[Any], Any]) -> Any:
+    """Return item vectors that are uniform random numbers, averaged along the interactions.
 
     Neighbours then start close together. This saves as many epochs as a truncated SVD does, at
-    a small part of the cost of one.
+    a small part of the cost of one. ``step`` returns each item's sum of its users' mean vectors.
     """
-    width = padded(settings.factors)
-    counts = item_counts.astype(np.float32)
-    users, items = aligned_zeros(len(data.indptr) - 1, width), aligned_zeros(len(counts), width)
-    divisors, shares = np.maximum(counts, 1)[:, None], counts / max(counts.sum(), 1)
+    divisors, shares = counts.clip(min=1)[:, None], counts / max(counts.sum(), 1)
+    items = noise
+    items -= 0.5
+    items /= divisors**0.5
+    for _ in range(_WALK_STEPS):
+        # What all items share would survive the averaging, and drown the rest.
+        items -= _weighted_sum(shares, items)
+        items = step(items)
+        items /= divisors
+    return items
+
+
+def _walk_in_threads(
+    data: TrainingData, settings: Settings, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the users' and the items' vectors. Each thread takes some of the columns."""
+    width, pairs = padded(settings.factors), as_interactions(data.matrix)
+    counts = data.item_counts.astype(np.float32)
+    users, items = aligned_zeros(data.matrix.shape[0], width), aligned_zeros(len(counts), width)
     generators = rng.spawn(width // LANES)
 
-    def walk(columns: slice) -> None:
-        block, means = aligned_zeros(len(items), LANES), aligned_zeros(_USERS_PER_CALL, LANES)
-        generators[columns.start // LANES].random(dtype=np.float32, out=block)
-        block -= 0.5
-        block /= np.sqrt(divisors)
-        for _ in range(_WALK_STEPS):
-            # What all items share would survive the averaging, and drown the rest.
-            block -= np.einsum("i,ij->j", shares, block)
-            sums = aligned_zeros(*block.shape)
-            for start in range(0, len(users), _USERS_PER_CALL):
-                part = means[: len(users) - start]
-                walk_step(data, start, block, part, sums)
-                users[start : start + len(part), columns] = part
-            block = np.divide(sums, divisors, out=sums)
-        items[:, columns] = block
+    def step(columns: slice, block: np.ndarray) -> np.ndarray:
+        sums, means = aligned_zeros(*block.shape), aligned_zeros(_USERS_PER_CALL, LANES)
+        for start in range(0, len(users), _USERS_PER_CALL):
+            part = means[: len(users) - start]
+            walk_step(pairs, start, block, part, sums)
+            users[start : start + len(part), columns] = part
+        return sums
 
-    for_each_block(walk, width, LANES, settings.num_threads)
-    length = _LONG_FIT_WALK_LENGTH if is_long_fit(settings) else _WALK_LENGTH
-    _set_lengths(users, settings.factors, length)
-    return users, _set_lengths(items, settings.factors, length)
+    def task(columns: slice) -> None:
+        noise = aligned_zeros(len(items), LANES)
+        generators[columns.start // LANES].random(dtype=np.float32, out=noise)
+        items[:, columns] = walk(noise, counts, partial(step, columns))
+
+    for_each_block(task, width, LANES, settings.num_threads)
+    return users, items
 
 
 def _continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:
@@ -200,12 +236,22 @@ def _continue_from(previous: np.ndarray | None, vectors: np.ndarray) -> np.ndarr
 
 
 def starting_rows(
-    data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
+    data: TrainingData,
+    settings: Settings,
+    start: FactorModel,
+    rng: np.random.Generator,
+    walked: tuple[Any, Any] | None = None,
 ) -> tuple[UserRows, ItemRows]:
-    """Return new rows, or copies of those that ``start`` has for the first users and items."""
+    """Return new rows, or copies of those that ``start`` has for the first users and items.
+
+    ``walked`` are the users' and the items' vectors after the walk, if it has been made elsewhere.
+    """
     matrix, counts = data.matrix, data.item_counts
     if start.item_factors is None:
-        user_vectors, item_vectors = _walk_vectors(as_interactions(matrix), counts, settings, rng)
+        user_vectors, item_vectors = walked or _walk_in_threads(data, settings, rng)
+        length = _LONG_FIT_WALK_LENGTH if is_long_fit(settings) else _WALK_LENGTH
+        _set_lengths(user_vectors, settings.factors, length)
+        _set_lengths(item_vectors, settings.factors, length)
     else:
         user_vectors = _noise_vectors(matrix.shape[0], settings.factors, rng)
         item_vectors = _noise_vectors(matrix.shape[1], settings.factors, rng)

@@ -1,7 +1,9 @@
 """Train on one machine: an epoch in groups and batches on threads, and the state between epochs."""
 
+import copy
 import time
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,11 +14,12 @@ from .._kernels.draws import DrawTables, as_windows
 from .._kernels.epoch import UPDATE, UPDATES_PER_RUN, Learner, Plan
 from .._kernels.group import group_space, groups_per_call
 from .._kernels.threads import repeat_in_threads
-from ..samplers._base import Proposal, tables_for
+from ..samplers._base import Proposal, TrainingState, tables_for
 from . import state
 from .factors import FactorModel
 from .fold_in import fold_in_users
 from .settings import Pace, Settings, TrainingData, mean_with, pace_of
+from .state import ItemRows, UserRows
 
 _CACHED_ITEMS = 2**16
 # The slots in all the clusters' windows together, and in any one of them.
@@ -25,7 +28,7 @@ _BATCHES_PER_TURN, _FEWEST_ROUNDS, _MOST_WINDOWS = 4, 4, 2**21
 
 # A batch sees factors that are one batch old, so it must be a small part of an epoch. Yet it needs
 # enough groups to share between threads.
-_FEWEST_BATCHES, _AMPLE_BATCHES, _AMPLE_BATCH, _LARGEST_BATCH = 16, 96, 256, 2048
+_FEWEST_BATCHES, _AMPLE_BATCHES, _AMPLE_BATCH, LARGEST_BATCH = 16, 96, 256, 2048
 _MOST_PLANNED_UPDATES, _MOST_LISTED_UPDATES = 2**21, 2**24
 # Visiting only a part of fewer groups than this would save no time.
 _FEWEST_GROUPS = 1024
@@ -58,18 +61,40 @@ def list_groups(indptr: np.ndarray, group_size: int) -> np.ndarray:
     return groups
 
 
-class EpochRunner:
-    """Holds the buffers that one epoch after another reuses."""
+class Runner:
+    """An epoch's groups and pace, on any device."""
+
+    def __init__(self, indptr: np.ndarray, settings: Settings) -> None:
+        self.settings = settings
+        self.groups = list_groups(indptr, settings.group_size)
+        self.share = min(1.0, max(settings.epoch_share, _FEWEST_GROUPS / max(len(self.groups), 1)))
+        self.n_visited = round(self.share * len(self.groups))
+
+    def rates(self, pace: Pace, batch_size: int) -> np.ndarray:
+        """Return each batch's rate."""
+        starts = np.arange(0, self.n_visited, batch_size)
+        return np.interp(starts, [0, self.n_visited], pace.rates).astype(np.float32)
+
+    def count_kept(self, pace: Pace) -> int:
+        """Return about how many of a group's negatives get an update."""
+        return max(_FEWEST_KEPT, self.settings.group_size, pace.n_negatives // _DRAWS_PER_KEPT)
+
+    def run(self, tables: DrawTables, pace: Pace, rng: np.random.Generator) -> np.ndarray:
+        """Train for one epoch, and return the groups' totals."""
+        raise NotImplementedError
+
+
+class EpochRunner(Runner):
+    """Runs epochs on threads, and holds the buffers that one after another reuses."""
 
     def __init__(
-        self, data: Interactions, users: state.UserRows, items: state.ItemRows, settings: Settings
+        self, data: Interactions, users: UserRows, items: ItemRows, settings: Settings
     ) -> None:
-        self.data, self.items, self.settings = data, items, settings
+        super().__init__(data.indptr, settings)
+        self.data, self.items = data, items
         self.learner = Learner(users.vectors, users.squares, items.squares)
-        self.groups = list_groups(data.indptr, settings.group_size)
-        self.share = min(1.0, max(settings.epoch_share, _FEWEST_GROUPS / max(len(self.groups), 1)))
         capacity = epoch.GROUPS_PER_TASK * (settings.group_size + settings.loss.n_negatives)
-        batch = np.clip(len(self.groups) // _AMPLE_BATCHES, _AMPLE_BATCH, _LARGEST_BATCH)
+        batch = np.clip(len(self.groups) // _AMPLE_BATCHES, _AMPLE_BATCH, LARGEST_BATCH)
         batch = min(int(batch), len(self.groups) // _FEWEST_BATCHES)
         tasks = max(1, min(batch // epoch.GROUPS_PER_TASK, _MOST_PLANNED_UPDATES // capacity))
         shape = (tasks * epoch.GROUPS_PER_TASK, users.vectors.shape[1])
@@ -86,23 +111,21 @@ class EpochRunner:
         )
 
     def run(self, tables: DrawTables, pace: Pace, rng: np.random.Generator) -> np.ndarray:
-        """Train for one epoch, and return the groups' totals."""
         rng.shuffle(self.groups.view(np.int64).ravel())
         (tasks, _, capacity), group_size = self.plan.updates.shape, self.settings.group_size
-        groups = self.groups[: round(self.share * len(self.groups))]
-        starts = np.arange(0, len(groups), len(self.plan.users))
-        tables, windows = choose_windows(tables, len(starts), rng)
-        kept = max(_FEWEST_KEPT, group_size, pace.n_negatives // _DRAWS_PER_KEPT)
+        rates = self.rates(pace, len(self.plan.users))
+        tables, windows = choose_windows(tables, len(rates), rng)
+        kept = self.count_kept(pace)
         objective = self.settings.loss.objective(self.items.vectors, self.items.bias, tables)
         objective = objective._replace(n_negatives=pace.n_negatives, kept_negatives=kept)
         schedule = epoch.Schedule(
-            groups=groups,
+            groups=self.groups[: self.n_visited],
             group_size=group_size,
-            rates=np.interp(starts, [0, len(groups)], pace.rates).astype(np.float32),
+            rates=rates,
             windows=windows,
             key=int(rng.integers(2**63)),
             counters=aligned_zeros(epoch.N_COUNTERS, dtype=np.int64),
-            totals=np.zeros((len(starts), tasks, 5)),
+            totals=np.zeros((len(rates), tasks, 5)),
         )
         longest_run = max(capacity + UPDATES_PER_RUN, len(self.plan.users))
         spaces = [
@@ -132,22 +155,31 @@ class Trainer:
         self, data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
     ) -> None:
         self.data, self.settings, self.rng, self.epoch, self.passes = data, settings, rng, 0, 0
-        self.users, self.items = state.starting_rows(data, settings, start, rng)
-        self.result = self.items  # Their average, once there is one.
         pairs = as_interactions(data.matrix, data.weights)
-        self.runner = EpochRunner(pairs, self.users, self.items, settings)
+        self.users, self.items, self.runner = self._start(pairs, start)
+        self.result = self.items  # Their average, once there is one.
         self.proposal: Proposal | None = None
         self._update_proposal()
+
+    def _start(self, pairs: Interactions, start: FactorModel) -> tuple[UserRows, ItemRows, Runner]:
+        users, items = state.starting_rows(self.data, self.settings, start, self.rng)
+        return users, items, EpochRunner(pairs, users, items, self.settings)
+
+    def _state(self, items: ItemRows) -> TrainingState:
+        rows = self.users, items
+        return state.training_state(self.data, self.settings, rows, self.passes, self.rng)
+
+    def _on_host(self, array: np.ndarray) -> np.ndarray:
+        return array
 
     def _update_proposal(self) -> None:
         settings, data = self.settings, self.data
         items = self.result if self.epoch == settings.iterations else self.items
-        rows, sampler = (self.users, items), settings.sampler
-        proposal = state.ask_sampler(sampler, data, settings, rows, self.passes, self.rng)
+        proposal = settings.sampler.propose(self._state(items))
         if proposal is None or proposal is not self.proposal:
             shape = data.matrix.shape[1], settings.factors
             self.tables = tables_for(proposal, *shape, settings.loss.temperature, data.item_chances)
-            sampler.proposal_ = self.proposal = proposal
+            settings.sampler.proposal_ = self.proposal = proposal
 
     def run_epoch(self) -> state.EpochReport:
         settings, items, pace = self.settings, self.items, pace_of(self.settings, self.epoch)
@@ -165,19 +197,29 @@ class Trainer:
             self._update_proposal()
         return report
 
+    @property
+    def longest_user(self) -> float:
+        return state.longest(self.users.vectors)
+
+    def frozen(self) -> Self:
+        """Return a copy whose snapshot no later epoch changes. On a GPU it is far quicker."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, sampler=copy.copy(self.settings.sampler))
+        other.users = self.users._replace(vectors=1 * self.users.vectors)
+        other.result = ItemRows(*(1 * array for array in self.result))
+        return other
+
     def snapshot(self, wanted: np.ndarray) -> FactorModel:
         """Return a copy of the model as it stands, with the users if any are wanted."""
-        settings, vectors = self.settings, self.users.vectors
-        model = state.as_model(
-            self.result, state.longest(vectors), settings.sampler, self.data, settings
-        )
+        settings, items = self.settings, ItemRows(*map(self._on_host, self.result))
+        model = state.as_model(items, self.longest_user, settings.sampler, self.data, settings)
         if len(wanted) == 0:
             return model
-        users = join(vectors[:, : settings.factors], 1, settings.dtype)
+        users = join(self._on_host(self.users.vectors)[:, : settings.factors], 1, settings.dtype)
         vectors_of(users)[np.diff(self.data.matrix.indptr) == 0] = 0
         return replace(model, user_factors=users)
 
     def finish(self, model: FactorModel, matrix: csr_array) -> np.ndarray:
         """Free the trained rows, and return the served factors of every row of a matrix."""
         del self.users, self.items, self.result, self.runner, self.tables
-        return fold_in_users(model, matrix, self.settings.num_threads)
+        return fold_in_users(model, matrix, *self.settings.hardware)

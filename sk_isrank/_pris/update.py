@@ -12,16 +12,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.arrays import bias_of, is_trained, vectors_of
+from .._kernels.clusters import nearest_clusters
 from .._kernels.sparse import count_columns, make_csr, pad_to
 from ..samplers._base import Proposal
-from ..samplers._cluster import nearest_clusters
 from ..samplers._saved import SavedProposal
 from .factors import FactorModel
-from .fit import run_epochs
+from .fit import run_epochs, start_training
 from .fold_in import fold_in_users
 from .settings import Settings, TrainingData
-from .state import ItemRows, UserRows, ask_sampler, bury_untrained, longest
-from .trainer import Trainer
+from .state import ItemRows, UserRows, bury_untrained, longest, training_state
 
 _NEGATIVES_PER_INTERACTION, _FEWEST_NEGATIVES = 4, 8192
 # Unless the catalogue is this many times the pool's size, all of it is trained.
@@ -94,7 +93,7 @@ def train_on_pool(
     weights = proposal.item_weights[items] / chances
     fixed = SavedProposal(Proposal(weights, labels, proposal.centres))
     first = replace(start, item_factors=factors[items], item_squares=squares[items])
-    trainer = Trainer(part, replace(settings, sampler=fixed), first, rng)
+    trainer = start_training(part, replace(settings, sampler=fixed), first, rng)
     trained = run_epochs(trainer)
 
     factors[items], squares[items] = trained.items, trained.item_squares
@@ -103,7 +102,7 @@ def train_on_pool(
         points = vectors_of(factors[own])
         proposal.labels[own] = nearest_clusters(points, proposal.centres, settings.num_threads)
     if not data.item_counts[len(start.items) :].all():
-        bury_untrained(factors, longest(trainer.users.vectors), data.item_counts)
+        bury_untrained(factors, trainer.longest_user, data.item_counts)
     sampler = copy.copy(start.sampler)
     sampler.proposal_ = proposal
     trained = replace(trained, item_factors=factors, item_squares=squares)
@@ -120,9 +119,9 @@ def _train(
     data: TrainingData, settings: Settings, start: FactorModel, rng: np.random.Generator
 ) -> FactorModel:
     epochs = -(-settings.iterations // _EPOCHS_PER_UPDATE_EPOCH) if data.matrix.nnz else 0
-    settings = replace(settings, iterations=epochs)
+    settings = replace(settings, iterations=epochs, n_partitions=1)
     if (pool := choose_pool(data, start, rng)) is None:
-        model = run_epochs(Trainer(data, settings, start, rng))
+        model = run_epochs(start_training(data, settings, start, rng))
     else:
         model = train_on_pool(pool, data, settings, start, rng)
     return replace(model, fold_in_steps=start.fold_in_steps)
@@ -159,13 +158,13 @@ def update_from_all(
     data = TrainingData.of(matrix[rows], settings.loss.use_values, count_columns(matrix), weights)
     # Stored vectors date from each user's last event, and would pull the items back to that day.
     rough = replace(previous, fold_in_steps=max(previous.fold_in_steps // _STEPS_PER_ROUGH_STEP, 1))
-    fresh = fold_in_users(rough, data.matrix[:, : len(previous.items)], settings.num_threads)
+    fresh = fold_in_users(rough, data.matrix[:, : len(previous.items)], *settings.hardware)
     n_known = 0 if previous.item_counts is None else int(previous.item_counts.sum())
     news = abs(matrix.nnz - n_known) / max(data.matrix.nnz, 1)
     share = np.clip(_RATE_SHARE * np.sqrt(news / _AMPLE_NEWS), _LEAST_RATE_SHARE, _RATE_SHARE)
     gentle = replace(settings, learning_rate=settings.learning_rate * float(share))
     model = _train(data, gentle, replace(previous, user_factors=fresh), rng)
-    users[changed] = fold_in_users(model, matrix[changed], settings.num_threads)
+    users[changed] = fold_in_users(model, matrix[changed], *settings.hardware)
     return replace(model, user_factors=users)
 
 
@@ -199,7 +198,7 @@ def update_from_some(
     model.items[known] += absent[known, None] * (previous.items[known] - model.items[known])
     is_new = (pad_to(known_counts, n_items) == 0) & (present > 0)
     bias_of(model.items)[is_new] += min(settings.loss.temperature, 1) * np.log(overall or 1.0)
-    users[active] = fold_in_users(model, histories, settings.num_threads)
+    users[active] = fold_in_users(model, histories, *settings.hardware)
     return replace(model, user_factors=users)
 
 
@@ -247,7 +246,7 @@ def recount_model(
     users, sampler = model.users.astype(np.float32), settings.sampler
     rows = UserRows(users, np.empty(0)), ItemRows(trained, bias_of(trained), np.empty(0))
     for passes in range(_PROPOSALS):
-        sampler.proposal_ = ask_sampler(sampler, data, settings, rows, passes, rng)
+        sampler.proposal_ = sampler.propose(training_state(data, settings, rows, passes, rng))
     loss = replace(model.loss, regularization=settings.loss.regularization)
     model = replace(model, loss=loss, sampler=sampler)
     return replace(model, item_factors=items, item_counts=counts, item_squares=squares)

@@ -143,6 +143,7 @@ class Batch:
     direct: csr_array | None = None  # Items with a bonus of any sign.
     only_direct: bool = False
     caps: Caps | None = None
+    device: str = "cpu"
 
     def part(self, which: slice | np.ndarray) -> "Batch":
         return replace(
@@ -154,8 +155,9 @@ class Batch:
         )
 
     def packed(self) -> "Batch":
-        """Return the batch with only the queries that it needs, to send it to a worker."""
-        return replace(self, queries=self.queries[self.rows], rows=np.arange(len(self.rows)))
+        """Return the batch with only the queries that it needs, for a worker's CPU."""
+        rows = np.arange(len(self.rows))
+        return replace(self, queries=self.queries[self.rows], rows=rows, device="cpu")
 
 
 def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
@@ -165,7 +167,8 @@ def rank_by_factors(served: Served, batch: Batch, num_threads: int) -> Ranking:
         return ids, np.full_like(scores, -np.inf)
     items = served.catalogue_of(batch.candidates)
     excluded = union(batch.excluded, batch.direct)
-    return top_items(batch.queries, items, batch.n, excluded, batch.caps, num_threads, batch.rows)
+    where = num_threads, batch.device
+    return top_items(batch.queries, items, batch.n, excluded, batch.caps, *where, batch.rows)
 
 
 def merge_bonuses(plain: Ranking, served: Served, batch: Batch, num_threads: int) -> Ranking:

@@ -80,7 +80,7 @@ def _direction_of_each(users: Users) -> np.ndarray:
 def page_request(
     items: np.ndarray,
     n_items: int,
-    num_threads: int,
+    hardware: tuple[int, str],
     n: int = 0,
     filters: Filters = NO_FILTERS,
     include_self: bool = False,
@@ -90,7 +90,8 @@ def page_request(
     shape = len(items), n_items
     own = Pairs(make_csr(np.ones(len(known), np.float32), known, offsets(items >= 0), shape))
     list_type = ANYTHING if include_self else ONLY_NEW
-    return Request(items, own, None, list_type, n, filters, num_threads=num_threads)
+    threads, device = hardware
+    return Request(items, own, None, list_type, n, filters, num_threads=threads, device=device)
 
 
 class ItemPage:
@@ -164,7 +165,9 @@ def _exposure_prices(page: ItemPage, n_items: int, num_threads: int) -> np.ndarr
     prices = np.zeros(n_items)
     if n_items <= _CONTENDERS:
         return prices  # So few items must each lead many lists.
-    ids, scores, _ = page.predictor.rank(page_request(sample, n_items, num_threads, _CONTENDERS))
+    ids, scores, _ = page.predictor.rank(
+        page_request(sample, n_items, (num_threads, "cpu"), _CONTENDERS)
+    )
     for step in np.geomspace(1, 0.1, 60):
         leaders = np.argpartition(prices[ids] - scores, _LEADING, axis=1)[:, :_LEADING]
         exposures = np.bincount(np.take_along_axis(ids, leaders, 1).ravel(), None, len(prices))

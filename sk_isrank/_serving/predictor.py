@@ -46,6 +46,7 @@ class Request(NamedTuple):
     faiss_index: Index | None = None  # Of the list's score, if the lists may be approximate.
     num_threads: int = 0
     prepare: Prepare = unchanged
+    device: str = "cpu"
 
 
 class Lists(NamedTuple):
@@ -103,15 +104,17 @@ class Predictor:
         return score.derived.get("loss", partial(fold_in_objective, self.factors, score.shifts))
 
     def fold_in(
-        self, histories: csr_array, num_threads: int, list_type: str | None = ONLY_NEW
+        self, histories: csr_array, num_threads: int, device: str, list_type: str | None = ONLY_NEW
     ) -> np.ndarray:
-        return fold_in_users(self.factors, histories, num_threads, self.objective(list_type))
+        objective = self.objective(list_type)
+        return fold_in_users(self.factors, histories, num_threads, device, objective)
 
     def _changed_vectors(self, request: Request, histories: csr_array) -> np.ndarray:
         """Fold in the histories that are not the stored ones. Other users keep their vectors."""
-        rows, is_changed, threads = request.users, request.is_changed, request.num_threads
+        rows, is_changed = request.users, request.is_changed
+        where = request.num_threads, request.device
         if rows is None or is_changed is None:
-            return self.fold_in(histories, threads, request.list_type)
+            return self.fold_in(histories, *where, request.list_type)
 
         are_visitors = (rows < 0) | ~is_trained(self.factors.users, rows)
         vectors = self.factors.users[rows]
@@ -119,9 +122,9 @@ class Predictor:
         for is_in, list_type in ((~are_visitors, None), (are_visitors, request.list_type)):
             count = np.count_nonzero(is_folded := is_in & is_changed)
             if count == len(rows):
-                return self.fold_in(histories, threads, list_type)
+                return self.fold_in(histories, *where, list_type)
             if count:
-                vectors[is_folded] = self.fold_in(histories[is_folded], threads, list_type)
+                vectors[is_folded] = self.fold_in(histories[is_folded], *where, list_type)
         return vectors
 
     def users_of(self, request: Request) -> tuple[Users, np.ndarray]:
@@ -188,6 +191,7 @@ class Predictor:
         batch = score.batch(users, request.n, request.list_type == ONLY_REPEATS)
         batch.candidates = request.filters.candidates
         batch.caps = request.filters.caps
+        batch.device = request.device
         batch.excluded = excluded
         if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
             theirs = sent.setdefault(request.list_type, {})

@@ -43,7 +43,12 @@ class Cosines:
         return scales, np.flatnonzero(scales).astype(np.int32)
 
     def nearest(
-        self, own_ids: np.ndarray, queries: np.ndarray, n: int, filters: Filters, num_threads: int
+        self,
+        own_ids: np.ndarray,
+        queries: np.ndarray,
+        n: int,
+        filters: Filters,
+        hardware: tuple[int, str],
     ) -> Ranking:
         """Return the ``n`` nearest rows to each query, and their cosines, padded with id -1."""
         if filters.allowed is not None:
@@ -55,7 +60,7 @@ class Cosines:
         query_scales = _inverse_norms(queries)
         directions = queries * query_scales[:, None]
         catalogue = as_catalogue(factors, order, scales)
-        ids, scores = top_items(directions, catalogue, n, banned, None, num_threads)
+        ids, scores = top_items(directions, catalogue, n, banned, None, *hardware)
         if n > 0 and len(order) > 0:
             wanted = np.clip(own_ids, -1, len(factors)).astype(order.dtype)
             closest = order[np.searchsorted(order[:-1], wanted)]

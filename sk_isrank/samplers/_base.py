@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 
 from .._data.checks import MAX_MAGNITUDE
 from .._kernels.arrays import as_interactions, pad_rows
+from .._kernels.clusters import cluster_means, nearest_clusters
 from .._kernels.draws import DrawTables, draw_tables
 from .._kernels.group import Objective, group_space, sample_rows
 
@@ -165,6 +166,13 @@ class TrainingState:
     epoch: int
     rng: np.random.Generator
     num_threads: int
+
+    def _move_clusters(
+        self, weights: np.ndarray, anchors: np.ndarray, centres: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each item's nearest anchor, and the new centres. A GPU does this where it is."""
+        labels = nearest_clusters(self.item_vectors, anchors, self.num_threads)
+        return labels, cluster_means(self.item_vectors, weights, labels, centres)
 
 
 class Sampler(BaseEstimator, ABC):

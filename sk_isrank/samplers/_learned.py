@@ -7,7 +7,7 @@ from .._data.checks import check_params
 from .._kernels.products import multiply
 from .._kernels.sparse import entry_rows
 from ._base import Proposal, Sampler, TrainingState, weighted_draws
-from ._cluster import cluster_means, nearest_clusters, seed_items
+from ._cluster import seed_items
 from ._static import popularity_weights
 
 _DRAWS_PER_USER, _USERS_PER_STEP = 64, 256
@@ -91,8 +91,7 @@ class LearnedClusterSampler(Sampler):
             self._map = _Parameter(vectors.shape[1], vectors.shape[1])  # W, less the identity
         # Items follow only a part of a centre's move. With all of it, the clusters keep drifting.
         anchors = self._means + _ASSIGNMENT_DAMPING * self._offsets.values
-        labels = nearest_clusters(vectors, anchors, state.num_threads)
-        self._means = cluster_means(vectors, weights, labels, self._means)
+        labels, self._means = state._move_clusters(weights, anchors, self._means)
         active = np.flatnonzero(np.diff(state.interactions.indptr))
         users = state.rng.choice(active, min(len(active), self.batch_size), replace=False)
         self._learn(state, users, weights, labels)

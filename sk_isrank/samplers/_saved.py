@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .._kernels.clusters import nearest_clusters
 from ._base import Proposal, Sampler, TrainingState
-from ._cluster import nearest_clusters
 
 
 class SavedProposal(Sampler):

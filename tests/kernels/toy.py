@@ -63,13 +63,13 @@ class Toy:
     def proposed(self, user):
         return self.proposal.probabilities([user], self.loss.temperature)[0]
 
-    def twin(self, row, user, positives, negatives):
+    def twin(self, row, user, positives, negatives, drawn_by=None):
         """Return the importance weights, the loss, the slopes and the user's gradient."""
         items, own = np.append(positives, negatives), self.values[row, positives]
         weights = np.full(len(negatives), 1 / len(negatives))
         if self.loss.importance_weighting:
             log_proposal, scores = (
-                np.log(self.proposed(user)[negatives]),
+                np.log(self.proposed(user if drawn_by is None else drawn_by)[negatives]),
                 self.scores(user, negatives),
             )
             weights = twins.importance_weights(scores, log_proposal, self.loss.temperature)

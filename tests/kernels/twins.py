@@ -61,6 +61,27 @@ def apply_group(state, row, user, items, group_slopes, own_weights, gradient, pe
     state.users[row] -= rate * gradient / np.sqrt(state.user_squares[row])
 
 
+def apply_batch(state, updates, penalty, rate):
+    """Take one Adagrad step for each row, as a GPU does. ``updates`` are as for ``apply_group``."""
+    n_items, factors = state.vectors.shape
+    by_users, by_items = np.zeros(state.users.shape), np.zeros((n_items, factors + 1))
+    shares = np.zeros((n_items, 1))
+    for row, user, items, group_slopes, own_weights, gradient in updates:
+        pulls, pushes = np.split(group_slopes, [len(own_weights)])
+        np.add.at(
+            shares[:, 0], items, [*own_weights, *(own_weights.sum() * pushes / -pulls.sum() / 2)]
+        )
+        np.add.at(by_items, items, np.outer(group_slopes, [*user, 1]))
+        np.add.at(state.item_squares, items, np.outer(group_slopes**2, [np.mean(user**2), 1]))
+        gradient = gradient + penalty * own_weights.sum() * user
+        by_users[row] += gradient
+        state.user_squares[row] += np.mean(gradient**2)
+    steps = rate / np.sqrt(state.item_squares).repeat([factors, 1], axis=1)
+    moved = (np.c_[state.vectors, state.bias] - steps * by_items) / (1 + steps * penalty * shares)
+    state.vectors[:], state.bias[:] = moved[:, :-1], moved[:, -1]
+    state.users -= rate * by_users / np.sqrt(state.user_squares)[:, None]
+
+
 def fold_in(start, mean_gradient, penalty, n_steps, first_step, squares):
     user = start
     for step in range(n_steps):
