@@ -62,7 +62,7 @@ def test_an_event_model_refuses_before_it_reads_the_table_and_goes_on_with_the_c
             for device in ("gpu", "cuda:", "cuda:-1", 0, None)
         ),
         ({"device": "cuda", "n_partitions": 2}, "n_partitions"),
-        ({"device": "cuda", "n_negatives": 4097}, "limit of 4,096"),
+        ({"device": "cuda", "n_negatives": 1025}, "limit of 1,024"),
     ],
 )
 def test_bad_settings_are_named(params, message):

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 # A program holds all of a group's draws, and all the clusters, in its registers.
-MOST_DRAWS_ON_GPU, MOST_CLUSTERS_ON_GPU = 4096, 16_384
+MOST_DRAWS_ON_GPU, MOST_CLUSTERS_ON_GPU = 1024, 16_384
 # Sending the items takes as long as serving about this many users on the CPU.
 FEWEST_USERS = 256
 

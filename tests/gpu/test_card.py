@@ -57,7 +57,7 @@ def test_repeated_fits_give_the_same_bits():
         {"factors": 300, "use_values": True},
         {"factors": 4096, "iterations": 4},
         {"n_negatives": 1, "group_size": 1},
-        {"n_negatives": 4096, "group_size": 4096, "iterations": 8},
+        {"n_negatives": 1024, "group_size": 4096, "iterations": 8},
         {"sampler": ClusterSampler(3000), "iterations": 8},
     ],
     ids=str,

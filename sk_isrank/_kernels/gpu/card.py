@@ -101,7 +101,7 @@ class Tile(NamedTuple):
 
     def launch(self, kernel: Any, n_users: int, *arguments: Any) -> None:
         grid = (-(-n_users // self.users),)
-        kernel[grid](n_users, *arguments, self, num_warps=self.warps)
+        kernel[grid](n_users, *arguments, self, num_warps=self.warps, enable_fp_fusion=True)
 
 
 def count_warps(n_values: int) -> int:

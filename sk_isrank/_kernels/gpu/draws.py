@@ -80,7 +80,7 @@ def _choose_clusters(
     places: tl.tensor,
     LEVELS: tl.constexpr,
 ) -> tl.tensor:
-    """Return, for each place, the first cluster whose draws end after it, by systematic sampling."""
+    """Return, for each place, the first cluster whose evenly spread draws end after it."""
     clusters = tl.zeros_like(places)
     for level in tl.static_range(LEVELS - 1, -1, -1):
         mass = tl.load(cumulative + clusters + (2**level - 1))

@@ -65,7 +65,17 @@ def multiply(
     columns = min(triton.next_power_of_2(max(right.shape[1], 16)), _COLUMNS)
     grid = (triton.cdiv(len(rows), _ROWS) * triton.cdiv(right.shape[1], columns),)
     sizes = *out.shape, left.shape[1], _ROWS, columns
-    _multiply[grid](left, right, rows, *lasts, out, *sizes, num_warps=_WARPS, num_stages=_STAGES)
+    _multiply[grid](
+        left,
+        right,
+        rows,
+        *lasts,
+        out,
+        *sizes,
+        num_warps=_WARPS,
+        num_stages=_STAGES,
+        enable_fp_fusion=True,
+    )
     return out
 
 
