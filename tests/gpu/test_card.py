@@ -63,7 +63,7 @@ def test_repeated_fits_give_the_same_bits():
     ids=str,
 )
 def test_extreme_settings_learn_as_on_the_cpu(params):
-    share = 0.7 if params.get("factors") == 1 else 0.95  # One factor cannot hold 20 tastes.
+    share = 0.7 if params.get("factors") == 1 else 0.95  # What one factor learns is partly luck.
     assert_as_good_as_on_the_cpu(tastes(3000, 4000, 30), share, **params)
 
 
@@ -79,8 +79,8 @@ def test_an_item_that_everyone_has():
     X = tastes(400_000, 2000, 5)
     everyone = csr_matrix((np.ones(400_000), np.zeros(400_000), np.arange(400_001)), X.shape)
     model = assert_as_good_as_on_the_cpu(X + everyone)
-    best, _ = model.recommend(np.arange(3000), None, 1, filter_already_liked_items=False)
-    assert np.mean(best == 0) > 0.8
+    best, _ = model.recommend(np.arange(3000, 6000), None, 1, filter_already_liked_items=False)
+    assert np.mean(best == 0) > 0.9
 
 
 def test_an_item_that_is_everyones_only_negative_overflows_no_sum():
