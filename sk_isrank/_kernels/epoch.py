@@ -2,8 +2,7 @@
 
 Groups are taken a batch at a time, in two phases. First each group's updates are planned from
 frozen factors, with random numbers keyed by the group's position. Then the rows are divided
-into shards, and each shard's updates are applied in the groups' order. Threads claim the tasks
-of both phases from one counter, so any thread may do any of them, and one thread can do all.
+into shards, and each shard's updates are applied in the groups' order.
 """
 
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 from . import machine, simd
 from .arithmetic import dot, random_bits
 from .arrays import Interactions
+from .batches import NONE_LEFT, claim_task, finish_task, shard_of
 from .compiler import kernel, subroutine
 from .group import GroupSpace, Objective, evaluate_group
 from .simd import LANES
@@ -23,9 +23,6 @@ UPDATES_PER_RUN = 512
 _AHEAD = 12
 
 GROUPS_PER_TASK = 16
-# The two counters sit on separate cache lines.
-CLAIMED, FINISHED, N_COUNTERS = 0, 16, 32
-_PATIENCE = 200_000
 
 
 class Learner(NamedTuple):
@@ -44,13 +41,6 @@ class Plan(NamedTuple):
     mean_squares: np.ndarray  # (slots,) of the user vectors' entries
     updates: np.ndarray  # (tasks, shards, capacity) UPDATE records
     counts: np.ndarray  # (tasks, shards padded to a cache line) uint32
-
-
-@subroutine
-def _shard_of(row: Any, n_shards: int) -> Any:
-    # Runs of 16 rows stay together, so that shards never share a cache line of per-row numbers.
-    scattered = (np.uint64(row >> 4) * np.uint64(0x9E3779B1)) & np.uint64(0xFFFFFFFF)
-    return (scattered * np.uint64(n_shards)) >> np.uint64(32)
 
 
 @subroutine
@@ -76,7 +66,7 @@ def list_updates(
         pull -= space.slopes[n]
     share, counts, lists = np.float32(0.5 * weight) / pull, plan.counts[task], plan.updates[task]
     for n in range(stop):
-        shard, slope = _shard_of(space.items[n], len(lists)), space.slopes[n]
+        shard, slope = shard_of(space.items[n], len(lists)), space.slopes[n]
         update = lists[shard, counts[shard]]
         counts[shard] += 1
         update.item, update.slot, update.slope = space.items[n], slot, slope
@@ -133,7 +123,7 @@ def apply_shard(
             count = 0
     for slot in range(len(groups)):
         run[np.uint64(count)].slot = slot
-        count += _shard_of(groups[slot, 0], n_shards) == np.uint64(shard)
+        count += shard_of(groups[slot, 0], n_shards) == np.uint64(shard)
     for n in range(count):
         upcoming = run[min(n + _AHEAD // 2, count - 1)].slot
         machine.prefetch_block(plan.gradients, upcoming * width)
@@ -155,7 +145,7 @@ class Schedule(NamedTuple):
     rates: np.ndarray  # (batches,) float32
     windows: np.ndarray  # (turns, clusters) the slots that the batches of each turn draw from
     key: int
-    counters: np.ndarray  # (N_COUNTERS,) int64, zero at the start
+
     totals: np.ndarray  # (batches, tasks, 5) each planning task's GroupSpace.totals
 
 
@@ -202,35 +192,27 @@ def work_on_epoch(
     learner: Learner,
     schedule: Schedule,
     plan: Plan,
+    counters: np.ndarray,
     space: GroupSpace,
     run: np.ndarray,
     most_tasks: int,
 ) -> bool:
     """Do up to ``most_tasks`` tasks, and return whether the epoch has none left to claim.
 
-    Changes the factors, the learner, the plan and the schedule's counters and totals. ``space``
+    Changes the factors, the learner, the plan, the counters and the schedule's totals. ``space``
     and ``run``, which ``apply_shard`` describes, belong to the calling thread. It also returns
     after a long wait for another thread, so that the caller can give up the processor.
     """
-    (planning, n_shards, _), counters = plan.updates.shape, schedule.counters
-    per_batch, n_slots = planning + n_shards, len(plan.users)
-    n_tasks = len(schedule.rates) * per_batch
-    waited = 0
-    while most_tasks > 0 and waited < _PATIENCE:
-        ticket = machine.atomic_read(counters, CLAIMED)
-        if ticket >= n_tasks:
-            return True
-        batch, task = divmod(ticket, per_batch)
-        phase_start = batch * per_batch + (planning if task >= planning else 0)
-        waited += 1
-        is_due = machine.atomic_read(counters, FINISHED) >= phase_start
-        if is_due and machine.atomic_claim(counters, CLAIMED, ticket):
-            if task < planning:
-                _plan_task(objective, data, learner, schedule, batch, task, plan, space)
-            else:
-                groups = schedule.groups[batch * n_slots : (batch + 1) * n_slots]
-                rate = schedule.rates[batch]
-                apply_shard(objective, learner, plan, groups, task - planning, rate, run)
-            machine.atomic_increment(counters, FINISHED)
-            most_tasks, waited = most_tasks - 1, 0
+    (planning, n_shards, _), n_slots = plan.updates.shape, len(plan.users)
+    for _ in range(most_tasks):
+        batch, task = claim_task(counters, len(schedule.rates), planning, n_shards)
+        if batch < 0:
+            return batch == NONE_LEFT
+        if task < planning:
+            _plan_task(objective, data, learner, schedule, batch, task, plan, space)
+        else:
+            groups = schedule.groups[batch * n_slots : (batch + 1) * n_slots]
+            rate = schedule.rates[batch]
+            apply_shard(objective, learner, plan, groups, task - planning, rate, run)
+        finish_task(counters)
     return False

@@ -9,7 +9,16 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 # Unrolling these modules' short loops doubles their compile time, and makes them no faster.
-_NOT_UNROLLED = ".arithmetic", ".draws", ".epoch", ".fold_in", ".group", ".network", ".products"
+_NOT_UNROLLED = (
+    ".arithmetic",
+    ".draws",
+    ".epoch",
+    ".fold_in",
+    ".group",
+    ".network",
+    ".network_batches",
+    ".products",
+)
 
 
 class Call(NamedTuple):

@@ -1,18 +1,25 @@
 """Matrix products whose bits, unlike those of BLAS, do not depend on the number of threads."""
 
+from typing import Any
+
 import numpy as np
 
 from . import simd
 from .arrays import Interactions, frozen
-from .compiler import WIDE_LANES, kernel
+from .compiler import WIDE_LANES, kernel, subroutine
 from .simd import LANES
 
 
 @kernel
 def multiply_dense(
-    left: np.ndarray, row_step: int, column_step: int, right: np.ndarray, out: np.ndarray
+    left: np.ndarray,
+    row_step: Any,
+    column_step: Any,
+    right: np.ndarray,
+    out: np.ndarray,
+    adds: Any,
 ) -> None:
-    """Set ``out`` to a matrix times ``right``, whose width is a multiple of ``WIDE_LANES``.
+    """Write or add to ``out`` a matrix times ``right``, whose rows are whole wide vectors.
 
     The matrix is in the flat array ``left``, with the given steps between its rows and columns.
     Six rows are summed at once, and past the end the last row is repeated.
@@ -23,6 +30,10 @@ def multiply_dense(
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             e, f = min(a + 4, last), min(a + 5, last)
             sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.zeros_wide(out)
+            if adds:
+                sum0, sum1 = simd.load_wide(out[a], offset), simd.load_wide(out[b], offset)
+                sum2, sum3 = simd.load_wide(out[c], offset), simd.load_wide(out[d], offset)
+                sum4, sum5 = simd.load_wide(out[e], offset), simd.load_wide(out[f], offset)
             for n in range(len(right)):
                 part, start = simd.load_wide(right, n * width + offset), n * column_step
                 sum0 = simd.fma(part, left[np.uint64(start + a * row_step)], sum0)
@@ -37,6 +48,16 @@ def multiply_dense(
             simd.store(out, d * width + offset, sum3)
             simd.store(out, e * width + offset, sum4)
             simd.store(out, f * width + offset, sum5)
+
+
+@subroutine
+def transpose(matrix: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    """Copy some rows, whose number is a multiple of ``LANES``, to those columns of ``out``."""
+    for first in range(start, stop, LANES):
+        for column in range(matrix.shape[1]):
+            for lane in range(LANES):
+                row = np.uint64(first + lane)
+                out[np.uint64(column), row] = matrix[row, np.uint64(column)]
 
 
 @kernel
@@ -66,5 +87,5 @@ def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     out = np.empty((n_rows, right.shape[1]), np.float32)
     left, down, across = (left.T, 1, n_rows) if left.flags.f_contiguous else (left, n_columns, 1)
     flat = frozen(left, np.float32).ravel()
-    multiply_dense(flat, down, across, frozen(right, np.float32), out)
+    multiply_dense(flat, down, across, frozen(right, np.float32), out, False)
     return out[:, :width]

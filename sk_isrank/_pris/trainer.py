@@ -1,7 +1,6 @@
 """Train on one machine: an epoch in groups and batches on threads, and the state between epochs."""
 
 import copy
-import time
 from dataclasses import replace
 from typing import Self
 
@@ -10,10 +9,10 @@ from scipy.sparse import csr_array
 
 from .._kernels import epoch
 from .._kernels.arrays import Interactions, aligned_zeros, as_interactions, join, padded, vectors_of
+from .._kernels.batches import run_batches
 from .._kernels.draws import DrawTables, as_windows
 from .._kernels.epoch import UPDATE, UPDATES_PER_RUN, Learner, Plan
 from .._kernels.group import group_space, groups_per_call
-from .._kernels.threads import repeat_in_threads
 from ..samplers._base import Proposal, TrainingState, tables_for
 from . import state
 from .factors import FactorModel
@@ -124,7 +123,6 @@ class EpochRunner(Runner):
             rates=rates,
             windows=windows,
             key=int(rng.integers(2**63)),
-            counters=aligned_zeros(epoch.N_COUNTERS, dtype=np.int64),
             totals=np.zeros((len(rates), tasks, 5)),
         )
         longest_run = max(capacity + UPDATES_PER_RUN, len(self.plan.users))
@@ -134,14 +132,11 @@ class EpochRunner(Runner):
         ]
         most_tasks = max(1, groups_per_call(objective, group_size) // epoch.GROUPS_PER_TASK)
 
-        def step(thread: int) -> bool:
-            shared = (objective, self.data, self.learner, schedule, self.plan)
-            finished = epoch.work_on_epoch(*shared, *spaces[thread], most_tasks)
-            if not finished:
-                time.sleep(0)  # The thread that this one waits for may need its core.
-            return finished
+        def work(thread: int, counters: np.ndarray) -> bool:
+            shared = objective, self.data, self.learner, schedule, self.plan, counters
+            return epoch.work_on_epoch(*shared, *spaces[thread], most_tasks)
 
-        repeat_in_threads(step, self.n_threads)
+        run_batches(work, self.n_threads)
         return schedule.totals.sum(axis=(0, 1))
 
 

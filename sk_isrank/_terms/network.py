@@ -11,19 +11,19 @@ from .._data.stored import Reader, require
 from .._data.timelines import Sequences
 from .._kernels.arrays import vectors_of
 from .._kernels.caching import cached_attribute
+from .._kernels.network import QUERY_LENGTH
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import entry_rows, pad_to, with_values
 from .._pris.factors import FactorModel
 from .network_training import (
     DECAYS,
     FADING,
-    QUERY_LENGTH,
     WIDTHS,
-    Forward,
     Layers,
     Steps,
     first_weights,
     normalize_rows,
+    pulls_on_means,
     train_network,
 )
 from .term import Candidates, Inputs, Latest, Part, Recency, Rule, Term, Trial
@@ -144,8 +144,10 @@ class Network(Term):
         return Layers.of(self.weights, self.vectors.shape[1])
 
     def _reasons(self, candidates: Candidates, each_mean: list[csr_array]) -> csr_array:
-        forward = Forward(self._layers, np.hstack([shares @ self.vectors for shares in each_mean]))
-        pulls = forward.pulls(candidates.owners, self.vectors[candidates.items])
+        means = np.hstack([shares @ self.vectors for shares in each_mean])
+        pulls = pulls_on_means(
+            self._layers, means, candidates.owners, self.vectors[candidates.items]
+        )
         listed = each_mean[0][candidates.owners]
         rows, threads = entry_rows(listed), candidates.users.num_threads
         total = np.zeros(listed.nnz, np.float32)

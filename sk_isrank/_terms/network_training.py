@@ -1,14 +1,8 @@
-"""The network's layers, and their training by a softmax that importance sampling estimates.
+"""The network's layers, and their training by a softmax that importance sampling estimates."""
 
-Threads compute the gradients of a batch's blocks from the same weights. Those are then added in the
-blocks' order, so the number of threads changes no bit.
-"""
-
+import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +10,19 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from .._data.timelines import Sequences
-from .._kernels import network
 from .._kernels.arrays import aligned_zeros, pad_rows
-from .._kernels.network import Baskets
+from .._kernels.batches import run_batches
+from .._kernels.network import (
+    QUERY_LENGTH,
+    USE,
+    Baskets,
+    BlockSpace,
+    ItemGradients,
+    Layer,
+    Negatives,
+    Network,
+)
+from .._kernels.network_batches import MEMORY, MOMENTUM, RowOptimizer, Schedule, work_on_batches
 from .._kernels.products import multiply
 from .._kernels.sparse import offsets, runs
 from .._pris.factors import FactorModel
@@ -32,21 +36,19 @@ FADING = (DECAYS ** np.arange(REACH)[:, None]).astype(np.float32)
 RATES = 1 / np.cumsum(FADING, axis=0)
 # The lengths that an item's vector may have, which are whole SIMD vectors on any machine.
 WIDTHS = (32, 64, 96, 128)
-# The length of every query. A learned one grows until the network overfits.
-QUERY_LENGTH = 8
 
-# The steps of a block share their negatives, and a thread works on one block at a time.
-STEPS_PER_BLOCK = 256
-_STEPS_PER_SHUFFLE = 2**20
 
 # The network learns what an item's chance is beyond this power of its count.
 _PRIOR_EXPONENT = 0.5
 
 
 _NEGATIVES, _DROPOUT = 256, 0.25
+# The steps of a block share their negatives, and a thread works on one block at a time. A pass has
+# about this many batches, unless they would have too few or too many steps.
+_BATCHES_PER_PASS, _BLOCKS_PER_BATCH, _FEWEST_BLOCKS = 100, 16, 8
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 60, 252
+_STEPS_PER_SHUFFLE, _STEPS_PER_CALL = 2**20, 2**14
 _LAYER_RATE, _VECTOR_RATE = 0.004, 0.12
-# A pass has about this many batches, unless they would have fewer or more blocks than these.
-_BATCHES_PER_PASS, _FEWEST_BLOCKS, _MOST_BLOCKS = 100, 2, 16
 # The layers' rate rises over this many batches.
 _WARM_UP = 10
 # An item's first squared gradient is averaged with this, so that a faint one, such as from a bot or
@@ -61,7 +63,7 @@ def normalize_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Layers(NamedTuple):
-    """Views of one flat array of weights, or of their gradients."""
+    """Views of one flat array of weights."""
 
     direct: np.ndarray  # (means * width, width)
     gates: np.ndarray  # (means * width, 4 * width) the gates, and then the values that they pass
@@ -85,10 +87,6 @@ class Layers(NamedTuple):
             weights = weights[rows * columns :]
         return cls(*layers)
 
-    def for_backward(self) -> "Layers":
-        """Return copies whose transposes can be multiplied by without a further copy."""
-        return Layers(*map(np.asfortranarray, self))
-
 
 def first_weights(width: int, rng: np.random.Generator) -> np.ndarray:
     """Return weights whose query is about the mean of the means."""
@@ -100,55 +98,27 @@ def first_weights(width: int, rng: np.random.Generator) -> np.ndarray:
     return weights
 
 
-class Forward:
-    """One pass through the layers, for rows of running means."""
+def pulls_on_means(
+    layers: Layers, means: np.ndarray, rows: np.ndarray, vectors: np.ndarray
+) -> np.ndarray:
+    """Return what some rows of running means are multiplied by in the scores of some vectors.
 
-    def __init__(self, layers: Layers, means: np.ndarray) -> None:
-        self.layers, self.means, self.both = layers, means, multiply(means, layers.gates)
-        self.gated = np.empty((len(means), len(layers.output)), np.float32)
-        network.fill_gated(self.both, self.gated)
-        raw = multiply(means, layers.direct) + multiply(self.gated, layers.output)
-        self.units, self.lengths = normalize_rows(raw)
-        self.queries = self.units * QUERY_LENGTH
-
-    def backward(self, layers: Layers, by_queries: np.ndarray) -> tuple[Layers, np.ndarray]:
-        """Return the gradients of the layers and of the means. It can be called once."""
-        along = np.einsum("ij,ij->i", by_queries, self.units)[:, None]
-        by_raw = (by_queries - self.units * along) * (QUERY_LENGTH / self.lengths)
-        by_both = self.both  # It is overwritten.
-        network.back_through_gates(multiply(by_raw, layers.output.T), by_both)
-        gradients = Layers(
-            multiply(self.means.T, by_raw),
-            multiply(self.means.T, by_both),
-            multiply(self.gated.T, by_raw),
-        )
-        return gradients, multiply(by_raw, layers.direct.T) + multiply(by_both, layers.gates.T)
-
-    def pulls(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """Return what the means of some rows are multiplied by in the scores of some vectors.
-
-        A score is linear in the means while the gates and the query's length are held as they are.
-        """
-        by_raw, width = vectors * QUERY_LENGTH / self.lengths[rows], self.gated.shape[1]
-        gates = self.both[rows, :width]
-        by_values = multiply(by_raw, self.layers.output.T) * gates * expit(gates)
-        through_gates = multiply(by_values, self.layers.gates[:, width:].T)
-        return np.asarray(multiply(by_raw, self.layers.direct.T) + through_gates)
-
-
-def rates_of(steps: np.ndarray) -> np.ndarray:
-    """Return the running means' rates. They start anew wherever a step does not follow the last."""
-    places = np.arange(len(steps))
-    is_first = np.append(True, steps[1:] != steps[:-1] + 1)
-    return RATES[np.minimum(places - np.maximum.accumulate(places * is_first), REACH - 1)]
+    A score is linear in the means while the gates and the query's length are held as they are.
+    """
+    gates, values = np.hsplit(multiply(means, layers.gates), 2)
+    openings = gates * expit(gates)
+    raw = multiply(means, layers.direct) + multiply(openings * values, layers.output)
+    by_raw = vectors * QUERY_LENGTH / normalize_rows(raw)[1][rows]
+    by_values = multiply(by_raw, layers.output.T) * openings[rows]
+    through_gates = multiply(by_values, layers.gates[:, gates.shape[1] :].T)
+    return np.asarray(multiply(by_raw, layers.direct.T) + through_gates)
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Each user's baskets, oldest first. A step is numbered as the basket that it leaves."""
+    """Some steps of each user, from one basket to the next."""
 
     baskets: Baskets
-    weights: np.ndarray  # (baskets,) of each of a basket's items, as a target
     firsts: np.ndarray  # (users with a step,) their first step
     lengths: np.ndarray  # (users with a step,) their numbers of steps
 
@@ -158,144 +128,107 @@ class Steps:
     ) -> "Steps":
         """Return the steps of some histories, or at most some number of each one's latest."""
         contents, counts = sequences.contents, sequences.n_baskets[::-1]
-        starts = contents.nnz - contents.indptr[::-1]
+        starts = (contents.nnz - contents.indptr[::-1]).astype(np.int64)
         # The items of a large basket say less each.
         weights = np.diff(starts).astype(np.float32) ** -0.5
         if user_weights is not None:
             weights *= np.repeat(user_weights[::-1].astype(np.float32), counts)
+        ends = np.cumsum(counts)
+        ages = np.full(len(weights), REACH - 1, np.uint8)
+        n_young = np.minimum(counts, REACH)
+        ages[runs(ends - counts, n_young)] = runs(0 * counts, n_young)
         lengths = np.minimum(sequences.n_baskets - 1, most)[::-1]
-        baskets = Baskets(starts, contents.indices[::-1])
-        firsts = np.cumsum(counts) - 1 - lengths
-        return cls(baskets, weights, firsts[lengths > 0], lengths[lengths > 0])
+        baskets = Baskets(starts, contents.indices[::-1].astype(np.int32), weights, ages, RATES)
+        return cls(baskets, (ends - 1 - lengths)[lengths > 0], lengths[lengths > 0])
 
     def __len__(self) -> int:
         return int(self.lengths.sum())
 
-    def take(self, baskets: np.ndarray) -> Baskets:
-        starts = self.baskets.starts[baskets]
-        sizes = self.baskets.starts[baskets + 1] - starts
-        return Baskets(offsets(sizes), self.baskets.items[runs(starts, sizes)])
-
-    def blocks(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Yield blocks in a random order, pass after pass. A history is cut where a block ends."""
-        while True:
+    def batches(
+        self, n_batches: int, n_blocks: int, block_size: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yield arrays of batches. The users come in a random order, and then so do the blocks."""
+        size, left = n_blocks * block_size, np.empty(0, np.int64)
+        while n_batches:
             users = rng.permutation(len(self.lengths))
             shuffles = np.cumsum(self.lengths[users]) // _STEPS_PER_SHUFFLE
             for some in np.split(users, 1 + np.flatnonzero(np.diff(shuffles))):
-                steps = runs(self.firsts[some], self.lengths[some])
-                blocks = np.array_split(steps, -(-len(steps) // STEPS_PER_BLOCK))
-                yield from (blocks[place] for place in rng.permutation(len(blocks)))
+                steps = np.append(left, runs(self.firsts[some], self.lengths[some]))
+                whole, left = np.split(steps, [len(steps) // size * size])
+                blocks = rng.permutation(whole.reshape(-1, block_size))[: n_batches * n_blocks]
+                n_batches -= len(blocks) // n_blocks
+                if len(blocks):
+                    yield blocks.reshape(-1, n_blocks, block_size)
 
 
-class Negatives:
-    """Draws a cluster and then an item by its weight, as the factors' training does.
-
-    A block shares its draws, so it has no one user. Half of the draws go to the clusters of its
-    targets, whose items are the hard ones, and half to all the clusters by their weight.
-    """
-
-    def __init__(self, factors: FactorModel) -> None:
-        assert factors.sampler is not None
-        proposal, counts = factors.sampler.proposal_, factors.counts
-        self.labels = np.zeros(len(counts), int) if proposal.labels is None else proposal.labels
-        # An item that nobody has had may not have been on offer.
-        items = np.flatnonzero(counts > 0)
-        self.items = items[np.argsort(self.labels[items], kind="stable")].astype(np.int32)
-        chances = proposal.item_weights / proposal.item_weights[items].sum()
-        self.ends = np.cumsum(chances[self.items])
-        self.masses = np.bincount(self.labels, chances * (counts > 0))
-        self.bounds = np.append(0, np.cumsum(self.masses))
-        priors = np.maximum(counts, 1.0) ** _PRIOR_EXPONENT
-        self.log_priors = np.log(priors / priors.sum()).astype(np.float32)
-        self.log_ratios = self.log_priors - np.log(chances)
-
-    def draw(self, targets: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return an item for each place in [0, 1), and what to add to its logit.
-
-        With those offsets, the draws' exponentials add up to an estimate of the softmax's total.
-        """
-        shares = np.bincount(self.labels[targets], minlength=len(self.masses)) * (self.masses > 0)
-        masses = self.masses + shares / len(targets)
-        masses /= masses.sum()
-        places = np.interp(places, np.append(0, np.cumsum(masses)), self.bounds)
-        items = self.items[np.searchsorted(self.ends[:-1], places, "right")]
-        clusters = self.labels[items]
-        boosts = len(places) * masses[clusters] / self.masses[clusters]
-        return items, (self.log_ratios[items] - np.log(boosts)).astype(np.float32)
+def negatives_of(factors: FactorModel) -> Negatives:
+    """Return the factors' last proposal, without the items that may not have been on offer."""
+    assert factors.sampler is not None
+    proposal, counts = factors.sampler.proposal_, factors.counts
+    labels = np.zeros(len(counts)) if proposal.labels is None else proposal.labels
+    labels = labels.astype(np.int32)
+    items = np.flatnonzero(counts > 0).astype(np.int32)
+    items = items[np.argsort(labels[items], kind="stable")]
+    chances = proposal.item_weights / proposal.item_weights[items].sum()
+    bounds = offsets(np.bincount(labels, chances * (counts > 0)), np.float64)
+    priors = np.maximum(counts, 1.0) ** _PRIOR_EXPONENT
+    log_priors = np.log(priors / priors.sum()).astype(np.float32)
+    log_ratios = (log_priors - np.log(chances)).astype(np.float32)
+    return Negatives(items, np.cumsum(chances[items]), bounds, labels, log_priors, log_ratios)
 
 
-class Block(NamedTuple):
-    """Steps, with the random numbers of their training."""
-
-    steps: np.ndarray
-    kept: np.ndarray  # (steps, width) what the inputs are multiplied by, which is 0 for dropout
-    places: np.ndarray  # (negatives,) in [0, 1)
-
-
-class Gradient(NamedTuple):
-    """The gradient of one block's loss."""
-
-    weights: np.ndarray
-    items: np.ndarray  # An item stands here once for each use.
-    rows: np.ndarray
+def _shape_of_batch(n_steps: int, passes: float) -> tuple[int, int]:
+    """Return a batch's blocks and a block's steps. The products take six rows at a time."""
+    size = n_steps / _BATCHES_PER_PASS
+    block_size = 6 * round(np.clip(size / _BLOCKS_PER_BATCH, _SHORTEST_BLOCK, _LONGEST_BLOCK) / 6)
+    block_size = min(block_size, n_steps)
+    n_blocks = 2 * round(np.clip(size / block_size, _FEWEST_BLOCKS, _BLOCKS_PER_BATCH) / 2)
+    return min(n_blocks, math.ceil(passes * n_steps / block_size)), block_size
 
 
-@dataclass(frozen=True, eq=False)
-class SequenceLoss:
-    """The loss of some steps, under vectors and layers that training changes in place."""
+class NetworkTrainer:
+    """Trains copies of some item vectors and weights: by RMSprop, and by Adam."""
 
-    steps: Steps
-    negatives: Negatives
-    vectors: np.ndarray
-    layers: Layers
+    def __init__(
+        self, vectors: np.ndarray, weights: np.ndarray, negatives: Negatives, shape: tuple[int, int]
+    ) -> None:
+        (n_blocks, n_steps), width = shape, vectors.shape[1]
+        self.weights, self.negatives = pad_rows(weights[None])[0], negatives
+        layers = [
+            Layer(each, pad_rows(each.T), *(aligned_zeros(n, *each.shape) for n in (n_blocks, 2)))
+            for each in Layers.of(self.weights, width)
+        ]
+        self.network = Network(pad_rows(vectors), (layers[0], layers[1], layers[2]))
+        self.optimizer = RowOptimizer(aligned_zeros(*vectors.shape), aligned_zeros(len(vectors), 2))
+        self.optimizer.squares[:] = _USUAL_SQUARE, 1
+        self.rows = aligned_zeros(n_blocks, 2 * n_steps + _NEGATIVES, width)
 
-    def gradient(self, for_backward: Layers, block: Block) -> Gradient:
-        vectors, (count, width) = self.vectors, block.kept.shape
-        inputs, targets = self.steps.take(block.steps), self.steps.take(block.steps + 1)
-        drawn, offsets = self.negatives.draw(targets.items, block.places)
-        priors, weights = self.negatives.log_priors, self.steps.weights[block.steps + 1]
-        loss = network.Softmax(targets, weights, priors[targets.items], offsets)
+    def _make_space(self, n_steps: int) -> BlockSpace:
+        width = self.network.vectors.shape[1]
+        by_step = (aligned_zeros(n_steps, n * width) for n in (len(DECAYS), 4, 2, 1))
+        by_draw = (n_steps, _NEGATIVES), (_NEGATIVES, width), (width, _NEGATIVES), (_NEGATIVES,)
+        shapes = (n_steps,), *by_draw, self.negatives.bounds.shape
+        return BlockSpace(*by_step, *(aligned_zeros(*shape) for shape in shapes))
 
-        means = np.empty((count, len(DECAYS), width), np.float32)
-        rates = rates_of(block.steps)
-        network.fill_means(vectors, inputs, block.kept, rates, means)
-        forward = Forward(self.layers, means.reshape(count, -1))
-        negatives = vectors[drawn]
-        queries, logits = forward.queries, multiply(forward.queries, negatives.T)
+    def run(self, baskets: Baskets, schedule: Schedule) -> ItemGradients:
+        """Train on some batches, with a thread for each shard. Return the last one's gradients."""
+        steps, (_, n_blocks, n_steps) = schedule.steps, schedule.steps.shape
+        capacity = (
+            _NEGATIVES + (baskets.starts[steps + 2] - baskets.starts[steps]).sum(axis=2).max()
+        )
+        uses = np.empty((n_blocks, capacity), USE)
+        gradients = ItemGradients(self.rows, uses, np.empty(n_blocks, np.int64))
+        spaces = [
+            (self._make_space(n_steps), np.empty(uses.size + 1, USE))
+            for _ in range(schedule.n_shards)
+        ]
 
-        items = np.concatenate([inputs.items, targets.items, drawn])
-        rows = np.empty((len(items), width), np.float32)
-        by_queries = np.zeros_like(queries)
-        by_targets = rows[len(inputs.items) :]
-        network.back_through_softmax(loss, vectors, queries, logits, by_queries, by_targets)
-        rows[-len(drawn) :] = multiply(logits.T, queries)
-        by_queries += multiply(logits, negatives)
-        by_layers, by_means = forward.backward(for_backward, by_queries)
-        network.back_through_means(by_means.reshape(means.shape), inputs, block.kept, rates, rows)
-        return Gradient(np.concatenate(by_layers, axis=None), items, rows)
+        def work(thread: int, counters: np.ndarray) -> bool:
+            shared = self.network, baskets, self.negatives, schedule, gradients, self.optimizer
+            return work_on_batches(*shared, counters, *spaces[thread], _STEPS_PER_CALL // n_steps)
 
-
-class _Optimizer:
-    """Adam for the layers, and RMSprop for only those item vectors that a batch has used."""
-
-    def __init__(self, vectors: np.ndarray, weights: np.ndarray) -> None:
-        self.vectors, self.weights, self.n_steps = vectors, weights, 0
-        self.sums, self.squares = aligned_zeros(*vectors.shape), aligned_zeros(len(vectors), 2)
-        self.squares[:] = _USUAL_SQUARE, 1
-        self.moments = aligned_zeros(2, len(weights))
-
-    def step(self, gradients: list[Gradient], rate: float) -> None:
-        total, self.n_steps = gradients[0].weights, self.n_steps + 1
-        for gradient in gradients[1:]:
-            total += gradient.weights
-        start = np.sqrt(1 - network.MEMORY**self.n_steps)
-        start *= min(self.n_steps / _WARM_UP, 1) / (1 - network.MOMENTUM**self.n_steps)
-        network.step_adam(self.weights, total, self.moments, _LAYER_RATE * rate * start)
-        for _, items, rows in gradients:
-            network.add_rows(items, rows, self.sums)
-        for _, items, _ in gradients:
-            state = self.sums, self.squares
-            network.step_on_sphere(self.vectors, items, *state, _VECTOR_RATE * rate)
+        run_batches(work, schedule.n_shards)
+        return gradients
 
 
 def train_network(
@@ -307,27 +240,25 @@ def train_network(
     num_threads: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return item vectors and weights after some passes, at a share of the rate that falls to 0."""
-    vectors = pad_rows(start[0])
-    weights = pad_rows(start[1][None])[0]
-    width = vectors.shape[1]
+    if passes * len(steps) == 0:
+        return start
+    n_blocks, block_size = shape = _shape_of_batch(len(steps), passes)
+    trainer = NetworkTrainer(*start, negatives_of(factors), shape)
     rng = np.random.default_rng([len(steps), round(passes)])
-    objective = SequenceLoss(steps, Negatives(factors), vectors, Layers.of(weights, width))
-    optimizer = _Optimizer(vectors, weights)
-    blocks = steps.blocks(rng)
-    n_blocks = len(steps) / STEPS_PER_BLOCK
-    size = 2 * int(np.clip(n_blocks / _BATCHES_PER_PASS, _FEWEST_BLOCKS, _MOST_BLOCKS) / 2 + 0.5)
-    # A random window of this is a block's dropout. The inputs' entries are about 1 in size.
-    is_kept = rng.random((2 * STEPS_PER_BLOCK, width)) >= _DROPOUT
-    noise = (is_kept * np.sqrt(width) / (1 - _DROPOUT)).astype(np.float32)
+    is_kept = rng.random((2 * _LONGEST_BLOCK, start[0].shape[1])) >= _DROPOUT
+    dropout = pad_rows(is_kept / (1 - _DROPOUT))
 
-    def with_noise(some: np.ndarray) -> Block:
-        places = (np.arange(_NEGATIVES) + rng.random(_NEGATIVES)) / _NEGATIVES
-        return Block(some, noise[rng.integers(STEPS_PER_BLOCK) :][: len(some)], places)
-
-    n_batches = int(np.ceil(passes * n_blocks / size))
-    with ThreadPoolExecutor(min(num_threads, size)) as pool:
-        for n in range(n_batches):
-            compute = partial(objective.gradient, objective.layers.for_backward())
-            gradients = list(pool.map(compute, map(with_noise, islice(blocks, size))))
-            optimizer.step(gradients, rate * (1 - n / n_batches))
-    return vectors, weights
+    n_batches = math.ceil(passes * len(steps) / (n_blocks * block_size))
+    counts = np.arange(1, n_batches + 1)
+    rates = rate * (1 - (counts - 1) / n_batches)
+    warming = (
+        np.minimum(counts / _WARM_UP, 1) * np.sqrt(1 - MEMORY**counts) / (1 - MOMENTUM**counts)
+    )
+    first = 0
+    for batches in steps.batches(n_batches, *shape, rng):
+        own = slice(first, first + len(batches))
+        paces = _LAYER_RATE * rates[own] * warming[own], _VECTOR_RATE * rates[own]
+        key, n_threads = int(rng.integers(2**63)), min(num_threads, n_blocks)
+        trainer.run(steps.baskets, Schedule(batches, *paces, dropout, key, n_threads))
+        first = own.stop
+    return trainer.network.vectors, trainer.weights

@@ -1,5 +1,6 @@
 """The network's kernels against their twins, and its gradients against finite differences."""
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,22 +12,19 @@ from sk_isrank import ISRank
 from sk_isrank._data.pairs import Pairs
 from sk_isrank._data.timelines import Sequences
 from sk_isrank._kernels import network
+from sk_isrank._kernels.network_batches import Schedule
 from sk_isrank._kernels.products import multiply
 from sk_isrank._kernels.sparse import with_values
 from sk_isrank._serving.score import SequenceEncoder
 from sk_isrank._terms.network import Network
 from sk_isrank._terms.network_training import (
     DECAYS,
-    STEPS_PER_BLOCK,
-    Block,
-    Forward,
     Layers,
-    Negatives,
-    SequenceLoss,
+    NetworkTrainer,
     Steps,
     first_weights,
+    negatives_of,
     normalize_rows,
-    rates_of,
 )
 from sk_isrank._terms.term import Candidates, Users
 
@@ -67,9 +65,39 @@ def in_order(steps):
     return np.concatenate([first + np.arange(length) for first, length in runs])
 
 
+def train(negatives, steps, batches, kept=1.0, rate=0.0, n_threads=1, blocks=1):
+    """Return a trainer after some batches of blocks, and the last one's gradients of the items."""
+    batches = np.reshape(batches, (-1, blocks, np.shape(batches)[-1]))
+    trainer = NetworkTrainer(VECTORS, WEIGHTS, negatives, batches.shape[1:])
+    dropout, rates = np.full((600, WIDTH), kept, np.float32), np.full(len(batches), rate)
+    schedule = Schedule(batches, rates, rates, dropout, 0, n_threads)
+    return trainer, trainer.run(steps.baskets, schedule)
+
+
+def by_vectors(gradients):
+    total = np.zeros(VECTORS.shape)
+    for rows, uses, count in zip(*gradients, strict=True):
+        uses = uses[:count]
+        np.add.at(total, uses["item"], uses["slope"][:, None] * rows[uses["row"]])
+    return total
+
+
+@numba.njit
+def draw(*arguments):
+    network.draw_for_block(*arguments)
+
+
+def draws_of(negatives, steps, order, count):
+    """Return the draws of the first block of ``train``, and their offsets."""
+    space = NetworkTrainer(VECTORS, WEIGHTS, negatives, (1, 1))._make_space(1)
+    space, uses = space._replace(offsets=np.empty(count, np.float32)), np.empty(count, network.USE)
+    draw(negatives, steps.baskets, order, np.uint64(twins.random_bits(0, 0)), space, uses)
+    return uses["item"], space.offsets
+
+
 @pytest.fixture(scope="module")
 def negatives():
-    return Negatives(ISRank(4, iterations=2, random_state=0).fit(blocks(40, N_ITEMS))._factors)
+    return negatives_of(ISRank(4, iterations=2, random_state=0).fit(blocks(40, N_ITEMS))._factors)
 
 
 @given(*[st.sampled_from([1, 5, 6, 7, 64, 70])] * 3, st.sampled_from("CF"))
@@ -79,16 +107,14 @@ def test_a_product_equals_numpys(rows, inner, columns, order):
     assert_array_equal(multiply(np.asarray(left, order=order), right), left @ right)
 
 
-@given(HISTORIES)
-def test_training_and_serving_give_the_twins_queries(histories):
+@given(HISTORIES, st.integers(0, 1))
+def test_training_and_serving_give_the_twins_queries(negatives, histories, first):
+    """A block that starts inside a history still reads all of it."""
     steps = Steps.of(Sequences.of(pairs_of([[*baskets, [0]] for baskets in histories])), None)
-    order = in_order(steps)
-    kept = np.full((len(order), WIDTH), np.sqrt(WIDTH), np.float32)
-    means = np.empty((len(order), len(DECAYS), WIDTH), np.float32)
-    network.fill_means(VECTORS, steps.take(order), kept, rates_of(order), means)
+    order = in_order(steps)[first:]
+    queries = train(negatives, steps, order)[1].rows[0, len(order) : 2 * len(order)]
     expected = [twins.running_means(VECTORS, each, np.sqrt(WIDTH), DECAYS) for each in histories]
-    assert_allclose(means := means.reshape(len(order), -1), np.vstack(expected), atol=1e-5)
-    assert_allclose(Forward(LAYERS, means).queries, twins.queries(LAYERS, means), atol=1e-4)
+    assert_allclose(queries, twins.queries(LAYERS, np.vstack(expected)[first:]), atol=1e-4)
     served = served_queries(histories)
     assert_allclose(served, twins.queries(LAYERS, np.array([e[-1] for e in expected])), atol=1e-4)
 
@@ -104,9 +130,11 @@ def test_only_the_latest_hundred_baskets_are_read():
 def test_gradients_equal_finite_differences(negatives, histories):
     rng, user_weights = np.random.default_rng(0), 1 / (1 + np.arange(len(histories)))
     order = in_order(steps := Steps.of(Sequences.of(pairs_of(histories)), user_weights))
-    kept = np.float32(6 * (rng.random((len(order), WIDTH)) < 0.75))
-    block = Block(order, kept, np.arange(32) / 32)
-    drawn, offsets = negatives.draw(steps.take(order + 1).items, block.places)
+    dropout = rng.random((600, WIDTH)) < 0.75
+    kept = np.sqrt(WIDTH) * dropout[(twins.random_bits(0, 0) >> 32) % 300 :][: len(order)]
+    trainer, gradients = train(negatives, steps, order, dropout)
+    by_weights = np.concatenate([layer.gradients for layer in trainer.network.layers], axis=None)
+    drawn, offsets = draws_of(negatives, steps, order, 256)
 
     def loss(vectors, weights):
         total, layers = 0, Layers.of(weights, WIDTH)
@@ -121,10 +149,6 @@ def test_gradients_equal_finite_differences(negatives, histories):
                 total += weight * sum(losses) / np.sqrt(len(basket))
         return total
 
-    gradient = SequenceLoss(steps, negatives, VECTORS, LAYERS).gradient(
-        LAYERS.for_backward(), block
-    )
-    network.add_rows(gradient.items, gradient.rows, by_vectors := np.zeros_like(VECTORS))
     moves = [(rng.normal(0, 1e-6, VECTORS.shape), np.zeros(len(WEIGHTS)))]
     for name in Layers._fields:
         layer = getattr(Layers.of(move := np.zeros(len(WEIGHTS)), WIDTH), name)
@@ -132,34 +156,39 @@ def test_gradients_equal_finite_differences(negatives, histories):
         moves.append((np.zeros(VECTORS.shape), move))
     for of_vectors, of_weights in moves:
         ends = [loss(VECTORS + side * of_vectors, WEIGHTS + side * of_weights) for side in (1, -1)]
-        expected = (by_vectors * of_vectors).sum() + gradient.weights @ of_weights
+        expected = (by_vectors(gradients) * of_vectors).sum() + by_weights @ of_weights
         assert (ends[0] - ends[1]) / 2 == pytest.approx(expected, rel=1e-3, abs=1e-8)
 
 
-def test_the_optimizers_equal_their_twins():
-    rng = np.random.default_rng(0)
-    weights, gradient, *moments = rng.random((4, 64), np.float32)
-    expected = twins.adam(weights, gradient, moments := np.array(moments), 0.1)
-    network.step_adam(weights, gradient, moments, 0.1)
-    assert_allclose([weights, *moments], [expected[0], *expected[1]], atol=1e-6)
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_batch_takes_the_steps_of_the_optimizers_twins(negatives, n_threads):
+    steps = Steps.of(Sequences.of(pairs_of([[[1], [2, 3], [4], [1]], [[5], [0], [7], [2]]])), None)
+    order = in_order(steps).reshape(2, 3)
+    trainer, gradients = train(negatives, steps, order, rate=0.1, n_threads=n_threads, blocks=2)
+    first, _ = train(negatives, steps, order[0])
 
-    items, rows = np.int32([3, 5, 3, 0]), rng.standard_normal((4, WIDTH), np.float32)
-    vectors, sums, squares = VECTORS.copy(), np.zeros_like(VECTORS), np.ones((N_ITEMS, 2), "f4")
-    network.add_rows(items, rows, sums)
-    assert_allclose(sums, np.eye(N_ITEMS)[items].T @ rows, atol=1e-6)
-    expected, used = (vectors.copy(), squares.copy()), [0, 3, 5]
-    expected[0][used], expected[1][used] = twins.step_on_sphere(vectors[used], sums[used], 1, 0.1)
-    network.step_on_sphere(vectors, items, sums, squares, 0.1)
-    assert_allclose(np.c_[vectors, squares], np.hstack(expected), rtol=1e-4, atol=1e-6)
-    assert not sums.any()
+    expected = twins.step_on_sphere(VECTORS, by_vectors(gradients), np.array([16, 1]), 0.1)
+    found = trainer.network.vectors, trainer.optimizer.squares
+    assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-4, atol=1e-6)
+    assert not trainer.optimizer.sums.any()
+    for before, layer, alone in zip(
+        LAYERS, trainer.network.layers, first.network.layers, strict=True
+    ):
+        gradient = (alone.gradients[0] + layer.gradients[1]).ravel()
+        weights, moments = twins.adam(before.ravel(), gradient, np.zeros((2, 1)), 0.1)
+        is_clear = np.abs(gradient) > 1e-3
+        assert_allclose(layer.weights.ravel()[is_clear], weights[is_clear], atol=1e-5)
+        assert_allclose(layer.moments.reshape(2, -1), moments, rtol=1e-4, atol=1e-7)
+        assert_array_equal(layer.transposed, layer.weights.T)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_draws_from_any_sampler_estimate_the_softmaxs_total(sampler):
     matrix = blocks(100, 60).multiply(np.arange(60) != 7).tocsr()
     factors = ISRank(4, sampler=sampler, iterations=3, random_state=0).fit(matrix)._factors
-    negatives, values = Negatives(factors), np.random.default_rng(0).lognormal(size=60)
-    items, offsets = negatives.draw(np.array([0, 4, 4]), (np.arange(50_000) + 0.5) / 50_000)
+    negatives, values = negatives_of(factors), np.random.default_rng(0).lognormal(size=60)
+    steps = Steps.of(Sequences.of(pairs_of([[[1], [0], [4], [4, 9]]])), None)
+    items, offsets = draws_of(negatives, steps, in_order(steps), 400_000)
     expected = np.delete(np.exp(negatives.log_priors) * values, 7).sum()
     assert 7 not in items and np.exp(offsets) @ values[items] == pytest.approx(expected, rel=0.005)
 
@@ -167,11 +196,19 @@ def test_draws_from_any_sampler_estimate_the_softmaxs_total(sampler):
 def test_a_pass_has_each_step_once_and_an_update_only_the_latest():
     histories = [[[n % N_ITEMS] for n in range(size)] for size in (1, 700, 4, 9)]
     steps = Steps.of(sequences := Sequences.of(pairs_of(histories)), None)
-    found = [block for block, _ in zip(steps.blocks(RNG), range(3), strict=False)]
-    assert len(steps) == 710 and max(map(len, found)) <= STEPS_PER_BLOCK
-    assert_array_equal(np.sort(np.concatenate(found)), np.sort(in_order(steps)))
+    found = np.concatenate(list(steps.batches(71, 3, 10, RNG)))
+    assert len(steps) == 710 and found.shape == (71, 3, 10)
+    assert_array_equal(np.sort(found, axis=None), np.sort(in_order(steps)).repeat(3))
+    assert steps.baskets.ages[in_order(steps)].tolist() == [
+        *range(99),
+        *[99] * 600,
+        0,
+        1,
+        2,
+        *range(8),
+    ]
     latest = Steps.of(sequences, None, np.array([5, 2, 5, 1]))
-    assert latest.take(in_order(latest) + 1).items.tolist() == [2, 3, 1, 2, 3, 8]
+    assert latest.baskets.items[in_order(latest) + 1].tolist() == [2, 3, 1, 2, 3, 8]
 
 
 @given(HISTORIES)

@@ -44,14 +44,14 @@ def model():
 
 @pytest.fixture
 def n_trained(monkeypatch):
-    """The sizes of all the blocks that training has seen."""
-    sizes, gradient = [], training.SequenceLoss.gradient
+    """The numbers of steps that training has seen."""
+    sizes, run = [], training.NetworkTrainer.run
 
-    def counted(self, layers, block):
-        sizes.append(len(block.steps))
-        return gradient(self, layers, block)
+    def counted(self, baskets, schedule):
+        sizes.append(schedule.steps.size)
+        return run(self, baskets, schedule)
 
-    monkeypatch.setattr(training.SequenceLoss, "gradient", counted)
+    monkeypatch.setattr(training.NetworkTrainer, "run", counted)
     return sizes
 
 
