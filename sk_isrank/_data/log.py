@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._kernels.sparse import make_csr, offsets, stable_order, totals_by
+from .._kernels.sparse import gather, make_csr, offsets, stable_order, totals_by
 from .amounts import read_numbers
 from .checks import warn
 from .columns import Table, as_table, collect, get_column, plain_column, text_form
@@ -111,9 +111,9 @@ class Log:
             order = np.lexsort((self.values, columns))
         else:
             order = stable_order(columns, width)
-        order = order[stable_order(self.users[order], shape[0])]
+        order = gather(order, stable_order(gather(self.users, order), shape[0]))
         row_starts = offsets(totals_by(self.users, None, shape[0]))
-        columns, is_first = columns[order], np.ones(len(order), bool)
+        columns, is_first = gather(columns, order), np.ones(len(order), bool)
         np.not_equal(columns[1:], columns[:-1], out=is_first[1:])
         is_first[row_starts[row_starts < len(order)]] = True
         starts = np.flatnonzero(is_first)
@@ -138,7 +138,7 @@ class Log:
         if self.times is None:
             return Pairs(matrix)
         values = None if self.values is None else as_stored(self.values[order])
-        return Pairs(matrix, self.times[order], counts, values=values)
+        return Pairs(matrix, gather(self.times, order), counts, values=values)
 
 
 def _read_kinds(

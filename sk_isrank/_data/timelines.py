@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from .._kernels.arrays import frozen
 from .._kernels.histories import fill_timelines
 from .._kernels.sparse import make_csr, offsets
+from .._kernels.threads import in_parallel
 from .pairs import Pairs
 
 
@@ -69,17 +70,16 @@ class Sequences(NamedTuple):
     @classmethod
     def of(cls, pairs: Pairs) -> "Sequences":
         """Order the events, a block of users at a time."""
-        items = np.empty(len(pairs.times), np.int32)
-        indptr, n_baskets, row = np.zeros(len(items) + 1, pairs.starts.dtype), [], 0
-        for users in pairs.user_blocks():
+
+        def order(users: slice) -> tuple[np.ndarray, ...]:
             some = Timelines.of(pairs.take(np.arange(users.start, users.stop), True))
-            ends = indptr[row] + offsets(np.bincount(some.baskets))
-            items[ends[0] : ends[-1]] = some.histories.indices[some.entries]
-            indptr[row : row + len(ends)], row = ends, row + len(ends) - 1
-            n_baskets.append(some.n_baskets)
-        items, shape = items[: indptr[row]], (row, pairs.matrix.shape[1])
-        contents = make_csr(np.ones(len(items), bool), items, indptr[: row + 1], shape)
-        return cls(contents, np.concatenate(n_baskets))
+            sizes = np.bincount(some.baskets).astype(np.int32)
+            return some.histories.indices[some.entries], sizes, some.n_baskets
+
+        columns = zip(*in_parallel(order, pairs.user_blocks()), strict=True)
+        items, sizes, n_baskets = map(np.concatenate, columns)
+        indptr, shape = offsets(sizes, pairs.starts.dtype), (len(sizes), pairs.matrix.shape[1])
+        return cls(make_csr(np.ones(len(items), bool), items, indptr, shape), n_baskets)
 
     def n_later(self, most: int) -> np.ndarray:
         """Return how many of its user's baskets follow each one, up to a small number."""

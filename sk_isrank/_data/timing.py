@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 from .._kernels.caching import cached_attribute
 from .._kernels.sparse import BLOCK, blocks, distinct_and_places, offsets, runs, totals_by
+from .._kernels.threads import in_parallel
 from .span import WINDOW, Span, find_present, last_window, span_of
 from .times import Clock
 
@@ -198,11 +199,15 @@ class Timing:
     def _user_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each user's numbers of distinct times, and of items."""
         visits, starts = self.n_events, self.starts[self.matrix.indptr]
-        for users in self.user_blocks():
+        instants = self.instants[1]
+
+        def count_visits(users: slice) -> None:
             count = len(visits[users])
             keys = np.arange(count).repeat(visits[users]) << 32
-            keys = np.sort(keys | self.instants[1][starts[users.start] : starts[users.stop]])
+            keys = np.sort(keys | instants[starts[users.start] : starts[users.stop]])
             visits[users] = np.bincount(keys[np.diff(keys, prepend=-1) > 0] >> 32, None, count)
+
+        in_parallel(count_visits, self.user_blocks())
         return visits, np.diff(self.matrix.indptr)
 
     def _weights_by_user(self) -> np.ndarray:

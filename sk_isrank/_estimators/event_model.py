@@ -19,7 +19,7 @@ from .._kernels.arrays import is_trained
 from .._kernels.sparse import subsample
 from .._pris.factors import FactorModel
 from .._serving.buyers import activities_of
-from .._serving.derived import Value
+from .._serving.derived import Derived, Value
 from .._serving.filters import NO_FILTERS, Filters
 from .._serving.index import Index, import_faiss
 from .._serving.item_pages import ItemPage, find_companions, find_substitutes
@@ -106,6 +106,16 @@ class EventModel:
     def activities(self) -> np.ndarray:
         """How active each user is expected to be."""
         return self._derive("activities", partial(activities_of, self.pairs))
+
+    def softmax_totals(self, list_type: str) -> np.ndarray:
+        """Return the array in which campaigns keep a number for each user. An edit voids it."""
+        by_users = self._derive("by users", partial(Derived, self.model.factors.users))
+        by_items = self.model.predictor.score(list_type).derived
+        kept: dict[str, tuple] = by_users.get("totals", dict)
+        token = by_items.get("token", object)
+        if kept.get(list_type, (None,))[0] is not token:
+            kept[list_type] = token, np.full(len(self.model.factors.users), np.nan)
+        return cast(np.ndarray, kept[list_type][1])
 
     def index(self, list_type: str, approximate: bool) -> Index | None:
         """Return the index of a type of list, if one is wanted."""

@@ -143,8 +143,8 @@ class ItemServer(Fitted):
     ) -> Table:
         """Return the users who are likeliest to take each of some items soon.
 
-        A call ranks the catalogue for each user, a chunk of them at a time. So it takes longer than
-        :meth:`recommend` for them all, and it pays to pass all of a campaign's items at once.
+        The first call ranks the catalogue for each user, so it takes longer than :meth:`recommend`
+        for them all. Later calls are quick, until the model changes.
 
         Parameters
         ----------
@@ -179,7 +179,7 @@ class ItemServer(Fitted):
             chosen = np.intersect1d(chosen, filters.candidates)
         n = min(check("N", N), len(chosen))
         request_for = partial(fitted.request, list_type=list_type, n=min(N_RIVALS, len(known)))
-        given = fitted.activities, chosen, rows, n, filters
+        given = fitted.activities, fitted.softmax_totals(list_type), chosen, rows, n, filters
         found = likeliest_buyers(fitted.model.predictor, request_for, *given)
         return _answer(schema, (schema.items, schema.users), items, ids, found)
 

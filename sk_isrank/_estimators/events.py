@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from contextlib import AbstractContextManager
 from typing import ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._data.times import Duration
 from .._io.archive import File
 from .._io.models import Packed
 from .._kernels.arrays import bias_of
+from .._kernels.threads import count_threads, team
 from .._serving.derived import lend, read_only
 from .._terms.term import ONLY_NEW, ONLY_REPEATS
 from .._terms.trend import Trend
@@ -29,6 +31,7 @@ from .event_model import EventModel
 from .event_pages import ItemServer
 from .event_serving import EventServer
 from .isrank import ISRank
+from .pipelines import final_model
 
 
 def _require_bare(estimator: BaseEstimator | None, method: str) -> None:
@@ -172,6 +175,9 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         model.template_params = describe(self._template) | model.template_params
         self._model = model
 
+    def _team(self) -> AbstractContextManager[object]:
+        return team(count_threads(check("num_threads", final_model(self._template).num_threads)))
+
     @property
     def _template(self) -> BaseEstimator:
         return ISRank() if self.estimator is None else self.estimator
@@ -205,7 +211,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         user_features : table, optional
             The same for users. It serves only those who have no events.
         """
-        with lock_of(self):
+        with lock_of(self), self._team():
             self._model = fit_events(self._call(events, item_features, user_features))
         return self
 
@@ -231,7 +237,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
             New or changed rows, with the columns of the fit's table. They are served at once.
         """
         _require_bare(self.estimator, "partial_fit")
-        with lock_of(self):
+        with lock_of(self), self._team():
             if self._model is None:
                 return self.fit(events, item_features=item_features, user_features=user_features)
             _require_bare(self._model.estimator, "partial_fit")
@@ -255,7 +261,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         """
         if users is None and items is None:
             raise TypeError("forget needs users or items.")
-        with lock_of(self):
+        with lock_of(self), self._team():
             _require_bare(self._fitted.estimator, "forget")
             self._model = forget(self._fitted, users, items, self.half_life)
             if isinstance(getattr(self.estimator, "sampler", None), SavedProposal):
@@ -270,7 +276,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         users, items : id, or collection of ids, optional
             One that was not forgotten is passed over.
         """
-        with lock_of(self):
+        with lock_of(self), self._team():
             self._model = readmit(self._fitted, users, items)
         return self
 

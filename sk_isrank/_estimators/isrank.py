@@ -22,6 +22,7 @@ from .._fitting.fit import fit_model
 from .._fitting.update import update_model
 from .._kernels.ranking import Ranking, empty_lists
 from .._kernels.sparse import largest_entries, overlay
+from .._kernels.threads import team
 from .._pris.settings import Settings, settings_of
 from .._serving.derived import lend
 from .._serving.explain import history_shares, pair_chunks
@@ -242,7 +243,7 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         features = matrices.as_features(item_features, matrix.shape[1])
         inputs = Inputs(Pairs(matrix), settings, params, features)
         observer = None if callback is None else self._observer(callback)
-        with lock_of(self):
+        with lock_of(self), team(settings.num_threads):
             previous = self._model
             start = self._start_for(matrix.shape, settings.factors) if self.warm_start else None
             try:
@@ -278,10 +279,10 @@ class ISRank(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recommender):
         item_features : sparse matrix or array-like of shape (n_items, n_features), optional
             Every item's features, if some are new or have changed. New features go last.
         """
-        with lock_of(self):
+        settings, params = settings_for(self)
+        with lock_of(self), team(settings.num_threads):
             if not self.__sklearn_is_fitted__():
                 return self.fit(X, item_features=item_features)
-            settings, params = settings_for(self)
             matrix, names = self._read_update(X, settings.factors)
             features = matrices.as_features(item_features, matrix.shape[1])
             model = self._model

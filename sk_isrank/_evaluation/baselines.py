@@ -8,6 +8,7 @@ from .._data.pairs import Pairs
 from .._data.timelines import Timelines
 from .._kernels import sparse
 from .._kernels.ranking import as_catalogue, top_items
+from .._kernels.threads import in_parallel
 from .holdouts import FEWEST_USERS, HoldOut
 from .measures import mean_ndcg
 
@@ -88,8 +89,13 @@ def _best_recent_half_life(pairs: Pairs, held: HoldOut, repeats: bool) -> float:
     targets = sparse.without(held.targets[rows], excluded)
     if np.count_nonzero(np.diff(targets.indptr)) < FEWEST_USERS or not earlier.has_times:
         return float(half_lives[0])
-    lists = (_most_counted(recent_shares(earlier, h), excluded, _LENGTH) for h in half_lives)
-    return float(half_lives[np.argmax([mean_ndcg(ids, targets) for ids in lists])])
+
+    def ndcg_with(half_life: float) -> float:
+        lists = _most_counted(recent_shares(earlier, half_life), excluded, _LENGTH)
+        return mean_ndcg(lists, targets)
+
+    _ = earlier.influences  # Each thread would otherwise compute them.
+    return float(half_lives[np.argmax(in_parallel(ndcg_with, half_lives))])
 
 
 class Baselines:

@@ -8,6 +8,7 @@ from .._evaluation.baselines import OWN, Baselines
 from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import mean_ndcg, ndcg_of_hits
 from .._kernels.sparse import without
+from .._kernels.threads import in_parallel
 from .._serving.model import Model
 from .._serving.score import TASTE, Weights
 from .._terms.term import ANYTHING, ONLY_NEW, Term, Trial
@@ -71,9 +72,8 @@ def measure_terms(
     """Return a trial's findings. A term's gain is the NDCG that is lost when it is left out."""
     linked = ItemToItem(trial.inputs.pairs.liked, trial.inputs.settings.num_threads)
     list_types = [list_type for list_type in (ONLY_NEW, ANYTHING) if list_type in model.weights]
-    return {
-        each: _measure_list(model, trial.held, each, lists[each], linked) for each in list_types
-    }
+    found = in_parallel(lambda t: _measure_list(model, trial.held, t, lists[t], linked), list_types)
+    return dict(zip(list_types, found, strict=True))
 
 
 def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choices]) -> bool:
@@ -93,4 +93,4 @@ def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choic
         evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
         return evidence / (len(whole) - len(rest)) > least
 
-    return any(map(gains_in, model.weights.keys() & {ONLY_NEW, ANYTHING}))
+    return any(in_parallel(gains_in, model.weights.keys() & {ONLY_NEW, ANYTHING}))

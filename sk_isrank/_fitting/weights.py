@@ -16,6 +16,9 @@ from scipy.optimize import lsq_linear, minimize_scalar
 from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS
+from .._kernels.arrays import pad_rows, padded
+from .._kernels.choices import Design, add_likelihood
+from .._kernels.threads import in_parallel
 from .._serving.model import Model, rules_of
 from .._serving.predictor import WeightTable
 from .._serving.score import Weights
@@ -26,6 +29,7 @@ from .choices import Choices
 # data. Where taste tells nothing, the lower limit keeps the others finite.
 _USUAL_SHARPNESS, _SHARPNESS_SPREAD, _LEAST_SHARPNESS = 2.0, 1.0, 0.25
 _MOST_ROUNDS, _TOLERANCE = 30, 0.05
+_USERS_PER_BLOCK = 256
 # This many leading items each have an offset, with this standard deviation.
 _MOST_OFFSETS, _OFFSET_SPREAD = 48, 0.4
 
@@ -44,56 +48,45 @@ _STEPS_TO_BASELINE = (2.0 ** np.arange(-2, 8)).tolist()
 class _Likelihood:
     """Of some choices, given weights for columns of values, and then some items' offsets."""
 
-    def __init__(self, choices: Choices, columns: list[np.ndarray]) -> None:
-        self.starts, self.sizes = choices.starts, np.bincount(choices.owners)
-        self.columns = np.array(columns, np.float32)
-        # Only differences among a user's candidates matter.
-        self.columns -= np.repeat(self.columns[:, self.starts], self.sizes, axis=1)
-        is_chosen = choices.is_chosen.astype(np.float32)
-        self.targets = is_chosen / self._by_user(np.add, is_chosen)  # Every user counts the same.
-        presence = np.bincount(choices.items, self.targets + 1 / np.repeat(self.sizes, self.sizes))
-        leaders = np.argsort(-presence, kind="stable")[:_MOST_OFFSETS]
-        slots = np.full(len(presence), -1)
+    def __init__(self, choices: Choices, columns: list[np.ndarray], most_offsets: int) -> None:
+        self.starts, owners = np.append(choices.starts, len(choices.owners)), choices.owners
+        # Every user counts the same.
+        targets = choices.is_chosen / np.bincount(owners, choices.is_chosen)[owners]
+        presence = np.bincount(choices.items, targets + 1 / np.diff(self.starts)[owners])
+        leaders = np.argsort(-presence, kind="stable")[:most_offsets]
+        slots = np.full(len(presence), -1, np.int32)
         slots[leaders] = np.arange(len(leaders))
-        self.places = np.flatnonzero(slots[choices.items] >= 0)
-        self.slots, self.owners = slots[choices.items[self.places]], choices.owners[self.places]
-        self.n_offsets = len(leaders)
+        values = pad_rows(np.array(columns, np.float32).T)
+        self.design = Design(values, targets.astype(np.float32), slots[choices.items], len(columns))
+        self.n_offsets, width = len(leaders), values.shape[1]
+        # The kernel has each unknown here, between its padding.
+        self.places = np.append(np.arange(len(columns)), width + np.arange(len(leaders)))
+        self.size, self.chances = width + padded(len(leaders)), np.empty(len(owners), np.float32)
 
-    def _by_user(self, reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
-        return np.repeat(reduce.reduceat(values, self.starts, axis=-1), self.sizes, axis=-1)
+    def evaluate(self, unknowns: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the negative log-likelihood, its gradient and its Hessian."""
+        given = np.zeros(self.size, np.float32)
+        given[self.places] = unknowns
 
-    def _by_slot(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.slots, values, self.n_offsets)
+        def of_block(first: int) -> tuple[float, np.ndarray]:
+            starts = self.starts[first : first + _USERS_PER_BLOCK + 1]
+            space, out = (np.zeros((n, self.size), np.float32) for n in (2, self.size + 1))
+            return add_likelihood(self.design, starts, given, self.chances, space, out), out
 
-    def evaluate(self, unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return the negative log-likelihood, and each candidate's chance."""
-        weights, item_offsets = np.split(unknowns.astype(np.float32), [len(self.columns)])
-        logits = np.einsum("t,tc->c", weights, self.columns)
-        logits[self.places] += item_offsets[self.slots]
-        logits -= self._by_user(np.maximum, logits)
-        logits -= np.log(self._by_user(np.add, np.exp(logits)))
-        return -float((self.targets * logits).sum(dtype=float)), np.exp(logits)
-
-    def derivatives(self, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        centred = self.columns - self._by_user(np.add, self.columns * chances)
-        weighted, some = centred * chances, chances[self.places]
-        gradient = -np.einsum("tc,c->t", centred, self.targets, dtype=float)
-        across = np.array([self._by_slot(row[self.places]) for row in weighted])
-        table = np.zeros((self.n_offsets, len(self.starts)), np.float32)
-        table[self.slots, self.owners] = some
-        among = np.diag(self._by_slot(some)) - np.einsum("su,tu->st", table, table)
-        hessian = np.block([[np.einsum("sc,tc->st", weighted, centred), across], [across.T, among]])
-        gradient = np.append(gradient, self._by_slot(some - self.targets[self.places]))
+        blocks = in_parallel(of_block, range(0, len(self.starts) - 1, _USERS_PER_BLOCK))
+        total = np.sum([out for _, out in blocks], axis=0, dtype=float)
+        lower = np.tril(total[np.ix_(self.places, self.places)])
         # The diagonal outweighs the rounding, for columns that are nearly the same.
-        return gradient, hessian + 1e-4 * np.diag(hessian.diagonal())
+        hessian = lower + lower.T - (1 - 1e-4) * np.diag(lower.diagonal())
+        return sum(loss for loss, _ in blocks), total[-1, self.places], hessian
 
 
 def least_loss(choices: Choices, scores: np.ndarray) -> float:
     """Return the negative log-likelihood of the choices, under the best multiple of some scores."""
-    likelihood = _Likelihood(choices, [scores])
+    likelihood = _Likelihood(choices, [scores], 0)
 
     def loss(multiple: float) -> float:
-        return likelihood.evaluate(np.append(multiple, np.zeros(likelihood.n_offsets)))[0]
+        return likelihood.evaluate(np.array([multiple]))[0]
 
     return float(minimize_scalar(loss, bounds=(0, 4), options={"xatol": 0.003}).fun)
 
@@ -103,7 +96,8 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
     if len(choices.owners) == 0 or not rules:
         return {}
     fixed = choices.scores({name: weights[name] for name in weights if name not in rules})
-    likelihood = _Likelihood(choices, [fixed, *(choices.values[name] for name in rules)])
+    columns = [fixed, *(choices.values[name] for name in rules)]
+    likelihood = _Likelihood(choices, columns, _MOST_OFFSETS)
     nothing = np.zeros(likelihood.n_offsets)
     parts = slice(1, 1 + len(rules))
     found = np.array([1.0, *(weights[name] for name in rules), *nothing])
@@ -116,22 +110,23 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
     spreads = (_USUAL_SHARPNESS * rule.spread for rule in rules.values())
     errors /= np.c_[[_SHARPNESS_SPREAD, *spreads, *nothing + _OFFSET_SPREAD]]
 
-    def evaluate(tried: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, chances = likelihood.evaluate(tried)
-        return loss + ((errors @ (tried - usual)) ** 2).sum() / 2, chances
+    precision = errors.T @ errors
 
-    (loss, chances), precision = evaluate(found), errors.T @ errors
+    def evaluate(tried: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        loss, gradient, hessian = likelihood.evaluate(tried)
+        pull = precision @ (tried - usual)
+        return loss + pull @ (tried - usual) / 2, gradient + pull, hessian + precision
+
+    loss, gradient, hessian = evaluate(found)
     for _ in range(_MOST_ROUNDS):  # Newton's method, within the limits.
-        gradient, hessian = likelihood.derivatives(chances)
-        gradient += precision @ (found - usual)
-        root = np.linalg.cholesky(hessian + precision)
+        root = np.linalg.cholesky(hessian)
         bounds = (lowest - found, np.inf)
         step = lsq_linear(root.T, np.linalg.solve(root, -gradient), bounds, "bvls").x
         while -step @ gradient > _TOLERANCE and (moved := evaluate(found + step))[0] > loss:
             step /= 2
         if -step @ gradient <= _TOLERANCE:
             break
-        found, (loss, chances) = np.maximum(found + step, lowest), moved
+        found, (loss, gradient, hessian) = np.maximum(found + step, lowest), moved
     return dict(zip(rules, (found[parts] / found[0]).tolist(), strict=True))
 
 
@@ -150,7 +145,7 @@ def along_grid(choices: Choices, weights: Weights, name: str, rule: Rule) -> flo
     if (n_users := len(choices.starts)) < FEWEST_USERS:
         return weights[name]
     base, line = choices.scores({**weights, name: 0.0}), choices.values[name]
-    ndcgs = np.array([choices.ndcg(base + weight * line) for weight in rule.grid])
+    ndcgs = np.array(in_parallel(lambda weight: choices.ndcg(base + weight * line), rule.grid))
     error = _NOISE * ndcgs.max() / np.sqrt(n_users) or 1.0
     steps = np.linspace(0, 1, len(ndcgs))
     if not rule.is_cold:
@@ -191,12 +186,13 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
     for name, rule in free.items():
         if rule.grid and (rule.is_cold or not is_needed):
             settled[name] = along_grid(unseen, {**table[ONLY_NEW], **settled}, name, rule)
-    for list_type in table.keys() & lists:
+
+    def choose(list_type: str) -> Weights:
         choices, weights = lists[list_type], {**table[list_type], **settled}
         open_names = (name for name in weights if name in free and name not in settled)
         parts = trial.predictor.parts
         rules = {name: narrow_prior(free[name], parts[name], choices) for name in open_names}
-        table[list_type] = weights = {**weights, **likeliest_weights(choices, weights, rules)}
+        weights = {**weights, **likeliest_weights(choices, weights, rules)}
         for name, rule in rules.items():
             if rule.grid and weights[name]:
                 lower = rule._replace(grid=tuple(weights[name] * _SHARES))
@@ -204,8 +200,11 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
         for term in trial.terms:
             baseline = {n: r.baseline_weight for n, r in term.rules.items() if r.baseline_weight}
             if baseline and baseline.keys() <= rules.keys():
-                table[list_type] = blend_with_baseline(choices, table[list_type], baseline)
-    return table
+                weights = dict(blend_with_baseline(choices, weights, baseline))
+        return weights
+
+    list_types = [list_type for list_type in table if list_type in lists]
+    return table | dict(zip(list_types, in_parallel(choose, list_types), strict=True))
 
 
 def with_given_weights(

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import csr_array
 
 from .simd import LANES
+from .sparse import gather
 
 _CACHE_LINE = 64
 
@@ -81,7 +82,7 @@ def join(vectors: np.ndarray, bias: ArrayLike, dtype: DTypeLike) -> np.ndarray:
 def is_trained(factors: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     """Say of each row, or of those listed, whether it has a vector. An untrained one is zeros."""
     if rows is not None and len(rows) > len(factors):
-        return is_trained(factors)[rows]
+        return gather(is_trained(factors), rows)
     trained = (factors[:, 0] if rows is None else factors[:, 0][rows]) != 0
     if np.count_nonzero(trained) < len(trained):  # The first column nearly always decides.
         doubtful = ~trained if rows is None else rows[~trained]

@@ -194,6 +194,7 @@ def _rank_by_sorting(catalogue: top_n.Catalogue, queries: np.ndarray, lists: Sho
 
 def _rank_on_gpu(
     queries: np.ndarray,
+    chosen: np.ndarray,
     catalogue: top_n.Catalogue,
     n: int,
     excluded: csr_array | None,
@@ -202,19 +203,19 @@ def _rank_on_gpu(
     device: str,
 ) -> Ranking:
     """Rank on a GPU. Caps thin a longer list, and the CPU ranks again if too little is left."""
-    from .gpu.products import rank_items
+    from .gpu.top_n import rank_items
 
     length = n if caps is None else min(_LONGER_FOR_CAPS * n, len(catalogue.order))
-    ids, scores = empty_lists(len(queries), length, catalogue.vectors.dtype)
-    rank_items(queries, catalogue, excluded, (ids, scores), device)
+    ids, scores = empty_lists(len(chosen), length, catalogue.vectors.dtype)
+    rank_items(queries, chosen, catalogue, excluded, (ids, scores), device)
     if caps is None:
         return ids, scores
     shape, is_real = (len(ids), len(catalogue.vectors)), ids >= 0
     scored = make_csr(scores[is_real], ids[is_real], offsets(is_real.sum(axis=1)), shape)
     ids, scores = top_entries(scored, n, None, caps, num_threads)
     short = np.flatnonzero((ids[:, -1] < 0) & is_real[:, -1])
-    theirs = take_rows(excluded, short)
-    ids[short], scores[short] = top_items(queries[short], catalogue, n, theirs, caps, num_threads)
+    given = queries[chosen[short]], catalogue, n, take_rows(excluded, short), caps
+    ids[short], scores[short] = top_items(*given, num_threads)
     return ids, scores
 
 
@@ -235,7 +236,7 @@ def top_items(
     dtype, order = catalogue.vectors.dtype, catalogue.order
     chosen = np.arange(len(queries)) if query_rows is None else query_rows
     if n and len(order) and serves_on_gpu(device, len(chosen)):
-        return _rank_on_gpu(queries[chosen], catalogue, n, excluded, caps, num_threads, device)
+        return _rank_on_gpu(queries, chosen, catalogue, n, excluded, caps, num_threads, device)
     is_long = n >= LONG_LIST and caps is None and 0 < len(order) <= _ITEMS_PER_PLACE * n
     if len(chosen) >= 8 * WIDE_LANES and len(catalogue.scales) == 0 and not is_long:
         catalogue = catalogue._replace(order=_likely_winners_first(catalogue)[0])

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import csr_array
 
+from .threads import in_parallel
+
 # Arrays with a value for each event are worked through in blocks of this length, so that NumPy's
-# temporary arrays stay small.
-BLOCK = 2**19
+# temporary arrays stay small, and so that threads can share the work.
+BLOCK = 2**17
 _DISTINCT_PER_RANGE = 2**15
 
 
@@ -73,11 +75,16 @@ def distinct_and_places(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(values)]]
     # A search of all of them would miss the cache, so the values are first dealt into ranges.
     edges = distinct[::_DISTINCT_PER_RANGE].copy()
-    for block in blocks(len(values)):
+
+    def find_ranges(block: slice) -> None:
         places[block] = edges[1:].searchsorted(values[block], "right")
-    order = stable_order(places, len(edges))
-    for block in blocks(len(values)):
+
+    def find_places(block: slice) -> None:
         places[order[block]] = distinct.searchsorted(values.take(order[block]))
+
+    in_parallel(find_ranges, blocks(len(values)))
+    order = stable_order(places, len(edges))
+    in_parallel(find_places, blocks(len(values)))
     return distinct, places
 
 
@@ -134,6 +141,13 @@ def locate(
 def pad_to(array: np.ndarray, length: int) -> np.ndarray:
     """Return a copy of an array, with rows of zeros up to a length."""
     return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+
+def gather(array: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Return ``array[places]``. Threads wait for memory at the same time."""
+    out = np.empty(len(places), array.dtype)
+    in_parallel(lambda block: np.copyto(out[block], array[places[block]]), blocks(len(places)))
+    return out
 
 
 def resize(matrix: csr_array, shape: tuple[int, int]) -> csr_array:

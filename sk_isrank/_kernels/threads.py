@@ -1,13 +1,27 @@
-"""A thread pool that lives for one call, so that forks and users' own threads stay safe."""
+"""Threads that live for one call, so that forks and users' own threads stay safe."""
 
 import os
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Any, NamedTuple, TypeVar
 
 import joblib
 from joblib.parallel import get_active_backend
+
+Result = TypeVar("Result")
+
+
+class _Team(NamedTuple):
+    pool: ThreadPoolExecutor
+    size: int  # With the thread that made it.
+    process: int
+
+
+_TEAM: ContextVar[_Team | None] = ContextVar("team", default=None)
 
 
 def in_worker() -> bool:
@@ -34,32 +48,56 @@ def count_threads(num_threads: int) -> int:
     return 1 if in_worker() else int(joblib.cpu_count())
 
 
+def _own_team() -> _Team | None:
+    """Return the running call's team. A forked child has its record, but not its threads."""
+    found = _TEAM.get()
+    return found if found and found.process == os.getpid() else None
+
+
+@contextmanager
+def team(size: int) -> Iterator[ThreadPoolExecutor]:
+    """Let all the work inside share some threads, which then start only once."""
+    if (present := _own_team()) and present.size >= size:
+        yield present.pool
+        return
+    with ThreadPoolExecutor(max(size - 1, 1)) as pool:
+        token = _TEAM.set(_Team(pool, size, os.getpid()))
+        try:
+            yield pool
+        finally:
+            _TEAM.reset(token)
+
+
 def repeat_in_threads(step: Callable[[int], bool], n_threads: int) -> None:
-    """Call ``step(thread)`` in each thread until it returns True.
+    """Call ``step(thread)`` in each thread until it returns True, which says that no work is left.
 
     The caller is thread 0. An error or Ctrl-C stops the others after their current step, so a
     step should be short.
     """
-    failed = threading.Event()
+    is_over = threading.Event()
 
     def work(thread: int) -> None:
         try:
-            while not failed.is_set() and not step(thread):
+            while not is_over.is_set() and not step(thread):
                 pass
-        except BaseException:
-            failed.set()
-            raise
+        finally:
+            is_over.set()
 
     if n_threads <= 1:
         return work(0)
-    with ThreadPoolExecutor(n_threads - 1) as pool:
+    with team(n_threads) as pool:
+        others = []
         try:
-            others = [pool.submit(work, thread) for thread in range(1, n_threads)]
+            for thread in range(1, n_threads):
+                others.append(pool.submit(copy_context().run, work, thread))
             work(0)
-            for other in others:
-                other.result()
         finally:
-            failed.set()
+            is_over.set()
+            # A busy team may not get to a helper. Waiting for it could then last for ever.
+            others = [other for other in others if not other.cancel()]
+            wait(others)
+        for other in others:
+            other.result()
 
 
 def for_each_block(
@@ -79,3 +117,15 @@ def for_each_block(
         return start is None
 
     repeat_in_threads(step, min(count_threads(num_threads), -(-length // block_size)))
+
+
+def in_parallel(function: Callable[[Any], Result], arguments: Iterable[Any]) -> list[Result]:
+    """Return a function of each argument, computed by the running call's team if it has one."""
+    given, present = list(arguments), _own_team()
+    results: list[Any] = [None] * len(given)
+
+    def task(place: slice) -> None:
+        results[place.start] = function(given[place.start])
+
+    for_each_block(task, len(given), 1, present.size if present else 1)
+    return results

@@ -19,6 +19,7 @@ from .._kernels.arrays import vectors_of
 from .._kernels.compiler import on_compiling
 from .._kernels.devices import MOST_DRAWS_ON_GPU, require_gpu
 from .._kernels.ranking import as_catalogue, top_items
+from .._kernels.threads import team
 from .factors import FactorModel
 from .partitions import PartitionedTrainer
 from .settings import Settings, TrainingData
@@ -129,7 +130,8 @@ def run_epochs(
     """Return the model after the last epoch, or after the best one, without its users."""
     settings, rows, nobody = trainer.settings, [], np.empty(0, np.intp)
 
-    with tqdm(total=settings.iterations, unit="epoch", disable=not settings.show_progress) as bar:
+    progress = tqdm(total=settings.iterations, unit="epoch", disable=not settings.show_progress)
+    with progress as bar, team(settings.num_threads):
         for epoch in range(settings.iterations):
             began = time.perf_counter()
             report = trainer.run_epoch()

@@ -23,10 +23,10 @@ from .state import ItemRows, UserRows
 from .trainer import LARGEST_BATCH, Runner, Trainer
 
 # A launch takes as long as a few thousand groups, so a pass has fewer batches than on the CPU.
-_BATCHES_PER_PASS = 32
+_BATCHES_PER_PASS = 20
 # The sums of a batch's gradients must fit in 32 bits. So a batch has at most this many positives,
 # and no vector's entry counts for more than it would in an even vector of this length.
-_MOST_POSITIVES, _LONGEST_VECTOR = 2**18, 16.0
+_MOST_POSITIVES, _LONGEST_VECTOR = 2**19, 16.0
 _FINEST_UNIT = 2**18
 _WALK_UNIT = 2.0**32
 _VALUES_PER_APPLY, _KEYS_PER_PROGRAM = 2048, 32
@@ -148,7 +148,7 @@ class CardTrainer(Trainer):
         return runner.users, runner.items, runner
 
     def _walk(self, histories: Histories) -> tuple[Any, Any]:
-        counts = upload(self.data.item_counts, self.card, torch.float32)
+        counts = upload(self.data.item_counts, self.card, np.float32)
         users = counts.new_empty(len(histories.indptr) - 1, padded(self.settings.factors))
         tile = Tile.of(users.shape[1])
 

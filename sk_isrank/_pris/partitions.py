@@ -18,7 +18,7 @@ from .._kernels.threads import count_threads
 from ..samplers._base import Proposal, Sampler, tables_for
 from .factors import FactorModel
 from .fold_in import fold_in_users
-from .settings import Settings, TrainingData, mean_with, pace_of
+from .settings import Settings, TrainingData, add_to_mean, pace_of
 from .state import (
     EpochReport,
     ItemRows,
@@ -84,7 +84,8 @@ def merge(
 
 def average_rows(mean: np.ndarray, latest: np.ndarray, count: int) -> np.ndarray:
     """Return the mean of the factors of ``count`` epochs, with the latest one's sums."""
-    result = mean_with(mean, latest, count)
+    result = (latest if count == 1 else mean).copy()
+    add_to_mean(result, latest, count)
     result[:, _SQUARES] = latest[:, _SQUARES]
     return result
 
@@ -127,7 +128,7 @@ def train_partition(
     rng = np.random.default_rng([partition.seed, 0, epoch])
     tables = tables_for(proposal, len(items.bias), settings.factors, settings.loss.temperature)
     totals = runner.run(tables, pace_of(settings, epoch), rng)
-    figures = totals, is_bounded(users, items), longest(users.vectors)
+    figures = totals, is_bounded(users.vectors, items.vectors, items.bias), longest(users.vectors)
     edges = np.cumsum([len(rows) for rows in ranges[:-1]], dtype=np.int64)
     return users, figures, *np.split(as_rows(items, settings.factors), edges)
 

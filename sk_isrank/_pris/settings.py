@@ -162,11 +162,8 @@ def pace_of(settings: Settings, epoch: int) -> Pace:
     return Pace((first, last), draws, n_averaged)
 
 
-def mean_with(mean: np.ndarray, latest: np.ndarray, count: int) -> np.ndarray:
-    """Return the mean of ``count`` arrays, given that of all but the latest."""
-    if count <= 1:
-        return 1 * latest  # A copy, also of a tensor.
-    result = latest - mean
-    result /= count
-    result += mean
-    return result
+def add_to_mean(mean: np.ndarray, latest: np.ndarray, count: int) -> None:
+    """Make the mean of some arrays that of one more, so of ``count`` in all."""
+    change = latest - mean
+    change /= count
+    mean += change

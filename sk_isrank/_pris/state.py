@@ -150,9 +150,9 @@ class EpochReport(NamedTuple):
     skipped: int
 
 
-def is_bounded(users: UserRows, items: ItemRows) -> bool:
-    """Say whether the factors are of a size that a fit can give."""
-    arrays, limit = (users.vectors, items.vectors, items.bias), DIVERGED_FACTOR
+def is_bounded(*arrays: np.ndarray) -> bool:
+    """Say whether some factors are of a size that a fit can give."""
+    limit = DIVERGED_FACTOR
     return all(-limit < float(a.min()) <= float(a.max()) < limit for a in arrays if len(a))
 
 
@@ -266,7 +266,7 @@ def starting_rows(
     if start.item_squares is not None:
         items.squares[trained] = start.item_squares[trained]
         users.squares[:] += _SQUARES_PER_INTERACTION * np.diff(matrix.indptr)
-    if not is_bounded(users, items):
+    if not is_bounded(users.vectors, items.vectors, items.bias):
         raise DivergenceError(
             f"The factors to continue from hold NaN or values past {DIVERGED_FACTOR:g}, which "
             "no fit gives. Fit a new model."

@@ -1,8 +1,10 @@
 """Train on one machine: an epoch in groups and batches on threads, and the state between epochs."""
 
 import copy
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,11 +15,12 @@ from .._kernels.batches import run_batches
 from .._kernels.draws import DrawTables, as_windows
 from .._kernels.epoch import UPDATE, UPDATES_PER_RUN, Learner, Plan
 from .._kernels.group import group_space, groups_per_call
+from .._kernels.threads import for_each_block, in_parallel
 from ..samplers._base import Proposal, TrainingState, tables_for
 from . import state
 from .factors import FactorModel
 from .fold_in import fold_in_users
-from .settings import Pace, Settings, TrainingData, mean_with, pace_of
+from .settings import Pace, Settings, TrainingData, add_to_mean, pace_of
 from .state import ItemRows, UserRows
 
 _CACHED_ITEMS = 2**16
@@ -27,10 +30,11 @@ _BATCHES_PER_TURN, _FEWEST_ROUNDS, _MOST_WINDOWS = 4, 4, 2**21
 
 # A batch sees factors that are one batch old, so it must be a small part of an epoch. Yet it needs
 # enough groups to share between threads.
-_FEWEST_BATCHES, _AMPLE_BATCHES, _AMPLE_BATCH, LARGEST_BATCH = 16, 96, 256, 2048
+_FEWEST_BATCHES, _AMPLE_BATCHES, _AMPLE_BATCH, LARGEST_BATCH = 16, 96, 512, 2048
 _MOST_PLANNED_UPDATES, _MOST_LISTED_UPDATES = 2**21, 2**24
 # Visiting only a part of fewer groups than this would save no time.
 _FEWEST_GROUPS = 1024
+_GROUPS_PER_BLOCK, _VALUES_PER_BLOCK = 2**15, 2**19
 _FEWEST_KEPT, _DRAWS_PER_KEPT = 12, 6
 
 
@@ -78,6 +82,13 @@ class Runner:
         """Return about how many of a group's negatives get an update."""
         return max(_FEWEST_KEPT, self.settings.group_size, pace.n_negatives // _DRAWS_PER_KEPT)
 
+    def map(self, function: Callable[[Any], Any], blocks: Iterable[Any]) -> list[Any]:
+        return list(map(function, blocks))
+
+    def blocks_of(self, array: np.ndarray) -> list[np.ndarray]:
+        """Return an array's rows in the parts that threads take."""
+        return [array]
+
     def run(self, tables: DrawTables, pace: Pace, rng: np.random.Generator) -> np.ndarray:
         """Train for one epoch, and return the groups' totals."""
         raise NotImplementedError
@@ -90,7 +101,7 @@ class EpochRunner(Runner):
         self, data: Interactions, users: UserRows, items: ItemRows, settings: Settings
     ) -> None:
         super().__init__(data.indptr, settings)
-        self.data, self.items = data, items
+        self.data, self.items, self.is_shuffled = data, items, False
         self.learner = Learner(users.vectors, users.squares, items.squares)
         capacity = epoch.GROUPS_PER_TASK * (settings.group_size + settings.loss.n_negatives)
         batch = np.clip(len(self.groups) // _AMPLE_BATCHES, _AMPLE_BATCH, LARGEST_BATCH)
@@ -109,8 +120,33 @@ class EpochRunner(Runner):
             counts=aligned_zeros(tasks, padded(n_shards), dtype=np.uint32),
         )
 
+    def map(self, function: Callable[[Any], Any], blocks: Iterable[Any]) -> list[Any]:
+        return in_parallel(function, blocks)
+
+    def blocks_of(self, array: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(array, 1 + array.size // _VALUES_PER_BLOCK)
+
+    def next_order(self, rng: np.random.Generator) -> np.ndarray:
+        """Return an epoch's groups. A shuffle is serial, so later ones take strides through it."""
+        everyone, count = self.groups.view(np.int64).ravel(), len(self.groups)
+        if not self.is_shuffled or count <= _GROUPS_PER_BLOCK:
+            rng.shuffle(everyone)
+            self.is_shuffled = True
+            return self.groups[: self.n_visited]
+        first, stride = rng.integers(count, size=2).tolist()
+        while math.gcd(stride, count) > 1:
+            stride += 1
+        groups = np.empty((self.n_visited, 2), np.int32)
+
+        def task(rows: slice) -> None:
+            places = (np.arange(rows.start, rows.stop) * stride + first) % count
+            everyone.take(places, out=groups[rows].view(np.int64).ravel(), mode="clip")
+
+        for_each_block(task, len(groups), _GROUPS_PER_BLOCK, self.n_threads)
+        return groups
+
     def run(self, tables: DrawTables, pace: Pace, rng: np.random.Generator) -> np.ndarray:
-        rng.shuffle(self.groups.view(np.int64).ravel())
+        groups = self.next_order(rng)
         (tasks, _, capacity), group_size = self.plan.updates.shape, self.settings.group_size
         rates = self.rates(pace, len(self.plan.users))
         tables, windows = choose_windows(tables, len(rates), rng)
@@ -118,7 +154,7 @@ class EpochRunner(Runner):
         objective = self.settings.loss.objective(self.items.vectors, self.items.bias, tables)
         objective = objective._replace(n_negatives=pace.n_negatives, kept_negatives=kept)
         schedule = epoch.Schedule(
-            groups=self.groups[: self.n_visited],
+            groups=groups,
             group_size=group_size,
             rates=rates,
             windows=windows,
@@ -180,12 +216,18 @@ class Trainer:
         settings, items, pace = self.settings, self.items, pace_of(self.settings, self.epoch)
         totals = self.runner.run(self.tables, pace, self.rng)
         self.epoch += 1
-        size, bounded = self.data.matrix.nnz, state.is_bounded(self.users, items)
+        arrays = self.users.vectors, items.vectors, items.bias
+        blocks = [block for array in arrays for block in self.runner.blocks_of(array)]
+        bounded = all(self.runner.map(state.is_bounded, blocks))
+        size = self.data.matrix.nnz
         report = state.report_epoch(totals, size, bounded, settings.factors, self.epoch)
-        if pace.n_averaged:
-            self.result = items._replace(
-                vectors=mean_with(self.result.vectors, items.vectors, pace.n_averaged),
-                bias=mean_with(self.result.bias, items.bias, pace.n_averaged),
+        if pace.n_averaged == 1:
+            self.result = ItemRows(1 * items.vectors, 1 * items.bias, items.squares)  # Copies.
+        elif pace.n_averaged:
+            add_to_mean(self.result.bias, items.bias, pace.n_averaged)
+            both = map(self.runner.blocks_of, (self.result.vectors, items.vectors))
+            self.runner.map(
+                lambda pair: add_to_mean(pair[0], pair[1], pace.n_averaged), zip(*both, strict=True)
             )
         if int(self.epoch * self.runner.share) > self.passes or self.epoch == settings.iterations:
             self.passes += 1

@@ -51,14 +51,13 @@ def activities_of(pairs: Pairs) -> np.ndarray:
     return np.asarray(n_users * np.average(shares(weights, events.span.last), 0, mixture))
 
 
-def _log_shares(predictor: Predictor, request: Request, items: np.ndarray) -> np.ndarray:
+def _log_shares(
+    predictor: Predictor, request: Request, items: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
     """Return a row for each item, with minus infinity for the users who must not get it."""
-    best = predictor.rank(request).scores
-    n_users = len(best)
-    owners = np.arange(n_users).repeat(len(items))
-    scores = predictor.score_pairs(request, owners, np.tile(items, n_users)).reshape(n_users, -1)
-    totals = logsumexp(best.astype(np.float64), axis=1, keepdims=True)
-    shares = np.minimum(scores - totals, 0)
+    owners = np.arange(len(totals)).repeat(len(items))
+    scores = predictor.score_pairs(request, owners, np.tile(items, len(totals)))
+    shares = np.minimum(scores.reshape(len(totals), -1) - totals[:, None], 0)
     excluded = excluded_from(request)
     if excluded is not None:
         shares[excluded[:, items].nonzero()] = -np.inf
@@ -69,17 +68,25 @@ def likeliest_buyers(
     predictor: Predictor,
     request_for: Callable[[np.ndarray], Request],
     activities: np.ndarray,
+    totals: np.ndarray,
     users: np.ndarray,
     items: np.ndarray,
     n: int,
     filters: Filters,
 ) -> Ranking:
-    """Return the best of some users for each item. Memory does not grow with the users."""
+    """Return the best of some users for each item. Memory does not grow with the users.
+
+    ``totals`` has the logarithm of each user's softmax total, or NaN. It takes a ranking of the
+    catalogue, so those that are needed are filled in for later calls.
+    """
     ids, scores = empty_lists(len(items), n, predictor.factors.items.dtype)
     size = int(np.clip(_PAIRS_PER_CHUNK // max(len(items), 1), _FEWEST_USERS, _MOST_USERS))
     for start in range(0, len(users) if len(items) else 0, size):
         some = users[start : start + size]
-        found = _log_shares(predictor, request_for(some), items)
+        if len(new := some[np.isnan(totals[some])]):
+            best = predictor.rank(request_for(new)).scores
+            totals[new] = logsumexp(best.astype(np.float64), axis=1)
+        found = _log_shares(predictor, request_for(some), items, totals[some])
         found = (found + _ACTIVITY_POWER * np.log(activities[some])).astype(scores.dtype)
         if filters.allowed is not None:
             found[~filters.allowed[:, some].toarray()] = -np.inf

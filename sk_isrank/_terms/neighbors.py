@@ -19,7 +19,7 @@ from .._data.stored import Reader
 from .._kernels import neighbors
 from .._kernels.arrays import Interactions, as_interactions, frozen
 from .._kernels.sparse import blocks, count_columns, make_csr, resize, totals_by, with_values
-from .._kernels.threads import count_threads, for_each_block
+from .._kernels.threads import count_threads, for_each_block, in_parallel
 from .._pris.factors import FactorModel
 from .._pris.workers import Workers
 from .links import Links, nearest, typical_count
@@ -148,7 +148,7 @@ def learn_strengths(
     shared = sparse.vstack(workers.fetch(workers.spread(_count_shared, searches)), format="csr")
     size = min(count_threads(num_threads), _MOST_SHARDS)
     ranges = _shard_ranges(shared, totals, n_jobs * size)
-    parts = [shared[:, start:stop] for start, stop in ranges]
+    parts = in_parallel(shared.__getitem__, [np.s_[:, start:stop] for start, stop in ranges])
     links = with_values(shared, np.empty(shared.nnz, np.float32))
     del shared
     firsts = range(0, len(parts), size)

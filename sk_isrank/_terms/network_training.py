@@ -25,6 +25,7 @@ from .._kernels.network import (
 from .._kernels.network_batches import MEMORY, MOMENTUM, RowOptimizer, Schedule, work_on_batches
 from .._kernels.products import multiply
 from .._kernels.sparse import offsets, runs
+from .._kernels.threads import in_parallel
 from .._pris.factors import FactorModel
 
 # In each running mean, a basket counts this much of the one after it.
@@ -134,9 +135,9 @@ class Steps:
         if user_weights is not None:
             weights *= np.repeat(user_weights[::-1].astype(np.float32), counts)
         ends = np.cumsum(counts)
-        ages = np.full(len(weights), REACH - 1, np.uint8)
-        n_young = np.minimum(counts, REACH)
-        ages[runs(ends - counts, n_young)] = runs(0 * counts, n_young)
+        ages = np.arange(len(weights), dtype=contents.indptr.dtype)
+        ages -= np.repeat((ends - counts).astype(ages.dtype), counts)
+        ages = np.minimum(ages, REACH - 1).astype(np.uint8)
         lengths = np.minimum(sequences.n_baskets - 1, most)[::-1]
         baskets = Baskets(starts, contents.indices[::-1].astype(np.int32), weights, ages, RATES)
         return cls(baskets, (ends - 1 - lengths)[lengths > 0], lengths[lengths > 0])
@@ -213,9 +214,12 @@ class NetworkTrainer:
     def run(self, baskets: Baskets, schedule: Schedule) -> ItemGradients:
         """Train on some batches, with a thread for each shard. Return the last one's gradients."""
         steps, (_, n_blocks, n_steps) = schedule.steps, schedule.steps.shape
-        capacity = (
-            _NEGATIVES + (baskets.starts[steps + 2] - baskets.starts[steps]).sum(axis=2).max()
-        )
+
+        def count_uses(some: np.ndarray) -> int:
+            return int((baskets.starts[some + 2] - baskets.starts[some]).sum(axis=2).max())
+
+        parts = np.array_split(steps, min(schedule.n_shards, len(steps)))
+        capacity = _NEGATIVES + max(in_parallel(count_uses, parts))
         uses = np.empty((n_blocks, capacity), USE)
         gradients = ItemGradients(self.rows, uses, np.empty(n_blocks, np.int64))
         spaces = [

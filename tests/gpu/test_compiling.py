@@ -27,5 +27,7 @@ print(*sorted(names))
 
 
 def test_every_kernel_compiles_for_an_h100():
-    kernels = "_draw _multiply apply_batch fill_keys plan_batch step_users walk_step"
-    assert run(SCRIPT, TRITON_INTERPRET="0", CUDA_VISIBLE_DEVICES="") == kernels
+    kernels = (
+        "_draw _fill_maxima _multiply _select apply_batch fill_keys plan_batch step_users walk_step"
+    )
+    assert run(SCRIPT, TRITON_INTERPRET="0") == kernels

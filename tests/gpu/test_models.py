@@ -34,12 +34,9 @@ def lists_of(model, n=3, **options):
 
 @pytest.fixture
 def launches(monkeypatch):
-    """Collect the names of the kernels that run, and "rank" for each batch that is ranked."""
-    from sk_isrank._kernels.gpu import products
-
-    names, launch, rank = [], Tile.launch, products.rank_items
+    """Collect the names of the kernels that run."""
+    names, launch = [], Tile.launch
     monkeypatch.setattr(Tile, "launch", lambda *a: names.append(a[1].fn.__name__) or launch(*a))
-    monkeypatch.setattr(products, "rank_items", lambda *a: names.append("rank") or rank(*a))
     return names
 
 
@@ -103,7 +100,7 @@ def test_lists_with_links_and_filters_are_those_of_the_cpu(launches):
     model.set_params(device="cuda")
     for call, (ids, scores) in zip(calls, expected, strict=True):
         found = call()
-        assert launches.pop() == "rank"
+        assert launches.pop() == "_select"
         assert_array_equal(found[0], ids, strict=True)
         assert_allclose(found[1], scores, atol=1e-5, strict=True)
 
@@ -112,7 +109,7 @@ def test_early_stopping_callbacks_and_progress(capsys, launches):
     model, seen = on_gpu(early_stopping=True, n_iter_no_change=1, iterations=9, verbose=True), []
     model.fit(X, callback=lambda *args: seen.append((*args, model.item_factors_)))
     scores = model.history_["validation_score"]
-    assert len(scores) == len(seen) == launches.count("rank") < 9
+    assert len(scores) == len(seen) == launches.count("_select") < 9
     assert_array_equal(model.item_factors_, seen[scores.argmax()][-1])
     assert not np.array_equal(model.item_factors_, seen[-1][-1])
     assert all(0 < correct <= X.nnz - skipped for _, _, correct, skipped, _ in seen)
@@ -174,7 +171,7 @@ def test_the_drop_in_keeps_its_last_whole_epoch(monkeypatch):
 def test_the_drop_in_moves_between_devices_as_implicits_does(launches, tmp_path):
     (model := drop_in()).fit(X, False)
     ids = lists_of(model)[0]
-    assert {"plan_batch", "rank"} <= set(launches) and share_in_block(ids) > 0.9
+    assert {"plan_batch", "_select"} <= set(launches) and share_in_block(ids) > 0.9
     assert type(model.item_factors.to_numpy()) is np.ndarray
     launches.clear()
     model.save(tmp_path / "model")
@@ -184,7 +181,9 @@ def test_the_drop_in_moves_between_devices_as_implicits_does(launches, tmp_path)
         assert not launches and not other.use_gpu and type(other.item_factors) is np.ndarray
     again = other.to_gpu()
     again.item_factors[:, -1] = np.arange(48) * 100
-    assert lists_of(again, filter_already_liked_items=False)[0][0, 0] == 47 and "rank" in launches
+    assert (
+        lists_of(again, filter_already_liked_items=False)[0][0, 0] == 47 and "_select" in launches
+    )
     assert_same_model(other, model)
 
 
@@ -196,7 +195,7 @@ def test_an_event_model_fits_tries_and_ranks_there_and_serves_anywhere(
     assert launches.count("fill_keys") == 2 and launches.count("walk_step") == 2 * (2 + 1)
     launches.clear()
     lists = model.recommend(model.user_ids_, N=3)
-    assert "rank" in launches and np.mean(lists["user"] % 4 == lists["item"] % 4) > 0.9
+    assert "_select" in launches and np.mean(lists["user"] % 4 == lists["item"] % 4) > 0.9
     model.save(tmp_path / "model")
     monkeypatch.setitem(sys.modules, "sk_isrank._kernels.gpu.card", None)
     loaded = EventRecommender.load(tmp_path / "model")

@@ -5,10 +5,11 @@ import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 from sk_isrank import ISRank
 from sk_isrank._estimators.isrank import settings_for
-from sk_isrank._kernels.arrays import pad_rows
+from sk_isrank._kernels.arrays import as_interactions, pad_rows
 from sk_isrank._kernels.group import group_space, thin_negatives
 from sk_isrank._pris.settings import Pace
 from sk_isrank._pris.state import ItemRows, UserRows
@@ -83,3 +84,16 @@ def test_thinning_equals_its_twin_and_keeps_each_expected_slope():
         assert_allclose(space.slopes[3:stop], expected, rtol=1e-5)
         means[survivors] += expected / 1000
     assert_allclose(means, slopes, atol=slopes.sum() / 12 / 1000)
+
+
+def test_later_epochs_of_a_long_log_visit_each_group_once_in_new_company():
+    users = UserRows(pad_rows(np.zeros((1, 4))), None)
+    data = as_interactions(csr_array(np.ones((70_000, 1))))
+    settings = settings_for(ISRank(4, num_threads=3))[0]
+    runner, rng = (
+        EpochRunner(data, users, ItemRows(None, None, None), settings),
+        np.random.default_rng(0),
+    )
+    orders = [runner.next_order(rng)[:, 0].copy() for _ in range(3)]
+    assert_array_equal(np.sort(orders), [np.arange(70_000)] * 3)
+    assert len(np.unique([order[:1000] for order in orders])) > 2900

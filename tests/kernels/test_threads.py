@@ -1,4 +1,6 @@
 import multiprocessing
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 from sk_isrank import ISRank
-from sk_isrank._kernels.threads import count_threads, for_each_block
+from sk_isrank._kernels.threads import count_threads, for_each_block, in_parallel, team
 
 from ..data import SAMPLERS, assert_same_lists, assert_same_model, blocks
 
@@ -76,3 +78,21 @@ def test_an_error_in_any_thread_reaches_the_caller():
 
     with pytest.raises(KeyError):
         for_each_block(task, 100, 1, 4)
+
+
+def test_a_team_starts_its_threads_once_also_for_nested_work():
+    def inner(number):
+        time.sleep(0.002)
+        seen.add(threading.current_thread())
+        return number**2
+
+    seen = set()
+    with team(3):
+        for _ in range(4):
+            found = in_parallel(lambda n: sum(in_parallel(inner, range(n))), range(6))
+            assert found == [0, 0, 1, 5, 14, 30]
+        with pytest.raises(ZeroDivisionError):
+            in_parallel(lambda n: 1 / n, [3, 2, 0, 1])
+    assert len(seen) == 3 and [each.is_alive() for each in seen].count(True) == 1
+    seen.clear()
+    assert in_parallel(inner, range(3)) == [0, 1, 4] and seen == {threading.current_thread()}

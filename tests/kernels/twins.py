@@ -223,3 +223,16 @@ def step_on_sphere(vectors, gradients, squares, rate):
     squares = 0.99 * squares + np.c_[(across**2).sum(axis=1), np.ones(len(vectors))]
     moved = vectors - rate * across / np.sqrt(squares[:, :1] / squares[:, 1:])
     return moved / np.linalg.norm(moved, axis=1, keepdims=True), squares
+
+
+def choices_loss(design, targets, owners, unknowns):
+    """Return a softmax regression's loss, its gradient and its Hessian."""
+    loss, gradient, hessian = 0, 0, 0
+    for user in set(owners):
+        rows, wanted = design[owners == user], targets[owners == user]
+        chances = softmax(rows @ unknowns)
+        centred = rows - chances @ rows
+        loss -= wanted @ np.log(chances)
+        gradient -= wanted @ centred
+        hessian += centred.T * chances @ centred
+    return loss, gradient, hessian

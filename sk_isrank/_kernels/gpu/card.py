@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import triton
+from numpy.typing import DTypeLike
 
 from ..arrays import Interactions, padded
 
@@ -47,11 +48,11 @@ def on_card(device: str) -> Iterator[torch.device]:
         ) from error
 
 
-def upload(array: Any, card: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
+def upload(array: Any, card: torch.device, dtype: DTypeLike | None = None) -> torch.Tensor:
     """Return a contiguous copy of an array on a card. A tensor is there already."""
     if isinstance(array, torch.Tensor):
         return array
-    return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=card)
+    return torch.tensor(np.ascontiguousarray(array, dtype), device=card)
 
 
 def download(tensor: torch.Tensor) -> np.ndarray:
@@ -85,7 +86,7 @@ class Tile(NamedTuple):
     """The sizes of a program's tensors. A kernel is compiled for each of these that it meets."""
 
     users: int
-    rows: int  # The items whose vectors are read at a time.
+    rows: int  # The items whose vectors are read at a time. Scoring takes four times as many.
     draws: int  # This and the width are powers of two.
     width: int
     stride: int  # The real width of a row, with its padding.
@@ -96,7 +97,7 @@ class Tile(NamedTuple):
         width, draws = map(triton.next_power_of_2, (stride, max(n_draws, 16)))
         longest = max(width, draws)
         warps = count_warps(4 * longest)
-        rows = min(max(2 * _VALUES_PER_WARP * warps // longest, 1), 8)
+        rows = min(max(_VALUES_PER_WARP * warps // longest, 1), 8)
         return cls(USERS_PER_PROGRAM, rows, draws, width, stride, warps)
 
     def launch(self, kernel: Any, n_users: int, *arguments: Any) -> None:

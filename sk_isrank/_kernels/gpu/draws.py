@@ -37,7 +37,7 @@ class Tables(NamedTuple):
         return cls(
             pad_columns(upload(tables.centres.T, card)).T.contiguous(),
             upload(tables.log_mass, card),
-            upload(tables.starts, card, torch.int32),
+            upload(tables.starts, card, np.int32),
             upload(tables.slots.view(np.int32), card),
         )
 

@@ -71,7 +71,9 @@ def _add_to_items(
 ) -> None:
     cells, is_real = cells_of(items, is_on, TILE)
     bounded = tl.minimum(tl.maximum(user, -sums.largest), sums.largest) * sums.unit
-    add_whole(sums.gradients + cells, slopes[:, :, None] * bounded[:, None, :], is_real)
+    # Told of a wider alignment, each thread takes four neighbours, and a warp's atomics scatter.
+    targets = tl.multiple_of(sums.gradients + cells, [4, 4, 4])
+    add_whole(targets, slopes[:, :, None] * bounded[:, None, :], is_real)
     squares = slopes * slopes
     notes = _side_by_side(
         (squares * tl.sum(user * user, 1)[:, None], squares, slopes, penalties), 4
@@ -92,12 +94,12 @@ def _score_negatives(
     """Return the scores of the draws. They pass through memory, since a tensor has no slices."""
     done = 0
     while done < tl.max(count):
-        places = done + tl.arange(0, 2 * TILE.rows)[None, :]
+        places = done + tl.arange(0, 4 * TILE.rows)[None, :]
         is_on = places < count[:, None]
         items = tl.load(draws.items + firsts + places, is_on, 0)
         products = tl.sum(load_rows(objective.vectors, items, is_on, TILE) * user[:, None, :], 2)
         tl.store(draws.scratch + firsts + places, products + tl.load(objective.bias + items), is_on)
-        done += 2 * TILE.rows
+        done += 4 * TILE.rows
     tl.debug_barrier()
     places = tl.arange(0, TILE.draws)[None, :]
     return tl.load(draws.scratch + firsts + places, places < count[:, None], -1e30)
@@ -240,7 +242,7 @@ def plan_batch(
     largest = sums.largest * weight[:, None]
     cells, is_real = cells_of(own_rows, is_on, TILE)
     bounded = tl.minimum(tl.maximum(gradient, -largest), largest)
-    add_whole(sums.gradients + cells, bounded * sums.unit, is_real)
+    add_whole(tl.multiple_of(sums.gradients + cells, [4, 4]), bounded * sums.unit, is_real)
     # One more unit marks the row as changed, however small its gradient.
     add_whole(sums.notes + own_rows * 4, tl.sum(gradient * gradient, 1) * _NOTE_UNIT + 1, is_on)
 

@@ -1,17 +1,13 @@
-"""Matrix products with the CPU's bits, and what rests on them: top-N and a step of k-means."""
-
-import math
+"""Matrix products with the CPU's bits, and a step of k-means that rests on them."""
 
 import numpy as np
 import torch
 import triton
 import triton.language as tl
-from scipy.sparse import csr_array
 
-from ..top_n import Catalogue
-from .card import download, on_card, pad_columns, upload
+from .card import download, pad_columns, upload
 
-_ROWS, _COLUMNS, _WARPS, _STAGES = 64, 128, 4, 3
+_ROWS, _COLUMNS, _WARPS, _STAGES = 128, 64, 4, 3
 _SCORES_PER_BLOCK = 2**28
 _MEAN_UNIT = 2.0**40
 
@@ -43,10 +39,10 @@ def _multiply(
         sums = tl.dot(first, second, sums, input_precision="ieee", out_dtype=sums.dtype)
 
     if left_last is not None:
-        sums += tl.load(left_last + ours)[:, None] * tl.load(
-            right_last + across[None, :], is_across
-        )
-    sums = tl.where(sums == sums, sums, float("-inf"))  # A sort would put NaN first.
+        # As a plain sum, the compiler might move this term to the start.
+        last = tl.load(right_last + across[None, :], is_across)
+        sums = tl.fma(tl.load(left_last + ours)[:, None], last, sums)
+    sums = tl.where(sums == sums, sums, float("-inf"))  # NaN ranks last.
     tl.store(out + down[:, None] * n_columns + across, sums, (down < n_rows)[:, None] & is_across)
 
 
@@ -79,7 +75,7 @@ def multiply(
     return out
 
 
-def _blocks(n_rows: int, n_columns: int, card: torch.device) -> tuple[torch.Tensor, ...]:
+def row_blocks(n_rows: int, n_columns: int, card: torch.device) -> tuple[torch.Tensor, ...]:
     """Return the rows in blocks whose scores take a bounded amount of memory."""
     rows = torch.arange(n_rows, dtype=torch.int32, device=card)
     return rows.split(max(_SCORES_PER_BLOCK // n_columns // 16, 1) * 16)
@@ -92,71 +88,12 @@ def move_clusters(
     card = points.device
     right = pad_columns(upload(anchors, card)).T.contiguous()
     lasts = points.new_ones(len(points)), -0.5 * right.square().sum(0)
-    blocks = _blocks(len(points), len(anchors), card)
+    blocks = row_blocks(len(points), len(anchors), card)
     nearest = torch.cat([multiply(points, right, rows, lasts).argmax(1) for rows in blocks])
     labels = download(nearest.int())
     masses = np.bincount(labels, weights, len(centres))
-    shares = upload(_MEAN_UNIT * weights / masses[labels], card, torch.float32)
+    shares = upload(_MEAN_UNIT * weights / masses[labels], card, np.float32)
     sums = nearest.new_zeros(len(centres), points.shape[1])
     sums.index_add_(0, nearest, (points * shares[:, None]).long())  # Integers add in any order.
     means = download(sums)[:, : centres.shape[1]] / _MEAN_UNIT
     return labels, np.where(masses[:, None] > 0, means, centres).astype(np.float32)
-
-
-def _best_places(scores: torch.Tensor, n: int, span: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each row's ``n`` best places and scores; the lower place in a tie.
-
-    They lie in the ``n`` runs of ``span`` places whose own best are the highest.
-    """
-    runs = scores.view(len(scores), -1, span)
-    chosen = runs.amax(2).argsort(dim=1, descending=True, stable=True)[:, :n].sort(1).values
-    finalists = runs.gather(1, chosen[:, :, None].expand(-1, -1, span)).flatten(1)
-    best, places = (each[:, :n] for each in finalists.sort(dim=1, descending=True, stable=True))
-    return chosen.gather(1, places // span) * span + places % span, best
-
-
-def rank_items(
-    queries: np.ndarray,
-    catalogue: Catalogue,
-    excluded: csr_array | None,
-    lists: tuple[np.ndarray, np.ndarray],
-    device: str,
-) -> None:
-    """Fill lists, which are all padding at first, with the best items for each query."""
-    n_items = len(catalogue.order)
-    n = min(lists[0].shape[1], n_items)
-    span = max(2 ** round(math.log2(n_items / n) / 2), 16)
-    n_places = (n_items // span + 1) * span  # Whatever is not on offer has the last place.
-    with on_card(device) as card:
-        order = upload(np.pad(catalogue.order, (0, n_places - n_items)), card)
-        vectors = upload(catalogue.vectors, card)
-        lasts = vectors[:, -1]
-        if len(catalogue.shifts):
-            lasts = (lasts + upload(catalogue.shifts, card)).to(vectors.dtype)
-        if len(catalogue.extra_vectors):
-            vectors = torch.hstack([upload(catalogue.extra_vectors, card), vectors])
-        right = pad_columns(vectors[order, :-1]).T.contiguous()
-        scales = upload(catalogue.scales, card)[order] if len(catalogue.scales) else None
-        place_of = order.new_full((len(vectors),), n_places - 1)
-        place_of[order[:n_items]] = torch.arange(n_items, dtype=order.dtype, device=card)
-        users = upload(queries, card, vectors.dtype)
-        left, lasts = pad_columns(users[:, :-1]), (users[:, -1].contiguous(), lasts[order])
-        if excluded is not None:
-            places = place_of[upload(excluded.indices, card)]
-            lengths = upload(np.diff(excluded.indptr), card)
-            owners = torch.repeat_interleave(lengths, output_size=len(places))
-
-        start, padding = 0, torch.finfo(vectors.dtype).min
-        for rows in _blocks(len(queries), n_places, card):
-            stop = start + len(rows)
-            scores = multiply(left, right, rows, lasts)
-            if scales is not None:
-                scores *= scales
-            scores[:, n_items:] = padding
-            if excluded is not None:
-                entries = slice(excluded.indptr[start], excluded.indptr[stop])
-                scores[owners[entries] - start, places[entries]] = padding
-            best_places, best = _best_places(scores, n, span)
-            lists[0][start:stop, :n] = download(order[best_places].masked_fill(best <= padding, -1))
-            lists[1][start:stop, :n] = download(best.clamp(min=padding))
-            start = stop
