@@ -43,14 +43,22 @@ def _is_skipped(bench: Bench) -> bool:
     return not (bench.is_smoke or implicit.gpu.HAS_CUDA)
 
 
+def _ndcg(ids: np.ndarray, test: csr_matrix) -> float:
+    """Return the NDCG of everyone's lists, so that it is that of the very lists that were timed."""
+    users = np.flatnonzero(test.getnnz(axis=1))
+    gains = 1 / np.log2(2 + np.arange(ids.shape[1]))
+    ideals = gains.cumsum()[np.minimum(test.getnnz(axis=1)[users], len(gains)) - 1]
+    return float(np.mean((test[users[:, None], ids[users]].toarray() > 0) @ gains / ideals))
+
+
 def _measure(make: partial, train: csr_matrix, test: csr_matrix, seeds: range) -> list[str]:
     """Return the median seconds of a fit and of everyone's top 20, and the mean NDCG@20."""
     runs = []
     for seed in seeds:
         model = make(random_state=seed)
         fit = timed(model.fit, train, show_progress=False)[1]
-        lists = timed(model.recommend, np.arange(train.shape[0]), train, 20)[1]
-        runs.append((fit, lists, ndcg(model, train, test)))
+        (ids, _), lists = timed(model.recommend, np.arange(train.shape[0]), train, 20)
+        runs.append((fit, lists, _ndcg(ids, test)))
     fit, lists, _ = np.median(runs, axis=0)
     return [f"{fit:.3g}", f"{lists:.2g}", f"{np.mean(runs, axis=0)[2]:.4f}"]
 
@@ -67,7 +75,10 @@ def gpu(bench: Bench) -> None:
         _measure(make, *bench.load("citeulike-a"), range(1))  # Compiles.
         for name, data in sets.items():
             # A fit on two threads has the bits of one on sixteen, and a large one takes minutes.
-            is_slow = model in _ON_CPU and (name == GENERATED or make.keywords["num_threads"] == 2)
+            if name == GENERATED and model == "ISRank, 2 threads":
+                found[model, name] = [""] * 3
+                continue
+            is_slow = model in _ON_CPU and (name == GENERATED or model == "ISRank, 2 threads")
             found[model, name] = _measure(make, *data, range(1) if is_slow else bench.seeds)
             print(model, name, *found[model, name], flush=True)
     with released_tree(bench) as root:

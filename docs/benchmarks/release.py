@@ -143,7 +143,7 @@ def run_script(bench: Bench, script: str, root: Path, number: int) -> dict:
     return json.loads(subprocess.check_output([sys.executable, "-c", program + script]))
 
 
-def _run_on_both(bench: Bench, script: str, rounds: int, at_once: int = 1) -> tuple[list, list]:
+def run_on_both(bench: Bench, script: str, rounds: int, at_once: int = 1) -> tuple[list, list]:
     """Return the JSON that a script prints in each round, here and on the release, in turns."""
     with released_tree(bench) as released, ThreadPoolExecutor(at_once) as pool:
         turns = [(root, n) for n in bench.some(range(rounds)) for root in (_ROOT, released)]
@@ -153,7 +153,7 @@ def _run_on_both(bench: Bench, script: str, rounds: int, at_once: int = 1) -> tu
 
 def released(bench: Bench) -> None:
     """The default model's NDCG under each set's protocol, over the release's."""
-    ours, theirs = _run_on_both(bench, _ACCURACY, len(bench.seeds), at_once=2)
+    ours, theirs = run_on_both(bench, _ACCURACY, len(bench.seeds), at_once=2)
     rows = []
     for key in ours[0]:
         scores, before = ([run[key] for run in runs] for runs in (ours, theirs))
@@ -164,7 +164,7 @@ def released(bench: Bench) -> None:
 
 def growth(bench: Bench) -> None:
     """NDCG@10 after updates over a refit's, here and in the release, and an update's seconds."""
-    ours, theirs = _run_on_both(bench, _GROWTH, len(bench.seeds))
+    ours, theirs = run_on_both(bench, _GROWTH, len(bench.seeds))
 
     def mean(runs: list, key: str, field: str) -> np.ndarray:
         return np.mean([value for run in runs for value in run[key][field]], axis=0)
@@ -184,7 +184,7 @@ def growth(bench: Bench) -> None:
 
 def _added_costs(bench: Bench, name: str, script: str, rounds: int) -> None:
     """Write what a term adds to a fit's seconds and to its peak memory, here and in the release."""
-    ours, theirs = np.median(_run_on_both(bench, script + _BOTH_FITS, rounds), axis=1) / [1, 2**30]
+    ours, theirs = np.median(run_on_both(bench, script + _BOTH_FITS, rounds), axis=1) / [1, 2**30]
     rows = []
     for label, (plain, whole), (_, released) in zip(
         ("seconds", "GiB"), ours.T, theirs.T - theirs[0, :, None], strict=True
@@ -207,7 +207,7 @@ def feature_scale(bench: Bench) -> None:
 
 def first_fit(bench: Bench) -> None:
     """What a first fit of the quickstart's data spends on compiling, from an empty cache."""
-    results, rows = _run_on_both(bench, _FIRST_FIT, 5), []
+    results, rows = run_on_both(bench, _FIRST_FIT, 5), []
     for name in results[0][0]:
         seconds = [np.median([run[name] for run in found]) for found in results]
         rows.append(ratio_row(f"{name} / {RELEASE}'s", seconds))
@@ -218,8 +218,8 @@ def released_requests(bench: Bench) -> None:
     """Microseconds for one request to the release's default model, and the share of equal rows."""
     with tempfile.TemporaryDirectory() as folder:
         start = f"FOLDER = {folder!r}\n{_LOGS}"
-        (fitted,), (expected,) = _run_on_both(bench, start + _FIT_LOGS, 1)
-        served = _run_on_both(bench, start + _SERVE_LOGS, 3)
+        (fitted,), (expected,) = run_on_both(bench, start + _FIT_LOGS, 1)
+        served = run_on_both(bench, start + _SERVE_LOGS, 3)
     rows = []
     for name, lists in expected.items():
         row = {"log": name}

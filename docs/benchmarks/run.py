@@ -13,6 +13,7 @@ import accuracy
 import adoption
 import approximate
 import attention
+import cores
 import curves
 import daily
 import damage
@@ -39,6 +40,7 @@ PARTS = {
         *(adoption.drop_in, curves.samplers, kinds.kinds, pages.pages, features.cold_items),
         *(release.growth, damage.damage, rivals.default_costs, serving.requests),
         *(approximate.approximate, scale.default_stages, gpu.gpu, gpu.gpu_limits),
+        *(cores.threads, cores.second_thread),
         # These make the other result files.
         *(accuracy.densities, accuracy.tuned, accuracy.paper, attention.transformers),
         *(adoption.arguments, adoption.new_users, adoption.search, adoption.explanations),
@@ -48,7 +50,7 @@ PARTS = {
         *(daily.updates, daily.reopening),
         *(scale.scale, scale.stages, scale.partitions, scale.cluster),
         *(release.released, release.released_requests, release.first_fit),
-        *(release.link_scale, release.feature_scale),
+        *(release.link_scale, release.feature_scale, cores.serial_shares, cores.large_calls),
     )
 }
 

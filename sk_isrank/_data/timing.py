@@ -36,6 +36,8 @@ SLIGHT = 0.25
 # Dates, in seconds, and Unix times are further than this from 0. No history is so long.
 _LARGEST_POSITION = 1e7
 
+_SAMPLE = 20_000
+
 _NO_TIMES, _NO_COUNTS = np.empty(0), np.empty(0, np.int32)
 
 
@@ -223,6 +225,17 @@ class Timing:
         """Only the busiest users reach the last positions, so those may trickle."""
         return find_present(self.instants[0], self._traffic, clock, earliest, self.are_positions)
 
+    def estimate_span(self, clock: Clock, earliest: float) -> Span:
+        """Return the span up to a new present, from a sample of the events up to the last one."""
+        is_later = self.times > earliest
+        step = 1 + len(self.times) // _SAMPLE
+        sample = self.times[::step][~is_later[::step]]
+        times, places = np.unique([*self.times[is_later], earliest, *sample], return_inverse=True)
+        counts = np.repeat([1, step], [len(places) - len(sample), len(sample)])
+        weights = np.bincount(places, counts)
+        present = find_present(times, weights, clock, earliest, self.are_positions)
+        return span_of(times[times <= present], weights[times <= present])
+
     @cached_attribute
     def span(self) -> Span:
         """That of the events up to the present."""
@@ -308,6 +321,12 @@ class Timing:
         derived = vars(self).keys() - {"horizon", "span", "_weights", "window", "ends"}
         vars(pairs).update({name: vars(self)[name] for name in derived})
         return pairs
+
+    def take_findings(self, earlier: "Timing") -> None:
+        """Take from nearly the same events what would cost the sorting and weighing of all."""
+        weights, n_new = earlier.user_weights, self.matrix.shape[0] - earlier.matrix.shape[0]
+        vars(self)["user_weights"] = None if weights is None else np.append(weights, [1] * n_new)
+        vars(self)["are_positions"] = earlier.are_positions
 
     def clear_cache(self) -> None:
         """Free the 14 bytes that were derived for each event, until they are needed again."""

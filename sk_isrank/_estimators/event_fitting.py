@@ -20,7 +20,14 @@ from .._data.times import Clock, Duration, read_duration
 from .._data.timing import group_min_max
 from .._fitting.fit import fit_model
 from .._fitting.misleading_kinds import without_misleading_kinds
-from .._fitting.update import refit_model, relearn_model, select_model, staleness_of, update_model
+from .._fitting.update import (
+    is_slight,
+    refit_model,
+    relearn_model,
+    select_model,
+    staleness_of,
+    update_model,
+)
 from .._kernels.sparse import count_columns
 from .._pris.fit import check_gpu, stage
 from .._terms.look_alikes import LookAlikes
@@ -92,13 +99,16 @@ def inputs_of(
     return inputs
 
 
-def _with_present(pairs: Pairs, clock: Clock, added: Pairs, earliest: float = -np.inf) -> Pairs:
+def _with_present(
+    pairs: Pairs, clock: Clock, added: Pairs, earliest: float = -np.inf, is_rough: bool = False
+) -> Pairs:
     """Return the pairs with their present, and warn of outlying times among the added ones."""
     if not pairs.has_times:
         return pairs
     events, times = pairs.by_kind, added.by_kind.times
-    events = events.with_max_time(events.find_present(clock, earliest))
-    first, last = events.span.first, events.horizon
+    span = events.estimate_span(clock, earliest) if is_rough else None
+    events = events.with_max_time(span.last if span else events.find_present(clock, earliest))
+    first, last = (span or events.span).first, events.horizon
     is_outlying = (times > last) | (times < first - _SLOWEST_START * clock.second)
     if count := np.count_nonzero(is_outlying):
         warn(
@@ -268,13 +278,20 @@ def update_events(fitted: EventModel, call: Call) -> EventModel:
     added = log.pairs().with_shape((len(schema.user_ids), len(schema.item_ids)))
     pairs = stored.merge(added)
     _refuse_huge_values(pairs)
-    pairs = _with_present(pairs, log.clock, added, fitted.pairs.horizon)
+    staleness = fitted.staleness + staleness_of(fitted.model, fitted.pairs, pairs)
+    is_refit = staleness >= 1 or log.kinds is not known.kinds
+    is_quick = not (is_refit or items or users)
+    is_quick = is_quick and is_slight(fitted.model, fitted.pairs, added, params.get("half_life"))
+    if is_quick:
+        pairs.by_kind.take_findings(fitted.pairs.by_kind)
+    pairs = _with_present(pairs, log.clock, added, fitted.pairs.horizon, is_quick)
+    if is_quick:
+        pairs.take_findings(fitted.pairs)  # With kinds, these are other pairs.
 
     item_features = items and described and items.over(described.matrix)
     features = {"item_features": item_features, "user_features": users and users.features}
-    inputs = inputs_of(core, pairs, params, previous=fitted.pairs, **features)
-    staleness = fitted.staleness + staleness_of(fitted.model, fitted.pairs, pairs)
-    if staleness < 1 and log.kinds is known.kinds:
+    inputs = inputs_of(core, pairs, params, previous=fitted.pairs, is_slight=is_quick, **features)
+    if not is_refit:
         inputs = replace(inputs, settings=replace(inputs.settings, epoch_share=_EPOCH_SHARE))
         model = update_model(fitted.model, inputs, np.flatnonzero(np.diff(added.matrix.indptr)))
     else:

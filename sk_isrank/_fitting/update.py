@@ -17,6 +17,7 @@ from .._terms.neighbors import Neighbors
 from .._terms.network import Network
 from .._terms.profiles import Profiles
 from .._terms.term import FALLBACK, Bias, Inputs
+from .._terms.trend import Trend
 from .choices import Choices
 from .cold_items import limit_cold_items, mix_in_features, trained_factors
 from .fit import fit_model
@@ -33,6 +34,10 @@ _LONGEST_MOVE = 0.1
 # size, so they pay for a fit sooner: when the roots of their growths add up to the next number. A
 # network makes a fit costly and goes on learning from the whole log, so it has the last number.
 _MOST_GROWTH, _MOST_ROOTS, _MOST_ROOTS_WITH_NETWORK = 1.8, 1.4, 4.0
+
+
+# A slight update leaves a log in the same step of this growth, so few can follow each other.
+_SLIGHT_GROWTH = 1.0005
 
 
 def update_weights(model: Model, inputs: Inputs, changed: np.ndarray) -> WeightTable:
@@ -87,6 +92,21 @@ def _with_penalty(inputs: Inputs, previous: FactorModel) -> Inputs:
     return replace(inputs, settings=inputs.settings.with_penalty(penalty))
 
 
+def is_slight(model: Model, before: Pairs, added: Pairs, half_life: float | None) -> bool:
+    """Say whether some events are too few to change a term, which costs a pass over the log."""
+    trend, (n_users, n_items) = model.find(Trend), added.matrix.shape
+    if trend is None or half_life not in (None, trend.half_life) or n_items > len(trend.counts):
+        return False
+    times, new = before.by_kind.times, added.by_kind.times
+    steps = np.log([len(times), len(times) + len(new)]) // np.log(_SLIGHT_GROWTH)
+    return bool(
+        steps[0] == steps[1]
+        and trend.counts[added.matrix.indices].all()
+        and (n_users == len(model.factors.users) or model.find(Profiles) is None)
+        and np.count_nonzero(times > before.horizon) < (_SLIGHT_GROWTH - 1) * len(times)
+    )
+
+
 def update_model(model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
     """Return the model after some users' histories have changed."""
     _refuse_changes(model, inputs)
@@ -100,8 +120,11 @@ def update_model(model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
         changed = np.union1d(changed, np.arange(len(previous.users), matrix.shape[0]))
         user_weights = inputs.pairs.user_weights
         factors = update_from_all(matrix, changed, settings, previous, rng, user_weights)
-    terms = tuple(term.update(inputs, factors, changed) for term in model.terms)
-    weights = with_given_weights(update_weights(model, inputs, changed), terms, inputs)
+    terms, weights = model.terms, model.weights
+    if not inputs.is_slight:
+        terms = tuple(term.update(inputs, factors, changed) for term in terms)
+        weights = update_weights(model, inputs, changed)
+    weights = with_given_weights(weights, terms, inputs)
     factors = mix_in_features(factors, terms, inputs, changed)
     return limit_cold_items(replace(model, factors=factors, terms=terms, weights=weights), inputs)
 

@@ -1,0 +1,152 @@
+"""What more cores gain: as measured on a large machine, and as predicted from two."""
+
+import os
+
+import implicit.bpr
+import numpy as np
+from datasets import as_log
+from harness import Bench, present_commit, ratio_row, timed
+from logs import ordered
+from matplotlib.figure import Figure
+from peers import FACTORS
+from protocols import Run
+from release import RELEASE, run_on_both
+
+from sk_isrank import EventRecommender, ISRank
+
+_PEER = "implicit's BPR, gowalla"
+_PREFIX = """
+from pathlib import Path
+from cores import fits_of
+from harness import Bench, timed
+from threadpoolctl import threadpool_limits
+threadpool_limits(1, "blas")
+"""
+_PROFILE = """
+from serial import predict
+fits = fits_of(Bench(DATA and Path(DATA), Path(), ()), verbose=True)
+print(json.dumps({name: predict(fit, [16]) for name, fit in fits.items()}))
+"""
+_ONE_AND_TWO = """
+fits = fits_of(Bench(DATA and Path(DATA), Path(), ()))
+print(json.dumps({name: [timed(fit, n)[1] for n in (1, 2)] for name, fit in fits.items()}))
+"""
+_CALLS = """
+from datasets import power_law_log
+from harness import measured
+from sk_isrank import EventRecommender, ISRank
+log = power_law_log(*((300, 200, 5000) if SMOKE else (100_000, 50_000, 2_000_000)))
+model = EventRecommender(ISRank(iterations=6, random_state=0), time="time").fit(log[:-9])
+updates = [measured(model.partial_fit, log[n : n + 1])[1:] for n in range(len(log) - 9, len(log))]
+campaigns = [timed(model.recommend_users, model.item_ids_[n::9][:5], 100)[1] for n in range(2)]
+seconds, sizes = zip(*updates)
+print(json.dumps({
+    "an update of one event, s": sum(seconds) / 9,
+    "an update of one event, MB": sum(sizes) / 9e6,
+    "a first campaign, s": campaigns[0],
+    "a second campaign, s": campaigns[1],
+}))
+"""
+
+
+def fits_of(bench: Bench, verbose: bool = False) -> dict:
+    """Return functions that make a fit with some number of threads, and have compiled it."""
+
+    def core(n_threads: int) -> ISRank:
+        return ISRank(num_threads=n_threads, random_state=0, verbose=verbose)
+
+    def default(log):
+        time = "time" if "time" in log else None
+        return lambda n_threads: EventRecommender(core(n_threads), time=time).fit(log)
+
+    matrix, beauty = bench.load("gowalla")[0], ordered(bench, "beauty")
+    EventRecommender(time="time").fit(beauty[:30_000])
+    fits = {"ISRank, gowalla": lambda n_threads: core(n_threads).fit(matrix)}
+    fits["default, beauty"] = default(beauty)
+    if not bench.is_smoke:
+        fits["default, diginetica"] = default(Run(bench, 0).read("diginetica"))
+        fits["default, gowalla"] = default(as_log(matrix))
+    return fits
+
+
+def serial_shares(bench: Bench) -> None:
+    """Each stage's CPU seconds, their serial share, and its predicted seconds on 16 threads."""
+    (ours,), (theirs,) = run_on_both(bench, _PREFIX + _PROFILE, 1)
+    rows = []
+    for commit, fits in ((RELEASE, theirs), ("this one", ours)):
+        for fit, stages in fits.items():
+            whole = {
+                key: sum(each[key] for each in stages.values()) for key in stages["PRIS's epochs"]
+            }
+            for stage, each in (stages | {"The whole fit": whole}).items():
+                n_phases = 1 + each["barriers"]
+                if each["work"] > 0.01 * whole["work"]:
+                    rows.append(
+                        {
+                            "commit": commit,
+                            "fit": fit,
+                            "stage": stage,
+                            "CPU, s": f"{each['work']:.2f}",
+                            "alone": f"{each['alone'] / each['work']:.1%}",
+                            "with the GIL": f"{each['locked'] / each['work']:.1%}",
+                            "ms between barriers": f"{1e3 * each['work'] / n_phases:.2g}",
+                            "2 threads, s": f"{each['2 threads']:.2f}",
+                            "16 threads, s": f"{each['16 threads']:.2f}",
+                            "gain": f"{each['2 threads'] / each['16 threads']:.1f}",
+                        }
+                    )
+    bench.write("serial_shares", rows)
+
+
+def second_thread(bench: Bench) -> None:
+    """What a second thread gains, and the seconds on two over the release's."""
+    ours, theirs = run_on_both(bench, _PREFIX + _ONE_AND_TWO, 3)
+    rows = []
+    for name in ours[0]:
+        now, before = (np.median([run[name] for run in runs], axis=0) for runs in (ours, theirs))
+        rows.append(ratio_row(name, (now[1], before[1])))
+        rows[-1]["gain from the second thread"] = (
+            f"{now[0] / now[1]:.2f} / {before[0] / before[1]:.2f}"
+        )
+    bench.write("second_thread", rows)
+
+
+def large_calls(bench: Bench) -> None:
+    """Calls on a model of two million generated events, over the release's."""
+    (ours,), (theirs,) = run_on_both(bench, _PREFIX + _CALLS, 1)
+    bench.write("large_calls", [ratio_row(name, (ours[name], theirs[name])) for name in ours])
+
+
+def threads(bench: Bench) -> None:
+    """Seconds of a fit against its threads. It needs 16 cores."""
+    if not bench.is_smoke and len(os.sched_getaffinity(0)) < 16:
+        print("Skipped: this part needs 16 cores.")
+        return
+    counts, matrix = (1, 2) if bench.is_smoke else (2, 4, 8, 16), bench.load("gowalla")[0]
+
+    def fit_peer(n_threads: int) -> None:
+        options = {"use_gpu": False, "num_threads": n_threads}
+        implicit.bpr.BayesianPersonalizedRanking(FACTORS, **options).fit(matrix, False)
+
+    figure, rows = Figure(figsize=(7.5, 4), layout="constrained"), []
+    axes = figure.subplots()
+    for name, fit in ({_PEER: fit_peer} | fits_of(bench)).items():
+        seconds = [timed(fit, count)[1] for count in counts]
+        rows.append(
+            {"fit": name}
+            | {f"{n} threads": f"{s:.2f}" for n, s in zip(counts, seconds, strict=True)}
+        )
+        rows[-1]["gain"] = f"{seconds[0] / seconds[-1]:.1f}"
+        axes.loglog(
+            counts, seconds, marker="o", linestyle="--" if name == _PEER else "-", label=name
+        )
+    axes.set(xlabel="Threads", ylabel="Seconds for a whole fit")
+    axes.set_xticks(counts, map(str, counts))
+    axes.set_xticks([], minor=True)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.3, which="both")
+    figure.legend(loc="outside right upper")
+    figure.savefig(
+        bench.out / "threads.png", dpi=110, metadata={"Comment": f"commit {present_commit()}"}
+    )
+    bench.write("threads", rows)
