@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from datasets import as_log
 from harness import Bench, race, timed
+from peers import THREADS
 from protocols import Run
 
-from sk_isrank import EventRecommender
+from sk_isrank import EventRecommender, ISRank
 from sk_isrank.metrics import list_metrics
 
 _PAIR, _MOST_USERS, _FETCHED = ["user", "item"], 20_000, 100
@@ -71,3 +72,20 @@ def approximate(bench: Bench) -> None:
         against_exact(name, model) | _ndcgs(model, test) for name, model, test in _models(bench)
     ]
     bench.write("approximate", rows)
+
+
+def topics(bench: Bench) -> None:
+    """Catalogues of 400,000 items in 2,000 overlapping topics, which are hard to index."""
+    rng, (n_users, n_topics) = (
+        np.random.default_rng(0),
+        (300, 2) if bench.is_smoke else (200_000, 2000),
+    )
+    users, rows = np.arange(n_users).repeat(20), []
+    for n_liked in bench.some((1, 3)):
+        liked = rng.integers(n_topics, size=(n_users, n_liked))
+        firsts = 200 * liked[users, rng.integers(n_liked, size=len(users))]
+        items = (firsts + (600 * rng.random(len(users)) ** 2).astype(int)) % (200 * n_topics)
+        ranker = ISRank(iterations=6, num_threads=THREADS, random_state=0)
+        model = EventRecommender(ranker).fit(pd.DataFrame({"user": users, "item": items}))
+        rows.append(against_exact(f"{n_liked} topic(s) for each user", model))
+    bench.write("topics", rows)

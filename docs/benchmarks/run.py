@@ -39,7 +39,13 @@ PARTS = {
         *(accuracy.accuracy, rivals.baselines, attention.frontier, published.published),
         *(adoption.drop_in, curves.samplers, kinds.kinds, pages.pages, features.cold_items),
         *(release.growth, damage.damage, rivals.default_costs, serving.requests),
-        *(approximate.approximate, scale.default_stages, gpu.gpu, gpu.gpu_limits),
+        *(
+            approximate.approximate,
+            approximate.topics,
+            scale.default_stages,
+            gpu.gpu,
+            gpu.gpu_limits,
+        ),
         *(cores.threads, cores.second_thread),
         # These make the other result files.
         *(accuracy.densities, accuracy.tuned, accuracy.paper, attention.transformers),

@@ -89,8 +89,10 @@ def build_index(served: Served, sample: Batch, num_threads: int) -> Index | None
         found = merge_bonuses(plain, served, sample, num_threads)[0][:, : sample.n]
         if (found[:, :, None] == exact[:, None]).any(axis=1).mean() >= _RECALL:
             return index
-        # This ends, since a search for very many candidates is exact.
-        n_probes, n_candidates = index.n_probes * 3 // 2, index.n_candidates * 9 // 8
+        # Most misses lie in unread cells, so the candidates grow more slowly at first. This ends,
+        # since a search for very many of them is exact.
+        n_probes = index.n_probes * 5 // 4
+        n_candidates = index.n_candidates + n_probes // 10
         index = replace(index, n_probes=n_probes, n_candidates=n_candidates)
 
 
