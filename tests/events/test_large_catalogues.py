@@ -208,4 +208,5 @@ def test_the_search_is_widened_until_the_lists_with_their_links_are_found(model,
         return np.where(np.arange(ids.shape[1]) < (len(widths) < 3), -2, ids), scores
 
     monkeypatch.setattr(ranker, "merge_bonuses", spoiled_at_first)
-    assert copy.deepcopy(model)._model.index("only_new", True).n_probes >= 13
+    assert copy.deepcopy(model)._model.index("only_new", True).n_probes == 8  # From 6, by 7.
+    assert len(widths) == 3
