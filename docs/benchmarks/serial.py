@@ -178,6 +178,6 @@ def predict(fit: Callable[[int], object], counts: Iterable[int]) -> dict[str, di
         slowing = 2 * excess / max(on_two["shared"], real[name]["work"] / 4)
         for n, profile in profiles.items():
             shared = profile[name]["shared"] * (1 + slowing * (1 - 1 / n))
-            stage[f"{n} threads"] = profile[name]["alone"] + max(shared, profile[name]["locked"])
+            stage[f"{n} threads"] = profile[name]["alone"] + profile[name]["locked"] + shared
         stage["2 threads"] = real[name]["work"]
     return stages
