@@ -20,7 +20,7 @@ from unittest.mock import patch
 import numpy as np
 
 BETWEEN_STAGES = "PRIS's epochs"
-# Seconds to start and join a thread, and for all threads to pass a barrier.
+# Seconds to start or wake a thread, and for all threads to pass a barrier.
 _THREAD, _BARRIER = 1e-4, 2e-6
 _PROBE = bytes(2**19)
 
@@ -32,6 +32,7 @@ class Region:
     n_threads: int
     n_started: int
     tasks: list[float] = field(default_factory=list)  # seconds
+    inner: float = 0.0  # The seconds of the regions inside the present task.
     batches: tuple[int, int] | None = None  # If kernels wait for each other: batches, and tasks.
 
     @property
@@ -69,13 +70,17 @@ class Profile(io.StringIO):
         return len(text)
 
     def _run(self, region: Region, tasks: Iterator) -> list:
-        self.region, results, began = region, [], time.perf_counter()
+        """Time each task. Idle threads help with a region inside one, so that counts on its own."""
+        outer, self.region, results = self.region, region, []
+        first = began = time.perf_counter()
         for result in tasks:
             results.append(result)
-            region.tasks.append(time.perf_counter() - began)
-            began = time.perf_counter()
+            region.tasks.append(time.perf_counter() - began - region.inner)
+            began, region.inner = time.perf_counter(), 0.0
         self.regions[self.stage].append(region)
-        self.region = None
+        self.region = outer
+        if outer:
+            outer.inner += began - first
         return results
 
     def repeat_in_threads(self, step: Callable[[int], bool], n_threads: int) -> None:
@@ -84,7 +89,7 @@ class Profile(io.StringIO):
                 yield is_last
             yield is_last
 
-        if self.region or n_threads == 1:
+        if n_threads == 1:
             list(steps())
         else:
             self._run(Region(n_threads, n_threads - 1), steps())
