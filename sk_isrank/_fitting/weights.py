@@ -16,7 +16,7 @@ from scipy.optimize import lsq_linear, minimize_scalar
 from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS
-from .._kernels.arrays import pad_rows, padded
+from .._kernels.arrays import aligned_zeros, padded
 from .._kernels.choices import Design, add_likelihood
 from .._kernels.threads import in_parallel
 from .._serving.model import Model, rules_of
@@ -56,7 +56,8 @@ class _Likelihood:
         leaders = np.argsort(-presence, kind="stable")[:most_offsets]
         slots = np.full(len(presence), -1, np.int32)
         slots[leaders] = np.arange(len(leaders))
-        values = pad_rows(np.array(columns, np.float32).T)
+        values = aligned_zeros(len(owners), padded(len(columns)))
+        np.stack(columns, axis=1, out=values[:, : len(columns)])
         self.design = Design(values, targets.astype(np.float32), slots[choices.items], len(columns))
         self.n_offsets, width = len(leaders), values.shape[1]
         # The kernel has each unknown here, between its padding.
