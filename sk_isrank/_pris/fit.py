@@ -69,11 +69,12 @@ class EarlyStopping:
         self.patience, self.k = patience, k
         self.best_model, self.best_score, self.epochs_since_best = FactorModel(), -np.inf, 0
 
-    def score(self, model: FactorModel, settings: Settings) -> float:
+    def score(self, trainer: AnyTrainer) -> float:
         """Return an epoch's NDCG on the held-out interactions."""
+        model, hardware = trainer.snapshot(self.users), trainer.settings.hardware
         users = model.users[self.users]
         n = min(self.k, len(model.items))
-        ids, _ = top_items(users, as_catalogue(model.items), n, self.seen, None, *settings.hardware)
+        ids, _ = top_items(users, as_catalogue(model.items), n, self.seen, None, *hardware)
         score = mean_ndcg(ids, self.hidden)
         self.epochs_since_best += 1
         if score > self.best_score:
@@ -129,27 +130,19 @@ def run_epochs(
 ) -> FactorModel:
     """Return the model after the last epoch, or after the best one, without its users."""
     settings, rows, nobody = trainer.settings, [], np.empty(0, np.intp)
-
     progress = tqdm(total=settings.iterations, unit="epoch", disable=not settings.show_progress)
     with progress as bar, team(settings.num_threads):
         for epoch in range(settings.iterations):
             began = time.perf_counter()
             report = trainer.run_epoch()
-            score = (
-                stopping.score(trainer.snapshot(stopping.users), settings) if stopping else np.nan
-            )
+            score = stopping.score(trainer) if stopping else np.nan
             rows.append((report.loss, score, report.effective_sample_size))
             bar.set_postfix(loss=f"{report.loss:.4f}", refresh=False)
             bar.update()
             if observer:
                 model_of_epoch = partial(_whole_model, trainer.frozen(), _history(rows))
-                observer(
-                    model_of_epoch,
-                    epoch,
-                    time.perf_counter() - began,
-                    report.correct,
-                    report.skipped,
-                )
+                elapsed = time.perf_counter() - began
+                observer(model_of_epoch, epoch, elapsed, report.correct, report.skipped)
             if stopping and stopping.is_due:
                 break
     model = stopping.best_model if stopping else trainer.snapshot(nobody)

@@ -12,7 +12,7 @@ from .._kernels.arrays import (
     padded,
     vectors_of,
 )
-from .._kernels.devices import serves_on_gpu
+from .._kernels.devices import MOST_CLUSTERS_ON_GPU, MOST_DRAWS_ON_GPU, serves_on_gpu
 from .._kernels.fold_in import MOST_POSITIVES, fill_pulls, fold_in_rows
 from .._kernels.group import Objective, group_space, groups_per_call
 from .._kernels.sparse import make_csr, select_entries
@@ -57,7 +57,10 @@ def fold_in_users(
     data = as_interactions(histories, value_weights(histories, loss.use_values))
     n_steps = model.fold_in_steps
     result = np.empty((histories.shape[0], factors + 1), items.dtype)
-    if serves_on_gpu(device, len(result)):
+    # A model from the CPU may be past a GPU's limits.
+    is_within = loss.n_negatives <= MOST_DRAWS_ON_GPU
+    is_within &= len(objective.tables.log_mass) <= MOST_CLUSTERS_ON_GPU
+    if is_within and serves_on_gpu(device, len(result)):
         from . import gpu
 
         gpu.fold_in_rows(objective, data, n_steps, result, device)

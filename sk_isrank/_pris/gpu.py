@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -170,6 +170,14 @@ class CardTrainer(Trainer):
         with on_card(self.settings.device):
             return super().run_epoch()
 
+    def frozen(self) -> Self:
+        with on_card(self.settings.device):
+            return super().frozen()
+
+    def snapshot(self, wanted: np.ndarray) -> FactorModel:
+        with on_card(self.settings.device):
+            return super().snapshot(wanted)
+
     def _on_host(self, array: Any) -> np.ndarray:
         return download(array)
 
@@ -183,6 +191,8 @@ def fold_in_rows(
         loss = _objective(vectors, upload(objective.item_bias, card), objective)
         tables, everyone = Tables.of(objective.tables, card), Histories.of(data, card)
         tile = Tile.of(vectors.shape[1], objective.n_negatives)
+        narrow = Tile.of(tile.stride)
+        many = Tile.of(1)._replace(users=max(_KEYS_PER_PROGRAM, tile.users))
         for start in range(0, len(out), tables.most_groups(tile)):
             block = torch.from_numpy(out[start : start + tables.most_groups(tile)])
             count = len(block)
@@ -191,16 +201,13 @@ def fold_in_rows(
             keys = torch.empty_like(rows, dtype=torch.int64)
             users = vectors.new_empty(count, tile.stride)
             squares = vectors.new_full((count,), START_SQUARES)
-            many = Tile.of(1)._replace(users=max(_KEYS_PER_PROGRAM, tile.users))
+
             many.launch(group.fill_keys, count, histories, keys)
-            Tile.of(tile.stride).launch(
-                group.walk_step, count, histories, vectors, users, None, 0.0
-            )
+            narrow.launch(group.walk_step, count, histories, vectors, users, None, 0.0)
             for step in range(n_steps):
                 given = tables, histories, rows, users, keys
                 draws = draw_negatives(*given, step, objective.n_negatives, tile)
                 rate = FIRST_STEP * (1 - step / n_steps)
-                tile.launch(
-                    group.step_users, count, loss, histories, draws, users, squares, step, rate
-                )
+                arrays = loss, histories, draws, users, squares
+                tile.launch(group.step_users, count, *arrays, step, rate)
             block.copy_(torch.hstack([users[:, : objective.factors], users.new_ones(count, 1)]))

@@ -225,10 +225,9 @@ class Trainer:
             self.result = ItemRows(1 * items.vectors, 1 * items.bias, items.squares)  # Copies.
         elif pace.n_averaged:
             add_to_mean(self.result.bias, items.bias, pace.n_averaged)
-            both = map(self.runner.blocks_of, (self.result.vectors, items.vectors))
-            self.runner.map(
-                lambda pair: add_to_mean(pair[0], pair[1], pace.n_averaged), zip(*both, strict=True)
-            )
+            means, latest = map(self.runner.blocks_of, (self.result.vectors, items.vectors))
+            both = zip(means, latest, strict=True)
+            self.runner.map(lambda pair: add_to_mean(pair[0], pair[1], pace.n_averaged), both)
         if int(self.epoch * self.runner.share) > self.passes or self.epoch == settings.iterations:
             self.passes += 1
             self._update_proposal()

@@ -218,3 +218,9 @@ def test_too_many_clusters_are_refused():
 
     with pytest.raises(ValueError, match="20,000 clusters are past a GPU's limit of 16,384"):
         on_gpu(sampler=Many()).fit(np.eye(2, 20_000))
+
+
+def test_a_model_past_a_limit_folds_in_on_the_cpu(launches):
+    model = on_gpu(device="cpu", n_negatives=1025).fit(X).set_params(device="cuda")
+    assert_array_equal(model.transform(X), model.user_factors_)
+    assert not launches
