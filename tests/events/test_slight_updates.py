@@ -13,11 +13,11 @@ from .logs import small
 N_EVENTS = 30_000
 
 
-def long_log(has_positions=False):
+def long_log():
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"user": rng.integers(1500, size=N_EVENTS)})
     log["item"] = log["user"] % 4 + 4 * rng.integers(50, size=N_EVENTS)
-    log["time"] = log.groupby("user").cumcount() if has_positions else 1e9 + 10 * log.index
+    log["time"] = 1e9 + 10 * log.index
     return log.assign(kind=np.where(log.index % 3, "view", "buy"))
 
 
@@ -72,7 +72,9 @@ def test_a_wrong_date_is_not_believed_and_a_late_event_does_not_move_the_present
 
 
 def test_the_longest_history_goes_on_in_a_log_of_positions(sorts):
-    log = long_log(has_positions=True)
+    log = long_log()
+    log["user"] = np.where(log.index < 10_000, log.index // 50, 200 + log.index // 5)
+    log["time"] = log.groupby("user").cumcount()
     model, last = fit(log), log.loc[log["time"].idxmax()]
     model.partial_fit(event(last["user"], 1, last["time"] + 1))
     assert model.last_time_ == last["time"] + 1 and not sorts
