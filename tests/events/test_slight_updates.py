@@ -76,8 +76,8 @@ def test_the_longest_history_goes_on_in_a_log_of_positions(sorts):
     log["user"] = np.where(log.index < 10_000, log.index // 50, 200 + log.index // 5)
     log["time"] = log.groupby("user").cumcount()
     model, last = fit(log), log.loc[log["time"].idxmax()]
-    model.partial_fit(event(last["user"], 1, last["time"] + 1))
-    assert model.last_time_ == last["time"] + 1 and not sorts
+    model.partial_fit(event(last["user"], 1, last["time"] + 4))
+    assert model.last_time_ == last["time"] + 4 and not sorts
 
 
 def test_a_new_item_or_half_life_is_learned_at_once_and_a_bot_stays_one(sorts):
