@@ -46,7 +46,6 @@ PARTS = {
             gpu.gpu,
             gpu.gpu_limits,
         ),
-        *(cores.threads, cores.second_thread),
         # These make the other result files.
         *(accuracy.densities, accuracy.tuned, accuracy.paper, attention.transformers),
         *(adoption.arguments, adoption.new_users, adoption.search, adoption.explanations),
@@ -56,7 +55,8 @@ PARTS = {
         *(daily.updates, daily.reopening),
         *(scale.scale, scale.stages, scale.partitions, scale.cluster),
         *(release.released, release.released_requests, release.first_fit),
-        *(release.link_scale, release.feature_scale, cores.serial_shares, cores.large_calls),
+        *(release.link_scale, release.feature_scale, cores.large_calls),
+        *(cores.threads, cores.second_thread, cores.serial_shares),
     )
 }
 
