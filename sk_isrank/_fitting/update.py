@@ -120,10 +120,10 @@ def update_model(model: Model, inputs: Inputs, changed: np.ndarray) -> Model:
         changed = np.union1d(changed, np.arange(len(previous.users), matrix.shape[0]))
         user_weights = inputs.pairs.user_weights
         factors = update_from_all(matrix, changed, settings, previous, rng, user_weights)
-    terms, weights = model.terms, model.weights
-    if not inputs.is_slight:
-        terms = tuple(term.update(inputs, factors, changed) for term in terms)
-        weights = update_weights(model, inputs, changed)
+    # The network reads only the update's own events, and would otherwise never learn them.
+    due = [term for term in model.terms if isinstance(term, Network) or not inputs.is_slight]
+    terms = tuple(t.update(inputs, factors, changed) if t in due else t for t in model.terms)
+    weights = model.weights if inputs.is_slight else update_weights(model, inputs, changed)
     weights = with_given_weights(weights, terms, inputs)
     factors = mix_in_features(factors, terms, inputs, changed)
     return limit_cold_items(replace(model, factors=factors, terms=terms, weights=weights), inputs)

@@ -222,7 +222,7 @@ class Inputs:
     logged_shape: tuple[int, int] | None = None
     is_summarized: bool = False  # Whether a fit measures its terms and the baselines.
     is_partial: bool = False  # Whether an update lacks the histories that have not changed.
-    is_slight: bool = False  # Whether an update is too small to change a term.
+    is_slight: bool = False  # Whether an update is too small to be worth a pass over the log.
     previous: Pairs | None = None  # The pairs before an update, if they are known.
 
     @cached_attribute
