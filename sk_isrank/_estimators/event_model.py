@@ -109,13 +109,10 @@ class EventModel:
 
     def softmax_totals(self, list_type: str) -> np.ndarray:
         """Return the array in which campaigns keep a number for each user. An edit voids it."""
-        by_users = self._derive("by users", partial(Derived, self.model.factors.users))
-        by_items = self.model.predictor.score(list_type).derived
-        kept: dict[str, tuple] = by_users.get("totals", dict)
-        token = by_items.get("token", object)
-        if kept.get(list_type, (None,))[0] is not token:
-            kept[list_type] = token, np.full(len(self.model.factors.users), np.nan)
-        return cast(np.ndarray, kept[list_type][1])
+        users, items = self.model.factors.users, self.model.factors.items
+        by_users = self._derive("by users", partial(Derived, users))
+        by_both = by_users.get("by items", partial(Derived, items))
+        return by_both.get(list_type, lambda: np.full(len(users), np.nan))
 
     def index(self, list_type: str, approximate: bool) -> Index | None:
         """Return the index of a type of list, if one is wanted."""

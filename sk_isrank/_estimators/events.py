@@ -18,9 +18,9 @@ from .._data.log import Columns
 from .._data.times import Duration
 from .._io.archive import File
 from .._io.models import Packed
-from .._kernels.arrays import bias_of
+from .._kernels.arrays import bias_of, read_only
 from .._kernels.threads import count_threads, team
-from .._serving.derived import lend, read_only
+from .._serving.derived import lend
 from .._terms.term import ONLY_NEW, ONLY_REPEATS
 from .._terms.trend import Trend
 from ..samplers._saved import SavedProposal
@@ -276,7 +276,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         users, items : id, or collection of ids, optional
             One that was not forgotten is passed over.
         """
-        with lock_of(self), self._team():
+        with lock_of(self):
             self._model = readmit(self._fitted, users, items)
         return self
 

@@ -31,13 +31,6 @@ def lend(factors: np.ndarray, *, for_good: bool = False) -> np.ndarray:
     return loan
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Return a view of a model's array through which it cannot be spoiled."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 class Derived:
     """A cache of values that depend on one array of factors."""
 
