@@ -89,6 +89,11 @@ class Pairs(Timing):
         """Which entries of ``by_kind`` are of a target kind."""
         return np.ones(self.matrix.nnz, bool)
 
+    @property
+    def entry_kinds(self) -> np.ndarray:
+        """The kind of each entry of ``by_kind``."""
+        return np.zeros(self.matrix.nnz, np.intp)
+
     def regroup(self, by_kind: "Pairs") -> "Pairs":
         """Return the pairs whose ``by_kind`` is given, with the same kinds as these."""
         return by_kind

@@ -12,7 +12,7 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from .._kernels.sparse import make_csr
+from .._kernels.sparse import make_csr, ranks_in_groups
 from .columns import (
     Table,
     as_table,
@@ -29,8 +29,10 @@ from .log import Log, read_values
 from .matrices import as_amounts
 from .pairs import Pairs
 from .schema import Schema
-from .times import Clock, in_one_unit, read_times
+from .times import Clock, in_one_unit, read_moments, read_times
 from .timing import group_min_max
+
+Times = Any  # One time, a time for each user, or None.
 
 
 class Listing(NamedTuple):
@@ -113,7 +115,7 @@ class Recent(NamedTuple):
     """Events with a row for each list, and a column for each item and kind."""
 
     events: Pairs
-    are_dated: bool  # If not, their times count the steps from their user's last stored event.
+    are_dated: bool  # If not, they are a second or a unit apart, and ``after`` says from when.
 
     def take(self, rows: np.ndarray) -> "Recent":
         """Return the events of some rows. Row -1 has none."""
@@ -142,21 +144,23 @@ class Recent(NamedTuple):
         is_copy = stored.holds(added.users, added.items, added.times, added.values)
         return self._replace(events=added.select_events(~is_copy))
 
-    def after(self, stored: Pairs) -> Pairs:
-        """Return the same rows' stored events together with these."""
+    def after(self, stored: Pairs, earliest: np.ndarray | float = -np.inf) -> Pairs:
+        """Return the same rows' stored events together with these.
+
+        Events without dates follow the stored ones, and each row's earliest time.
+        """
         added = self.events
-        if stored.matrix.nnz == 0:
-            return added
         if not added.has_times:
-            return stored.merge(added)
+            return stored.merge(added) if stored.matrix.nnz else added
         if not stored.has_times:  # Without times, the stored events are one basket.
             count = stored.matrix.nnz
             stored = Pairs(stored.matrix, np.zeros(count), np.ones(count, np.int32))
         if not self.are_dated:
-            believed = np.where(stored.times > stored.horizon, -np.inf, stored.times)
-            _, lasts = group_min_max(stored.users, believed, stored.matrix.shape[0])
+            lasts = np.maximum(stored.last_times, earliest)
             lasts[np.isinf(lasts)] = 0
-            added = replace(added, times=added.times + 1 + lasts[added.users])
+            added = replace(added, times=added.times + lasts[added.users])
+        if stored.matrix.nnz == 0:
+            return added
         horizon = max(stored.horizon, added.times.max())
         # The stored outliers that the horizon has now passed must stay their users' oldest events.
         is_passed = (stored.times > stored.horizon) & (stored.times <= horizon)
@@ -213,14 +217,6 @@ def _read_times(schema: Schema, table: Table) -> tuple[np.ndarray, Clock]:
     return read_times(get_column(as_table(table), "time", name), clock)
 
 
-def _count_steps(users: np.ndarray) -> np.ndarray:
-    """Return the number of earlier rows that each row's user has."""
-    order = users.argsort(kind="stable")
-    steps = np.empty(len(users))
-    steps[order] = np.arange(len(order)) - users[order].searchsorted(users[order])
-    return steps
-
-
 def list_histories(schema: Schema, given: Ids | Table) -> Listing:
     columns = schema.columns
     others = (columns.value, columns.time, columns.kind)
@@ -259,7 +255,8 @@ def read_histories(
         if users is not None and schema.user_ids.find(users).max(initial=-1) >= 0:
             schema.clock.followed_by(clock)  # They must compare with the stored times.
     elif in_order:
-        times = np.where(listing.are_baskets, 0, _count_steps(np.where(is_event, owners, -1)))
+        steps = np.where(listing.are_baskets, 0, ranks_in_groups(np.where(is_event, owners, -1)))
+        times = (steps + 1.0) * (schema.clock.second or 1)
     events = owners, items, amounts, times
     log = Log(asked, schema.item_ids, *events, schema.clock, schema.kinds, codes)
     recent = Recent((log if is_event.all() else log.select(is_event)).by_kind(), are_dated)
@@ -274,3 +271,45 @@ def read_histories(
             f"column {schema.columns.user!r}, or a dict from users to lists of items."
         )
     return recent.take(np.zeros(len(users), np.int32))
+
+
+def read_now(schema: Schema, now: Times, given: Any, users: np.ndarray | None) -> np.ndarray:
+    """Return the time of each user's request, or NaN. ``given`` has their ids as they came."""
+    user, time = schema.columns.user, schema.columns.time
+    if time is None:
+        raise ValueError("now needs a model that was fitted with time=.")
+    if not _is_collection(now) or getattr(now, "ndim", 1) == 0:
+        return read_moments([now], schema.clock).repeat(1 if users is None else len(users))
+    if users is None:
+        raise ValueError("now must be one time, since the history names no user.")
+
+    has_labels = is_pandas_series(now) and not (
+        (is_pandas_series(given) or is_pandas_dataframe(given)) and given.index.equals(now.index)
+    )
+    if isinstance(now, Mapping) or has_labels:
+        owners = schema.user_ids.parse(list(now.keys()))
+        times = read_moments(now if has_labels else list(now.values()), schema.clock)
+    elif column_names(now) is not None:
+        table = collect(now, {}, user, time)
+        ids, codes = sort_ids(*distinct_cells(table, "user", user), "user")
+        owners = ids[codes]
+        times, clock = _read_times(schema, table)
+        schema.clock.followed_by(clock)
+    else:
+        owners = users
+        times = read_moments(now, schema.clock)
+        if len(times) != len(users):
+            raise ValueError(f"now has {len(times):,} times for {len(users):,} users.")
+
+    ids, codes = sort_ids(owners, np.arange(len(owners)), "user")
+    firsts, lasts = group_min_max(codes, times, len(ids))
+    places = Vocabulary("user", ids).find(users)
+    firsts, lasts = (np.append(each, np.nan)[places] for each in (firsts, lasts))
+    # A series whose index is not the users would otherwise be ignored in silence.
+    for is_wrong, count in ((firsts < lasts, "more than one"), ((places < 0) & has_labels, "no")):
+        if is_wrong.any():
+            raise ValueError(
+                f"now gives {count} time for the user {users[is_wrong].tolist()[0]!r}. Pass one "
+                "time for all, or a dict from each user to theirs."
+            )
+    return lasts

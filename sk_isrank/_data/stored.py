@@ -49,6 +49,9 @@ class Reader:
         """Return a reader of one field's own fields."""
         return Reader(self.arrays, f"{self.prefix}{name}.")
 
+    def has(self, name: str) -> bool:
+        return self.prefix + name in self.arrays
+
     def array(
         self, name: str, dtype: DTypeLike, *shape: int, low: float = -np.inf, high: float = np.inf
     ) -> np.ndarray:

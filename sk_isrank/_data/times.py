@@ -374,3 +374,25 @@ def read_duration(name: str, value: Duration, clock: Clock) -> float:
             f"{value!r}."
         )
     return check(name, value if seconds is None else seconds * clock.second, POSITIVE)
+
+
+def read_moments(given: Any, clock: Clock) -> np.ndarray:
+    """Return the times in ``now`` in the unit of a clock. Unix times may be given as dates."""
+    values = given.to_list() if hasattr(given, "to_list") else list(given)
+    if not values:
+        return np.empty(0)
+    if all(isinstance(value, Real) for value in values):
+        numbers = np.array(values, float)
+        if not np.isfinite(numbers).all():
+            raise ValueError("now must be finite, and none of its times may be missing.")
+        if not clock.is_dated:
+            return in_one_unit(numbers, clock)[0]
+        if (dated := digits_as_seconds(numbers)) is not None:
+            return dated
+    elif clock.second:
+        seconds, zone, _ = read_dates([str(value).strip() for value in values], clock.day_first)
+        if clock.is_dated:
+            clock.followed_by(Clock("aware" if zone else "naive", zone=_zone_name(zone)))
+        return seconds * clock.second
+    kind = "date or datetime" if clock.is_dated else "number"
+    raise ValueError(f"now must be a {kind}, like the model's times; got {values[0]!r}.")

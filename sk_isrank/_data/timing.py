@@ -164,6 +164,14 @@ class Timing:
         """Where each entry's times start, and where the last one's end."""
         return offsets(self.n_times, np.int32 if len(self.times) < 2**31 else np.int64)
 
+    @cached_attribute
+    def last_times(self) -> np.ndarray:
+        """Each user's last time up to the horizon, or minus infinity."""
+        believed = np.where(self.times > self.horizon, -np.inf, self.times)
+        if self.matrix.shape[0] == 1:
+            return np.array([believed.max(initial=-np.inf)])
+        return group_min_max(self.users, believed, self.matrix.shape[0])[1]
+
     def user_blocks(self) -> Iterator[slice]:
         """Yield runs of users who have about a block of events together."""
         cuts = np.diff(self.starts[self.matrix.indptr[:-1]] // BLOCK).nonzero()[0] + 1

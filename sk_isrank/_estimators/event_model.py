@@ -148,6 +148,25 @@ class EventModel:
             raise ValueError("only_repeats=True and filter_already_liked_items=True leave no item.")
         return ONLY_REPEATS
 
+    def _as_of(
+        self, now: np.ndarray, stored: Pairs, recent: Recent | None
+    ) -> tuple[Pairs, np.ndarray]:
+        """Return some users' events, and the time of each one's list, or NaN if it is not live.
+
+        ``now`` is NaN where it is not given. A list at the model's present, without recent events,
+        is one for the night.
+        """
+        present, are_positions = self.pairs.horizon, self.model.session_gap == 0
+        is_given = ~np.isnan(now)
+        is_live = is_given & (now != present)
+        earliest = np.where(is_given, now, -np.inf if are_positions else present)
+        if recent is None:
+            return stored, np.where(is_live, np.maximum(earliest, stored.last_times), np.nan)
+        events = recent.after(stored, earliest)
+        # Positions have no present, so by default a list is for the position after the last.
+        lasts = events.last_times + (~is_given & are_positions & recent.are_dated)
+        return events, np.where(is_live | recent.has_events, np.maximum(earliest, lasts), np.nan)
+
     def request(
         self,
         users: np.ndarray,
@@ -156,13 +175,18 @@ class EventModel:
         filters: Filters = NO_FILTERS,
         recent: Recent | None = None,
         index: Index | None = None,
+        now: np.ndarray | None = None,
     ) -> Request:
         """Ask for some users' lists, from their recent events and any stored ones."""
         stored = self.pairs.by_kind
         events = stored.take(users, stored.has_times and self.reads_order)
         if recent is not None:
             recent = recent.without_copies(events)
-            events = recent.after(events)
+        if self.model.has_live_lists and (recent is not None or now is not None):
+            now = np.full(len(users), np.nan) if now is None else now
+            events, now = self._as_of(now, events, recent)
+        else:
+            events, now = events if recent is None else recent.after(events), None
         pairs = self.pairs.regroup(events)
         is_changed = None if recent is None else recent.has_events
         if is_changed is not None and not self.model.factors.loss.use_values:
@@ -171,7 +195,7 @@ class EventModel:
             is_changed &= (users < 0) | (new[1:] - new[:-1] > old[users + 1] - old[users])
         who = users, pairs, is_changed
         threads, device = hardware_of(self.core)
-        return Request(*who, list_type, n, filters, index, threads, self._prepare, device)
+        return Request(*who, list_type, n, filters, index, threads, self._prepare, device, now)
 
     def pack(self) -> Packed:
         header, arrays, objects = pack_model(self.model)

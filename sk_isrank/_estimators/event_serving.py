@@ -23,7 +23,7 @@ from .._data.columns import (
 from .._data.ids import Axis, Ids, Vocabulary, as_ids
 from .._data.kinds import KindNames
 from .._data.log import NO_USERS
-from .._data.requests import Recent, list_histories, read_histories, read_listing
+from .._data.requests import Recent, Times, list_histories, read_histories, read_listing, read_now
 from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.sparse import union
 from .._serving.explain import explain_pairs, term_values
@@ -49,6 +49,12 @@ def _read_recent(
     return read_histories(fitted.schema, listing, users, fitted.reads_order)
 
 
+def _read_now(
+    fitted: EventModel, now: Times, given: object, users: np.ndarray | None
+) -> np.ndarray | None:
+    return None if now is None else read_now(fitted.schema, now, given, users)
+
+
 def _list_tables(
     fitted: EventModel,
     ids: np.ndarray | None,
@@ -63,11 +69,12 @@ def _list_tables(
 
     def request_for(chunk: slice) -> Request:
         filters, theirs = wanted.filters, recent
+        now = None if wanted.now is None else wanted.now[chunk]
         if len(rows) > chunk_size:
             filters = filters.part(chunk)
             theirs = recent and recent.take(np.arange(chunk.start, chunk.stop))
         options = wanted.list_type, wanted.n, filters
-        return fitted.request(rows[chunk], *options, theirs, wanted.faiss_index)
+        return fitted.request(rows[chunk], *options, theirs, wanted.faiss_index, now)
 
     for chunk, lists in fitted.model.predictor.rank_in_chunks(request_for, len(rows), chunk_size):
         owners, columns = list_columns(schema.item_ids.ids, schema.columns.item, *lists[:2])
@@ -109,7 +116,7 @@ def _axes_of_pairs(schema: Schema, pairs: Table) -> tuple[Axis, Axis]:
 
 
 def _read_pairs(
-    fitted: EventModel, pairs: Table, recent: Ids | Table | None, list_type: str
+    fitted: EventModel, pairs: Table, recent: Ids | Table | None, now: Times, list_type: str
 ) -> _Scored:
     schema, predictor = fitted.schema, fitted.model.predictor
     owner, listed = _axes_of_pairs(schema, pairs)
@@ -122,7 +129,9 @@ def _read_pairs(
             require_column(as_table(collect(pairs)).columns, owner.known.role, owner.column)
         assert histories is not None
         added = read_histories(schema, histories, None, fitted.reads_order)
-        request = fitted.request(np.full(1, -1), list_type, recent=added)
+        request = fitted.request(
+            np.full(1, -1), list_type, recent=added, now=_read_now(fitted, now, pairs, None)
+        )
         owners = np.zeros_like(items)
         return _Scored(predictor, request, owner, listed, None, owners, items, listing.table)
 
@@ -133,7 +142,13 @@ def _read_pairs(
         if listed.column == SIMILAR:
             items = np.where(rows[owners] >= 0, items, -1)
     else:
-        request = fitted.request(rows, list_type, recent=_read_recent(fitted, recent, ids))
+        times = _read_now(fitted, now, pairs, ids[owners])
+        if times is not None:
+            by_row, times = times, np.full(len(ids), np.nan)
+            times[owners] = by_row
+        request = fitted.request(
+            rows, list_type, recent=_read_recent(fitted, recent, ids), now=times
+        )
     ids = cast(Vocabulary, owner.known).like_ours(ids)
     return _Scored(predictor, request, owner, listed, ids, owners, items, listing.table)
 
@@ -158,6 +173,7 @@ class EventServer(Fitted):
         N: int = 10,
         *,
         recent: Ids | Table | None = None,
+        now: Times = None,
         filter_recent: bool | str = "auto",
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
@@ -182,6 +198,12 @@ class EventServer(Fitted):
             They follow a known user's history, or make that of a visitor, whose id is unknown. A
             table has the fit's columns, of which time, value and kind may be left out. A dict gives
             each user a list of items, oldest first. For one user, the items are enough.
+        now : time, or a time for each user, optional
+            The time of the request, in the form of the model's times. By default it is the later of
+            ``last_time_`` and the user's recent events. With another time than ``last_time_``, or
+            with recent events, the list is *live*: it is for a user who is here now, and allows for
+            how long ago their events were. Times for each user come as a dict, a pandas series by
+            user, a table with the user and time columns, or a sequence beside ``users``.
         filter_recent : bool or "auto", default="auto"
             Whether to leave out the items in ``recent``, of whatever kind their events are.
             ``"auto"`` does, unless ``filter_already_liked_items=False``.
@@ -217,6 +239,7 @@ class EventServer(Fitted):
             N,
             chunk_size=_ALL_AT_ONCE,
             recent=recent,
+            now=now,
             filter_recent=filter_recent,
             filter_already_liked_items=filter_already_liked_items,
             only_repeats=only_repeats,
@@ -235,6 +258,7 @@ class EventServer(Fitted):
         *,
         chunk_size: int = 100_000,
         recent: Ids | Table | None = None,
+        now: Times = None,
         filter_recent: bool | str = "auto",
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
@@ -248,7 +272,7 @@ class EventServer(Fitted):
 
         Parameters
         ----------
-        users, N, recent, filter_recent, filter_already_liked_items, only_repeats
+        users, N, recent, now, filter_recent, filter_already_liked_items, only_repeats
             As in :meth:`recommend`. Pass ``user_ids_`` for everyone.
         filter_items, items, item_groups, max_per_group, approximate
             As in :meth:`recommend`.
@@ -270,7 +294,8 @@ class EventServer(Fitted):
             banned = union(filters.banned, added.items(len(schema.item_ids)))
             filters = replace(filters, banned=banned)
         index = fitted.index(list_type, approximate)
-        wanted = Request(rows, None, None, list_type, n, filters, index)
+        times = _read_now(fitted, now, users, ids)
+        wanted = Request(rows, None, None, list_type, n, filters, index, now=times)
         like = schema.answer_like(users, schema.columns.user)
         yield from _list_tables(fitted, ids, wanted, added, check("chunk_size", chunk_size), like)
 
@@ -281,6 +306,7 @@ class EventServer(Fitted):
         *,
         values: ArrayLike | None = None,
         kinds: KindNames = None,
+        now: Times = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
         filter_items: Ids | Table | None = None,
@@ -298,7 +324,7 @@ class EventServer(Fitted):
             items are skipped; with no known one, the answer is popular items.
         N, filter_already_liked_items, only_repeats, filter_items, item_groups, max_per_group
             As in :meth:`recommend`.
-        approximate : bool, default=False
+        now, approximate
             As in :meth:`recommend`.
         values : array-like, optional
             One for each item of a single history, for a model that was fitted with ``value``.
@@ -325,7 +351,8 @@ class EventServer(Fitted):
         filters = read_filters(visitors, ids, schema.items, *given)
         rows = np.full(len(added.has_events), -1)
         index = fitted.index(list_type, approximate)
-        wanted = Request(rows, None, None, list_type, n, filters, index)
+        times = _read_now(fitted, now, None, ids)
+        wanted = Request(rows, None, None, list_type, n, filters, index, now=times)
         like = backend_of(items, schema.backend), schema.forms
         if listing.table is not None and ids is not None:
             like = schema.answer_like(listing.table[schema.columns.user], schema.columns.user)
@@ -337,6 +364,7 @@ class EventServer(Fitted):
         pairs: Table,
         *,
         recent: Ids | Table | None = None,
+        now: Times = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
     ) -> np.ndarray:
@@ -348,7 +376,7 @@ class EventServer(Fitted):
             With the user and item columns, or from users to lists of items. The result of any
             other method will do, and one without users needs its history as ``recent``. A lazy
             table must give its rows in a fixed order.
-        recent : table, dict or collection of ids, optional
+        recent, now
             As in :meth:`recommend`.
         filter_already_liked_items, only_repeats
             As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
@@ -361,13 +389,13 @@ class EventServer(Fitted):
         fitted = self._fitted
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
         columns = [axis.column for axis in _axes_of_pairs(fitted.schema, pairs)]
-        scored = _read_pairs(fitted, collect_in_order(pairs, columns), recent, list_type)
+        scored = _read_pairs(fitted, collect_in_order(pairs, columns), recent, now, list_type)
         scores = scored.predictor.score_pairs(scored.request, scored.owners, scored.items)
         scores[scored.are_themselves & (scored.items >= 0)] = 1
         return scores
 
     def vectors(
-        self, users: Ids | None = None, *, recent: Ids | Table | None = None
+        self, users: Ids | None = None, *, recent: Ids | Table | None = None, now: Times = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the items' or some users' vectors, for a vector database.
 
@@ -379,7 +407,7 @@ class EventServer(Fitted):
         ----------
         users : id, or collection of ids, optional
             By default, the items' vectors are returned. An unknown user's finds the popular items.
-        recent : table, dict or collection of ids, optional
+        recent, now
             As in :meth:`recommend`.
 
         Returns
@@ -391,12 +419,16 @@ class EventServer(Fitted):
         fitted = self._fitted
         schema, model = fitted.schema, fitted.model
         if users is None:
-            if recent is not None:
-                raise ValueError("recent changes only users' vectors. Pass the users as well.")
+            if recent is not None or now is not None:
+                raise ValueError(
+                    "recent and now change only users' vectors. Pass the users as well."
+                )
             return schema.item_ids.ids.copy(), model.predictor.item_vectors(model.default_list)
         ids = as_ids(users, "user")
         rows = schema.user_ids.find(ids)
-        request = fitted.request(rows, model.default_list, recent=_read_recent(fitted, recent, ids))
+        added = _read_recent(fitted, recent, ids)
+        times = _read_now(fitted, now, users, ids)
+        request = fitted.request(rows, model.default_list, recent=added, now=times)
         return schema.user_ids.like_ours(ids), model.predictor.user_vectors(request)
 
     def explain(
@@ -405,6 +437,7 @@ class EventServer(Fitted):
         N: int = 3,
         *,
         recent: Ids | Table | None = None,
+        now: Times = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
     ) -> Table:
@@ -417,7 +450,7 @@ class EventServer(Fitted):
             gets no rows.
         N : int, default=3
             The number of rows, for each pair, that name an item of the history.
-        recent : table, dict or collection of ids, optional
+        recent, now
             As in :meth:`recommend`.
         filter_already_liked_items, only_repeats
             As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
@@ -435,7 +468,7 @@ class EventServer(Fitted):
         schema, item_ids = fitted.schema, fitted.schema.item_ids.ids
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
         n = check("N", N)
-        scored = _read_pairs(fitted, pairs, recent, list_type)
+        scored = _read_pairs(fitted, pairs, recent, now, list_type)
         known = np.flatnonzero(scored.items >= 0)
         keys = scored.owners[known].astype(np.int64) * len(item_ids) + scored.items[known]
         firsts = known[np.sort(np.unique(keys, return_index=True)[1])]

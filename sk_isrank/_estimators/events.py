@@ -21,7 +21,7 @@ from .._io.models import Packed
 from .._kernels.arrays import bias_of, read_only
 from .._kernels.threads import count_threads, team
 from .._serving.derived import lend
-from .._terms.term import ONLY_NEW, ONLY_REPEATS
+from .._terms.term import ONLY_NEW, ONLY_REPEATS, STATES
 from .._terms.trend import Trend
 from ..samplers._saved import SavedProposal
 from .base import Estimator, lock_of
@@ -373,6 +373,10 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         for list_type in (ONLY_NEW, ONLY_REPEATS) if ONLY_REPEATS in model.weights else ():
             theirs = model.weights[list_type]
             weights |= {f"{list_type}.{name}": weight for name, weight in theirs.items()}
+        for key, theirs in model.weights.items():
+            if key.endswith(STATES):
+                prefix = key.removeprefix(f"{model.default_list}.")
+                weights |= {f"{prefix}.{name}": weight for name, weight in theirs.items()}
         return weights
 
     @property

@@ -18,6 +18,7 @@ from .._kernels.sparse import (
     subsample,
     without,
 )
+from .moments import Moments, moments_of, sample_baskets
 
 HIDDEN_SHARE = 0.2
 # With fewer held-out users, a choice would be noise.
@@ -28,6 +29,9 @@ _RANDOM_SHARE, _RANDOM_USERS = 0.15, 3000
 # More users would cost time and change little, unless they have only a target or two each.
 _AMPLE_USERS, _MOST_TARGETS = 3000, 8000
 _USERS_OF_UPDATE = 250
+# Live weights are chosen on up to this many baskets of a user, within a budget. A basket costs its
+# user's number of events, and this many more.
+_LIVE_PER_USER, _LIVE_BUDGET, _LIVE_COST = 4, 500_000, 100
 # If the end of the log has fewer next items than this, other users' last baskets join them.
 _AMPLE_TARGETS = 2000
 # Items that really were new say best how new ones fare. Unless they have this many of the held-out
@@ -46,6 +50,7 @@ class HoldOut(NamedTuple):
     deadlines: np.ndarray | None = None
     launches: np.ndarray | None = None
     are_visitors: bool = False  # Whether the users stand for visitors, as sessions do.
+    live: "HoldOut | None" = None  # Its users are moments, and its deadlines are their times.
 
     @property
     def is_ample(self) -> bool:
@@ -103,18 +108,22 @@ def _are_target_events(pairs: Pairs) -> np.ndarray:
     return np.repeat(pairs.are_targets, pairs.by_kind.n_times)
 
 
-def _by_time(log: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
+def _by_time(log: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray, Moments | None]:
     """Cut a log before its last part, or before some users' last baskets.
 
-    Outliers, copies and bots are left out, and an event of slight influence is no target.
+    Outliers, bots and copies of targets are left out, and an event of slight influence is no
+    target. With ``only_next``, also return some moments from all the later baskets.
     """
     pairs = log.by_kind
     are_positions, n_users = pairs.are_positions, pairs.matrix.shape[0]
     cut = np.inf if are_positions else pairs.window[0]
+    is_wanted = _are_target_events(log)
     is_kept = pairs.influences > 0
+    if not is_wanted.all():
+        is_kept |= ~is_wanted & (pairs.times >= pairs.span.first) & (pairs.times <= pairs.span.last)
     if pairs.user_weights is not None:
         is_kept &= (pairs.user_weights == 1)[pairs.users]
-    is_wanted = _are_target_events(log)[is_kept]
+    is_wanted = is_wanted[is_kept]
     is_evidence = is_wanted & (pairs.influences[is_kept] > SLIGHT)
     pairs = pairs.select_events(is_kept)
     users, times = pairs.users, pairs.times
@@ -131,7 +140,13 @@ def _by_time(log: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray]:
     is_later |= is_added[users] & (times >= lasts[users]) & (is_evidence | ~is_wanted)
     earlier = log.regroup(pairs.select_events(~is_later))
     later = log.regroup(pairs.select_events(is_target | is_last))
-    return earlier, later, are_positions | ~is_added
+    moments = None
+    if only_next:
+        is_live = is_later & is_evidence
+        limits = pairs.n_events + _LIVE_COST, _LIVE_PER_USER, _LIVE_BUDGET
+        baskets = sample_baskets(users[is_live], times[is_live], *limits)
+        moments = moments_of(log.regroup(pairs), *baskets, with_carts=True)
+    return earlier, later, are_positions | ~is_added, moments
 
 
 def _at_random(pairs: Pairs, rng: np.random.Generator) -> tuple[Pairs, csr_array]:
@@ -171,8 +186,9 @@ def hold_out(
     With ``only_next``, a user's targets are one basket. With ``repeats``, they may be own items.
     """
     n_users, n_items = pairs.matrix.shape
+    moments = None
     if pairs.has_times:
-        earlier, later, is_timely = _by_time(pairs, only_next)
+        earlier, later, is_timely, moments = _by_time(pairs, only_next)
         targets = later.matrix
     else:
         earlier, targets = _at_random(pairs, rng)
@@ -190,10 +206,15 @@ def hold_out(
     users = np.flatnonzero((np.diff(targets.indptr) > 0) & (np.diff(earlier.matrix.indptr) > 0))
     users = subsample(users, max(_AMPLE_USERS, _MOST_TARGETS * len(users) // max(targets.nnz, 1)))
     held = HoldOut(earlier, users, targets[users], is_timely[users])
-    if item_features is None or not pairs.has_times or pairs.are_positions or not len(users):
+    if item_features is not None and pairs.has_times and not pairs.are_positions and len(users):
+        deadlines = group_min_max(later.users, later.times, len(is_timely))[1][users]
+        held = held._replace(deadlines=deadlines, launches=_launches(pairs, has_row, deadlines))
+    if moments is None:
         return held
-    deadlines = group_min_max(later.users, later.times, len(is_timely))[1][users]
-    return held._replace(deadlines=deadlines, launches=_launches(pairs, has_row, deadlines))
+    times, histories, targets = moments
+    is_timely = times >= (-np.inf if pairs.are_positions else pairs.by_kind.window[0])
+    live = HoldOut(histories, np.arange(len(times)), targets, is_timely, times, held.launches)
+    return held._replace(live=live)
 
 
 def held_in_update(before: Pairs, after: Pairs, changed: np.ndarray, only_next: bool) -> HoldOut:

@@ -13,7 +13,17 @@ from .._serving.filters import Filters
 from .._serving.model import Model
 from .._serving.predictor import Predictor, Request
 from .._serving.score import Score, Weights
-from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, POPULARITY, Candidates, Inputs
+from .._terms.term import (
+    ANYTHING,
+    IN_SESSION,
+    ONLY_NEW,
+    ONLY_REPEATS,
+    POPULARITY,
+    Candidates,
+    Inputs,
+    Own,
+    live_key,
+)
 from .cold_items import best_unseen, is_cold, request_for
 
 # Each held-out user chooses among this many unseen items with events, and as many without.
@@ -24,7 +34,9 @@ _POPULAR = 10
 _LENGTH = 20
 
 
-def _unseen_candidates(trial: Model, has_times: bool, request: Request) -> np.ndarray:
+def _unseen_candidates(
+    trial: Model, weights: Weights, has_times: bool, request: Request
+) -> np.ndarray:
     """Return a row of items for each user, padded with -1. An item may stand twice in it."""
     parts, rules = trial.predictor.parts, trial.predictor.rules
 
@@ -35,7 +47,8 @@ def _unseen_candidates(trial: Model, has_times: bool, request: Request) -> np.nd
     # High weights bring each part's favourites among the candidates.
     generous = {
         name: weight + 2 * rules[name].spread * (not rules[name].is_signed)
-        for name, weight in trial.weights[ONLY_NEW].items()
+        for name, weight in weights.items()
+        if not isinstance(parts.get(name), Own)
     }
     masks = [mask for mask in (trial.factors.counts > 0, is_cold(trial)) if mask.any()]
     ids = [best(generous, _CANDIDATES, mask) for mask in masks]
@@ -57,17 +70,20 @@ class Choices:
     values: dict[str, np.ndarray]  # Of taste, and of each part.
 
     @classmethod
-    def of(cls, trial: Model, inputs: Inputs, held: HoldOut) -> "Choices":
+    def of(cls, trial: Model, inputs: Inputs, held: HoldOut, is_live: bool = False) -> "Choices":
         """Offer each user the best unseen items, those that they have touched, and any repeats."""
         pairs = held.earlier.take(held.users, trial.needs_order)
         cold = is_cold(trial)
         predictor = trial.predictor
         request = request_for(held.users, pairs, inputs)
         request = request._replace(filters=Filters(banned=pairs.touched))
-        ids = _unseen_candidates(trial, inputs.pairs.has_times, request)
+        has_repeats = ANYTHING in trial.weights
+        new, widest = ONLY_NEW, ANYTHING if has_repeats else ONLY_NEW
+        if is_live:
+            new, widest = live_key(new, IN_SESSION), live_key(widest, IN_SESSION)
+        ids = _unseen_candidates(trial, predictor.weights_for(new), inputs.pairs.has_times, request)
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
-        has_repeats = ANYTHING in trial.weights
         own = pairs.touched if has_repeats else without(pairs.touched, pairs.liked.matrix)
         offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
         if held.launches is not None and held.deadlines is not None:
@@ -76,9 +92,10 @@ class Choices:
         owners, items = entry_rows(offered), offered.indices
         _, is_chosen = locate(held.targets, owners, items)
         kept = np.flatnonzero(np.bincount(owners, is_chosen)[owners])
-        candidates = Candidates(predictor.users_of(request)[0], owners, items).take(kept)
+        users, _ = predictor.users_of(request._replace(now=held.deadlines if is_live else None))
+        candidates = Candidates(users, owners, items).take(kept)
         (_, is_own), values = locate(pairs.liked.matrix, owners[kept], items[kept]), {}
-        for name in predictor.weights_for(ANYTHING):
+        for name in predictor.weights_for(widest):
             score = Score(predictor.parts, {name: 1.0}, trial.factors.items)
             values[name] = score.of(candidates).astype(np.float32)
             if predictor.rules[name].is_current:

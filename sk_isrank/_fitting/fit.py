@@ -30,7 +30,7 @@ from .._terms.term import ANYTHING, ONLY_NEW, Inputs, Term, Trial
 from .choices import Choices
 from .cold_items import limit_cold_items, mix_in_features
 from .findings import gains, measure_terms
-from .weights import choose_weights, free_rules, with_given_weights
+from .weights import choose_live_weights, choose_weights, free_rules, with_given_weights
 
 # Weights do not need polished factors, so a trial has half the epochs, and at most this many
 # epochs and draws.
@@ -40,6 +40,8 @@ _SPARE_SHARE = 0.2
 # A trial on a longer log than this has a sample of the users. Links need density to show their
 # worth, so the item of a typical event keeps this many users.
 _AMPLE_EVENTS, _AMPLE_USERS, _AMPLE_AUDIENCE = 10_000_000, 100_000, 100
+# A session ends with a pause of this share of the log's duration, or nine hours in a year.
+_SESSION_SHARE = 1e-3
 
 
 def fit_model(
@@ -56,6 +58,9 @@ def fit_model(
             _ = inputs.forecast  # It needs the events' weights, which the hold-out frees.
 
     held = hold_out_events(inputs, classes, rng) if free_rules(classes, inputs) else None
+    pairs = inputs.pairs
+    has_dates = pairs.has_times and not pairs.are_positions
+    session_gap = _SESSION_SHARE * pairs.span.duration if has_dates else 0.0
     terms: list[Term] = []
     if held is None:
         for term_class in classes:
@@ -64,11 +69,15 @@ def fit_model(
                     terms.append(term_class.fit(inputs, factors))
         model = Model(weights=with_given_weights(default_weights(terms), terms, inputs))
     else:
-        model, n_missed = _run_trial(inputs, factors, classes, held, rng)
+        model, earlier = _run_trial(inputs, factors, classes, held, rng)
+        model = replace(model, session_gap=session_gap)
+        with stage("Choosing the weights of live lists", is_shown):
+            weights = choose_live_weights(model, earlier, held)
+        n_missed = pairs.matrix.nnz - earlier.pairs.matrix.nnz
         # Each of the trial's terms is freed as soon as the whole log's replaces it.
         terms = list(model.terms)
-        model = Model(weights=model.weights, findings=model.findings)
-        del held
+        model = Model(weights=weights, findings=model.findings)
+        del held, earlier
         for place in range(len(terms)):
             with stage(f"Learning the {terms[place].title}", is_shown):
                 terms[place] = terms[place].after_trial(inputs, factors, n_missed)
@@ -76,7 +85,7 @@ def fit_model(
     factors = mix_in_features(factors, terms, inputs, np.arange(len(factors.users)))
     default_list = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
     model = replace(model, factors=factors, terms=tuple(terms), default_list=default_list)
-    return limit_cold_items(model, inputs)
+    return limit_cold_items(replace(model, session_gap=session_gap), inputs)
 
 
 def _train_factors(
@@ -105,8 +114,8 @@ def _run_trial(
     classes: list[type[Term]],
     held: HoldOut,
     rng: np.random.Generator,
-) -> tuple[Model, int]:
-    """Return a trial's terms that gain, with weights and findings, and how many pairs it lacked."""
+) -> tuple[Model, Inputs]:
+    """Return a trial's terms that gain, with weights and findings, and what it learned from."""
     is_shown = inputs.settings.show_progress
     with stage("Fitting a trial without them", is_shown):
         trial = fit_trial(inputs, held, rng)
@@ -130,8 +139,7 @@ def _run_trial(
             model, choices = _choose_weights(served, kept, trial)
         findings = measure_terms(model, trial, choices) if inputs.is_summarized else {}
     findings = {list_type: found | dropped for list_type, found in findings.items()}
-    n_missed = inputs.pairs.matrix.nnz - trial.inputs.pairs.matrix.nnz
-    return replace(model, findings=findings), n_missed
+    return replace(model, findings=findings), trial.inputs
 
 
 def _choose_weights(

@@ -10,19 +10,20 @@ history alone are moved towards that.
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import lsq_linear, minimize_scalar
 from scipy.special import softmax
 
-from .._evaluation.holdouts import FEWEST_USERS
+from .._evaluation.holdouts import FEWEST_USERS, HoldOut
 from .._kernels.arrays import aligned_zeros, padded
 from .._kernels.choices import Design, add_likelihood
 from .._kernels.threads import in_parallel
 from .._serving.model import Model, rules_of
 from .._serving.predictor import WeightTable
 from .._serving.score import Weights
-from .._terms.term import FALLBACK, ONLY_NEW, Bias, Inputs, Part, Rule, Term
+from .._terms.term import FALLBACK, IN_SESSION, ONLY_NEW, STATES, Bias, Inputs, Part, Rule, Term
 from .choices import Choices
 
 # The regression has a weight for taste too, which then divides the others. It is near 2 on real
@@ -43,6 +44,8 @@ _AMPLE_VARIETY = 90
 # The likeliest weight of links is often too high for ranking, so these shares of it are tried.
 _SHARES = np.linspace(0, 1, 5)
 _STEPS_TO_BASELINE = (2.0 ** np.arange(-2, 8)).tolist()
+# With fewer held-out moments in one state, its weights are chosen on those of both.
+_FEWEST_IN_STATE = 100
 
 
 class _Likelihood:
@@ -177,9 +180,27 @@ def blend_with_baseline(choices: Choices, weights: Weights, baseline: Weights) -
     return {name: weight + step * baseline.get(name, 0) for name, weight in weights.items()}
 
 
+def _regress(
+    trial: Model, choices: Choices, weights: Weights, rules: Mapping[str, Rule]
+) -> Weights:
+    """Return the likeliest weights for some parts, after the checks by NDCG."""
+    parts = trial.predictor.parts
+    rules = {name: narrow_prior(rule, parts[name], choices) for name, rule in rules.items()}
+    weights = {**weights, **likeliest_weights(choices, weights, rules)}
+    for name, rule in rules.items():
+        if rule.grid and weights[name]:
+            lower = rule._replace(grid=tuple(weights[name] * _SHARES))
+            weights[name] = along_grid(choices, weights, name, lower)
+    for term in trial.terms:
+        baseline = {n: r.baseline_weight for n, r in term.rules.items() if r.baseline_weight}
+        if baseline and baseline.keys() <= rules.keys():
+            weights = dict(blend_with_baseline(choices, weights, baseline))
+    return weights
+
+
 def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) -> WeightTable:
     """Return the weights of every type of list, given a trial's model with the default ones."""
-    free = free_rules(trial.terms, earlier)
+    free = {n: rule for n, rule in free_rules(trial.terms, earlier).items() if not rule.is_live}
     table, unseen = dict(trial.weights), lists[ONLY_NEW]
     settled: dict[str, float] = {}
     # Likelihood misjudges links on random hold-outs, and among cold items.
@@ -189,23 +210,42 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
             settled[name] = along_grid(unseen, {**table[ONLY_NEW], **settled}, name, rule)
 
     def choose(list_type: str) -> Weights:
-        choices, weights = lists[list_type], {**table[list_type], **settled}
-        open_names = (name for name in weights if name in free and name not in settled)
-        parts = trial.predictor.parts
-        rules = {name: narrow_prior(free[name], parts[name], choices) for name in open_names}
-        weights = {**weights, **likeliest_weights(choices, weights, rules)}
-        for name, rule in rules.items():
-            if rule.grid and weights[name]:
-                lower = rule._replace(grid=tuple(weights[name] * _SHARES))
-                weights[name] = along_grid(choices, weights, name, lower)
-        for term in trial.terms:
-            baseline = {n: r.baseline_weight for n, r in term.rules.items() if r.baseline_weight}
-            if baseline and baseline.keys() <= rules.keys():
-                weights = dict(blend_with_baseline(choices, weights, baseline))
-        return weights
+        weights = {**table[list_type], **settled}
+        rules = {name: free[name] for name in weights if name in free and name not in settled}
+        return _regress(trial, lists[list_type], weights, rules)
 
     list_types = [list_type for list_type in table if list_type in lists]
     return table | dict(zip(list_types, in_parallel(choose, list_types), strict=True))
+
+
+def choose_live_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
+    """Return a trial's weights with those of the live lists, which start from the night's.
+
+    The biases keep their weights, so that one index and one export of the items serve every list.
+    """
+    live, predictor = held.live, trial.predictor
+    if not trial.has_live_lists or live is None or not live.is_ample:
+        return trial.weights
+    histories, hardware = earlier.prepare(live.earlier.matrix), earlier.settings.hardware
+    vectors = predictor.fold_in(histories, *hardware, ONLY_NEW if held.are_visitors else None)
+    folded = replace(trial, factors=replace(trial.factors, user_factors=vectors))
+    lists = Choices.of(folded, earlier, live, is_live=True).by_list()
+    are_in_session = live.deadlines - live.earlier.by_kind.last_times <= trial.session_gap
+    free = free_rules(trial.terms, earlier)
+    free = {n: rule for n, rule in free.items() if not isinstance(predictor.parts[n], Bias)}
+
+    def choose(key: str) -> Weights:
+        list_type, _, state = key.partition(".")
+        choices, weights = lists[list_type], predictor.weights_for(key)
+        is_in = are_in_session[choices.users] == (state == IN_SESSION)
+        if np.count_nonzero(is_in) >= _FEWEST_IN_STATE:
+            choices = choices.among(is_in[choices.owners])
+        rules = {name: free[name] for name in weights if name in free}
+        weights = _regress(trial, choices, weights, rules)
+        return {name: weights[name] for name in rules}
+
+    keys = [key for key in trial.weights if key.endswith(STATES)]
+    return {**trial.weights, **dict(zip(keys, in_parallel(choose, keys), strict=True))}
 
 
 def with_given_weights(

@@ -61,6 +61,7 @@ def pack_model(model: Model) -> Packed:
         "weights": model.weights,
         "default_list": model.default_list,
         "findings": model.findings,
+        "session_gap": model.session_gap,
     }
     arrays = flatten({name: getattr(factors, name) for name in (*_ARRAYS, "history")}, "")
     arrays |= flatten(model.histories, "histories")
@@ -129,7 +130,8 @@ def unpack_model(packed: Packed) -> Model:
         each: {name: check(name, value, Range(float, -1, 1)) for name, value in found.items()}
         for each, found in header["findings"].items()
     }
-    return Model(factors, terms, weights, histories, list_type, findings)
+    session_gap = check("session_gap", header["session_gap"], NOT_NEGATIVE)
+    return Model(factors, terms, weights, histories, list_type, findings, session_gap)
 
 
 def is_from_implicit(arrays: Arrays) -> bool:

@@ -203,3 +203,11 @@ def union(first: csr_array | None, second: csr_array | None) -> csr_array | None
         return with_entries(first, np.ones(len(items), bool), items, np.array([0, len(items)]))
     marks = (with_values(each, np.ones(each.nnz, bool)) for each in (first, second))
     return next(marks) + next(marks)
+
+
+def ranks_in_groups(groups: np.ndarray) -> np.ndarray:
+    """Return the number of earlier places that have each place's group."""
+    order = groups.argsort(kind="stable")
+    ranks = np.empty(len(groups), np.intp)
+    ranks[order] = np.arange(len(order)) - groups[order].searchsorted(groups[order])
+    return ranks

@@ -17,7 +17,7 @@ from .._kernels.arrays import bias_of
 from .._kernels.group import Objective
 from .._kernels.sparse import entry_rows, largest_entries, select_entries, with_values
 from .._pris.fold_in import history_pulls
-from .._terms.term import FALLBACK, POPULARITY, Candidates
+from .._terms.term import POPULARITY, Candidates
 from .predictor import Predictor, Request
 from .score import TASTE, Score
 
@@ -161,7 +161,8 @@ def explain_pairs(
     users, lacks_vector = predictor.users_of(request)
     found: list[Reasons] = []
     candidates = Candidates(users, owners, items)
-    for list_type, is_in in ((request.list_type, ~lacks_vector), (FALLBACK, lacks_vector)):
+    groups = predictor.groups(request.list_type, users, lacks_vector)
+    for list_type, is_in in groups or [(request.list_type, lacks_vector)]:
         places = np.flatnonzero(is_in[owners])
         for chunk in pair_chunks(np.diff(users.owned.indptr)[owners[places]]):
             if len(some := places[chunk]) or not found:

@@ -8,19 +8,17 @@ few. What is like an item is a mean of its likenesses by the factors, neighbours
 from collections.abc import Mapping
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from .._data.checks import check_links
 from .._data.pairs import Pairs
-from .._data.timelines import Sequences
 from .._data.timing import group_min_max
-from .._kernels.arrays import as_interactions, bias_of, is_trained, vectors_of
+from .._kernels.arrays import bias_of, is_trained, vectors_of
 from .._kernels.ranking import pair_products
-from .._kernels.sparse import entry_rows, make_csr, offsets, select_entries, subsample, with_values
+from .._kernels.sparse import entry_rows, make_csr, offsets, subsample, with_values
 from .._pris.factors import FactorModel
-from .._terms.links import Links, nearest
+from .._terms.companions import baskets_of, shared_baskets
+from .._terms.links import Links
 from .._terms.term import (
     ANYTHING,
     ONLY_NEW,
@@ -42,11 +40,6 @@ from .score import TASTE
 _LEAD = 1e6
 _COSINE, _ITSELF = "cosine", "itself"
 
-_N_COMPANIONS = 100
-# A user's basket that is k steps away counts this much over k, up to this many steps.
-_NEARBY, _STEPS = 0.3, 5
-# This many of an item's baskets stand for all of them. One with more items says nothing.
-_AMPLE_BASKETS, _LARGEST_BASKET = 3000, 1000
 # The guess is worth this share of an average item's counts. It rises with the cosine, and with a
 # power of the other item's counts.
 _GUESS, _POPULARITY_POWER = 0.5, 0.75
@@ -126,39 +119,6 @@ class ItemPage:
         return self._derived.get("untrained", lambda: np.flatnonzero(~is_trained(self._factors)))
 
 
-def _baskets(pairs: Pairs) -> tuple[csr_array, csr_array]:
-    """Return the baskets' items, and how much each basket counts as company for each other."""
-    if pairs.has_times:
-        contents, n_baskets = Sequences.of(pairs)
-    else:
-        contents = with_values(pairs.matrix, np.ones(pairs.matrix.nnz, np.float32))
-        n_baskets = np.ones(contents.shape[0], np.int64)
-    sizes = np.diff(contents.indptr)
-    users = np.arange(len(n_baskets)).repeat(n_baskets)
-    contents = select_entries(contents, (sizes <= _LARGEST_BASKET).repeat(sizes))
-    # A large basket makes many pairs, each of which says little.
-    roots = np.maximum(sizes, 1) ** -0.5
-    weights = roots if pairs.user_weights is None else roots * pairs.user_weights[users]
-    steps = range(1, min(_STEPS + 1, len(sizes)))
-    near = [_NEARBY / k * weights[k:] * roots[:-k] * (users[k:] == users[:-k]) for k in steps]
-    offsets = [0, *steps, *(-step for step in steps)]
-    return contents, sparse.diags_array([weights, *near, *near], offsets=offsets).tocsr()
-
-
-def _shared_baskets(
-    contents: csr_array, company: csr_array, scales: np.ndarray, num_threads: int
-) -> csr_array:
-    """Return each item's counts with the companions whose scaled counts are highest."""
-    holders = contents.T.tocsr()
-    strides = -(-np.diff(holders.indptr) // _AMPLE_BASKETS)[entry_rows(holders)]
-    holders = with_values(holders, strides.astype(np.float32))
-    holders = select_entries(holders, np.arange(holders.nnz) % strides == 0)
-    audiences = (holders @ company.astype(np.float32)).sorted_indices()
-    rows = as_interactions(contents, contents.data)
-    counts = nearest(audiences, rows, scales, _N_COMPANIONS, num_threads)
-    return with_values(counts, counts.data / scales[counts.indices])
-
-
 def _exposure_prices(page: ItemPage, n_items: int, num_threads: int) -> np.ndarray:
     """Return what to take from each item's scores, so that no best-seller leads too many lists."""
     sample = subsample(np.arange(n_items), _SAMPLE)
@@ -189,10 +149,11 @@ def find_companions(
 ) -> ItemPage:
     """Return the page of items that go together. ``trends`` are logs of multipliers."""
     n_items = len(factors)
-    check_links(n_items, _N_COMPANIONS)
     directions = directions_of(factors)
-    contents, company = _baskets(pairs)
-    counts = _shared_baskets(contents, company, np.exp(trends), num_threads)
+    contents, company = baskets_of(pairs)
+    scales = np.exp(trends)
+    counts = shared_baskets(contents, company, scales, num_threads)
+    counts = with_values(counts, counts.data / scales[counts.indices])
     totals = contents.T @ (company @ np.diff(contents.indptr) - company.diagonal()) + 0.5
     sharpness = _SHARPNESS * min(directions.shape[1] / 64, 1) ** 0.5
     shares = _guessed_shares(totals, directions, sharpness)

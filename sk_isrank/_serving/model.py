@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import TypeVar
 
 from scipy.sparse import csr_array
@@ -17,10 +18,12 @@ from .._terms.term import (
     ONLY_NEW,
     PERSONAL,
     POPULARITY,
+    STATES,
     Bias,
     Part,
     Rule,
     Term,
+    live_key,
     log_shares,
 )
 from .predictor import Predictor, WeightTable
@@ -40,21 +43,27 @@ def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[s
     """Return a table of default weights. One personal list serves all, unless a part differs."""
     rules = _BASE_RULES | rules_of(terms)
     differs = any((ONLY_NEW in rule.lists) != (ANYTHING in rule.lists) for rule in rules.values())
-    return {
-        list_type: {
-            name: float(rule.default) for name, rule in rules.items() if list_type in rule.lists
-        }
-        for list_type in (*(PERSONAL if differs else [ONLY_NEW]), FALLBACK)
-    }
+    personal = PERSONAL if differs else (ONLY_NEW,)
+
+    def defaults(list_type: str, is_live: bool) -> dict[str, float]:
+        theirs = (n for n, r in rules.items() if list_type in r.lists and r.is_live == is_live)
+        return {name: float(rules[name].default) for name in theirs}
+
+    table = {list_type: defaults(list_type, False) for list_type in (*personal, FALLBACK)}
+    if any(rule.is_live for rule in rules.values()):
+        table |= {live_key(*each): defaults(each[0], True) for each in product(personal, STATES)}
+    return table
 
 
 def read_weights(stored: WeightTable, terms: tuple[Term, ...]) -> WeightTable:
     """Return a stored table, which must have a fitting weight for each part of the terms."""
-    table = default_weights(terms)
-    for name, rule in rules_of(terms).items():
-        limits = Range(float, -int(LARGEST) * rule.is_signed, int(LARGEST))
-        for list_type in table.keys() & rule.lists:
-            table[list_type][name] = check(name, stored[list_type][name], limits)
+    table, rules = default_weights(terms), rules_of(terms)
+    for key, weights in table.items():
+        # A live list may replace any weight of the night.
+        replaced = stored.get(key, {}).keys() & table[key.partition(".")[0]]
+        for name in (name for name in rules if name in weights or name in replaced):
+            limits = Range(float, -int(LARGEST) * rules[name].is_signed, int(LARGEST))
+            weights[name] = check(name, stored[key][name], limits)
     return table
 
 
@@ -71,6 +80,8 @@ class Model:
     # For each type of list, what the fit measured on held-out events: the NDCG of the model and of
     # each baseline, and each term's gain.
     findings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    # A user is in their session for this long after an event. It is 0 if the times are positions.
+    session_gap: float = 0.0
 
     def find(self, term_class: type[SomeTerm]) -> SomeTerm | None:
         return next((term for term in self.terms if isinstance(term, term_class)), None)
@@ -90,7 +101,13 @@ class Model:
         parts: dict[str, Part] = {} if counts is None else {POPULARITY: log_shares(counts)}
         for term in self.terms:
             parts |= term.parts(self.factors)
-        return Predictor(self.factors, parts, _BASE_RULES | rules_of(self.terms), self.weights)
+        rules = _BASE_RULES | rules_of(self.terms)
+        return Predictor(self.factors, parts, rules, self.weights, self.session_gap)
+
+    @cached_attribute
+    def has_live_lists(self) -> bool:
+        """Whether a score depends on the time of the request."""
+        return live_key(ONLY_NEW, STATES[0]) in self.weights
 
     @cached_attribute
     def similar_items(self) -> Cosines:
@@ -117,6 +134,8 @@ class Model:
             return self
         weights = default_weights(terms)
         for name, rule in rules_of(terms).items():
+            if rule.is_live:
+                continue
             # A weight that is also a parameter is reported, and so served, as in the default list.
             list_type = self.default_list if rule.parameter else ONLY_NEW
             weights[ONLY_NEW][name] = self.weights[list_type][name]

@@ -16,14 +16,17 @@ from .._pris.factors import FactorModel
 from .._pris.fold_in import fold_in_objective, fold_in_users
 from .._terms.term import (
     FALLBACK,
+    IN_SESSION,
     ONLY_NEW,
     ONLY_REPEATS,
     POPULARITY,
+    RETURNING,
     Candidates,
     Part,
     Prepare,
     Rule,
     Users,
+    live_key,
     unchanged,
 )
 from .filters import NO_FILTERS, Filters
@@ -47,6 +50,7 @@ class Request(NamedTuple):
     num_threads: int = 0
     prepare: Prepare = unchanged
     device: str = "cpu"
+    now: np.ndarray | None = None  # The time of each live list, and NaN for any other.
 
 
 class Lists(NamedTuple):
@@ -73,19 +77,26 @@ class Predictor:
         parts: Mapping[str, Part],
         rules: Mapping[str, Rule],
         weights: WeightTable,
+        session_gap: float = 0.0,
     ) -> None:
         self.factors = factors
         self.parts = parts
         self.rules = rules
         self.weights = weights
+        self.session_gap = session_gap
         self._scores: dict[tuple, Score] = {}
 
+    def _served_as(self, list_type: str) -> str:
+        return list_type if list_type in self.weights else ONLY_NEW
+
     def weights_for(self, list_type: str) -> Weights:
-        return self.weights[list_type if list_type in self.weights else ONLY_NEW]
+        """Return all the weights of a type of list, which may be a live one."""
+        list_type = self._served_as(list_type)
+        return {**self.weights[list_type.partition(".")[0]], **self.weights[list_type]}
 
     def score(self, list_type: str, names: tuple[str, ...] | None = None) -> Score:
         """Return the score of a type of list, or the sum of only some of its parts."""
-        key = list_type if list_type in self.weights else ONLY_NEW, names
+        key = self._served_as(list_type), names
         if key not in self._scores:
             weights = self.weights_for(list_type)
             chosen = weights if names is None else {name: weights[name] for name in names}
@@ -143,12 +154,26 @@ class Predictor:
             rows = np.arange(len(vectors))
         ids = np.full(len(rows), -1) if request.users is None else request.users
         threads = request.num_threads
-        users = Users(self.factors, threads, vectors, rows, ids, request.pairs, request.prepare)
+        histories_of = request.pairs, request.prepare, request.now
+        users = Users(self.factors, threads, vectors, rows, ids, *histories_of)
         if histories is not None:
             users.histories = histories  # A pipeline would take long to make them again.
         if POPULARITY not in self.parts:
             return users, np.zeros(len(rows), bool)
         return users, (rows < 0) | ~is_trained(vectors, rows)
+
+    def groups(
+        self, list_type: str, users: Users, lacks_vector: np.ndarray
+    ) -> list[tuple[str, np.ndarray]]:
+        """Return each type of list that serves some of the users, and a mask of them."""
+        groups = {FALLBACK: lacks_vector, list_type: ~lacks_vector}
+        if users.now is not None:
+            gaps = users.now - users.events.by_kind.last_times
+            gaps[lacks_vector] = np.nan
+            groups[list_type] &= np.isnan(gaps)
+            groups[live_key(self._served_as(list_type), IN_SESSION)] = gaps <= self.session_gap
+            groups[live_key(self._served_as(list_type), RETURNING)] = gaps > self.session_gap
+        return [group for group in groups.items() if np.count_nonzero(group[1])]
 
     def rank(self, request: Request, sent: dict[str, dict] | None = None) -> Lists:
         """Return the best items for each user. ``sent`` is what workers have of earlier chunks."""
@@ -165,36 +190,41 @@ class Predictor:
             is_popular[lacks_vector] = ~vectors_of(profiles.vectors).any(axis=1)
         if filters.allowed is not None:
             return Lists(*self._rank_allowed(request, users, lacks_vector, excluded), is_popular)
-        if longest == n and n_fallbacks == 0:
-            return Lists(*self._rank(request, users, excluded, sent), is_popular)
+        groups = self.groups(request.list_type, users, lacks_vector)
+        if longest == n and n_fallbacks == 0 and len(groups) == 1:
+            return Lists(*self._rank(groups[0][0], request, users, excluded, sent), is_popular)
 
         ids, scores = empty_lists(len(users.rows), n, self.factors.items.dtype)
-        groups = [(request._replace(n=longest), ~lacks_vector)]
-        if request.list_type != ONLY_REPEATS:
-            popular = request._replace(n=longest, list_type=FALLBACK, faiss_index=None)
-            groups.append((popular, lacks_vector))
-        for theirs, is_in in groups:
-            places = np.flatnonzero(is_in)
-            if len(places) == 0:
+        for list_type, is_in in groups:
+            theirs = request._replace(n=longest)
+            if list_type == FALLBACK and request.list_type == ONLY_REPEATS:
                 continue
-            if len(places) == len(is_in):
-                found = self._rank(theirs, users, excluded, sent)
-            else:
-                found = self._rank(theirs, users.take(places), take_rows(excluded, places), sent)
+            if list_type == FALLBACK:
+                theirs = theirs._replace(faiss_index=None)
+            places = np.flatnonzero(is_in)
+            some = users, excluded
+            if len(groups) > 1:
+                some = users.take(places), take_rows(excluded, places)
+            found = self._rank(list_type, theirs, *some, sent)
             ids[places, :longest], scores[places, :longest] = found
         return Lists(ids, scores, is_popular)
 
     def _rank(
-        self, request: Request, users: Users, excluded: csr_array | None, sent: dict[str, dict]
+        self,
+        list_type: str,
+        request: Request,
+        users: Users,
+        excluded: csr_array | None,
+        sent: dict[str, dict],
     ) -> Ranking:
-        score = self.score(request.list_type)
+        score = self.score(list_type)
         batch = score.batch(users, request.n, request.list_type == ONLY_REPEATS)
         batch.candidates = request.filters.candidates
         batch.caps = request.filters.caps
         batch.device = request.device
         batch.excluded = excluded
         if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
-            theirs = sent.setdefault(request.list_type, {})
+            theirs = sent.setdefault(list_type, {})
             return rank_batch(score.served(request.faiss_index), batch, request.num_threads, theirs)
         # Everyone has the same scores, so only the first few items can be in any list.
         biases, order = score.ranked_biases
@@ -247,10 +277,13 @@ class Predictor:
     def _score(
         self, list_type: str, candidates: Candidates, lacks_vector: np.ndarray
     ) -> np.ndarray:
-        scores = self.score(list_type).of(candidates)
-        if lacks_vector.any():
-            places = np.flatnonzero(lacks_vector[candidates.owners])
-            scores[places] = self.score(FALLBACK).of(candidates.take(places))
+        groups = self.groups(list_type, candidates.users, lacks_vector)
+        if len(groups) == 1:
+            return self.score(groups[0][0]).of(candidates)
+        scores = np.empty(len(candidates.items), self.factors.items.dtype)
+        for theirs, is_in in groups:
+            if len(places := np.flatnonzero(is_in[candidates.owners])):
+                scores[places] = self.score(theirs).of(candidates.take(places))
         return scores
 
     def item_vectors(self, list_type: str) -> np.ndarray:
@@ -265,9 +298,12 @@ class Predictor:
     def user_vectors(self, request: Request) -> np.ndarray:
         """Return the users' side of the same."""
         users, lacks_vector = self.users_of(request)
-        personal = self.score(request.list_type).queries_of(users)
-        rows = np.hstack([personal.vectors[personal.rows], lacks_vector[:, None]], dtype=np.float32)
-        profiles = self.score(FALLBACK).queries_of(users.take(np.flatnonzero(lacks_vector))).vectors
-        rows[lacks_vector, :-1] = 0
-        rows[lacks_vector, -1 - profiles.shape[1] : -1] = profiles
+        width = self.score(request.list_type).width
+        rows = np.zeros((len(lacks_vector), width + 1), np.float32)
+        rows[:, -1] = lacks_vector
+        for list_type, is_in in self.groups(request.list_type, users, lacks_vector):
+            vectors, places, _, _ = self.score(list_type).queries_of(
+                users.take(np.flatnonzero(is_in))
+            )
+            rows[is_in, width - vectors.shape[1] : width] = vectors[places]
         return rows

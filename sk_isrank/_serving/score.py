@@ -108,6 +108,10 @@ def _merge_links(weighted: list[tuple[float, Linked]]) -> WeightedLinks:
     return WeightedLinks(first.links, weight, scales, first.is_rooted, first.shares is not None)
 
 
+def _has_vectors(part: Part) -> bool:
+    return isinstance(part, Latest) and part.vectors is not None
+
+
 class Queries(NamedTuple):
     """The users' side of a score."""
 
@@ -124,7 +128,9 @@ class Score:
         self.factors = factors
         self.derived = Derived(factors)
         self.has_taste = TASTE in weights
-        used = [(w, parts[name]) for name, w in weights.items() if w and name != TASTE]
+        weighted = [(weight, parts[name]) for name, weight in weights.items() if name != TASTE]
+        # Live lists share the night's exported vectors and index, so no weight takes a column away.
+        used = [(w, part) for w, part in weighted if w or _has_vectors(part)]
         biases = [weight * part.values for weight, part in used if isinstance(part, Bias)]
         self.shifts = np.asarray(sum(biases), np.float64) if biases else None
         self.queries = [(weight, part) for weight, part in used if isinstance(part, Query)]
@@ -143,6 +149,7 @@ class Score:
         if blocks:
             side_by_side = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
             self.extra_vectors = side_by_side.astype(factors.dtype, copy=False)
+        self.width = factors.shape[1] + sum(block.shape[1] for block in blocks)
 
     @cached_attribute
     def ranked_biases(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The terms of the score beside taste, one in each file."""
 
+from .companions import Companions
 from .look_alikes import LookAlikes
 from .neighbors import Neighbors
 from .network import Network
@@ -12,7 +13,7 @@ from .trend import Trend
 
 # An explanation lists them in this order.
 TERMS: list[type[Term]]
-TERMS = [Neighbors, LookAlikes, Trend, Order, Network, Repeats, OtherKinds, Profiles]
+TERMS = [Neighbors, LookAlikes, Trend, Order, Companions, Network, Repeats, OtherKinds, Profiles]
 
 
 # These need no more than a matrix, so an ISRank can have them.

@@ -17,9 +17,17 @@ from .._kernels.arrays import bias_of, vectors_of
 from .._kernels.sparse import pad_to, resize, select_entries, with_values
 from .._pris.factors import FactorModel
 from .._pris.state import bury_untrained, longest
-from .features import choose_penalty, find_look_alikes, fit_ridge, learn_scales, rarities, unit_rows
+from .features import (
+    choose_penalty,
+    find_cosines,
+    find_look_alikes,
+    fit_ridge,
+    learn_scales,
+    rarities,
+    unit_rows,
+)
 from .links import Links
-from .term import POPULARITY, Bias, Inputs, Linked, Part, Rule, Term, Trial, Users
+from .term import POPULARITY, RECENCY, Bias, Inputs, Linked, Part, Rule, Term, Trial, Users
 
 # The predicted vector already has some of the popularity, but less of it under a heavy penalty. So
 # the bias has this share, times the penalty's cube root.
@@ -31,6 +39,11 @@ _PRIOR_COUNT = 6.0
 _MANY_CHANGED = 0.1
 _WEIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5, 6.0)
 _HEAVIEST = 1e6
+ROOT = False
+_LIVE_RULES = {
+    "latest look-alikes": Rule(1.0, 3.0, "look-alikes", is_live=True),
+    "cold.latest look-alikes": Rule(3.0, 3.0, "look-alikes", is_cold=True, is_live=True),
+}
 
 
 def _learn_coefficients(rows: csr_array, factors: FactorModel, num_threads: int) -> np.ndarray:
@@ -61,6 +74,8 @@ class LookAlikes(Term):
     coefficients: np.ndarray  # (1 + scaled features, factors + 1) the mean row comes first
     links: Links  # The strengths into an item add up to less than 1.
     prior_counts: np.ndarray  # (items,)
+    # For live lists: cosines from any item, with events or without, to the items most like it.
+    cosines: Links | None = None
 
     name: ClassVar = "look_alikes"
     title: ClassVar = "features"
@@ -69,6 +84,10 @@ class LookAlikes(Term):
         "cold.look-alikes": Rule(2.5, 1.5, "look-alikes", _WEIGHTS, is_cold=True),
         "cold.level": Rule(-0.5, 1.0, POPULARITY, is_cold=True, is_signed=True),
     }
+
+    def __post_init__(self) -> None:
+        if self.cosines is not None:
+            object.__setattr__(self, "rules", {**self.rules, **_LIVE_RULES})
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
@@ -93,8 +112,10 @@ class LookAlikes(Term):
         assert given is not None
         scales, group_weights = learn_scales(given, factors.items, counts)
         rows = unit_rows(given.matrix, scales)
-        links = Links(find_look_alikes(rows, counts, np.flatnonzero(np.diff(rows.indptr)), threads))
-        return cls(*given, group_weights, scales, np.empty(0), links, np.empty(0))
+        described = np.flatnonzero(np.diff(rows.indptr))
+        links = Links(find_look_alikes(rows, counts, described, threads))
+        cosines = Links(find_cosines(rows, described, threads)) if inputs.is_sequential else None
+        return cls(*given, group_weights, scales, np.empty(0), links, np.empty(0), cosines)
 
     def _fit_ridge(self, inputs: Inputs, factors: FactorModel) -> Self:
         rows, threads = unit_rows(self.matrix, self.scales), inputs.settings.num_threads
@@ -169,11 +190,15 @@ class LookAlikes(Term):
     def parts(self, factors: FactorModel) -> dict[str, Part]:
         shares = factors.predicted_shares
         assert shares is not None
-        return {
+        parts: dict[str, Part] = {
             "look-alikes": Linked(self.links, _by_length, is_rooted=True, scales=1 - shares),
             "cold.look-alikes": Linked(self.links, _by_length, is_rooted=True, scales=shares),
             "cold.level": Bias(shares.astype(np.float64)),
         }
+        for name, scales in zip(_LIVE_RULES, (1 - shares, shares), strict=True):
+            if self.cosines is not None:
+                parts[name] = Linked(self.cosines, RECENCY, is_rooted=ROOT, scales=scales)
+        return parts
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
         links, prior_counts = self.links.select(items), self.prior_counts[items]

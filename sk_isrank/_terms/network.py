@@ -68,7 +68,7 @@ class Network(Term):
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
-        return inputs.pairs.has_times and bool(inputs.params.get("sequential"))
+        return inputs.is_sequential
 
     @classmethod
     def least_gain(cls, inputs: Inputs) -> float | None:

@@ -14,14 +14,12 @@ from .._kernels.arrays import as_interactions
 from .._kernels.sparse import select_entries, with_values
 from .._pris.factors import FactorModel
 from .links import Links, nearest
-from .term import Bias, Candidates, Inputs, Latest, Linked, Part, Recency, Rule, Term
+from .term import RECENCY, Bias, Candidates, Inputs, Latest, Linked, Part, Rule, Term
 
 # An item keeps this many successors, from up to this many baskets ahead.
 _N_SUCCESSORS, _STEPS_AHEAD = 100, 5
 # Added to an item's count, so that one chance meeting of two rare items is not a strong link.
 _SHRINKAGE = 5.0
-# A basket that is k steps back counts (1 + k) ** -2, which is next to nothing past twenty.
-RECENCY = Recency(tuple((1.0 + age) ** -2 for age in range(20)))
 
 
 def learn_successors(
@@ -95,7 +93,7 @@ class Order(Term):
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
-        return inputs.pairs.has_times and bool(inputs.params.get("sequential"))
+        return inputs.is_sequential
 
     @classmethod
     def least_gain(cls, inputs: Inputs) -> float | None:

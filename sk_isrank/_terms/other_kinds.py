@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 
 from .._data.kinds import INTEREST, Kinds
 from .._data.pairs import KindedPairs
-from .._data.stored import Reader
-from .._data.timelines import Timelines
+from .._data.stored import Reader, require
 from .._kernels.sparse import count_columns, entry_rows, with_values
 from .._pris.factors import FactorModel
+from .curves import Curves
 from .links import Links, cosine_links
 from .term import FALLBACK, POPULARITY, Bias, Inputs, Linked, Own, Part, Rule, Term, Users
 
@@ -36,6 +36,7 @@ class OtherKinds(Term):
     conversions: np.ndarray  # (items,) the log of each one's rate of target events, over the usual
     links: Links  # Empty with times. They would then mislead where items date fast.
     duration: float  # Or 0, without times.
+    curves: Curves | None  # There are none without times, or in a model of format 3.
 
     name: ClassVar = "kinds"
     title: ClassVar = "kinds"
@@ -60,6 +61,9 @@ class OtherKinds(Term):
             rule = Rule(default, 1.0, f"{name} events", is_signed=True)
             for row, part in enumerate(("open", "strength")):
                 yield f"{name}.{part}", rule, Own(partial(self._cell, row, kind), of_any_kind=True)
+            for part in ("count", "steps", "age") if self.curves else ():
+                theirs = rule._replace(default=0.0, is_live=part == "age")
+                yield f"{name}.{part}", theirs, Own(partial(self._by_entry, part, kind), True)
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
@@ -70,29 +74,50 @@ class OtherKinds(Term):
         pairs, threads = inputs.pairs, inputs.settings.num_threads
         every, liked = pairs.matrix, pairs.liked.matrix
         if pairs.has_times:
-            return cls._fit_counts(
-                inputs, Links(csr_array((every.shape[1],) * 2, dtype=np.float32))
-            )
+            no_links = Links(csr_array((every.shape[1],) * 2, dtype=np.float32))
+            return cls._fit_counts(inputs, no_links, Curves.learn(pairs))
         options = _SHRINKAGE, _N_LINKS, threads
         links = cosine_links(every, liked, *options) + cosine_links(liked, every, *options)
-        return cls._fit_counts(inputs, Links(links))
+        return cls._fit_counts(inputs, Links(links), None)
 
     @classmethod
-    def _fit_counts(cls, inputs: Inputs, links: Links) -> Self:
+    def _fit_counts(cls, inputs: Inputs, links: Links, curves: Curves | None) -> Self:
         pairs = cast(KindedPairs, inputs.pairs)
         conversions = np.log(pairs.conversions(count_columns(pairs.matrix)))
         duration = pairs.span.duration if pairs.has_times else 0.0
-        return cls(pairs.kinds, conversions, links, duration)
+        return cls(pairs.kinds, conversions, links, duration, curves)
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
-        links = self.links.age(inputs.pairs.matrix, changed, inputs.pairs.matrix.nnz)
-        return self._fit_counts(inputs, links) if links else self.fit(inputs, factors)
+        histories = inputs.pairs.matrix
+        if self.duration:
+            no_links = Links(csr_array((histories.shape[1],) * 2, dtype=np.float32))
+            return self._fit_counts(inputs, no_links, self.curves)
+        links = self.links.age(histories, changed, histories.nnz)
+        return self._fit_counts(inputs, links, None) if links else self.fit(inputs, factors)
+
+    def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
+        term = self.fit(inputs, factors)
+        return term if self.curves else replace(term, curves=None)
+
+    def _by_entry(self, part: str, kind: int, users: Users) -> np.ndarray:
+        """Return a value for each touched pair, which is 0 unless it has an event of some kind."""
+        assert self.curves is not None
+        pairs = cast(KindedPairs, users.events)
+        if part == "count":  # Where times are days, it takes copies to show a second look.
+            values = np.log1p(pairs.events.n_times)
+        elif part == "steps":
+            values = self.curves.of_steps(users.timelines_by_kind, kind)
+        else:
+            values = self.curves.of_ages(users.timelines_by_kind, kind, users.now)
+        return np.bincount(
+            pairs.entry_pairs, values * (pairs.entry_kinds == kind), pairs.touched.nnz
+        )
 
     def _table(self, users: Users) -> np.ndarray:
         """Return, for each kind and touched pair, whether an event is open, and their strength."""
         pairs = cast(KindedPairs, users.events)
         if self.duration:
-            timelines = Timelines.of(pairs.events)
+            timelines = users.timelines_by_kind
             is_open = timelines.times > pairs.liked_at[timelines.entries]
             totals = timelines.totals(is_open / (timelines.lags / self.duration + _FRESH))
         else:
@@ -134,4 +159,7 @@ class OtherKinds(Term):
         conversions = stored.array("conversions", float, len(factors.items), low=-100, high=100)
         links = Links.read(stored.within("links"), len(conversions))
         duration = float(stored.array("duration", float, low=0))
-        return cls(Kinds.read(stored.within("kinds")), conversions, links, duration)
+        kinds = Kinds.read(stored.within("kinds"))
+        curves = Curves.read(stored.within("curves"), len(kinds.names))
+        require(duration or not curves, "curves")
+        return cls(kinds, conversions, links, duration, curves)

@@ -10,6 +10,7 @@ from .._data.stored import LARGEST, Reader
 from .._evaluation.baselines import best_own_half_life
 from .._kernels.sparse import entry_rows
 from .._pris.factors import FactorModel
+from .curves import Curves
 from .term import ANYTHING, ONLY_REPEATS, Inputs, Own, Part, Rule, Term, Trial, Users
 
 # In an item's recency, each basket counts this much of the one after it.
@@ -40,6 +41,7 @@ class Repeats(Term):
     counts: np.ndarray
     half_life: float  # Of the user's own events, as a share of the log's duration.
     duration: float
+    curves: Curves | None  # A model of format 3 or older has none, and marks two baskets instead.
 
     name: ClassVar = "repeats"
     title: ClassVar = "repeats"
@@ -47,8 +49,8 @@ class Repeats(Term):
     rules: ClassVar = {
         "repeat_frequency": _rule(0.35, ONLY_REPEATS),
         "repeat_recency": _rule(0.35, ONLY_REPEATS),
-        "repeat_latest": _rule(0.0, ONLY_REPEATS),
-        "repeat_previous": _rule(0.0, ONLY_REPEATS),
+        "repeat_steps": _rule(0.0, ONLY_REPEATS),
+        "repeat_age": _rule(0.3, ONLY_REPEATS)._replace(is_live=True),
         "repeat_history": _rule(0.0, ONLY_REPEATS)._replace(baseline_weight=1),
         "repeat_rate": _rule(0.15, ONLY_REPEATS),
         "repeat": _rule(0.7),
@@ -60,6 +62,12 @@ class Repeats(Term):
     }
     needs_order: ClassVar = True
 
+    def __post_init__(self) -> None:
+        if self.curves is None:
+            marks = {"repeat_steps": "repeat_latest", "repeat_age": "repeat_previous"}
+            rules = {marks.get(n, n): r._replace(is_live=False) for n, r in self.rules.items()}
+            object.__setattr__(self, "rules", rules)
+
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
         wish = inputs.params.get("repeats", False)
@@ -67,30 +75,47 @@ class Repeats(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        return cls._fit_counts(inputs, best_own_half_life(None))
+        return cls._fit_counts(inputs, best_own_half_life(None), Curves.learn(inputs.pairs.liked))
 
     @classmethod
     def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
-        return cls._fit_counts(trial.inputs, best_own_half_life(trial.held))
+        curves = Curves.learn(trial.inputs.pairs.liked)
+        return cls._fit_counts(trial.inputs, best_own_half_life(trial.held), curves)
 
     @classmethod
-    def _fit_counts(cls, inputs: Inputs, half_life: float) -> Self:
-        pairs = inputs.pairs
-        return cls(return_rates_of(pairs.liked), inputs.counts, half_life, pairs.span.duration)
+    def _fit_counts(cls, inputs: Inputs, half_life: float, curves: Curves | None) -> Self:
+        rates = return_rates_of(inputs.pairs.liked)
+        return cls(rates, inputs.counts, half_life, inputs.pairs.span.duration, curves)
+
+    def after_trial(self, inputs: Inputs, factors: FactorModel, n_missed: int) -> Self:
+        return self._fit_counts(inputs, self.half_life, self.curves)
+
+    def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:
+        return self._fit_counts(inputs, self.half_life, self.curves)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
-        return self._fit_counts(inputs, self.half_life)
+        curves = self.curves and Curves.learn(inputs.pairs.liked)
+        return self._fit_counts(inputs, self.half_life, curves)
 
     def _own_history(self, users: Users) -> np.ndarray:
         totals = users.timelines.decayed_totals(self.half_life * self.duration)
         return np.asarray(np.log1p(totals / _FADED))
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
+        if (curves := self.curves) is None:
+            by_latest = {
+                "repeat_latest": Own(lambda u: u.timelines.totals(u.timelines.ages == 0)),
+                "repeat_previous": Own(lambda u: u.timelines.totals(u.timelines.ages == 1)),
+            }
+        else:
+            by_latest = {
+                "repeat_steps": Own(lambda u: curves.of_steps(u.timelines, 0)),
+                "repeat_age": Own(lambda u: curves.of_ages(u.timelines, 0, u.now)),
+            }
         return {
             "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
             "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(_DECAY**u.timelines.ages))),
-            "repeat_latest": Own(lambda u: u.timelines.totals(u.timelines.ages == 0)),
-            "repeat_previous": Own(lambda u: u.timelines.totals(u.timelines.ages == 1)),
+            **by_latest,
             "repeat_history": Own(self._own_history),
             "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
             "repeat": Own(lambda u: np.ones(u.owned.nnz)),
@@ -108,4 +133,5 @@ class Repeats(Term):
         rates = stored.array("return_rates", float, len(factors.items), low=1 / LARGEST, high=1)
         counts = stored.array("counts", float, len(rates), low=0, high=LARGEST)
         half_life = float(stored.array("half_life", float, low=1e-6, high=1e6))
-        return cls(rates, counts, half_life, float(stored.array("duration", float, low=5e-324)))
+        duration = float(stored.array("duration", float, low=5e-324))
+        return cls(rates, counts, half_life, duration, Curves.read(stored.within("curves"), 1))

@@ -29,6 +29,9 @@ from .links import Links
 # The types of list, each with weights of its own. The last serves the users who have no vector.
 ANYTHING, ONLY_NEW, ONLY_REPEATS, FALLBACK = "anything", "only_new", "only_repeats", "fallback"
 PERSONAL = (ONLY_NEW, ANYTHING, ONLY_REPEATS)
+# A live list is for a user who is here now: in the middle of a visit, or back after a pause. Its
+# weights are under the type of list and one of these, and replace some of those for the night.
+STATES = IN_SESSION, RETURNING = "in_session", "returning"
 
 # A user without a vector gets the popular items. The bias alone would serve them badly, since
 # training leaves much of an item's popularity in its vector.
@@ -37,6 +40,10 @@ POPULARITY = "popularity"
 # From stored histories to those that the factors were trained on, such as through a pipeline.
 Prepare = Callable[[csr_array], csr_array]
 Result = TypeVar("Result")
+
+
+def live_key(list_type: str, state: str) -> str:
+    return f"{list_type}.{state}"
 
 
 def unchanged(histories: csr_array) -> csr_array:
@@ -54,6 +61,7 @@ class Users:
     ids: np.ndarray  # Each user's position in the model, or -1 for a visitor.
     pairs: Pairs | None = None  # Their histories, if the score needs any.
     prepare: Prepare = unchanged
+    now: np.ndarray | None = None  # The time of each live list, and NaN for any other.
     _computed: dict[object, object] = field(default_factory=dict, init=False)
 
     @property
@@ -86,6 +94,12 @@ class Users:
         """The same, as baskets in order. Only a term that ``needs_order`` may ask for them."""
         return Timelines.of(self.events)
 
+    @cached_attribute
+    def timelines_by_kind(self) -> Timelines:
+        """The baskets of all their events, with a column for each item and kind."""
+        events = self.events.by_kind
+        return self.timelines if events is self.pairs else Timelines.of(events)
+
     def tastes(self, pairs: csr_array) -> np.ndarray:
         """Return the taste for each entry of a matrix that has a row for each user."""
         rows, items = np.maximum(self.rows, 0)[entry_rows(pairs)], self.factors.items
@@ -99,7 +113,8 @@ class Users:
 
     def take(self, places: np.ndarray) -> "Users":
         pairs = self.pairs and self.pairs.take(places, self.pairs.has_times)
-        return replace(self, rows=self.rows[places], ids=self.ids[places], pairs=pairs)
+        now = None if self.now is None else self.now[places]
+        return replace(self, rows=self.rows[places], ids=self.ids[places], pairs=pairs, now=now)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +163,10 @@ class Recency:
     by_age: tuple[float, ...]  # The weight of the latest basket, of the one before, and so on.
     basket_power: float = 1.0  # An item's share is its basket's, over the size to this power.
     scale: float = 1.0
+
+
+# A basket that is k steps back counts (1 + k) ** -2, which is next to nothing past twenty.
+RECENCY = Recency(tuple((1.0 + age) ** -2 for age in range(20)))
 
 
 class Latest(NamedTuple):
@@ -199,6 +218,7 @@ class Rule(NamedTuple):
     is_cold: bool = False  # Whether it serves only items without events, and is judged on those.
     is_signed: bool = False  # Whether it may be negative.
     lists: tuple[str, ...] = PERSONAL
+    is_live: bool = False  # Whether it counts only in live lists, and so may read ``Users.now``.
     # Whether it is a bias that describes the present. A visitor's history is recent and already
     # reflects it, so fold-in allows for it.
     is_current: bool = False
@@ -228,6 +248,11 @@ class Inputs:
     @cached_attribute
     def histories(self) -> csr_array:
         return self.prepare(self.pairs.matrix)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether the model may learn from the order of the events."""
+        return self.pairs.has_times and bool(self.params.get("sequential"))
 
     @property
     def trained_shape(self) -> tuple[int, int]:

@@ -37,6 +37,7 @@ class Cases(NamedTuple):
     targets: csr_array
     shown: np.ndarray  # The rows of the test that the histories include.
     weights: np.ndarray  # How many baskets each case stands for.
+    wanted: np.ndarray  # The rows of the test that are to be found.
 
 
 def _turns(log: Log, test: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -75,7 +76,7 @@ def cases_of(
         targets = targets if repeats else without(targets, own.liked.matrix)
         if len(kept := np.flatnonzero(np.diff(targets.indptr))):
             users, own = users[kept], own.take(kept, own.has_times)
-            yield Cases(users, own, targets[kept], shown, weights[users])
+            yield Cases(users, own, targets[kept], shown, weights[users], wanted)
 
 
 class Result(NamedTuple):
@@ -154,12 +155,15 @@ class Backtest(NamedTuple):
         model.fit(self._rows(train), **features)
         return model
 
-    def _lists(self, fitted: BaseEstimator, users: np.ndarray, shown: np.ndarray) -> np.ndarray:
-        model, recent = unwrap(fitted, self._rows(shown) if len(shown) else None)
+    def _lists(self, fitted: BaseEstimator, cases: Cases) -> np.ndarray:
+        users = cases.users
+        model, recent = unwrap(fitted, self._rows(cases.shown) if len(cases.shown) else None)
         ids = make_table([("id", self.log.user_ids.ids[users])], backend_of(self.events))["id"]
         options = {} if recent is None else {"recent": recent}
         if isinstance(model, EventRecommender):
             options |= {"filter_already_liked_items": not self.repeats, "filter_recent": False}
+            if self.replay and model.time is not None:
+                options["now"] = unwrap(fitted, self._rows(cases.wanted))[1]
         lists = model.recommend(ids, self.k, **options)
         return read_lists(lists, self.columns, self.log, users, self.k)
 
@@ -187,7 +191,7 @@ class Backtest(NamedTuple):
         weights = []
         for cases in chain([first], turns):
             weights.append(cases.weights)
-            lists = {name: self._lists(m, cases.users, cases.shown) for name, m in models.items()}
+            lists = {name: self._lists(m, cases) for name, m in models.items()}
             theirs = baselines.lists(cases.own, k) | experts.lists(cases.own, k, baselines)
             lists |= {name: ids for name, ids in theirs.items() if name not in models}
             for name, ids in lists.items():

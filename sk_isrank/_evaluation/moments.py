@@ -1,0 +1,61 @@
+"""Go back to the moments at which users chose, and see only what they had done by then."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._data.pairs import Pairs
+from .._kernels.sparse import ranks_in_groups
+
+# A cart shows up to this many events of its basket, and no more than half of them.
+_CART = 3
+
+
+class Moments(NamedTuple):
+    """Every field has a row for each moment. A user may have several."""
+
+    times: np.ndarray
+    histories: Pairs
+    targets: csr_array  # What the user took then.
+
+
+def sample_baskets(
+    users: np.ndarray, times: np.ndarray, costs: np.ndarray, per_user: int, budget: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the users and the times of some events' baskets, at random but the same every time.
+
+    Each basket has its user's cost, and they stay within a budget together.
+    """
+    baskets = np.random.default_rng(0).permutation(np.unique(users + 1j * times))
+    users = baskets.real.astype(np.intp)
+    kept = np.flatnonzero(ranks_in_groups(users) < per_user)
+    kept = kept[np.cumsum(costs[users[kept]]) <= budget]
+    return users[kept], baskets.imag[kept]
+
+
+def moments_of(log: Pairs, users: np.ndarray, times: np.ndarray, with_carts: bool) -> Moments:
+    """Return the moments before some baskets, and perhaps those at which a part had been taken.
+
+    A moment with nothing before it, or with nothing left to take, is left out.
+    """
+    events = log.by_kind.take(users, True)
+    sizes = np.bincount(events.users, events.times == times[events.users], len(users))
+    carts = np.flatnonzero((sizes > 1) & with_carts)
+    n_shown = np.append(np.zeros(len(users)), np.minimum(sizes[carts] // 2, _CART))
+    if len(carts):
+        rows = np.append(np.arange(len(users)), carts)
+        events = events.take(rows, True)
+        times = times[rows]
+
+    owners = events.users
+    is_shown = events.times < times[owners]
+    is_wanted = events.times == times[owners]
+    basket = np.random.default_rng(0).permutation(np.flatnonzero(is_wanted))
+    cart = basket[ranks_in_groups(owners[basket]) < n_shown[owners[basket]]]
+    is_shown[cart] = True
+    is_wanted[cart] = False
+    histories = events.select_events(is_shown)
+    targets = log.regroup(events.select_events(is_wanted)).liked.matrix
+    kept = np.flatnonzero((np.diff(histories.matrix.indptr) > 0) & (np.diff(targets.indptr) > 0))
+    return Moments(times[kept], log.regroup(histories.take(kept, True)), targets[kept])
