@@ -24,17 +24,25 @@ from .._kernels.sparse import locate, resize, select_entries, without
 from .._serving.score import TASTE, Weights
 from .._terms import TERMS
 from .._terms.repeats import Repeats
-from .._terms.term import ANYTHING, ONLY_NEW
+from .._terms.term import ANYTHING, ONLY_NEW, STATES, live_key
 from .event_model import EventModel
 
 _LISTS = {ONLY_NEW: "new", ANYTHING: "any"}
 
 
-def _split_visitors(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pairs, csr_array]:
-    """Return what the unknown users show, and what they hide: with times, their last basket."""
+def _split_visitors(
+    fitted: EventModel, log: Log, test: csr_array
+) -> tuple[Pairs, csr_array, np.ndarray | None]:
+    """Return what the unknown users show, and what they hide: with times, their last basket.
+
+    Also return that basket's time, if the lists depend on it.
+    """
     n_users, is_target = fitted.pairs.matrix.shape[0], log.are_targets
+    now = None
     if log.times is not None:
         _, lasts = group_min_max(log.users[is_target], log.times[is_target], test.shape[0])
+        if fitted.model.has_live_lists:
+            now = np.where(np.isfinite(lasts), lasts, np.nan)[n_users:]
         lasts = lasts[log.users]
         earlier = log.select(log.times < lasts)
         hidden = log.select(is_target & (log.times == lasts)).pairs().matrix[n_users:]
@@ -51,7 +59,7 @@ def _split_visitors(fitted: EventModel, log: Log, test: csr_array) -> tuple[Pair
         earlier = replace(log, times=np.zeros(len(log.users))).select(~is_hidden)
     item_ids = fitted.schema.item_ids
     known = replace(earlier.select(earlier.items < len(item_ids)), item_ids=item_ids)
-    return known.pairs().take(np.arange(n_users, test.shape[0]), True), hidden
+    return known.pairs().take(np.arange(n_users, test.shape[0]), True), hidden, now
 
 
 def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float]:
@@ -72,7 +80,8 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
     users = np.flatnonzero(np.diff(test.indptr)[:n_users])
     list_type = fitted.model.default_list
     request = fitted.request(users, list_type, check("k", k))
-    wanted, (shown, hidden) = test[users], _split_visitors(fitted, log, test)
+    wanted = test[users]
+    shown, hidden, now = _split_visitors(fitted, log, test)
     seen = fitted.pairs.liked.matrix[users]
     if list_type == ONLY_NEW:
         wanted = without(wanted, resize(seen, wanted.shape))
@@ -91,7 +100,7 @@ def measure_events(fitted: EventModel, events: Table, k: int) -> dict[str, float
         )
     ids = predictor.rank(request).ids
     if hidden.shape[0]:
-        visits = request._replace(users=None, pairs=shown)
+        visits = request._replace(users=None, pairs=shown, now=now)
         ids = np.vstack([ids, predictor.rank(visits).ids])
     scored = np.flatnonzero(np.diff(targets.indptr))
     return measure_lists(ids[scored], targets[scored], n_items)
@@ -148,6 +157,9 @@ def _rows(fitted: EventModel, list_type: str) -> Iterator[Row]:
             yield row._replace(note=_note_on_repeats(fitted))
         elif names:
             yield row._replace(note=f"weight of {part}" if part != term.title else "")
+        elif model.find(term) and all(rule.is_live for rule in term.rules.values()):
+            weight = model.weights[live_key(list_type, STATES[0])][term.title]
+            yield row._replace(weight=round(weight, 3), note="in live lists, for a cart")
         elif term.name in found:
             yield row._replace(note="no gain, so not kept")
     yield from _rows_of_kinds(fitted, label, weights, found)

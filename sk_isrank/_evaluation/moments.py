@@ -8,9 +8,6 @@ from scipy.sparse import csr_array
 from .._data.pairs import Pairs
 from .._kernels.sparse import ranks_in_groups
 
-# A cart shows up to this many events of its basket, and no more than half of them.
-_CART = 3
-
 
 class Moments(NamedTuple):
     """Every field has a row for each moment. A user may have several."""
@@ -35,14 +32,15 @@ def sample_baskets(
 
 
 def moments_of(log: Pairs, users: np.ndarray, times: np.ndarray, with_carts: bool) -> Moments:
-    """Return the moments before some baskets, and perhaps those at which a part had been taken.
+    """Return the moments before some baskets, and perhaps those after one of their items.
 
-    A moment with nothing before it, or with nothing left to take, is left out.
+    The log does not say which items of a basket came first. Several random ones would tell more of
+    the rest than the first ones do, which are mostly on one theme. A moment with nothing before it, or
+    with nothing left to take, is left out.
     """
     events = log.by_kind.take(users, True)
     sizes = np.bincount(events.users, events.times == times[events.users], len(users))
     carts = np.flatnonzero((sizes > 1) & with_carts)
-    n_shown = np.append(np.zeros(len(users)), np.minimum(sizes[carts] // 2, _CART))
     if len(carts):
         rows = np.append(np.arange(len(users)), carts)
         events = events.take(rows, True)
@@ -51,8 +49,10 @@ def moments_of(log: Pairs, users: np.ndarray, times: np.ndarray, with_carts: boo
     owners = events.users
     is_shown = events.times < times[owners]
     is_wanted = events.times == times[owners]
-    basket = np.random.default_rng(0).permutation(np.flatnonzero(is_wanted))
-    cart = basket[ranks_in_groups(owners[basket]) < n_shown[owners[basket]]]
+    offered = np.random.default_rng(0).permutation(
+        np.flatnonzero(is_wanted & (owners >= len(users)))
+    )
+    cart = offered[np.unique(owners[offered], return_index=True)[1]]
     is_shown[cart] = True
     is_wanted[cart] = False
     histories = events.select_events(is_shown)

@@ -15,10 +15,10 @@ from .._serving.predictor import Predictor, Request
 from .._serving.score import Score, Weights
 from .._terms.term import (
     ANYTHING,
-    IN_SESSION,
     ONLY_NEW,
     ONLY_REPEATS,
     POPULARITY,
+    STATES,
     Candidates,
     Inputs,
     Own,
@@ -80,12 +80,16 @@ class Choices:
         has_repeats = ANYTHING in trial.weights
         new, widest = ONLY_NEW, ANYTHING if has_repeats else ONLY_NEW
         if is_live:
-            new, widest = live_key(new, IN_SESSION), live_key(widest, IN_SESSION)
+            new, widest = live_key(new, STATES[0]), live_key(widest, STATES[0])
         ids = _unseen_candidates(trial, predictor.weights_for(new), inputs.pairs.has_times, request)
         places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
         offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
         own = pairs.touched if has_repeats else without(pairs.touched, pairs.liked.matrix)
         offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
+        if is_live and held.deadlines is not None:  # A list leaves out what is in the cart.
+            liked = pairs.liked
+            is_in_cart = liked.latest == held.deadlines[entry_rows(liked.matrix)]
+            offered = without(offered, select_entries(liked.matrix, is_in_cart))
         if held.launches is not None and held.deadlines is not None:
             is_out = held.launches[offered.indices] <= held.deadlines[entry_rows(offered)]
             offered = select_entries(offered, is_out)

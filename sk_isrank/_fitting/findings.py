@@ -39,7 +39,7 @@ def _groups(model: Model) -> dict[str, list[str]]:
     for term in model.terms:
         groups[term.name] = list(term.rules)
         for name, rule in term.rules.items():
-            if name not in type(term).rules:
+            if name not in type(term).rules and not rule.is_live:
                 groups.setdefault(rule.shown_as, []).append(name)
     return groups
 

@@ -23,7 +23,18 @@ from .._kernels.threads import in_parallel
 from .._serving.model import Model, rules_of
 from .._serving.predictor import WeightTable
 from .._serving.score import Weights
-from .._terms.term import FALLBACK, IN_SESSION, ONLY_NEW, STATES, Bias, Inputs, Part, Rule, Term
+from .._terms.term import (
+    FALLBACK,
+    ONLY_NEW,
+    STATES,
+    Bias,
+    Inputs,
+    Part,
+    Rule,
+    Term,
+    live_key,
+    states_of,
+)
 from .choices import Choices
 
 # The regression has a weight for taste too, which then divides the others. It is near 2 on real
@@ -44,7 +55,7 @@ _AMPLE_VARIETY = 90
 # The likeliest weight of links is often too high for ranking, so these shares of it are tried.
 _SHARES = np.linspace(0, 1, 5)
 _STEPS_TO_BASELINE = (2.0 ** np.arange(-2, 8)).tolist()
-# With fewer held-out moments in one state, its weights are chosen on those of both.
+# With fewer held-out moments than this, a state borrows those of others.
 _FEWEST_IN_STATE = 100
 
 
@@ -218,6 +229,13 @@ def choose_weights(trial: Model, earlier: Inputs, lists: Mapping[str, Choices]) 
     return table | dict(zip(list_types, in_parallel(choose, list_types), strict=True))
 
 
+def _sources_of(state: int, states: np.ndarray) -> tuple[int, ...]:
+    """Return the states whose moments one learns from. A cart's would mislead any other."""
+    counts = np.bincount(states, minlength=len(STATES))
+    ample = (each for each in (state, max(state, 1)) if counts[each] >= _FEWEST_IN_STATE)
+    return next(((each,) for each in ample), (1, 2))
+
+
 def choose_live_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
     """Return a trial's weights with those of the live lists, which start from the night's.
 
@@ -230,22 +248,27 @@ def choose_live_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightT
     vectors = predictor.fold_in(histories, *hardware, ONLY_NEW if held.are_visitors else None)
     folded = replace(trial, factors=replace(trial.factors, user_factors=vectors))
     lists = Choices.of(folded, earlier, live, is_live=True).by_list()
-    are_in_session = live.deadlines - live.earlier.by_kind.last_times <= trial.session_gap
+    states = states_of(live.deadlines - live.earlier.by_kind.last_times, trial.session_gap)
     free = free_rules(trial.terms, earlier)
     free = {n: rule for n, rule in free.items() if not isinstance(predictor.parts[n], Bias)}
 
-    def choose(key: str) -> Weights:
-        list_type, _, state = key.partition(".")
-        choices, weights = lists[list_type], predictor.weights_for(key)
-        is_in = are_in_session[choices.users] == (state == IN_SESSION)
-        if np.count_nonzero(is_in) >= _FEWEST_IN_STATE:
-            choices = choices.among(is_in[choices.owners])
+    def choose(case: tuple[str, tuple[int, ...]]) -> Weights:
+        list_type, sources = case
+        choices, weights = lists[list_type], predictor.weights_for(live_key(list_type, STATES[0]))
+        choices = choices.among(np.isin(states[choices.users], sources)[choices.owners])
         rules = {name: free[name] for name in weights if name in free}
         weights = _regress(trial, choices, weights, rules)
         return {name: weights[name] for name in rules}
 
-    keys = [key for key in trial.weights if key.endswith(STATES)]
-    return {**trial.weights, **dict(zip(keys, in_parallel(choose, keys), strict=True))}
+    cases = {
+        live_key(list_type, state): (list_type, _sources_of(place, states[choices.users]))
+        for list_type, choices in lists.items()
+        for place, state in enumerate(STATES)
+        if list_type in trial.weights
+    }
+    distinct = sorted(set(cases.values()))
+    found = dict(zip(distinct, in_parallel(choose, distinct), strict=True))
+    return {**trial.weights, **{key: found[case] for key, case in cases.items()}}
 
 
 def with_given_weights(

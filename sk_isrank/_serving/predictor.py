@@ -16,17 +16,17 @@ from .._pris.factors import FactorModel
 from .._pris.fold_in import fold_in_objective, fold_in_users
 from .._terms.term import (
     FALLBACK,
-    IN_SESSION,
     ONLY_NEW,
     ONLY_REPEATS,
     POPULARITY,
-    RETURNING,
+    STATES,
     Candidates,
     Part,
     Prepare,
     Rule,
     Users,
     live_key,
+    states_of,
     unchanged,
 )
 from .filters import NO_FILTERS, Filters
@@ -169,10 +169,11 @@ class Predictor:
         groups = {FALLBACK: lacks_vector, list_type: ~lacks_vector}
         if users.now is not None:
             gaps = users.now - users.events.by_kind.last_times
-            gaps[lacks_vector] = np.nan
+            states = states_of(gaps, self.session_gap)
+            for place, state in enumerate(STATES):
+                is_in = (states == place) & ~lacks_vector
+                groups[live_key(self._served_as(list_type), state)] = is_in
             groups[list_type] &= np.isnan(gaps)
-            groups[live_key(self._served_as(list_type), IN_SESSION)] = gaps <= self.session_gap
-            groups[live_key(self._served_as(list_type), RETURNING)] = gaps > self.session_gap
         return [group for group in groups.items() if np.count_nonzero(group[1])]
 
     def rank(self, request: Request, sent: dict[str, dict] | None = None) -> Lists:

@@ -5,8 +5,6 @@ that an items x items step, the leaves of a few random trees stand in for them a
 and the best candidates are then measured exactly.
 """
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
@@ -263,46 +261,45 @@ def measure_cosines(
     return select_entries(found, found.data > 0)
 
 
-def _strengths(cosines: csr_array) -> csr_array:
-    cosines.data **= _COSINE_POWER
-    cosines.data /= np.repeat(cosines.sum(axis=1) + _SHRINKAGE, np.diff(cosines.indptr))
-    return select_entries(cosines, cosines.data > 0)
+def find_cosines(
+    rows: csr_array, counts: np.ndarray, targets: np.ndarray, num_threads: int
+) -> csr_array:
+    """Return links into some sorted items, from those most like them among the items with counts.
 
-
-def _most_alike(
-    rows: csr_array, counts: np.ndarray, owners: np.ndarray, num_threads: int
-) -> Iterator[csr_array]:
-    """Yield, a chunk of the owners at a time, their highest cosines with items that have counts."""
-    check_links(rows.shape[0], N_LOOK_ALIKES)
+    The features ``rows`` have length 1, and a link is their cosine.
+    """
+    n_items = rows.shape[0]
+    check_links(n_items, N_LOOK_ALIKES)
     is_source, keys = counts > 0, rows
     sizes = count_columns(rows[is_source])
-    products = (sizes * count_columns(rows[owners])).sum()
+    products = (sizes * count_columns(rows[targets])).sum()
     if not (is_exact := products <= MOST_PRODUCTS):
-        keys = _with_leaves(rows, sizes > _RARE, owners, num_threads)
+        keys = _with_leaves(rows, sizes > _RARE, targets, num_threads)
     sources = select_entries(keys, np.repeat(is_source, np.diff(keys.indptr))).T.tocsr()
     sources = as_interactions(sources, sources.data)
     # Of equal items, the more popular is in more histories.
     scales = 1 + 1e-4 * np.log1p(counts)
-    yield csr_array((0, rows.shape[0]), dtype=np.float32)
-    for start in range(0, len(owners), _ITEMS_PER_CHUNK):
-        chunk = owners[start : start + _ITEMS_PER_CHUNK]
+    parts = [csr_array((0, n_items), dtype=np.float32)]
+    for start in range(0, len(targets), _ITEMS_PER_CHUNK):
+        chunk = targets[start : start + _ITEMS_PER_CHUNK]
         found = nearest(keys[chunk], sources, scales, N_LOOK_ALIKES, num_threads, owners=chunk)
-        yield found if is_exact else measure_cosines(rows, chunk, found, num_threads)
+        parts.append(found if is_exact else measure_cosines(rows, chunk, found, num_threads))
+    links = sparse.vstack(parts, format="csr").T.tocsr()
+    return make_csr(links.data, targets[links.indices], links.indptr, (n_items, n_items))
 
 
-def _links_into(targets: np.ndarray, parts: Iterable[csr_array]) -> csr_array:
-    links = sparse.vstack(list(parts), format="csr").T.tocsr()
-    return make_csr(links.data, targets[links.indices], links.indptr, (links.shape[0],) * 2)
+def as_strengths(cosines: csr_array) -> csr_array:
+    """Turn cosines, in place, into links whose sum into any item is less than 1."""
+    cosines.data **= _COSINE_POWER
+    cosines.data /= (cosines.sum(axis=0) + _SHRINKAGE)[cosines.indices]
+    cosines.eliminate_zeros()
+    return cosines
 
 
-def find_look_alikes(
-    rows: csr_array, counts: np.ndarray, targets: np.ndarray, num_threads: int
+def both_ways(
+    cosines: csr_array, rows: csr_array, counts: np.ndarray, targets: np.ndarray, num_threads: int
 ) -> csr_array:
-    """Return the links into some items, which are sorted. Their features ``rows`` have length 1."""
-    return _links_into(targets, map(_strengths, _most_alike(rows, counts, targets, num_threads)))
-
-
-def find_cosines(rows: csr_array, items: np.ndarray, num_threads: int) -> csr_array:
-    """Return the cosines, both ways, between some sorted items and those most like them."""
-    links = _links_into(items, _most_alike(rows, np.ones(rows.shape[0]), items, num_threads))
-    return links.maximum(links.T.tocsr())
+    """Return the cosines of some targets in both directions, and also between items without counts."""
+    is_cold = counts == 0
+    cosines = cosines + find_cosines(rows, is_cold * 1.0, targets[is_cold[targets]], num_threads)
+    return cosines.maximum(cosines.T.tocsr())

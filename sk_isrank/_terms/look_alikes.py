@@ -18,9 +18,10 @@ from .._kernels.sparse import pad_to, resize, select_entries, with_values
 from .._pris.factors import FactorModel
 from .._pris.state import bury_untrained, longest
 from .features import (
+    as_strengths,
+    both_ways,
     choose_penalty,
     find_cosines,
-    find_look_alikes,
     fit_ridge,
     learn_scales,
     rarities,
@@ -39,7 +40,6 @@ _PRIOR_COUNT = 6.0
 _MANY_CHANGED = 0.1
 _WEIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5, 6.0)
 _HEAVIEST = 1e6
-ROOT = False
 _LIVE_RULES = {
     "latest look-alikes": Rule(1.0, 3.0, "look-alikes", is_live=True),
     "cold.latest look-alikes": Rule(3.0, 3.0, "look-alikes", is_cold=True, is_live=True),
@@ -54,6 +54,10 @@ def _learn_coefficients(rows: csr_array, factors: FactorModel, num_threads: int)
         vectors *= np.linalg.norm(rows[used] @ vectors, axis=1).mean()
     bias_of(coefficients[1:])[:] *= _BIAS_SHARE * np.cbrt(penalty)
     return coefficients
+
+
+def _except_into(links: csr_array, items: np.ndarray) -> csr_array:
+    return select_entries(links, np.isin(links.indices, items, invert=True))
 
 
 def _by_length(users: Users) -> csr_array:
@@ -88,6 +92,7 @@ class LookAlikes(Term):
     def __post_init__(self) -> None:
         if self.cosines is not None:
             object.__setattr__(self, "rules", {**self.rules, **_LIVE_RULES})
+            object.__setattr__(self, "needs_order", True)
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
@@ -113,8 +118,11 @@ class LookAlikes(Term):
         scales, group_weights = learn_scales(given, factors.items, counts)
         rows = unit_rows(given.matrix, scales)
         described = np.flatnonzero(np.diff(rows.indptr))
-        links = Links(find_look_alikes(rows, counts, described, threads))
-        cosines = Links(find_cosines(rows, described, threads)) if inputs.is_sequential else None
+        found = find_cosines(rows, counts, described, threads)
+        cosines = None
+        if inputs.is_sequential:
+            cosines = Links(both_ways(found, rows, counts, described, threads))
+        links = Links(as_strengths(found))
         return cls(*given, group_weights, scales, np.empty(0), links, np.empty(0), cosines)
 
     def _fit_ridge(self, inputs: Inputs, factors: FactorModel) -> Self:
@@ -147,20 +155,28 @@ class LookAlikes(Term):
         if links is None or len(described) > _MANY_CHANGED * len(counts):
             return self.relearn(replace(inputs, item_features=given), factors)
         scales = pad_to(self.scales, len(given.groups))
+        cosines = self.cosines and Links(resize(self.cosines.matrix, links.matrix.shape))
         if len(described):
             # A word that one item had may now tie it to a new one.
             fresh = rarities(given) * self.group_weights[given.groups]
             rows = unit_rows(given.matrix, np.where(scales > 0, scales, fresh))
-            old = links.matrix
-            kept = select_entries(old, np.isin(old.indices, described, invert=True))
-            found = find_look_alikes(rows, counts, described, inputs.settings.num_threads)
-            links = replace(links, matrix=kept + found)
-        term = replace(self, matrix=given.matrix, groups=given.groups, scales=scales, links=links)
+            search = rows, counts, described, inputs.settings.num_threads
+            found = find_cosines(*search)
+            if cosines is not None:
+                kept = _except_into(_except_into(cosines.matrix, described).T.tocsr(), described)
+                cosines = Links(kept + both_ways(found, *search))
+            links = replace(
+                links, matrix=_except_into(links.matrix, described) + as_strengths(found)
+            )
+        term = replace(self, matrix=given.matrix, groups=given.groups, scales=scales)
+        term = replace(term, links=links, cosines=cosines)
         return term._mark_launches(self.prior_counts, counts)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         given = self.extended_by(inputs.item_features, len(factors.items))
-        term = self.fit(replace(inputs, item_features=given), factors)
+        # The weights were chosen for the parts that this term has.
+        params = {**inputs.params, "sequential": self.cosines is not None}
+        term = self.fit(replace(inputs, item_features=given, params=params), factors)
         return term._mark_launches(self.prior_counts, factors.counts)
 
     def _predicted(self) -> np.ndarray:
@@ -197,12 +213,13 @@ class LookAlikes(Term):
         }
         for name, scales in zip(_LIVE_RULES, (1 - shares, shares), strict=True):
             if self.cosines is not None:
-                parts[name] = Linked(self.cosines, RECENCY, is_rooted=ROOT, scales=scales)
+                parts[name] = Linked(self.cosines, RECENCY, scales=scales)
         return parts
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
         links, prior_counts = self.links.select(items), self.prior_counts[items]
-        return replace(self, matrix=self.matrix[items], links=links, prior_counts=prior_counts)
+        term = replace(self, matrix=self.matrix[items], links=links, prior_counts=prior_counts)
+        return replace(term, cosines=self.cosines and self.cosines.select(items))
 
     @classmethod
     def unpack(cls, stored: Reader, factors: FactorModel) -> Self:
@@ -220,4 +237,7 @@ class LookAlikes(Term):
             stored.array("coefficients", np.float32, *shape, low=-_HEAVIEST, high=_HEAVIEST),
             Links.read(stored.within("links"), n_items),
             stored.array("prior_counts", np.float32, n_items, low=0, high=_HEAVIEST),
+            Links.read(stored.within("cosines"), n_items)
+            if stored.has("cosines.staleness")
+            else None,
         )

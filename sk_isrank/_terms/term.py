@@ -29,9 +29,10 @@ from .links import Links
 # The types of list, each with weights of its own. The last serves the users who have no vector.
 ANYTHING, ONLY_NEW, ONLY_REPEATS, FALLBACK = "anything", "only_new", "only_repeats", "fallback"
 PERSONAL = (ONLY_NEW, ANYTHING, ONLY_REPEATS)
-# A live list is for a user who is here now: in the middle of a visit, or back after a pause. Its
-# weights are under the type of list and one of these, and replace some of those for the night.
-STATES = IN_SESSION, RETURNING = "in_session", "returning"
+# A live list is for a user who is here now: filling a basket, in the middle of a visit, or back
+# after a pause. Its weights are under the type of list and one of these, and replace some of those
+# for the night.
+STATES = "in_basket", "in_session", "returning"
 
 # A user without a vector gets the popular items. The bias alone would serve them badly, since
 # training leaves much of an item's popularity in its vector.
@@ -44,6 +45,11 @@ Result = TypeVar("Result")
 
 def live_key(list_type: str, state: str) -> str:
     return f"{list_type}.{state}"
+
+
+def states_of(gaps: np.ndarray, session_gap: float) -> np.ndarray:
+    """Return places in ``STATES``, given the times since users' last events. NaN is past them."""
+    return np.array([0, session_gap, np.inf]).searchsorted(gaps)
 
 
 def unchanged(histories: csr_array) -> csr_array:

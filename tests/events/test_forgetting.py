@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from sk_isrank import EventRecommender
-from sk_isrank._terms.features import find_look_alikes, unit_rows
+from sk_isrank._terms.features import as_strengths, find_cosines, unit_rows
 from sk_isrank._terms.look_alikes import LookAlikes
 from sk_isrank._terms.profiles import Profiles
 from sk_isrank.samplers import PopularitySampler
@@ -91,7 +91,7 @@ def test_the_file_is_that_of_a_log_that_never_had_the_user_but_for_what_was_lear
     assert np.ptp(found["look_alikes.prior_counts"][counts == 0]) == 0
     term = inner.find(LookAlikes)
     rows, described = unit_rows(term.matrix, term.scales), np.arange(len(counts))
-    assert (term.links.matrix != find_look_alikes(rows, counts, described, 1)).nnz == 0
+    assert (term.links.matrix != as_strengths(find_cosines(rows, counts, described, 1))).nnz == 0
     assert model.estimator_.regularization_ == never.estimator_.regularization_
 
 

@@ -18,7 +18,7 @@ from . import twins
 def find(rows, counts, targets=None, num_threads=1):
     targets = np.arange(len(rows)) if targets is None else targets
     matrix = csr_array(rows, dtype=np.float32)
-    return search.find_look_alikes(matrix, counts, targets, num_threads).toarray()
+    return search.as_strengths(search.find_cosines(matrix, counts, targets, num_threads)).toarray()
 
 
 @given(
