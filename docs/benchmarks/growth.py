@@ -7,6 +7,7 @@ import pandas as pd
 from harness import timed
 from logs import ordered, retail
 from protocols import Run
+from windows import time_of_request
 
 from sk_isrank.metrics import list_metrics
 
@@ -51,7 +52,7 @@ def live_ndcg(model, past: pd.DataFrame, later: pd.DataFrame) -> float:
             moments = some.set_index("user")["time"]
             recent = later[later["time"] < moments.reindex(later["user"]).to_numpy()]
             test = wanted[wanted["time"] == moments.reindex(wanted["user"]).to_numpy()]
-            lists = model.recommend(some["user"], recent=recent)
+            lists = model.recommend(some["user"], recent=recent, **time_of_request(moments))
             values.append(list_metrics(lists, test)["ndcg"])
             sizes.append(len(some))
     return float(np.average(values, weights=sizes))

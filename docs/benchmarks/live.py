@@ -1,27 +1,41 @@
 """Live lists and lists for the night, beside one-line baselines and a two-stage ranker."""
 
 from collections.abc import Iterator
-from inspect import signature
 from itertools import product
 
 import numpy as np
 import pandas as pd
+import two_stage
 from harness import Bench
 from logs import made_up, retail
 from protocols import Run
+from release import RELEASE, run_on_both
 from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfVectorizer
-from windows import CUTS, are_targets, cuts_of, lists_of, parameters, read_log, window
+from windows import (
+    CUTS,
+    are_targets,
+    cuts_of,
+    lists_of,
+    parameters,
+    read_log,
+    time_of_request,
+    window,
+)
 
-from sk_isrank import EventRecommender
 from sk_isrank.metrics import list_metrics
 
-# The last release takes no time of request, and is measured by this code too.
-READS_NOW = "now" in signature(EventRecommender.recommend).parameters
 TESTED, VALIDATED = range(2), range(2, 5)
-# A ranker learns from this many windows, and for live lists from this many baskets of a user in each.
+# A ranker learns from this many windows. For live lists, each has this many baskets of a user.
 _WINDOWS, _BASKETS = 4, 2
 _CART = 3
+_OURS = """
+from pathlib import Path
+from harness import Bench
+from live import measure
+from protocols import Run
+print(json.dumps(measure(Run(Bench(DATA and Path(DATA), Path(), ()), ROUND))))
+"""
 
 
 def _tests_of(log: pd.DataFrame) -> dict[str, tuple[bool, bool]]:
@@ -38,14 +52,12 @@ def our_ndcgs(run: Run, name: str) -> dict[str, float]:
         model = run.fit(log[log["time"] < cut], **parameters(log))
         for label, options in _tests_of(log).items():
             test = window(log, cut, span, *options)
-            found.setdefault(label, []).append(test.ndcg(lists_of(model, test, READS_NOW)))
+            found.setdefault(label, []).append(test.ndcg(lists_of(model, test)))
     return {f"{name}: {label}": float(np.mean(values)) for label, values in found.items()}
 
 
 def rivals_ndcgs(bench: Bench, name: str, back: range = TESTED) -> Iterator[tuple[str, pd.Series]]:
     """Yield each test's name, and the NDCG of each baseline and of the two-stage ranker."""
-    import two_stage
-
     log, n_tested = read_log(bench, name), len(bench.some(back))
     n_windows, most_trees = (2, 5) if bench.is_smoke else (_WINDOWS, 500)
     cuts = cuts_of(name, range(back.start, back.start + n_tested + n_windows))
@@ -170,7 +182,7 @@ def lesson_ndcgs(run: Run) -> dict[str, float]:
         histories = histories[["user", "item", "time"]].sort_values("time", kind="stable")
         cases = cases.assign(user=cases["case"], is_cold=~cases["item"].isin(past["item"]))
         model = run.fit(past, time="time", tables={"item_features": catalogue})
-        options = {"now": cases.set_index("user")["time"]} if READS_NOW else {}
+        options = time_of_request(cases.set_index("user")["time"])
         lists = {"ours": model.recommend_for_history(histories, **options)}
         for name, table in (lists | _lesson_rivals(past, histories, catalogue)).items():
             all_lists.setdefault(name, []).append(table)
@@ -189,3 +201,32 @@ def measure(run: Run) -> dict[str, float]:
     for name in run.bench.some(CUTS):
         found |= our_ndcgs(run, name)
     return found
+
+
+def live_lists(bench: Bench) -> None:
+    """NDCG@10 of live lists and those for the night, and after a cart or a lesson."""
+    runs = run_on_both(bench, _OURS, len(bench.seeds))
+    ours, released = (pd.DataFrame(each).mean() for each in runs)
+    rows = []
+    for name in bench.some(CUTS):
+        for key, rivals in rivals_ndcgs(bench, name):
+            others = {RELEASE: released[key], "baseline": rivals.drop("LightGBM").max()}
+            others["LightGBM"] = rivals["LightGBM"]
+            rows.append({"log": name, "lists": key.split(": ")[1], "ours": ours[key]})
+            rows[-1] |= {f"to {rival}": ours[key] / ndcg for rival, ndcg in others.items()}
+    table = pd.DataFrame(rows)
+    for when, some in table.groupby(table["lists"].str.split(",").str[0]):
+        means = np.exp(np.log(some.select_dtypes("number")).mean())
+        rows.append({"log": "geometric mean", "lists": when, **means})
+    rows.sort(key=lambda row: row["lists"].startswith("night"))
+    bench.write("live_lists", [{n: _cell(value) for n, value in row.items()} for row in rows])
+
+    keys = [key for key in ours.index if key.split(": ")[0] not in CUTS]
+    rows = [dict(zip(("to find", "lists"), key.split(": "), strict=True)) for key in keys]
+    for row, key in zip(rows, keys, strict=True):
+        row |= {"NDCG": _cell(ours[key]), f"at {RELEASE}": _cell(released[key])}
+    bench.write("carts_and_lessons", rows)
+
+
+def _cell(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:.3f}"

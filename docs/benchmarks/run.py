@@ -20,6 +20,7 @@ import damage
 import features
 import gpu
 import kinds
+import live
 import pages
 import published
 import release
@@ -36,7 +37,8 @@ PARTS = {
     part.__name__: part
     for part in (
         # These make the manual's page, in its order.
-        *(accuracy.accuracy, rivals.baselines, attention.frontier, published.published),
+        *(accuracy.accuracy, rivals.baselines, live.live_lists, attention.frontier),
+        published.published,
         *(adoption.drop_in, curves.samplers, kinds.kinds, pages.pages, features.cold_items),
         *(release.growth, damage.damage, rivals.default_costs, serving.requests),
         *(

@@ -1,5 +1,6 @@
 """The protocol of lists for the night and of live lists, on logs with dates."""
 
+from inspect import signature
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from harness import Bench
 from logs import generate, retail
 
+from sk_isrank import EventRecommender
 from sk_isrank.metrics import list_metrics
 
 # Each log's last cut, and the days after a cut on which its lists are judged.
@@ -88,8 +90,13 @@ def cuts_of(name: str, back: range) -> list[tuple[pd.Timestamp, pd.Timedelta]]:
     return [(last - n * span, span) for n in back]
 
 
-def lists_of(model, test: Window, reads_now: bool = True) -> pd.DataFrame:
+def time_of_request(moments: pd.Series) -> dict[str, pd.Series]:
+    """Return the argument, unless this measures a release that has none."""
+    return {"now": moments} if "now" in signature(EventRecommender.recommend).parameters else {}
+
+
+def lists_of(model: EventRecommender, test: Window) -> pd.DataFrame:
     options = {"filter_already_liked_items": test.only_new, "filter_recent": False}
     if (test.moments > test.cut).any():
-        options |= {"recent": test.recent} | ({"now": test.moments} if reads_now else {})
+        options |= {"recent": test.recent, **time_of_request(test.moments)}
     return model.recommend(np.asarray(test.moments.index), **options)

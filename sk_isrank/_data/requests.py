@@ -301,7 +301,7 @@ def read_now(schema: Schema, now: Times, given: Any, users: np.ndarray | None) -
         if len(times) != len(users):
             raise ValueError(f"now has {len(times):,} times for {len(users):,} users.")
 
-    ids, codes = sort_ids(owners, np.arange(len(owners)), "user")
+    ids, codes = np.unique(owners, return_inverse=True)
     firsts, lasts = group_min_max(codes, times, len(ids))
     places = Vocabulary("user", ids).find(users)
     firsts, lasts = (np.append(each, np.nan)[places] for each in (firsts, lasts))

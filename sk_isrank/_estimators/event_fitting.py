@@ -30,6 +30,7 @@ from .._fitting.update import (
 )
 from .._kernels.sparse import count_columns
 from .._pris.fit import check_gpu, stage
+from .._terms.companions import Companions
 from .._terms.look_alikes import LookAlikes
 from .._terms.network import Network
 from .._terms.order import Order
@@ -206,7 +207,7 @@ def _refuse_changes(fitted: EventModel, call: Call) -> None:
         if (call.roles.of(kinds.names) != roles).any():
             raise ValueError("The model was fitted with another target or negative. Call fit.")
     suitable: dict[str, list[bool | str]] = {
-        "sequential": [bool(model.find(Order) or model.find(Network)), "auto"],
+        "sequential": [any(map(model.find, (Order, Companions, Network))), "auto"],
         "repeats": [True],
     }
     if model.default_list != ANYTHING:

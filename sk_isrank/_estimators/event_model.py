@@ -215,7 +215,7 @@ class EventModel:
         require(users.shape[1] == items.shape[1] > 1, "factors")
         schema = read_schema(header, packed.arrays, (len(users), len(items)))
         pairs = read_pairs(header, packed.arrays, (len(users), len(items)))
-        require(pairs.has_times or not (model.needs_order or model.has_live_lists), "terms")
+        require(pairs.has_times or not model.needs_order, "terms")
         term = model.find(OtherKinds)
         if term is not None:
             require(schema.kinds and schema.kinds.names == term.kinds.names, "kinds")

@@ -32,6 +32,7 @@ _USERS_OF_UPDATE = 250
 # Live weights are chosen on up to this many baskets of a user, within a budget. A basket costs its
 # user's number of events, and this many more.
 _LIVE_PER_USER, _LIVE_BUDGET, _LIVE_COST = 4, 500_000, 100
+_MOST_CARTS = 400
 # If the end of the log has fewer next items than this, other users' last baskets join them.
 _AMPLE_TARGETS = 2000
 # Items that really were new say best how new ones fare. Unless they have this many of the held-out
@@ -145,7 +146,7 @@ def _by_time(log: Pairs, only_next: bool) -> tuple[Pairs, Pairs, np.ndarray, Mom
         is_live = is_later & is_evidence
         limits = pairs.n_events + _LIVE_COST, _LIVE_PER_USER, _LIVE_BUDGET
         baskets = sample_baskets(users[is_live], times[is_live], *limits)
-        moments = moments_of(log.regroup(pairs), *baskets, with_carts=True)
+        moments = moments_of(log.regroup(pairs), *baskets, _MOST_CARTS)
     return earlier, later, are_positions | ~is_added, moments
 
 

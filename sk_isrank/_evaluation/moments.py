@@ -31,16 +31,16 @@ def sample_baskets(
     return users[kept], baskets.imag[kept]
 
 
-def moments_of(log: Pairs, users: np.ndarray, times: np.ndarray, with_carts: bool) -> Moments:
-    """Return the moments before some baskets, and perhaps those after one of their items.
+def moments_of(log: Pairs, users: np.ndarray, times: np.ndarray, most_carts: int = 0) -> Moments:
+    """Return the moments before some baskets, and for some of those after one of their items.
 
     The log does not say which items of a basket came first. Several random ones would tell more of
-    the rest than the first ones do, which are mostly on one theme. A moment with nothing before it, or
-    with nothing left to take, is left out.
+    the rest than the first ones do, which are mostly on one theme. A moment with nothing before
+    it, or with nothing left to take, is left out.
     """
     events = log.by_kind.take(users, True)
     sizes = np.bincount(events.users, events.times == times[events.users], len(users))
-    carts = np.flatnonzero((sizes > 1) & with_carts)
+    carts = np.flatnonzero(sizes > 1)[:most_carts]
     if len(carts):
         rows = np.append(np.arange(len(users)), carts)
         events = events.take(rows, True)

@@ -88,8 +88,8 @@ class Choices:
         offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
         if is_live and held.deadlines is not None:  # A list leaves out what is in the cart.
             liked = pairs.liked
-            is_in_cart = liked.latest == held.deadlines[entry_rows(liked.matrix)]
-            offered = without(offered, select_entries(liked.matrix, is_in_cart))
+            is_in_cart = liked.times == held.deadlines[liked.users]
+            offered = without(offered, liked.select_events(is_in_cart).matrix)
         if held.launches is not None and held.deadlines is not None:
             is_out = held.launches[offered.indices] <= held.deadlines[entry_rows(offered)]
             offered = select_entries(offered, is_out)

@@ -11,7 +11,7 @@ from .._kernels.sparse import without
 from .._kernels.threads import in_parallel
 from .._serving.model import Model
 from .._serving.score import TASTE, Weights
-from .._terms.term import ANYTHING, ONLY_NEW, Term, Trial
+from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Term, Trial
 from .choices import Choices
 from .link_baselines import ItemToItem
 from .weights import least_loss
@@ -84,7 +84,8 @@ def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choic
     """
 
     def gains_in(list_type: str) -> bool:
-        whole, rest = model.weights[list_type], _omit(model.weights[list_type], term.rules)
+        whole = model.predictor.weights_for(list_type)
+        rest = _omit(whole, term.rules)
         choices = lists[list_type]
         top = choices.top_candidates(choices.scores(whole) + choices.scores(rest))
         if len(top.starts) == 0:
@@ -93,4 +94,4 @@ def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choic
         evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
         return evidence / (len(whole) - len(rest)) > least
 
-    return any(in_parallel(gains_in, model.weights.keys() & {ONLY_NEW, ANYTHING}))
+    return any(in_parallel(gains_in, model.weights.keys() & lists.keys() - {ONLY_REPEATS}))

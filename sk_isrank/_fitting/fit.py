@@ -58,9 +58,6 @@ def fit_model(
             _ = inputs.forecast  # It needs the events' weights, which the hold-out frees.
 
     held = hold_out_events(inputs, classes, rng) if free_rules(classes, inputs) else None
-    pairs = inputs.pairs
-    has_dates = pairs.has_times and not pairs.are_positions
-    session_gap = _SESSION_SHARE * pairs.span.duration if has_dates else 0.0
     terms: list[Term] = []
     if held is None:
         for term_class in classes:
@@ -70,13 +67,10 @@ def fit_model(
         model = Model(weights=with_given_weights(default_weights(terms), terms, inputs))
     else:
         model, earlier = _run_trial(inputs, factors, classes, held, rng)
-        model = replace(model, session_gap=session_gap)
-        with stage("Choosing the weights of live lists", is_shown):
-            weights = choose_live_weights(model, earlier, held)
-        n_missed = pairs.matrix.nnz - earlier.pairs.matrix.nnz
+        n_missed = inputs.pairs.matrix.nnz - earlier.pairs.matrix.nnz
         # Each of the trial's terms is freed as soon as the whole log's replaces it.
         terms = list(model.terms)
-        model = Model(weights=weights, findings=model.findings)
+        model = Model(weights=model.weights, findings=model.findings)
         del held, earlier
         for place in range(len(terms)):
             with stage(f"Learning the {terms[place].title}", is_shown):
@@ -85,7 +79,12 @@ def fit_model(
     factors = mix_in_features(factors, terms, inputs, np.arange(len(factors.users)))
     default_list = ANYTHING if inputs.params.get("repeats") is True else ONLY_NEW
     model = replace(model, factors=factors, terms=tuple(terms), default_list=default_list)
-    return limit_cold_items(replace(model, session_gap=session_gap), inputs)
+    return limit_cold_items(replace(model, session_gap=_session_gap(inputs.pairs)), inputs)
+
+
+def _session_gap(pairs: Pairs) -> float:
+    has_dates = pairs.has_times and not pairs.are_positions
+    return _SESSION_SHARE * pairs.span.duration if has_dates else 0.0
 
 
 def _train_factors(
@@ -127,19 +126,33 @@ def _run_trial(
 
     with stage("Choosing the terms", is_shown):
         model, choices = _choose_weights(served, tried, trial)
-        dropped = {}
-        for term in reversed(tried):
-            least_gain = term.least_gain(trial.inputs)
-            if least_gain is not None and not gains(term, least_gain, model, choices):
-                model = model.without(term)
-                dropped[term.name] = 0.0
+        model = _keep_gaining(model, trial, choices, are_live=False)
     with stage("Refining them, and choosing their weights", is_shown):
         kept = [term.refine(trial) for term in model.terms]
         if kept != tried:
             model, choices = _choose_weights(served, kept, trial)
         findings = measure_terms(model, trial, choices) if inputs.is_summarized else {}
+    with stage("Choosing the weights of live lists", is_shown):
+        model = replace(model, session_gap=_session_gap(inputs.pairs))
+        weights, choices = choose_live_weights(model, trial.inputs, held)
+        model = replace(model, weights=weights)
+        if choices:
+            model = _keep_gaining(model, trial, choices, are_live=True)
+    dropped = {term.name: 0.0 for term in tried if model.find(type(term)) is None}
     findings = {list_type: found | dropped for list_type, found in findings.items()}
     return replace(model, findings=findings), trial.inputs
+
+
+def _keep_gaining(
+    model: Model, trial: Trial, lists: Mapping[str, Choices], are_live: bool
+) -> Model:
+    """Drop the terms that gain too little, of those that are first judged on such lists."""
+    for term in reversed(model.terms):
+        least_gain = term.least_gain(trial.inputs)
+        is_judged = all(rule.is_live for rule in term.rules.values()) == are_live
+        if is_judged and least_gain is not None and not gains(term, least_gain, model, lists):
+            model = model.without(term)
+    return model
 
 
 def _choose_weights(

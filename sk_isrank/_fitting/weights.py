@@ -236,14 +236,17 @@ def _sources_of(state: int, states: np.ndarray) -> tuple[int, ...]:
     return next(((each,) for each in ample), (1, 2))
 
 
-def choose_live_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightTable:
-    """Return a trial's weights with those of the live lists, which start from the night's.
+def choose_live_weights(
+    trial: Model, earlier: Inputs, held: HoldOut
+) -> tuple[WeightTable, dict[str, Choices]]:
+    """Return a trial's weights with those of the live lists, and the choices of new items there.
 
-    The biases keep their weights, so that one index and one export of the items serve every list.
+    They start from the night's. The biases keep those, so that one index and one export of the
+    items serve every list.
     """
     live, predictor = held.live, trial.predictor
     if not trial.has_live_lists or live is None or not live.is_ample:
-        return trial.weights
+        return trial.weights, {}
     histories, hardware = earlier.prepare(live.earlier.matrix), earlier.settings.hardware
     vectors = predictor.fold_in(histories, *hardware, ONLY_NEW if held.are_visitors else None)
     folded = replace(trial, factors=replace(trial.factors, user_factors=vectors))
@@ -252,13 +255,13 @@ def choose_live_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightT
     free = free_rules(trial.terms, earlier)
     free = {n: rule for n, rule in free.items() if not isinstance(predictor.parts[n], Bias)}
 
-    def choose(case: tuple[str, tuple[int, ...]]) -> Weights:
+    def choose(case: tuple[str, tuple[int, ...]]) -> tuple[Weights, Choices]:
         list_type, sources = case
         choices, weights = lists[list_type], predictor.weights_for(live_key(list_type, STATES[0]))
         choices = choices.among(np.isin(states[choices.users], sources)[choices.owners])
         rules = {name: free[name] for name in weights if name in free}
         weights = _regress(trial, choices, weights, rules)
-        return {name: weights[name] for name in rules}
+        return {name: weights[name] for name in rules}, choices
 
     cases = {
         live_key(list_type, state): (list_type, _sources_of(place, states[choices.users]))
@@ -268,7 +271,8 @@ def choose_live_weights(trial: Model, earlier: Inputs, held: HoldOut) -> WeightT
     }
     distinct = sorted(set(cases.values()))
     found = dict(zip(distinct, in_parallel(choose, distinct), strict=True))
-    return {**trial.weights, **{key: found[case] for key, case in cases.items()}}
+    table = {**trial.weights, **{key: found[case][0] for key, case in cases.items()}}
+    return table, {key: found[case][1] for key, case in cases.items() if case[0] == ONLY_NEW}
 
 
 def with_given_weights(

@@ -30,7 +30,7 @@ from .index import Index
 
 _ROWS_PER_BLOCK = 256
 # The kernel is compiled for each number of bonuses, so fewer than this are padded with empty ones.
-_USUAL_BONUSES = 4
+_USUAL_BONUSES = 5
 _NO_VALUES = frozen((), np.float32)
 _NO_ENTRIES = as_interactions(csr_array((_ROWS_PER_BLOCK, 1)))
 _NO_BONUS = Bonus(_NO_ENTRIES, _NO_ENTRIES, 0.0, False, _NO_VALUES)

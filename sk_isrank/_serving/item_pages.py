@@ -17,7 +17,7 @@ from .._kernels.arrays import bias_of, is_trained, vectors_of
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import entry_rows, make_csr, offsets, subsample, with_values
 from .._pris.factors import FactorModel
-from .._terms.companions import baskets_of, shared_baskets
+from .._terms.baskets import Baskets
 from .._terms.links import Links
 from .._terms.term import (
     ANYTHING,
@@ -150,11 +150,11 @@ def find_companions(
     """Return the page of items that go together. ``trends`` are logs of multipliers."""
     n_items = len(factors)
     directions = directions_of(factors)
-    contents, company = baskets_of(pairs)
+    baskets, own = Baskets.of(pairs).as_company()
     scales = np.exp(trends)
-    counts = shared_baskets(contents, company, scales, num_threads)
+    counts = baskets.shared(own, scales, num_threads)
     counts = with_values(counts, counts.data / scales[counts.indices])
-    totals = contents.T @ (company @ np.diff(contents.indptr) - company.diagonal()) + 0.5
+    totals = baskets.company_totals(own) + 0.5
     sharpness = _SHARPNESS * min(directions.shape[1] / 64, 1) ** 0.5
     shares = _guessed_shares(totals, directions, sharpness)
     rows = entry_rows(counts)

@@ -41,6 +41,7 @@ def rules_of(terms: Iterable[Term | type[Term]]) -> dict[str, Rule]:
 
 def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[str, float]]:
     """Return a table of default weights. One personal list serves all, unless a part differs."""
+    terms = list(terms)
     rules = _BASE_RULES | rules_of(terms)
     differs = any((ONLY_NEW in rule.lists) != (ANYTHING in rule.lists) for rule in rules.values())
     personal = PERSONAL if differs else (ONLY_NEW,)
@@ -50,14 +51,20 @@ def default_weights(terms: Iterable[Term | type[Term]] = ()) -> dict[str, dict[s
         return {name: float(rules[name].default) for name in theirs}
 
     table = {list_type: defaults(list_type, False) for list_type in (*personal, FALLBACK)}
-    if any(rule.is_live for rule in rules.values()):
+    if any(rule.is_live for rule in rules.values()) or any(term.needs_order for term in terms):
         table |= {live_key(*each): defaults(each[0], True) for each in product(personal, STATES)}
     return table
+
+
+def _for_the_night(table: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    return {key: weights for key, weights in table.items() if not key.endswith(STATES)}
 
 
 def read_weights(stored: WeightTable, terms: tuple[Term, ...]) -> WeightTable:
     """Return a stored table, which must have a fitting weight for each part of the terms."""
     table, rules = default_weights(terms), rules_of(terms)
+    if live_key(ONLY_NEW, STATES[0]) not in stored:
+        table = _for_the_night(table)
     for key, weights in table.items():
         # A live list may replace any weight of the night.
         replaced = stored.get(key, {}).keys() & table[key.partition(".")[0]]
@@ -88,11 +95,12 @@ class Model:
 
     def without(self, term: Term) -> "Model":
         """Return the model without a term that all the personal lists share."""
+        terms = tuple(other for other in self.terms if other is not term)
         weights = {
-            list_type: {name: weight for name, weight in each.items() if name not in term.rules}
-            for list_type, each in self.weights.items()
+            key: {name: w for name, w in self.weights[key].items() if name not in term.rules}
+            for key in default_weights(terms)
         }
-        return replace(self, terms=tuple(t for t in self.terms if t is not term), weights=weights)
+        return replace(self, terms=terms, weights=weights)
 
     @cached_attribute
     def predictor(self) -> Predictor:
@@ -125,14 +133,14 @@ class Model:
     @cached_attribute
     def needs_order(self) -> bool:
         """Whether a score depends on the order of the user's events."""
-        return any(term.needs_order for term in self.terms)
+        return self.has_live_lists or any(term.needs_order for term in self.terms)
 
     def for_matrices(self) -> "Model":
         """Return the model without the terms that need a table of events to serve."""
         terms = tuple(term for term in self.terms if isinstance(term, MATRIX_TERMS))
-        if len(terms) == len(self.terms):
+        if len(terms) == len(self.terms) and not self.has_live_lists:
             return self
-        weights = default_weights(terms)
+        weights = _for_the_night(default_weights(terms))
         for name, rule in rules_of(terms).items():
             if rule.is_live:
                 continue

@@ -38,7 +38,9 @@ def _age_edges(ages: np.ndarray, is_taken: np.ndarray) -> np.ndarray:
         return np.empty(0)
     n_bins = min(int(np.sqrt(is_taken.sum()) / 1.5) + 1, _MOST_BINS)
     of_taken = np.quantile(ages[is_taken], np.arange(1, n_bins) / n_bins, method="lower")
-    edges = np.union1d(of_taken, np.quantile(ages, _YOUNG_SHARES, method="lower"))
+    edges = np.append(of_taken, np.quantile(ages, _YOUNG_SHARES, method="lower"))
+    # Ages that differ only by rounding, as whole days may, stay in one bin.
+    edges = np.unique(edges * (1 + 1e-6))
     return edges[np.isfinite(edges)]
 
 
@@ -57,12 +59,14 @@ class Curves:
         is_sampled = pairs.by_kind.n_events > 1
         if pairs.user_weights is not None:
             is_sampled &= pairs.user_weights == 1
-        some = pairs.take(subsample(np.flatnonzero(is_sampled), _USERS), True)
+        mean_length = pairs.by_kind.n_events[is_sampled].sum() / max(is_sampled.sum(), 1)
+        n_users = min(int(_EVENTS / max(mean_length, 1)) + 1, _USERS)
+        some = pairs.take(subsample(np.flatnonzero(is_sampled), n_users), True)
         liked = some.liked
         is_believed = liked.times <= liked.horizon
         events = liked.users[is_believed], liked.times[is_believed]
         baskets = sample_baskets(*events, some.by_kind.n_events, _BASKETS_PER_USER, _EVENTS)
-        now, histories, targets = moments_of(some, *baskets, with_carts=False)
+        now, histories, targets = moments_of(some, *baskets)
 
         entries, kinds = histories.by_kind.matrix, histories.entry_kinds
         rows = entry_rows(entries)

@@ -299,7 +299,7 @@ def as_strengths(cosines: csr_array) -> csr_array:
 def both_ways(
     cosines: csr_array, rows: csr_array, counts: np.ndarray, targets: np.ndarray, num_threads: int
 ) -> csr_array:
-    """Return the cosines of some targets in both directions, and also between items without counts."""
+    """Return some targets' cosines in both directions, and those between items without counts."""
     is_cold = counts == 0
     cosines = cosines + find_cosines(rows, is_cold * 1.0, targets[is_cold[targets]], num_threads)
     return cosines.maximum(cosines.T.tocsr())

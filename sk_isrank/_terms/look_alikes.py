@@ -92,7 +92,6 @@ class LookAlikes(Term):
     def __post_init__(self) -> None:
         if self.cosines is not None:
             object.__setattr__(self, "rules", {**self.rules, **_LIVE_RULES})
-            object.__setattr__(self, "needs_order", True)
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:

@@ -6,52 +6,13 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._data.checks import check_links
 from .._data.pairs import Pairs
 from .._data.stored import Reader
-from .._data.timelines import Sequences
-from .._kernels.arrays import as_interactions
-from .._kernels.sparse import select_entries, with_values
+from .._kernels.sparse import with_values
 from .._pris.factors import FactorModel
-from .links import Links, nearest
+from .baskets import Baskets
+from .links import Links
 from .term import RECENCY, Bias, Candidates, Inputs, Latest, Linked, Part, Rule, Term
-
-# An item keeps this many successors, from up to this many baskets ahead.
-_N_SUCCESSORS, _STEPS_AHEAD = 100, 5
-# Added to an item's count, so that one chance meeting of two rare items is not a strong link.
-_SHRINKAGE = 5.0
-
-
-def learn_successors(
-    sequences: Sequences, num_threads: int, user_weights: np.ndarray | None = None
-) -> Links:
-    check_links(sequences.contents.shape[1], _N_SUCCESSORS)
-    # Two large baskets make many pairs, each of which says little.
-    weights = np.diff(sequences.contents.indptr).astype(np.float32) ** -0.5
-    if user_weights is not None:
-        weights *= np.repeat(np.sqrt(user_weights, dtype=np.float32), sequences.n_baskets)
-    scales = (sequences.contents.T @ weights + _SHRINKAGE) ** -0.5
-    holders = sequences.contents.T.tocsr()
-    n_later = sequences.n_later(_STEPS_AHEAD)
-    rows = as_interactions(sequences.contents)
-    del sequences
-
-    def followers(items: slice) -> csr_array:
-        """Return the next few baskets after each item's, which count less and less."""
-        block = holders[items]
-        own = with_values(block, weights[block.indices])
-        ahead, found = n_later[own.indices], []
-        for step in range(1, _STEPS_AHEAD + 1):
-            later = select_entries(own, ahead >= step)
-            found.append(later)
-            later.indices -= step
-            later.data *= weights[later.indices] / step
-        return sum(found[1:], found[0])
-
-    links = nearest(followers, rows, scales, _N_SUCCESSORS, num_threads)
-    del rows
-    links.data *= scales.repeat(np.diff(links.indptr))
-    return Links(links)
 
 
 def lateness_of(pairs: Pairs, times: np.ndarray | None = None) -> np.ndarray:
@@ -102,7 +63,7 @@ class Order(Term):
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
         pairs, threads = inputs.pairs, inputs.settings.num_threads
-        successors = learn_successors(Sequences.of(pairs), threads, pairs.user_weights)
+        successors = Links(Baskets.of(pairs).successors(threads))
         return cls(successors, lateness_of(pairs))
 
     def update(self, inputs: Inputs, factors: FactorModel, changed: np.ndarray) -> Self:

@@ -79,7 +79,8 @@ class Repeats(Term):
 
     @classmethod
     def fit_trial(cls, inputs: Inputs, factors: FactorModel, trial: Trial) -> Self:
-        curves = Curves.learn(trial.inputs.pairs.liked)
+        """The curves' few numbers tell nothing of any one event, so it can have the final ones."""
+        curves = Curves.learn(inputs.pairs.liked)
         return cls._fit_counts(trial.inputs, best_own_half_life(trial.held), curves)
 
     @classmethod

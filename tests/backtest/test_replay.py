@@ -18,7 +18,7 @@ BY_SESSION = [(SESSIONS["user"] < 250, SESSIONS["user"] >= 250)]
 def by_hand(model, test, **options):
     """Return the user and the NDCG of each basket, with one request for each."""
     for (user, time), basket in test.groupby(["user", "time"]):
-        lists = model.recommend(user, 3, recent=test[test["time"] < time], **options)
+        lists = model.recommend(user, 3, recent=test[test["time"] < time], now=time, **options)
         yield user, time, list_metrics(lists, basket, 3)["ndcg"]
 
 

@@ -105,14 +105,20 @@ def test_terms_that_gain_nothing_are_not_kept_and_no_history_is_read_for_them(se
 
 def test_a_term_that_was_asked_for_stays():
     model = EventRecommender(small(n_neighbors=5), time="time", sequential=True, repeats=True)
-    assert kept(model.fit(shop(400, 200))) == {"neighbors", "trend", "order", "repeats"}
+    assert kept(model.fit(shop(400, 200))) == {
+        "neighbors",
+        "trend",
+        "order",
+        "companions",
+        "repeats",
+    }
     weighted = EventRecommender(small(neighbor_weight=0.3), time="time").fit(shop(400, 200))
     assert weighted.weights_["neighbours"] == 0.3
 
 
 def test_a_log_that_is_too_small_to_judge_on_keeps_every_term():
     model = fit(groceries(8), time="time")
-    assert kept(model) == {"neighbors", "trend", "order", "repeats"}
+    assert kept(model) == {"neighbors", "trend", "order", "companions", "repeats"}
     assert model.summary()[["gain", "ndcg"]].isna().all(axis=None)
     with pytest.raises(ValueError, match="measured nothing"):
         plot_summary(model)

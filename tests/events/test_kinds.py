@@ -155,8 +155,16 @@ def test_a_purchase_closes_the_cart(model):
     pair = pd.DataFrame({"user": [777], "item": 9})
     model.partial_fit(rows(777, [1, 5, 9], ["view", "view", "cart"], 54))
     assert model.explain(pair, 1).loc[0, ["term", "because"]].tolist() == ["cart events", 9]
+    carts = [model._model.model.predictor.parts[f"cart.{part}"] for part in ("open", "strength")]
+
+    def open_values():
+        request = model._model.request(np.flatnonzero(model.user_ids_ == 777), "anything")
+        users, _ = model._model.model.predictor.users_of(request)
+        return [part.values(users).any() for part in carts]
+
+    assert all(open_values())
     model.partial_fit(rows(777, [9], "buy", 54.1))
-    assert "cart events" not in set(model.explain(pair, **ANY_ITEM)["term"])
+    assert not any(open_values())
     assert 9 not in listed(model, 777)
 
 

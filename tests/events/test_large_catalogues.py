@@ -72,7 +72,7 @@ def assert_near(found, exact):
 @pytest.mark.filterwarnings("ignore:.*are unknown")
 def test_approximate_lists_are_nearly_the_exact_ones_with_their_scores(model, options, searches):
     found = model.recommend([*USERS, -1], approximate=True, **options)
-    assert len(USERS) in searches
+    assert len(USERS) in (*searches, sum(searches[-2:]))  # Live lists are searched apart.
     assert_near(found, model.recommend([*USERS, -1], **options))
     if "max_per_group" in options:
         assert found.groupby(["user", found["item"] % 40]).size().max() == 2

@@ -120,8 +120,8 @@ def test_rows_that_cannot_be_served_are_named(model):
         model.recommend(0, filter_already_liked_items="no")
 
 
-@pytest.mark.parametrize(("back", "part"), [(1, "repeat_latest"), (2, "repeat_previous")])
-def test_a_return_to_the_item_of_one_or_two_steps_ago_is_learned(back, part):
+@pytest.mark.parametrize("back", [1, 2, 3])
+def test_a_return_to_the_item_of_some_steps_ago_is_learned(back):
     rng = np.random.default_rng(0)
     items = rng.integers(300, size=(500, 6))
     for step in range(back, 6):
@@ -133,4 +133,4 @@ def test_a_return_to_the_item_of_one_or_two_steps_ago_is_learned(back, part):
     )
     visits = pd.DataFrame({"user": np.repeat(range(60), 5), "item": range(300)})
     firsts = model.recommend_for_history(visits, N=1)["item"]
-    assert np.mean(firsts % 5 == 5 - back) > 0.9 and model.weights_[part] > 0.5
+    assert np.mean(firsts % 5 == 5 - back) > 0.9 and model.weights_["repeat_steps"] > 0.3

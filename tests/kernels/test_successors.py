@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from sk_isrank._data.pairs import Pairs
-from sk_isrank._data.timelines import Sequences, Timelines
+from sk_isrank._data.timelines import Timelines
 from sk_isrank._kernels.ranking import pair_products
 from sk_isrank._kernels.sparse import with_values
 from sk_isrank._serving.batch import (
@@ -17,9 +17,9 @@ from sk_isrank._serving.batch import (
     rank_by_factors,
 )
 from sk_isrank._serving.score import SequenceEncoder
+from sk_isrank._terms.baskets import Baskets
 from sk_isrank._terms.links import Links
-from sk_isrank._terms.order import RECENCY, learn_successors
-from sk_isrank._terms.term import Latest
+from sk_isrank._terms.term import RECENCY, Latest
 
 from . import twins
 
@@ -53,7 +53,7 @@ def test_timelines_and_successors_equal_their_twins(users):
     assert_allclose(
         timelines.totals(0.85**timelines.ages), [np.sum(0.85 ** np.array(a)) for a in ages]
     )
-    found = learn_successors(Sequences.of(pairs), 2).matrix.toarray()
+    found = Baskets.of(pairs).successors(2).toarray()
     assert_allclose(found, twins.successors(users, 9), rtol=1e-5)
 
 

@@ -35,6 +35,9 @@ EVENTS = with_views(groceries(90, 7))
 PAST, LATER = EVENTS.query("time < 6"), EVENTS.query("time >= 6")
 # Users with events, one with only a profile, and one with nothing.
 USERS = [0, 1, 2, 50, 89, 205, 999]
+# Users in a basket, in a session, back after a pause, and without a time.
+LASTS = PAST.groupby("user")["time"].max()
+MIXED_TIMES = {0: LASTS[0], 1: LASTS[1] + 1e-4, 2: 7.0, 205: 7.0}
 LOGS = {"only launches": launches(new_share=1), "launches and staples": launches()}
 
 
@@ -59,7 +62,8 @@ def fit(num_threads=1, events=PAST, catalogue=CATALOGUE, iterations=4):
     ranker = small(
         iterations=iterations, n_neighbors=10 * ("neighbors" in names), num_threads=num_threads
     )
-    switches = {"sequential": bool(names & {"order", "network"}), "repeats": "repeats" in names}
+    is_sequential = bool(names & {"order", "companions", "network"})
+    switches = {"sequential": is_sequential, "repeats": "repeats" in names}
     switches |= {"kind": "event", "target": "buy"} if "kinds" in names else {}
     model = EventRecommender(ranker, time="time", **switches).fit(
         events,
@@ -108,7 +112,7 @@ def all_pairs(model, users=USERS):
     return pd.merge(pd.Series(users, name="user"), pd.Series(model.item_ids_, name="item"), "cross")
 
 
-def assert_agreement(model, events, users=USERS):
+def assert_agreement(model, events, users=USERS, now=None):
     """A list has the best scores that ``predict`` gives, and each is the sum of its reasons."""
     pairs, events = (
         all_pairs(model, users),
@@ -116,6 +120,7 @@ def assert_agreement(model, events, users=USERS):
     )
     is_own = pairs.set_index(["user", "item"]).index.isin(events.set_index(["user", "item"]).index)
     for options in types_of_list(model):
+        options["now"] = now
         scored = pairs.assign(score=model.predict(pairs, **options))
         if options.get("only_repeats") or options["filter_already_liked_items"]:
             scored = scored[is_own == ("only_repeats" in options)]
@@ -138,20 +143,22 @@ def assert_same_answers(actual, expected):
 
 
 def test_every_part_reaches_the_score(model):
-    pairs, options = all_pairs(model), {"filter_already_liked_items": False}
-    for name in (name for term in model._model.model.terms for name in term.rules):
+    pairs = all_pairs(model)
+    for name, rule in (each for term in model._model.model.terms for each in term.rules.items()):
+        options = {"filter_already_liked_items": False, "now": 6.2 if rule.is_live else None}
         without = reweighted(model, lambda each, weight, name=name: weight * (each != name))
         assert (without.predict(pairs, **options) != model.predict(pairs, **options)).any(), name
 
 
-def test_lists_scores_and_reasons_agree(model):
-    assert_agreement(model, PAST)
+@pytest.mark.parametrize("now", [None, 6.2, MIXED_TIMES], ids=["night", "live", "mixed"])
+def test_lists_scores_and_reasons_agree(model, now):
+    assert_agreement(model, PAST, now=now)
 
 
 @pytest.mark.parametrize("kinds", PAIRS, ids=label)
 def test_lists_scores_and_reasons_agree_for_any_two_terms(kinds):
     with only(kinds):
-        assert_agreement(reweighted(fit(), lambda _, weight: weight or 0.3), PAST)
+        assert_agreement(reweighted(fit(), lambda _, weight: weight or 0.3), PAST, now=MIXED_TIMES)
 
 
 def test_a_file_and_a_pickle_change_nothing_now_or_after_an_update(model):

@@ -15,9 +15,14 @@ from ..events.logs import fashions, fit_everything, fit_plain, small, walks
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The arguments of every choice of weights: the trial's model, its inputs and the hold-out."""
+    """The arguments of each choice of weights for the night: a model, inputs and a hold-out."""
     found, offer = [], Choices.of
-    monkeypatch.setattr(Choices, "of", lambda *given: found.append(given) or offer(*given))
+
+    def recorded(*given, is_live=False):
+        found.extend([] if is_live else [given])
+        return offer(*given, is_live=is_live)
+
+    monkeypatch.setattr(Choices, "of", recorded)
     return found
 
 
