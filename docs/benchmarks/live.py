@@ -1,7 +1,7 @@
 """Live lists and lists for the night, beside one-line baselines and a two-stage ranker."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -70,11 +70,11 @@ def rivals_ndcgs(bench: Bench, name: str, back: range = TESTED) -> Iterator[tupl
             for knowledge, theirs in zip(known, tests, strict=True)
         ]
         best = two_stage.tune_trees(
-            sum(nominees[n_tested + 1 :], []), nominees[n_tested], most_trees
+            list(chain(*nominees[n_tested + 1 :])), nominees[n_tested], most_trees
         )
         found = []
         for n in range(n_tested):
-            earlier = sum(nominees[n + 1 : n + 1 + n_windows], [])
+            earlier = list(chain(*nominees[n + 1 : n + 1 + n_windows]))
             lists = two_stage.baseline_lists(nominees[n][0])
             lists["LightGBM"] = two_stage.ranker_lists(earlier, nominees[n][0], best)
             found.append({rival: tests[n][0].ndcg(table) for rival, table in lists.items()})

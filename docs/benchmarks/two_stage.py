@@ -70,7 +70,11 @@ class Knowledge:
         pairs.data = np.log1p(pairs.data)
         damped = sparse.diags(pairs.getnnz(axis=1) ** -0.25) @ pairs
         units = damped @ sparse.diags((damped.power(2).sum(axis=0).A1 + 0.5) ** -0.5)
-        self.cosines = all_pairs_knn(units.tocsr(), 100, False, THREADS).tocsr().astype("f4")
+        self.cosines = (
+            all_pairs_knn(units.tocsr(), 100, num_threads=THREADS, show_progress=False)
+            .tocsr()
+            .astype("f4")
+        )
         self.cosines.setdiag(0)
 
         keys = past.groupby([users, "time"]).ngroup().to_numpy()

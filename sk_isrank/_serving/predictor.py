@@ -166,15 +166,14 @@ class Predictor:
         self, list_type: str, users: Users, lacks_vector: np.ndarray
     ) -> list[tuple[str, np.ndarray]]:
         """Return each type of list that serves some of the users, and a mask of them."""
-        groups = {FALLBACK: lacks_vector, list_type: ~lacks_vector}
-        if users.now is not None:
-            gaps = users.now - users.events.by_kind.last_times
-            states = states_of(gaps, self.session_gap)
-            for place, state in enumerate(STATES):
-                is_in = (states == place) & ~lacks_vector
-                groups[live_key(self._served_as(list_type), state)] = is_in
-            groups[list_type] &= np.isnan(gaps)
-        return [group for group in groups.items() if np.count_nonzero(group[1])]
+        if users.now is None:
+            groups = {FALLBACK: lacks_vector, list_type: ~lacks_vector}
+            return [group for group in groups.items() if np.count_nonzero(group[1])]
+        keys = [live_key(self._served_as(list_type), state) for state in STATES]
+        keys += [list_type, FALLBACK]
+        places = states_of(users.now - users.events.by_kind.last_times, self.session_gap)
+        places[lacks_vector] = -1
+        return [(keys[place], places == place) for place in sorted(set(places.tolist()))]
 
     def rank(self, request: Request, sent: dict[str, dict] | None = None) -> Lists:
         """Return the best items for each user. ``sent`` is what workers have of earlier chunks."""

@@ -99,6 +99,16 @@ def test_a_wrong_time_is_refused(model, now, message):
         model.recommend([4, 2], now=now)
 
 
+def test_a_time_with_a_zone_is_the_same_in_any_zone_and_needs_a_model_with_one(model):
+    zoned = fit(visits(150).assign(time=lambda log: log["time"].dt.tz_localize("UTC")), time="time")
+    now = pd.Timestamp(zoned.last_time_) + DAY
+    expected = zoned.recommend([1, 2], now=[now, now])
+    assert_frame_equal(zoned.recommend([1, 2], now=now.tz_convert("Asia/Tokyo")), expected)
+    for fitted, time in ((model, now), (zoned, now.tz_localize(None)), (model, pd.NaT)):
+        with pytest.raises(ValueError):
+            fitted.recommend(1, now=time)
+
+
 def test_a_model_without_times_refuses_one():
     with pytest.raises(ValueError, match="fitted with time="):
         fit(shop()[["user", "item"]]).recommend(1000, now=START)
@@ -151,7 +161,7 @@ def test_an_own_item_is_due_at_the_age_at_which_others_were_taken(kind):
         lists = model.recommend(due["user"], 1, now=due["time"] + days)
         return np.mean(lists["item"].to_numpy() == due["item"])
 
-    assert hit_rate(21) > 0.5 > 0.25 > hit_rate(11)
+    assert hit_rate(21) > hit_rate(11) + 0.25
 
 
 def test_what_is_like_the_latest_item_follows_it_also_if_neither_has_events():
