@@ -100,8 +100,10 @@ def test_a_wrong_time_is_refused(model, now, message):
 
 
 def test_a_time_with_a_zone_is_the_same_in_any_zone_and_needs_a_model_with_one(model):
-    zoned = fit(visits(150).assign(time=lambda log: log["time"].dt.tz_localize("UTC")), time="time")
-    now = pd.Timestamp(zoned.last_time_) + DAY
+    zoned = fit(
+        visits(150).assign(time=lambda log: log["time"].dt.tz_localize("Asia/Dubai")), time="time"
+    )
+    now = pd.Timestamp(zoned.last_time_).tz_convert("Asia/Dubai") + DAY
     expected = zoned.recommend([1, 2], now=[now, now])
     assert_frame_equal(zoned.recommend([1, 2], now=now.tz_convert("Asia/Tokyo")), expected)
     for fitted, time in ((model, now), (zoned, now.tz_localize(None)), (model, pd.NaT)):
