@@ -383,10 +383,8 @@ def read_moments(given: Any, clock: Clock) -> np.ndarray:
         return np.empty(0)
     if len(values) == 1 and isinstance(time := values[0], datetime.datetime) and time == time:
         # A single request has no time to spare for reading text.
-        if clock.kind == "aware" and time.tzinfo:
-            return np.array([time.timestamp()])
-        if clock.kind == "naive" and not time.tzinfo:
-            return np.array([datetime.datetime.timestamp(time.replace(tzinfo=datetime.UTC))])
+        if clock.kind == ("aware" if time.tzinfo else "naive"):
+            return np.array([_since_epoch(time)])
     if all(isinstance(value, Real) for value in values):
         numbers = np.array(values, float)
         if not np.isfinite(numbers).all():
