@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.special import rel_entr, softmax
 
 from ._data.checks import check
-from ._data.columns import Table, as_table, get_column
+from ._data.columns import Table, as_table, require_column
 from ._data.matrices import MatrixLike
 from ._estimators.events import EventRecommender
 from ._estimators.isrank import ISRank, as_histories
@@ -180,8 +180,11 @@ def plot_backtest(table: Table, metric: str = "ndcg") -> Figure:
     ['Known users']
     """
     names = ("model", "split", "users", "metric", "value", "low", "high")
+    rows = as_table(table)
+    for name in names:
+        require_column(rows.columns, "backtest column", name)
     models, splits, users, metrics, values, lows, highs = (
-        np.array(get_column(as_table(table), "backtest column", name).to_list()) for name in names
+        np.array(rows.get_column(name).to_list()) for name in names
     )
     if not (is_shown := metrics == metric).any():
         raise ValueError(f"metric must be one of {np.unique(metrics).tolist()}; got {metric!r}.")

@@ -43,7 +43,8 @@ def serve_matrices(model, X):
 def serve_tables(model, events):
     users, pairs, items = [*model.user_ids_, -1], events[["user", "item"]], model.item_ids_
     caps = {"item_groups": {item: item % 5 for item in items}, "max_per_group": 2}
-    for more in ({}, {"items": pairs}, {"filter_items": pairs}, caps):
+    steered = {"boost": {items[0]: 2}, "pinned": {1: items[1]}}, {"boost": pairs.assign(boost=2)}
+    for more in ({}, {"items": pairs}, {"filter_items": pairs}, caps, *steered):
         for who in (users, 0, -1):
             model.recommend(who, **more), model.recommend(who, 250, **more)
     model.recommend(users, only_repeats=model.repeats is True), model.similar_users(users)

@@ -38,8 +38,9 @@ def run(script, **environment):
 def test_importing_compiles_nothing_and_needs_no_extra():
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys(["matplotlib", "dask", "distributed", "polars", "faiss"]))
+sys.modules.update(dict.fromkeys("matplotlib dask distributed polars faiss jinja2".split()))
 import sk_isrank.bpr, sk_isrank.metrics, sk_isrank.model_selection, sk_isrank.plotting
+import sk_isrank.reporting
 {KERNELS}
 print(sum(len(kernel.signatures) for kernel in kernels))
 """
@@ -165,7 +166,7 @@ LAYERS = [
     "_fitting",
     "_io",
     "_estimators",
-    "__init__ bpr metrics model_selection plotting",
+    "__init__ bpr metrics model_selection plotting reporting",
 ]
 ROOT = Path(sk_isrank.__file__).parent
 MODULES = {path.relative_to(ROOT).with_suffix("").parts: path for path in ROOT.rglob("*.py")}

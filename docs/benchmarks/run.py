@@ -28,6 +28,7 @@ import rivals
 import scale
 import serving
 import speed
+import steering
 from datasets import power_law
 from harness import Bench, fit_ours
 from peers import GRIDS
@@ -40,6 +41,7 @@ PARTS = {
         *(accuracy.accuracy, rivals.baselines, live.live_lists, attention.frontier),
         published.published,
         *(adoption.drop_in, curves.samplers, kinds.kinds, pages.pages, features.cold_items),
+        *(steering.boost_odds, steering.steering_costs),
         *(release.growth, damage.damage, rivals.default_costs, serving.requests),
         *(
             approximate.approximate,

@@ -4,7 +4,7 @@
 
 :class:`~sk_isrank.EventRecommender` takes a pandas, polars or Arrow table with your own ids, and
 answers in the same library. Here one model serves every page of a film shop, and is then
-updated, saved and run in a batch. :doc:`/guide/pages` says more about each page.
+updated, saved, run in a batch and reported on. :doc:`/guide/pages` says more about each page.
 """
 
 # %%
@@ -19,6 +19,8 @@ from pathlib import Path
 import joblib
 
 from sk_isrank import EventRecommender, ISRank
+from sk_isrank.model_selection import TimeSplit, backtest, compare
+from sk_isrank.reporting import report
 
 try:
     import faiss
@@ -160,5 +162,30 @@ written = pd.read_parquet(output)
 print(
     f"{len(written):,} rows; as on one process: {written.equals(model.recommend(model.user_ids_))}"
 )
-folder.cleanup()
 plt.show()
+
+# %%
+# The report
+# ----------
+# Is this better than a shelf of best-sellers? A backtest takes that system as a function, and
+# ``compare`` gives the lift with its 95% interval. Few viewers come back, so the interval is wide.
+
+
+def best_sellers(past, viewers, N):
+    shelf = past["film"].value_counts().index[:N].to_frame()
+    return viewers.to_frame("viewer").merge(shelf, how="cross")
+
+
+models = {"ours": EventRecommender(ranker, user="viewer", item="film", time="when")}
+models["best-sellers"] = best_sellers
+results = backtest(models, events, TimeSplit(cuts=["2015-01-01"], time="when"), by_user=True)
+lifts = compare(results, against="best-sellers")
+print(lifts.query("model == 'ours' and metric == 'ndcg'").round(2).to_string())
+
+# %%
+# One page tells a merchandiser the same, and shows what the lists hold. It needs no other file.
+
+page = report(model, backtest=results)
+page.save(Path(folder.name, "report.html"))
+folder.cleanup()
+page  # noqa: B018

@@ -207,7 +207,10 @@ def _refuse_changes(fitted: EventModel, call: Call) -> None:
         if (call.roles.of(kinds.names) != roles).any():
             raise ValueError("The model was fitted with another target or negative. Call fit.")
     suitable: dict[str, list[bool | str]] = {
-        "sequential": [any(map(model.find, (Order, Companions, Network))), "auto"],
+        "sequential": [
+            any(isinstance(t, Order | Companions | Network) for t in model.terms),
+            "auto",
+        ],
         "repeats": [True],
     }
     if model.default_list != ANYTHING:

@@ -143,7 +143,7 @@ def _rows_of_kinds(
         yield Row(label, term, round(weights[part], 3), found.get(term, np.nan), note=note)
 
 
-def _rows(fitted: EventModel, list_type: str) -> Iterator[Row]:
+def rows_of(fitted: EventModel, list_type: str) -> Iterator[Row]:
     model, label = fitted.model, _LISTS[list_type]
     weights = model.weights[list_type]
     findings = model.findings.get(list_type, {})
@@ -173,5 +173,5 @@ def summarize(fitted: EventModel) -> Table:
     """Return the rows of each type of list that has weights of its own, the default one first."""
     model = fitted.model
     list_types = [n for n in dict.fromkeys([model.default_list, *_LISTS]) if n in model.weights]
-    rows = [row for list_type in list_types for row in _rows(fitted, list_type)]
+    rows = [row for list_type in list_types for row in rows_of(fitted, list_type)]
     return table_of_rows(rows, fitted.schema.backend)

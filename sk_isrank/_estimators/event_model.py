@@ -25,6 +25,7 @@ from .._serving.index import Index, import_faiss
 from .._serving.item_pages import ItemPage, find_companions, find_substitutes
 from .._serving.model import Model
 from .._serving.predictor import Request
+from .._serving.steering import RuleCache
 from .._terms.look_alikes import LookAlikes
 from .._terms.neighbors import Neighbors
 from .._terms.order import lateness_of
@@ -55,6 +56,7 @@ class EventModel:
         self.core = final_model(self.estimator)
         is_bare = self.core is self.estimator
         self._prepare: Prepare = unchanged if is_bare else partial(as_trained, self.estimator)
+        self.rule_cache = RuleCache()
         self._serve(self.model.factors)
 
     def _serve(self, factors: FactorModel) -> None:
@@ -114,12 +116,15 @@ class EventModel:
         by_both = by_users.get("by items", partial(Derived, items))
         return by_both.get(list_type, lambda: np.full(len(users), np.nan))
 
-    def index(self, list_type: str, approximate: bool) -> Index | None:
-        """Return the index of a type of list, if one is wanted."""
+    def index(self, list_type: str, approximate: bool, filters: Filters) -> Index | None:
+        """Return the index of a type of list, if one is wanted.
+
+        It would miss the items that only a boost for everyone brings to the top.
+        """
         if approximate is False or not check("approximate", approximate):
             return None
         import_faiss()
-        if list_type == ONLY_REPEATS:
+        if list_type == ONLY_REPEATS or filters.shared_boosts:
             return None
 
         def build() -> Index | None:

@@ -14,8 +14,9 @@ from .._data.ids import Axis, Ids, Vocabulary
 from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.arrays import is_trained
 from .._serving.buyers import N_RIVALS, likeliest_buyers
-from .._serving.filters import Groups, read_filters
+from .._serving.filters import Rules, read_filters
 from .._serving.item_pages import page_request
+from .._serving.steering import Boost, CapSizes, Groups, Pinned
 from .event_model import Fitted
 from .matrix_model import hardware_of
 
@@ -42,7 +43,9 @@ class ItemServer(Fitted):
         filter_items: Ids | None = None,
         candidates: Ids | None = None,
         item_groups: Groups = None,
-        max_per_group: int | None = None,
+        max_per_group: CapSizes = None,
+        boost: Boost = None,
+        pinned: Pinned = None,
     ) -> Table:
         """Return the items that are bought together with each of some items.
 
@@ -58,8 +61,8 @@ class ItemServer(Fitted):
             The length of each list.
         filter_items, candidates : collection of ids, table or dict, optional
             Items to leave out, and the only ones to choose from: for all, or each list's own.
-        item_groups, max_per_group
-            As in :meth:`recommend`.
+        item_groups, max_per_group, boost, pinned
+            As in :meth:`recommend`. A table for each list has the two id columns of the answer.
 
         Returns
         -------
@@ -73,10 +76,10 @@ class ItemServer(Fitted):
         rows = known.find(ids)
         n = min(check("N", N), len(known))
         listed = Axis(known, COMPLEMENTARY)
-        given = candidates, filter_items, item_groups, max_per_group
-        filters = read_filters(schema.items, ids, listed, *given)
+        rules = Rules(candidates, filter_items, item_groups, max_per_group, boost, pinned)
+        filters = read_filters(schema.items, ids, listed, rules, n, fitted.rule_cache)
         request = page_request(rows, len(known), hardware_of(fitted.core), n, filters)
-        found = fitted.page(COMPLEMENTARY).predictor.rank(request)
+        found = fitted.page(COMPLEMENTARY).predictor.with_boosts(filters).rank(request)
         return _answer(schema, (schema.items, listed), items, ids, (*found[:2], rows < 0))
 
     def similar_items(
@@ -88,7 +91,9 @@ class ItemServer(Fitted):
         filter_items: Ids | None = None,
         candidates: Ids | None = None,
         item_groups: Groups = None,
-        max_per_group: int | None = None,
+        max_per_group: CapSizes = None,
+        boost: Boost = None,
+        pinned: Pinned = None,
     ) -> Table:
         """Return the items most like each of some items, by the factors, neighbours and features.
 
@@ -104,8 +109,8 @@ class ItemServer(Fitted):
             Whether a list starts with the item itself, whose score of 1 is the highest possible.
         filter_items, candidates : collection of ids, table or dict, optional
             Items to leave out, and the only ones to choose from: for all, or each list's own.
-        item_groups, max_per_group
-            As in :meth:`recommend`.
+        item_groups, max_per_group, boost, pinned
+            As in :meth:`recommend`. A table for each list has the two id columns of the answer.
 
         Returns
         -------
@@ -123,12 +128,12 @@ class ItemServer(Fitted):
         ids, rows = ids[has_list], rows[has_list]
         page = fitted.page(SIMILAR)
         listed = Axis(known, SIMILAR)
-        given = candidates, filter_items, item_groups, max_per_group
-        filters = read_filters(schema.items, ids, listed, *given)
+        rules = Rules(candidates, filter_items, item_groups, max_per_group, boost, pinned)
+        filters = read_filters(schema.items, ids, listed, rules, n, fitted.rule_cache)
         filters = filters.without(page.untrained, (len(rows), len(known)))
         is_first = check("include_self", include_self)
         request = page_request(rows, len(known), hardware_of(fitted.core), n, filters, is_first)
-        found, scores, _ = page.predictor.rank(request)
+        found, scores, _ = page.predictor.with_boosts(filters).rank(request)
         scores[found == rows[:, None]] = 1
         return _answer(schema, (schema.items, listed), items, ids, (found, scores))
 
@@ -173,7 +178,7 @@ class ItemServer(Fitted):
             raise ValueError(message)
         wish = filter_already_liked_items
         list_type = fitted.type_of_list("auto" if wish is None else wish, False)
-        filters = read_filters(schema.items, ids, schema.users, users, filter_users)
+        filters = read_filters(schema.items, ids, schema.users, Rules(users, filter_users))
         chosen = np.flatnonzero(fitted.activities > 0)
         if filters.candidates is not None:
             chosen = np.intersect1d(chosen, filters.candidates)
@@ -215,7 +220,7 @@ class ItemServer(Fitted):
         ids, rows = ids[rows >= 0], rows[rows >= 0]
         n = min(check("N", N), len(known))
         listed = Axis(known, "similar_user")
-        filters = read_filters(schema.users, ids, listed, candidates, filter_users)
+        filters = read_filters(schema.users, ids, listed, Rules(candidates, filter_users))
         model, hardware = fitted.model, hardware_of(fitted.core)
         found = model.similar_users.nearest(rows, model.factors.users[rows], n, filters, hardware)
         return _answer(schema, (schema.users, listed), users, ids, found)

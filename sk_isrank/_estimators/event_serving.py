@@ -27,10 +27,11 @@ from .._data.requests import Recent, Times, list_histories, read_histories, read
 from .._data.schema import COMPLEMENTARY, SIMILAR, Schema
 from .._kernels.sparse import union
 from .._serving.explain import explain_pairs, term_values
-from .._serving.filters import Groups, read_filters
+from .._serving.filters import Rules, read_filters
 from .._serving.item_pages import page_request
 from .._serving.predictor import Predictor, Request
 from .._serving.score import TASTE
+from .._serving.steering import Boost, CapSizes, Groups, Pinned
 from .._terms.term import ONLY_NEW, Candidates
 from .event_model import EventModel, Fitted
 from .matrix_model import hardware_of
@@ -76,7 +77,8 @@ def _list_tables(
         options = wanted.list_type, wanted.n, filters
         return fitted.request(rows[chunk], *options, theirs, wanted.faiss_index, now)
 
-    for chunk, lists in fitted.model.predictor.rank_in_chunks(request_for, len(rows), chunk_size):
+    predictor = fitted.model.predictor.with_boosts(wanted.filters)
+    for chunk, lists in predictor.rank_in_chunks(request_for, len(rows), chunk_size):
         owners, columns = list_columns(schema.item_ids.ids, schema.columns.item, *lists[:2])
         if ids is not None:
             columns.insert(0, (schema.columns.user, ids[chunk].take(owners)))
@@ -94,6 +96,12 @@ class _Scored(NamedTuple):
     owners: np.ndarray
     items: np.ndarray  # Positions, or -1.
     table: Table
+
+    def with_boost(self, fitted: EventModel, boost: Boost) -> _Scored:
+        given = self.owner, self.owner_ids, self.listed, Rules(boost=boost)
+        filters = read_filters(*given, cache=fitted.rule_cache)
+        request = self.request._replace(filters=filters)
+        return self._replace(predictor=self.predictor.with_boosts(filters), request=request)
 
     @property
     def is_page(self) -> bool:
@@ -180,7 +188,9 @@ class EventServer(Fitted):
         filter_items: Ids | Table | None = None,
         items: Ids | Table | None = None,
         item_groups: Groups = None,
-        max_per_group: int | None = None,
+        max_per_group: CapSizes = None,
+        boost: Boost = None,
+        pinned: Pinned = None,
         approximate: bool = False,
     ) -> Table:
         """Return each user's best items. An unknown user gets the popular ones.
@@ -218,11 +228,21 @@ class EventServer(Fitted):
         items : collection of ids, table or dict, optional
             Recommend only from these. Unknown ids are skipped, with a warning. A table or a dict
             gives each user their own, and only those pairs are scored.
-        item_groups : mapping, pandas series or table, optional
-            From an item to its group. A table has the item column and one other. An item without a
-            group is not capped.
-        max_per_group : int, optional
-            The most items of one group in a list, which is the best list under that cap.
+        item_groups : mapping, pandas series, table, or list of those, optional
+            From an item to its group, or to a list of groups. A table has the item column and one
+            for each grouping. An item without a group is not capped.
+        max_per_group : int, list or dict, optional
+            The most items of one group in a list: for all the groupings, for each, or by their
+            columns' names. If no item is in two groups, the list is the best under the cap.
+            Otherwise it takes, in turn, the best item that still fits.
+        boost : mapping, pandas series or table, optional
+            Positive factors that multiply items' odds of being taken. A table has the item column,
+            ``boost``, and for each user's own factors the user column. Those may also be a dict of
+            dicts. With factors for everyone, the lists are never approximate.
+        pinned : dict or table, optional
+            From ranks, which start at 1, to the items that stand there. A table has the item
+            column, ``rank``, and perhaps the user column. Any filter, and a dislike, outranks a
+            pin. A pin outranks a cap, and counts towards it.
         approximate : bool, default=False
             If True, a catalogue of 20,000 items or more is searched with an index, which needs the
             extra ``faiss``. The scores stay exact, and about 1% of the best items are missed. The
@@ -247,6 +267,8 @@ class EventServer(Fitted):
             items=items,
             item_groups=item_groups,
             max_per_group=max_per_group,
+            boost=boost,
+            pinned=pinned,
             approximate=approximate,
         )
         return table
@@ -265,7 +287,9 @@ class EventServer(Fitted):
         filter_items: Ids | Table | None = None,
         items: Ids | Table | None = None,
         item_groups: Groups = None,
-        max_per_group: int | None = None,
+        max_per_group: CapSizes = None,
+        boost: Boost = None,
+        pinned: Pinned = None,
         approximate: bool = False,
     ) -> Iterator[Table]:
         """Yield the result of :meth:`recommend` in parts, holding only one at a time.
@@ -274,7 +298,7 @@ class EventServer(Fitted):
         ----------
         users, N, recent, now, filter_recent, filter_already_liked_items, only_repeats
             As in :meth:`recommend`. Pass ``user_ids_`` for everyone.
-        filter_items, items, item_groups, max_per_group, approximate
+        filter_items, items, item_groups, max_per_group, boost, pinned, approximate
             As in :meth:`recommend`.
         chunk_size : int, default=100_000
             The number of users in each part.
@@ -286,14 +310,14 @@ class EventServer(Fitted):
         ids = schema.user_ids.like_ours(ids)
         n = min(check("N", N), len(schema.item_ids))
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
-        given = items, filter_items, item_groups, max_per_group
-        filters = read_filters(schema.users, ids, schema.items, *given)
+        rules = Rules(items, filter_items, item_groups, max_per_group, boost, pinned)
+        filters = read_filters(schema.users, ids, schema.items, rules, n, fitted.rule_cache)
         added = _read_recent(fitted, recent, ids)
         wish = check("filter_recent", filter_recent)
         if added is not None and (filter_already_liked_items if wish == "auto" else wish):
             banned = union(filters.banned, added.items(len(schema.item_ids)))
             filters = replace(filters, banned=banned)
-        index = fitted.index(list_type, approximate)
+        index = fitted.index(list_type, approximate, filters)
         times = _read_now(fitted, now, users, ids)
         wanted = Request(rows, None, None, list_type, n, filters, index, now=times)
         like = schema.answer_like(users, schema.columns.user)
@@ -312,7 +336,9 @@ class EventServer(Fitted):
         filter_items: Ids | Table | None = None,
         candidates: Ids | Table | None = None,
         item_groups: Groups = None,
-        max_per_group: int | None = None,
+        max_per_group: CapSizes = None,
+        boost: Boost = None,
+        pinned: Pinned = None,
         approximate: bool = False,
     ) -> Table:
         """Return the best items for visitors' histories, by fold-in. The model does not change.
@@ -324,7 +350,7 @@ class EventServer(Fitted):
             items are skipped; with no known one, the answer is popular items.
         N, filter_already_liked_items, only_repeats, filter_items, item_groups, max_per_group
             As in :meth:`recommend`.
-        now, approximate
+        now, boost, pinned, approximate
             As in :meth:`recommend`.
         values : array-like, optional
             One for each item of a single history, for a model that was fitted with ``value``.
@@ -347,10 +373,10 @@ class EventServer(Fitted):
         added = read_histories(schema, listing, None, fitted.reads_order, values, kinds)
         ids = listing.owner_ids
         visitors = Axis(NO_USERS if ids is None else Vocabulary("user", ids), schema.columns.user)
-        given = candidates, filter_items, item_groups, max_per_group
-        filters = read_filters(visitors, ids, schema.items, *given)
+        rules = Rules(candidates, filter_items, item_groups, max_per_group, boost, pinned)
+        filters = read_filters(visitors, ids, schema.items, rules, n, fitted.rule_cache)
         rows = np.full(len(added.has_events), -1)
-        index = fitted.index(list_type, approximate)
+        index = fitted.index(list_type, approximate, filters)
         times = _read_now(fitted, now, None, ids)
         wanted = Request(rows, None, None, list_type, n, filters, index, now=times)
         like = backend_of(items, schema.backend), schema.forms
@@ -365,6 +391,7 @@ class EventServer(Fitted):
         *,
         recent: Ids | Table | None = None,
         now: Times = None,
+        boost: Boost = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
     ) -> np.ndarray:
@@ -376,7 +403,7 @@ class EventServer(Fitted):
             With the user and item columns, or from users to lists of items. The result of any
             other method will do, and one without users needs its history as ``recent``. A lazy
             table must give its rows in a fixed order.
-        recent, now
+        recent, now, boost
             As in :meth:`recommend`.
         filter_already_liked_items, only_repeats
             As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
@@ -390,6 +417,7 @@ class EventServer(Fitted):
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
         columns = [axis.column for axis in _axes_of_pairs(fitted.schema, pairs)]
         scored = _read_pairs(fitted, collect_in_order(pairs, columns), recent, now, list_type)
+        scored = scored.with_boost(fitted, boost)
         scores = scored.predictor.score_pairs(scored.request, scored.owners, scored.items)
         scores[scored.are_themselves & (scored.items >= 0)] = 1
         return scores
@@ -438,6 +466,7 @@ class EventServer(Fitted):
         *,
         recent: Ids | Table | None = None,
         now: Times = None,
+        boost: Boost = None,
         filter_already_liked_items: bool | str = "auto",
         only_repeats: bool = False,
     ) -> Table:
@@ -450,7 +479,7 @@ class EventServer(Fitted):
             gets no rows.
         N : int, default=3
             The number of rows, for each pair, that name an item of the history.
-        recent, now
+        recent, now, boost
             As in :meth:`recommend`.
         filter_already_liked_items, only_repeats
             As in :meth:`recommend`. With ``repeats``, they say which list's weights to use.
@@ -468,7 +497,7 @@ class EventServer(Fitted):
         schema, item_ids = fitted.schema, fitted.schema.item_ids.ids
         list_type = fitted.type_of_list(filter_already_liked_items, only_repeats)
         n = check("N", N)
-        scored = _read_pairs(fitted, pairs, recent, now, list_type)
+        scored = _read_pairs(fitted, pairs, recent, now, list_type).with_boost(fitted, boost)
         known = np.flatnonzero(scored.items >= 0)
         keys = scored.owners[known].astype(np.int64) * len(item_ids) + scored.items[known]
         firsts = known[np.sort(np.unique(keys, return_index=True)[1])]

@@ -129,7 +129,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     __metadata_request__fit: ClassVar = {"events": UNUSED}
     __metadata_request__partial_fit: ClassVar = {"events": UNUSED}
     __metadata_request__predict: ClassVar = dict.fromkeys(
-        ("pairs", "recent", "now", "filter_already_liked_items", "only_repeats"), UNUSED
+        ("pairs", "recent", "now", "boost", "filter_already_liked_items", "only_repeats"), UNUSED
     )
     __metadata_request__score: ClassVar = {"events": UNUSED, "sample_weight": None}
 

@@ -17,8 +17,9 @@ from .._data.pairs import Pairs
 from .._kernels.ranking import Ranking
 from .._kernels.sparse import entry_rows, locate, select_entries, without
 from .._pris.fold_in import fold_in_items
-from .._serving.filters import Filters, Groups, read_filters
+from .._serving.filters import Filters, Rules, read_filters
 from .._serving.predictor import Request
+from .._serving.steering import CapSizes, Groups
 from .._terms.term import ANYTHING, ONLY_NEW
 from .matrix_model import FactorEstimator, check_columns, hardware_of
 
@@ -105,7 +106,7 @@ class Recommender(FactorEstimator):
         items: Ids | MatrixLike | None = None,
         *,
         item_groups: Groups = None,
-        max_per_group: int | None = None,
+        max_per_group: CapSizes = None,
     ) -> Ranking:
         """Return the best items for a user, or for each user of a batch.
 
@@ -132,9 +133,9 @@ class Recommender(FactorEstimator):
             Rank only these: for all, or each user's own entries that are not 0. Without a cap,
             liked ones then come last, as in implicit, and are not left out.
         item_groups : mapping, or array-like of shape (n_items,), optional
-            Each item's group. An item without one is not capped.
-        max_per_group : int, optional
-            The most items of one group in a list, which is the best list under that cap.
+            Each item's group, or a list of such groupings. An item without a group is not capped.
+        max_per_group : int, or one for each grouping, optional
+            The most items of one group in a list. With one grouping, the list is the best under it.
 
         Returns
         -------
@@ -150,7 +151,7 @@ class Recommender(FactorEstimator):
         rows, is_single = as_indices(userid, n_users, "user")
         catalogue = Axis(Positions("item", n_items))
         given = items, filter_items, item_groups, max_per_group
-        filters = read_filters(_ANY_USER, rows, catalogue, *given)
+        filters = read_filters(_ANY_USER, rows, catalogue, Rules(*given))
         listed = filters.candidates if items is not None and filters.allowed is None else None
         histories = None
         if filter_already_liked_items or recalculate_user or model.needs_histories:
@@ -165,7 +166,7 @@ class Recommender(FactorEstimator):
             device=self._device,
         )
         ids, scores, _ = model.predictor.rank(request)
-        if items is not None and filter_already_liked_items and filters.caps is None:
+        if items is not None and filter_already_liked_items and filters.groupings is None:
             _append_liked(ids, histories, filters)
         return _finish(ids, scores, is_single)
 
@@ -311,7 +312,9 @@ class Recommender(FactorEstimator):
         size = len(model.factors.items if role == "item" else model.factors.users)
         cosines = model.similar_items if role == "item" else model.similar_users
         own_ids, is_single = as_indices(ids, None, role)
-        filters = read_filters(Axis(Positions(role)), own_ids, Axis(Positions(role, size)), *given)
+        filters = read_filters(
+            Axis(Positions(role)), own_ids, Axis(Positions(role, size)), Rules(*given)
+        )
         n = _width(N, is_single, size, None if given[0] is None else filters.candidates)
         found = cosines.nearest(own_ids, np.atleast_2d(queries), n, filters, hardware_of(self))
         return _finish(*found, is_single)

@@ -30,6 +30,7 @@ def warm_up() -> None:
         model.recommend(users, X)
         model.recommend(users, X, LONG_LIST)
         model.recommend(users, X, items=X)
+        model.recommend(users, X, item_groups=[users % 5, users % 7], max_per_group=1)
         model.similar_items(0)
         model.explain(0, X[:1], 0)
     measure_cosines(features, users, features, 1)  # Only a large catalogue gets here.

@@ -12,7 +12,7 @@ from .._data.columns import Table, as_table, get_column
 from .._data.log import Columns, Log, read_log
 from .._data.timing import group_min_max
 from .._kernels.ranking import empty_lists
-from .._kernels.sparse import entry_rows, without
+from .._kernels.sparse import entry_rows, locate, without
 from .holdouts import hide_fixed_part
 
 _FROM_IMPLICIT = "ndcg", "map", "auc"
@@ -83,6 +83,21 @@ def measure_each(ids: np.ndarray, relevant: csr_array, k: int) -> dict[str, np.n
         "mrr": (n_hits > 0) / (1 + hits.argmax(axis=1)),
         "hit_rate": (n_hits > 0) * 1.0,
     }
+
+
+def measure_beyond(
+    ids: np.ndarray, relevant: csr_array, shares: np.ndarray, has_values: bool
+) -> dict[str, np.ndarray]:
+    """Return each list's novelty, given the items' shares of the users, and its hits' value."""
+    is_listed = ids >= 0
+    # An item that the log lacks is as rare as any.
+    bits = -np.log2(np.append(shares, shares.min())[np.minimum(ids, len(shares))])
+    found = {"novelty": (bits * is_listed).sum(axis=1) / np.maximum(is_listed.sum(axis=1), 1)}
+    if has_values:
+        lists, places = np.nonzero(_hits(ids, relevant))
+        values = relevant.data[locate(relevant, lists, ids[lists, places])[0]]
+        found["hit_value"] = np.bincount(lists, values, len(ids))
+    return found
 
 
 def measure_lists(ids: np.ndarray, relevant: csr_array, n_items: int) -> dict[str, float]:

@@ -10,6 +10,7 @@ from .._data.checks import check_links, make_rng
 from .._data.pairs import Pairs
 from .._evaluation.holdouts import HoldOut, hold_out
 from .._kernels.sparse import resize
+from .._kernels.threads import in_parallel
 from .._pris.factors import FactorModel
 from .._pris.fit import (
     EarlyStopping,
@@ -30,7 +31,13 @@ from .._terms.term import ANYTHING, ONLY_NEW, Inputs, Term, Trial
 from .choices import Choices
 from .cold_items import limit_cold_items, mix_in_features
 from .findings import gains, measure_terms
-from .weights import choose_live_weights, choose_weights, free_rules, with_given_weights
+from .weights import (
+    choose_live_weights,
+    choose_weights,
+    free_rules,
+    sharpness_of,
+    with_given_weights,
+)
 
 # Weights do not need polished factors, so a trial has half the epochs, and at most this many
 # epochs and draws.
@@ -70,7 +77,7 @@ def fit_model(
         n_missed = inputs.pairs.matrix.nnz - earlier.pairs.matrix.nnz
         # Each of the trial's terms is freed as soon as the whole log's replaces it.
         terms = list(model.terms)
-        model = Model(weights=model.weights, findings=model.findings)
+        model = Model(weights=model.weights, findings=model.findings, sharpness=model.sharpness)
         del held, earlier
         for place in range(len(terms)):
             with stage(f"Learning the {terms[place].title}", is_shown):
@@ -134,13 +141,28 @@ def _run_trial(
         findings = measure_terms(model, trial, choices) if inputs.is_summarized else {}
     with stage("Choosing the weights of live lists", is_shown):
         model = replace(model, session_gap=_session_gap(inputs.pairs))
-        weights, choices = choose_live_weights(model, trial.inputs, held)
+        weights, live = choose_live_weights(model, trial.inputs, held)
         model = replace(model, weights=weights)
-        if choices:
-            model = _keep_gaining(model, trial, choices, are_live=True)
+        if new := {key: each for key, each in live.items() if key.startswith(ONLY_NEW)}:
+            model = _keep_gaining(model, trial, new, are_live=True)
+        model = _calibrate(model, {**choices, **live})
     dropped = {term.name: 0.0 for term in tried if model.find(type(term)) is None}
     findings = {list_type: found | dropped for list_type, found in findings.items()}
     return replace(model, findings=findings), trial.inputs
+
+
+def _calibrate(model: Model, lists: Mapping[str, Choices]) -> Model:
+    """Measure each type of list's sharpness. A live list without choices has the night's."""
+
+    def measure(key: str) -> float:
+        return sharpness_of(lists[key], model.predictor.weights_for(key))
+
+    keys = [key for key in model.weights if key in lists]
+    found = dict(zip(keys, in_parallel(measure, keys), strict=True))
+    sharpness = {
+        key: found.get(key, found.get(key.partition(".")[0], 1.0)) for key in model.weights
+    }
+    return replace(model, sharpness=sharpness)
 
 
 def _keep_gaining(

@@ -106,6 +106,18 @@ def least_loss(choices: Choices, scores: np.ndarray) -> float:
     return float(minimize_scalar(loss, bounds=(0, 4), options={"xatol": 0.003}).fun)
 
 
+def sharpness_of(choices: Choices, weights: Weights) -> float:
+    """Return the likeliest multiple that turns a score into the log of an item's odds."""
+    if len(choices.starts) < FEWEST_USERS:
+        return 1.0
+    likelihood = _Likelihood(choices, [choices.scores(weights)], 0)
+
+    def loss(log: float) -> float:
+        return likelihood.evaluate(np.exp([log]))[0] + log**2
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-6, 2), options={"xatol": 0.05}).x))
+
+
 def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Rule]) -> Weights:
     """Return weights for the parts that have a rule here. The others keep theirs."""
     if len(choices.owners) == 0 or not rules:
@@ -239,7 +251,7 @@ def _sources_of(state: int, states: np.ndarray) -> tuple[int, ...]:
 def choose_live_weights(
     trial: Model, earlier: Inputs, held: HoldOut
 ) -> tuple[WeightTable, dict[str, Choices]]:
-    """Return a trial's weights with those of the live lists, and the choices of new items there.
+    """Return a trial's weights with those of the live lists, and the choices in each of those.
 
     They start from the night's. The biases keep those, so that one index and one export of the
     items serve every list.
@@ -272,7 +284,7 @@ def choose_live_weights(
     distinct = sorted(set(cases.values()))
     found = dict(zip(distinct, in_parallel(choose, distinct), strict=True))
     table = {**trial.weights, **{key: found[case][0] for key, case in cases.items()}}
-    return table, {key: found[case][1] for key, case in cases.items() if case[0] == ONLY_NEW}
+    return table, {key: found[case][1] for key, case in cases.items()}
 
 
 def with_given_weights(

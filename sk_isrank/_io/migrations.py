@@ -326,7 +326,9 @@ _RENAMED_IN_4 = {
 def upgrade_model(version: int, packed: Packed) -> Packed:
     if version <= 3:
         arrays = {_RENAMED_IN_4.get(name, name): each for name, each in packed.arrays.items()}
-        packed = packed._replace(header=packed.header | {"session_gap": 0.0}, arrays=arrays)
+        packed = packed._replace(
+            header=packed.header | {"session_gap": 0.0, "sharpness": {}}, arrays=arrays
+        )
     if version <= 2:
         packed = _upgrade_factors_of_format_2(packed)
         packed = _upgrade_tables_of_format_2(packed) if "tables" in packed.header else packed

@@ -62,6 +62,7 @@ def pack_model(model: Model) -> Packed:
         "default_list": model.default_list,
         "findings": model.findings,
         "session_gap": model.session_gap,
+        "sharpness": model.sharpness,
     }
     arrays = flatten({name: getattr(factors, name) for name in (*_ARRAYS, "history")}, "")
     arrays |= flatten(model.histories, "histories")
@@ -131,7 +132,9 @@ def unpack_model(packed: Packed) -> Model:
         for each, found in header["findings"].items()
     }
     session_gap = check("session_gap", header["session_gap"], NOT_NEGATIVE)
-    return Model(factors, terms, weights, histories, list_type, findings, session_gap)
+    limits = Range(float, 1e-6, 1e6)
+    sharpness = {key: check("sharpness", each, limits) for key, each in header["sharpness"].items()}
+    return Model(factors, terms, weights, histories, list_type, findings, session_gap, sharpness)
 
 
 def is_from_implicit(arrays: Arrays) -> bool:

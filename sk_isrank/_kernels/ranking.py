@@ -41,17 +41,6 @@ class Caps(NamedTuple):
     groups: np.ndarray  # (items,) int32, or -1 for an item in none
     size: int
 
-    def longest(self, n: int, candidates: np.ndarray | None) -> int:
-        """Return the length, up to ``n``, that a list can reach."""
-        sizes = np.bincount(1 + (self.groups if candidates is None else self.groups[candidates]))
-        longest = min(n, int(sizes[:1].sum() + np.minimum(sizes[1:], self.size).sum()))
-        if longest > MAX_CAPPED_LENGTH:
-            raise ValueError(
-                f"A list of {longest:,} items is past the limit of {MAX_CAPPED_LENGTH:,} with "
-                "max_per_group. Lower N."
-            )
-        return longest
-
 
 @cache
 def lowest_score(dtype: np.dtype) -> np.floating:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -190,7 +191,8 @@ def subsample(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[:: -(-len(rows) // most) or 1]
 
 
-def take_rows(matrix: csr_array | None, rows: slice | np.ndarray) -> csr_array | None:
+def take_rows(matrix: Any, rows: slice | np.ndarray) -> Any:
+    """Return some rows of a matrix or an array that may be None."""
     return None if matrix is None else matrix[rows]
 
 

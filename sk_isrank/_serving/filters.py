@@ -1,23 +1,33 @@
 """What a call lets into its lists, and the one reader of that, for matrices and tables alike."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from narwhals.dependencies import is_pandas_series
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from .._data.checks import check, warn
-from .._data.columns import as_table, collect, get_column, is_missing, plain_column
-from .._data.ids import Axis, Ids, Positions, Vocabulary
+from .._data.checks import warn
+from .._data.columns import as_table, collect, column_names
+from .._data.ids import Axis, Positions, Vocabulary
 from .._data.matrices import MatrixLike, as_marks, as_matrix
 from .._data.requests import read_listing
-from .._kernels.ranking import Caps
+from .._kernels.ranking import MAX_CAPPED_LENGTH, Caps
 from .._kernels.sparse import make_csr, take_rows, union
-
-Groups = Any  # From an item to its group: a mapping, a pandas series, a table or an array.
+from .steering import (
+    Boost,
+    ByOwner,
+    CapSizes,
+    Groupings,
+    Groups,
+    Pinned,
+    RuleCache,
+    SharedBoosts,
+    read_boosts,
+    read_groupings,
+    read_pins,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +37,29 @@ class Filters:
     candidates: np.ndarray | None = None  # Sorted and distinct.
     allowed: csr_array | None = None
     banned: csr_array | None = None
-    caps: Caps | None = None
+    groupings: Groupings | None = None
+    shared_boosts: SharedBoosts | None = None
+    own_boosts: csr_array | None = None  # The logarithms of the factors.
+    pins: np.ndarray | None = None  # (lists, ranks) items, or -1
 
-    def part(self, rows: slice) -> "Filters":
-        allowed = take_rows(self.allowed, rows)
-        return replace(self, allowed=allowed, banned=take_rows(self.banned, rows))
+    @property
+    def caps(self) -> Caps | None:
+        return None if self.groupings is None else self.groupings.exact_caps
+
+    def longest(self, n: int) -> int:
+        """Return the length to rank. A list that cannot fill would look at every item."""
+        if self.groupings is None or self.caps is None:
+            return n
+        if (longest := self.groupings.longest(n, self.candidates)) > MAX_CAPPED_LENGTH:
+            raise ValueError(
+                f"A list of {longest:,} items is past the limit of {MAX_CAPPED_LENGTH:,} with "
+                "max_per_group. Lower N."
+            )
+        return longest
+
+    def part(self, rows: slice | np.ndarray) -> "Filters":
+        names = "allowed", "banned", "own_boosts", "pins"
+        return replace(self, **{name: take_rows(getattr(self, name), rows) for name in names})
 
     def without(self, items: np.ndarray, shape: tuple[int, int]) -> "Filters":
         """Leave some sorted items out of every list. ``shape`` counts the lists and the items."""
@@ -49,77 +77,29 @@ class Filters:
 
 
 NO_FILTERS = Filters()
+_NO_CACHE = RuleCache(0)
 
 
-def _number_groups(positions: np.ndarray, groups: list[Any], n_items: int) -> np.ndarray:
-    """Return each item's group, or -1, given those of some positions. Position -1 is no item."""
-    try:
-        distinct = dict.fromkeys(groups)
-    except TypeError as error:
-        raise TypeError(f"item_groups must give each item one group: {error}.") from None
-    numbers = {group: -1 if is_missing(group) else n for n, group in enumerate(distinct)}
-    codes = np.fromiter(map(numbers.get, groups), np.int32, len(groups))
-    if len(positions) and positions.max() < 0:
-        raise ValueError("item_groups has none of the model's items. It maps an item to its group.")
-    rows = np.flatnonzero((positions >= 0) & (codes >= 0))
-    result = np.full(n_items, -1, np.int32)
-    result[positions[rows]] = codes[rows]
-    clashes = rows[result[positions[rows]] != codes[rows]]
-    if len(clashes):
-        both = [groups[row] for row in rows[positions[rows] == positions[clashes[0]]]]
-        raise ValueError(
-            f"item_groups gives some items more than one group, such as {list(dict.fromkeys(both))}"
-            ". Keep one for each."
-        )
-    return result
+class Rules(NamedTuple):
+    """A call's arguments that say what its lists hold, as they were given."""
+
+    allowed: Any = None
+    banned: Any = None
+    item_groups: Groups = None
+    max_per_group: CapSizes = None
+    boost: Boost = None
+    pinned: Pinned = None
 
 
-def _items_and_groups(given: Groups, listed: Axis) -> tuple[Ids, list[Any]]:
-    known, name = listed
-    is_table = hasattr(given, "columns")
-    if is_table and name is not None:
-        table = as_table(given)
-        others = [other for other in table.columns if other != name]
-        if len(others) != 1:
-            raise ValueError(
-                f"A table of item_groups needs two columns, {name!r} and the group; got "
-                f"{table.columns}."
+def _warn_of_scores(given: Any, owner: Axis, listed: Axis) -> None:
+    names = [n for n in column_names(given) or () if n not in (owner.column, listed.column)]
+    for name in names:
+        if as_table(given).get_column(name).dtype.is_float() or str(name).casefold() == "score":  # type: ignore[arg-type]
+            warn(
+                f"The items to choose from have the column {name!r}, which is ignored. To let "
+                "scores count, also pass them as boost=. Otherwise, pass only the ids."
             )
-        return get_column(table, "item", name), plain_column(table, others[0]).to_list()
-    if is_pandas_series(given):
-        is_numbered = type(given.index).__name__ == "RangeIndex" and given.index.name is None
-        ids = known.ids.tolist() if is_numbered and isinstance(known, Vocabulary) else ()
-        if not all(id_ in given.index for id_ in ids):
-            raise ValueError(
-                "The index of item_groups numbers its rows, and does not hold the items' ids. Pass "
-                f"catalogue.set_index({name!r})[column]."
-            )
-        return given.index.tolist(), given.tolist()
-    if isinstance(given, Mapping):
-        return list(given), list(given.values())
-    if isinstance(known, Vocabulary):
-        raise TypeError(
-            "item_groups must map an item to its group: a dict, a pandas series or a table of two "
-            f"columns; got {type(given).__name__}."
-        )
-    groups = np.asarray(given, dtype=object)
-    if groups.shape != (known.size,):
-        raise ValueError(
-            f"item_groups must be a mapping, or hold a group for each of the {known.size} items; "
-            f"got shape {groups.shape}."
-        )
-    return np.arange(len(groups)), groups.tolist()
-
-
-def _read_caps(listed: Axis, item_groups: Groups, max_per_group: int | None) -> Caps | None:
-    if (item_groups is None) != (max_per_group is None):
-        raise ValueError("Pass item_groups and max_per_group together, or neither.")
-    if max_per_group is None:
-        return None
-    cap = check("max_per_group", max_per_group)
-    items, groups = _items_and_groups(collect(item_groups), listed)
-    positions = listed.known.find(listed.known.parse(items))
-    return Caps(_number_groups(positions, groups, listed.known.size or 0), cap)
+            return
 
 
 def _read_marks(given: MatrixLike, name: str, shape: tuple[int, int]) -> csr_array:
@@ -142,6 +122,9 @@ def _read_filter(
     if sparse.issparse(given) and isinstance(known, Positions) and owner_ids is not None:
         name = "items" if is_allowed else "filter_items"
         return None, _read_marks(given, name, (len(owner_ids), size))
+    if is_allowed and listed.column is not None:
+        given = collect(given)
+        _warn_of_scores(given, owner, listed)
     listing = read_listing(given, owner, listed)
     if is_allowed:
         positions = known.find_or_warn(listing.ids, f"of the {known.role}s to choose from")
@@ -168,22 +151,47 @@ def _read_filter(
     return None, csr_array((np.ones(len(cells[0]), bool), cells), shape)[rows]
 
 
+def _read_steering(
+    owner: Axis, owner_ids: np.ndarray | None, listed: Axis, rules: Rules, n: int, cache: RuleCache
+) -> dict[str, Any]:
+    """Return the fields of the filters for caps, boosts and pins."""
+    found: dict[str, Any] = {}
+    if (rules.item_groups is None) != (rules.max_per_group is None):
+        raise ValueError("Pass item_groups and max_per_group together, or neither.")
+    if rules.max_per_group is not None:
+        given = collect(rules.item_groups), rules.max_per_group
+        items = owner if owner.known is listed.known else listed
+        found["groupings"] = cache.get("caps", given, partial(read_groupings, *given, items))
+    if (boost := collect(rules.boost)) is not None:
+        boosts = cache.get(
+            ("boost", listed.column), boost, partial(read_boosts, boost, owner, listed)
+        )
+        if isinstance(boosts, ByOwner):
+            found["own_boosts"] = boosts.rows_for(owner_ids)
+        else:
+            found["shared_boosts"] = boosts
+    if (pinned := collect(rules.pinned)) is not None:
+        read = partial(read_pins, pinned, n, owner, listed)
+        found["pins"] = cache.get(("pins", listed.column), (pinned, n), read).rows_for(owner_ids)
+    return found
+
+
 def read_filters(
     owner: Axis,
     owner_ids: np.ndarray | None,
     listed: Axis,
-    allowed: Any,
-    banned: Any,
-    item_groups: Groups = None,
-    max_per_group: int | None = None,
+    rules: Rules,
+    n: int = 0,
+    cache: RuleCache = _NO_CACHE,
 ) -> Filters:
     """Return the filters of the lists of some owners, or with None, of one list that has none."""
-    caps = _read_caps(owner if owner.known is listed.known else listed, item_groups, max_per_group)
-    if allowed is None and banned is None and caps is None:
+    if all(rule is None for rule in rules):
         return NO_FILTERS
+    steering = _read_steering(owner, owner_ids, listed, rules, n, cache)
+    allowed, banned = rules[:2]
     candidates, own_allowed = _read_filter(allowed, owner, owner_ids, listed, True)
     left_out, own_banned = _read_filter(banned, owner, owner_ids, listed, False)
-    filters = Filters(candidates, own_allowed, own_banned, caps)
+    filters = Filters(candidates, own_allowed, own_banned, **steering)
     if left_out is None or len(left_out) == 0:
         return filters
     if candidates is not None and isinstance(listed.known, Positions):  # As in implicit.

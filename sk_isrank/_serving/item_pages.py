@@ -91,8 +91,13 @@ class ItemPage:
     """A weighted cosine of two items' factors, plus parts that are named as they are shown."""
 
     def __init__(
-        self, factors: np.ndarray, cosine_weight: float, parts: Mapping[str, Part]
+        self,
+        factors: np.ndarray,
+        cosine_weight: float,
+        parts: Mapping[str, Part],
+        sharpness: float = 1.0,
     ) -> None:
+        self._sharpness = sharpness
         self._factors = factors
         self._cosine_weight = cosine_weight
         self._parts = parts
@@ -108,7 +113,14 @@ class ItemPage:
         parts[_ITSELF] = Own(lambda users: np.ones(users.owned.nnz))
         directions = directions_of(self._factors)
         table = {ONLY_NEW: weights, ANYTHING: weights | {_ITSELF: _LEAD}}
-        return Predictor(FactorModel(directions, directions), parts, rules, table)
+        return Predictor(
+            FactorModel(directions, directions),
+            parts,
+            rules,
+            table,
+            0.0,
+            dict.fromkeys(table, self._sharpness),
+        )
 
     @property
     def predictor(self) -> Predictor:
@@ -198,4 +210,4 @@ def find_substitutes(pairs: Pairs, factors: np.ndarray, links: dict[str, Links])
         name: Linked(_likeness(each.matrix, _WEIGHTS[name] / total)) for name, each in links.items()
     }
     parts["trend"] = Bias(-_PENALTY * _chances_of_having_stopped(pairs))
-    return ItemPage(factors, 1 / total, parts)
+    return ItemPage(factors, 1 / total, parts, _SHARPNESS)

@@ -89,6 +89,8 @@ class Model:
     findings: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     # A user is in their session for this long after an event. It is 0 if the times are positions.
     session_gap: float = 0.0
+    # For each type of list, the log of the odds that a unit of score is worth. By default it is 1.
+    sharpness: Mapping[str, float] = field(default_factory=dict)
 
     def find(self, term_class: type[SomeTerm]) -> SomeTerm | None:
         return next((term for term in self.terms if isinstance(term, term_class)), None)
@@ -110,7 +112,7 @@ class Model:
         for term in self.terms:
             parts |= term.parts(self.factors)
         rules = _BASE_RULES | rules_of(self.terms)
-        return Predictor(self.factors, parts, rules, self.weights, self.session_gap)
+        return Predictor(self.factors, parts, rules, self.weights, self.session_gap, self.sharpness)
 
     @cached_attribute
     def has_live_lists(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -20,7 +21,9 @@ from .._terms.term import (
     ONLY_REPEATS,
     POPULARITY,
     STATES,
+    Bias,
     Candidates,
+    Given,
     Part,
     Prepare,
     Rule,
@@ -31,9 +34,10 @@ from .._terms.term import (
 )
 from .filters import NO_FILTERS, Filters
 from .index import Index
-from .ranker import build_index, rank_batch
+from .ranker import arrange, build_index, rank_batch
 from .score import Score, Weights
 
+BOOST = "boost"
 WeightTable = Mapping[str, Weights]  # For each type of list, the weight of each part.
 
 
@@ -68,6 +72,15 @@ def excluded_from(request: Request) -> csr_array | None:
     return union(union(liked, request.filters.banned), request.pairs.disliked)
 
 
+def is_offered(request: Request, users: Users, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Say which pairs are among the candidates of all the lists, and suit their type."""
+    candidates = request.filters.candidates
+    is_in = np.ones(len(items), bool) if candidates is None else np.isin(items, candidates)
+    if request.list_type == ONLY_REPEATS:
+        is_in &= locate(users.liking.owned, owners, items)[1]
+    return is_in
+
+
 class Predictor:
     """Scores and ranks with some factors and weighted parts. It prepares each score once."""
 
@@ -78,13 +91,32 @@ class Predictor:
         rules: Mapping[str, Rule],
         weights: WeightTable,
         session_gap: float = 0.0,
+        sharpness: Mapping[str, float] | None = None,
     ) -> None:
         self.factors = factors
         self.parts = parts
         self.rules = rules
         self.weights = weights
         self.session_gap = session_gap
+        self.sharpness = sharpness or {}
         self._scores: dict[tuple, Score] = {}
+        self._boosted: WeakKeyDictionary[object, Predictor] = WeakKeyDictionary()
+
+    def with_boosts(self, filters: Filters) -> "Predictor":
+        """Return the predictor that has some filters' boosts as one more part of every score."""
+        shared = filters.shared_boosts
+        if shared is None and filters.own_boosts is None:
+            return self
+        if (predictor := self._boosted.get(shared or Given)) is None:
+            parts = {**self.parts, BOOST: Bias(shared.logs) if shared else Given()}
+            rules = {**self.rules, BOOST: Rule(1, 0, BOOST)}
+            weights = {
+                key: {**each, BOOST: 1 / self.sharpness.get(key, 1)}
+                for key, each in self.weights.items()
+            }
+            predictor = Predictor(self.factors, parts, rules, weights, self.session_gap)
+            self._boosted[shared or Given] = predictor
+        return predictor
 
     def _served_as(self, list_type: str) -> str:
         return list_type if list_type in self.weights else ONLY_NEW
@@ -154,7 +186,7 @@ class Predictor:
             rows = np.arange(len(vectors))
         ids = np.full(len(rows), -1) if request.users is None else request.users
         threads = request.num_threads
-        histories_of = request.pairs, request.prepare, request.now
+        histories_of = request.pairs, request.prepare, request.now, request.filters.own_boosts
         users = Users(self.factors, threads, vectors, rows, ids, *histories_of)
         if histories is not None:
             users.histories = histories  # A pipeline would take long to make them again.
@@ -178,21 +210,68 @@ class Predictor:
     def rank(self, request: Request, sent: dict[str, dict] | None = None) -> Lists:
         """Return the best items for each user. ``sent`` is what workers have of earlier chunks."""
         users, lacks_vector = self.users_of(request)
-        filters, n = request.filters, request.n
         excluded = excluded_from(request)
         sent = {} if sent is None else sent
-        # A list that cannot fill would never raise its bar, and would look at every item.
-        longest = n if filters.caps is None else filters.caps.longest(n, filters.candidates)
         is_popular = lacks_vector.copy()
-        n_fallbacks = np.count_nonzero(lacks_vector)
-        if n_fallbacks and self.score(FALLBACK).queries:
+        if np.count_nonzero(lacks_vector) and self.score(FALLBACK).queries:
             profiles = self.score(FALLBACK).queries_of(users.take(np.flatnonzero(lacks_vector)))
             is_popular[lacks_vector] = ~vectors_of(profiles.vectors).any(axis=1)
+        filters = request.filters
+        if filters.pins is None and (filters.groupings is None or filters.caps is not None):
+            return Lists(
+                *self._rank_users(request, users, lacks_vector, excluded, sent), is_popular
+            )
+
+        def rank_some(places: np.ndarray, n: int) -> Ranking:
+            if len(places) == len(lacks_vector):
+                return self._rank_users(request._replace(n=n), users, lacks_vector, excluded, sent)
+            theirs = request._replace(n=n, filters=filters.part(places))
+            some = users.take(places), lacks_vector[places], take_rows(excluded, places)
+            return self._rank_users(theirs, *some, sent)
+
+        pins = self._pins(request, users, lacks_vector, excluded)
+        return Lists(
+            *arrange(rank_some, pins, filters, request.n, len(self.factors.items)), is_popular
+        )
+
+    def _pins(
+        self, request: Request, users: Users, lacks_vector: np.ndarray, excluded: csr_array | None
+    ) -> Ranking:
+        """Return the pinned items that the filters let in, at their ranks, and their scores."""
+        given = request.filters.pins
+        ids, scores = empty_lists(
+            len(lacks_vector), 0 if given is None else given.shape[1], self.factors.items.dtype
+        )
+        if given is None:
+            return ids, scores
+        owners, places = np.nonzero(given >= 0)
+        items = given[owners, places]
+        is_in = is_offered(request, users, owners, items)
+        if excluded is not None:
+            is_in &= ~locate(excluded, owners, items)[1]
+        if request.filters.allowed is not None:
+            is_in &= locate(request.filters.allowed, owners, items)[1]
+        ids[owners, places] = np.where(is_in, items, -1)
+        candidates = Candidates(users, owners, items)
+        scores[owners, places] = self._score(request.list_type, candidates, lacks_vector)
+        return ids, scores
+
+    def _rank_users(
+        self,
+        request: Request,
+        users: Users,
+        lacks_vector: np.ndarray,
+        excluded: csr_array | None,
+        sent: dict[str, dict],
+    ) -> Ranking:
+        """Return the best items, under any caps that a ranking can keep by itself."""
+        filters, n = request.filters, request.n
+        longest = filters.longest(n)
         if filters.allowed is not None:
-            return Lists(*self._rank_allowed(request, users, lacks_vector, excluded), is_popular)
+            return self._rank_allowed(request, users, lacks_vector, excluded)
         groups = self.groups(request.list_type, users, lacks_vector)
-        if longest == n and n_fallbacks == 0 and len(groups) == 1:
-            return Lists(*self._rank(groups[0][0], request, users, excluded, sent), is_popular)
+        if longest == n and len(groups) == 1 and groups[0][0] != FALLBACK:
+            return self._rank(groups[0][0], request, users, excluded, sent)
 
         ids, scores = empty_lists(len(users.rows), n, self.factors.items.dtype)
         for list_type, is_in in groups:
@@ -207,7 +286,7 @@ class Predictor:
                 some = users.take(places), take_rows(excluded, places)
             found = self._rank(list_type, theirs, *some, sent)
             ids[places, :longest], scores[places, :longest] = found
-        return Lists(ids, scores, is_popular)
+        return ids, scores
 
     def _rank(
         self,
@@ -223,7 +302,8 @@ class Predictor:
         batch.caps = request.filters.caps
         batch.device = request.device
         batch.excluded = excluded
-        if score.has_taste or score.links or score.own or vectors_of(batch.queries).any():
+        is_personal = score.has_taste or score.links or batch.direct is not None
+        if is_personal or vectors_of(batch.queries).any():
             theirs = sent.setdefault(list_type, {})
             return rank_batch(score.served(request.faiss_index), batch, request.num_threads, theirs)
         # Everyone has the same scores, so only the first few items can be in any list.
@@ -241,11 +321,9 @@ class Predictor:
         """Score each list's own candidates, and no other item."""
         allowed, filters = request.filters.allowed, request.filters
         assert allowed is not None
-        if filters.candidates is not None:
-            allowed = select_entries(allowed, np.isin(allowed.indices, filters.candidates))
-        if request.list_type == ONLY_REPEATS:
-            _, is_own = locate(users.liking.owned, entry_rows(allowed), allowed.indices)
-            allowed = select_entries(allowed, is_own)
+        allowed = select_entries(
+            allowed, is_offered(request, users, entry_rows(allowed), allowed.indices)
+        )
         candidates = Candidates(users, entry_rows(allowed), allowed.indices)
         scored = with_values(allowed, self._score(request.list_type, candidates, lacks_vector))
         return top_entries(scored, request.n, excluded, filters.caps, request.num_threads)

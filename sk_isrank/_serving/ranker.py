@@ -1,17 +1,21 @@
 """Rank a batch exactly or from an index's candidates, here or on the active joblib backend."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 import joblib
 import numpy as np
+from scipy.sparse import csr_array
 
-from .._kernels.arrays import is_trained
+from .._kernels.arrange import arrange_lists
+from .._kernels.arrays import as_interactions, frozen, is_trained
 from .._kernels.ranking import Ranking, empty_lists, pair_products, top_entries
 from .._kernels.sparse import entry_rows, make_csr, offsets, union
 from .._pris.workers import Held, Workers
 from .batch import Batch, Served, merge_bonuses, rank_by_factors, rank_exactly
+from .filters import Filters
 from .index import Index
+from .steering import Groupings
 
 # With fewer items to choose from, exact lists are about as fast.
 FEWEST_ITEMS = 20_000
@@ -28,6 +32,9 @@ _ITEMS_PER_CANDIDATE = 150
 # A search is made as wide as it must be to find this share of a sample's exact lists.
 _RECALL = 0.99
 _CANDIDATES_PER_CALL = 2**22
+
+_LONGER_FOR_CAPS = 6
+_NO_GROUPS = as_interactions(csr_array((1, 1))), np.empty(0, np.int32)
 
 _USERS_PER_JOB = 4096
 _FEWEST_USERS = 64
@@ -124,4 +131,44 @@ def rank_batch(
     jobs = (joblib.delayed(_rank_here)(sent[workers.client], each) for each in batches)
     for part, lists in zip(parts, joblib.Parallel()(jobs), strict=True):
         ids[part], scores[part] = lists
+    return ids, scores
+
+
+def _arrange_once(ranked: Ranking, pins: Ranking, groupings: Groupings | None, n: int) -> Ranking:
+    places = np.full((len(ranked[0]), n), -1, np.int32)
+    members, room = (groupings.for_kernels, groupings.sizes.copy()) if groupings else _NO_GROUPS
+    arrange_lists(frozen(ranked[0], np.int32), frozen(pins[0], np.int32), members, room, places)
+    padding, rows = empty_lists(len(places), 1, ranked[1].dtype), np.arange(len(places))[:, None]
+    ids, scores = (np.concatenate(each, axis=1) for each in zip(pins, ranked, padding, strict=True))
+    return ids[rows, places], scores[rows, places]
+
+
+def arrange(
+    rank: Callable[[np.ndarray, int], Ranking],
+    pins: Ranking,
+    filters: Filters,
+    n: int,
+    n_items: int,
+) -> Ranking:
+    """Return lists with their pins, and the best of the other items that the caps let in.
+
+    ``rank`` gives some of the lists at a length. Under exact caps, a pin displaces at most one
+    item. Otherwise a list that comes out short is ranked again, longer.
+    """
+    is_greedy = filters.groupings is not None and filters.caps is None
+    left = np.arange(len(pins[0]))
+    length = min(n * (_LONGER_FOR_CAPS if is_greedy else 1), n_items)
+    if not is_greedy:
+        return _arrange_once(rank(left, length), pins, filters.groupings, n)
+    ids, scores = empty_lists(len(left), n, pins[1].dtype)
+    while len(left) and n:
+        short = []
+        for some in np.array_split(
+            left, min(1 + len(left) * length // _CANDIDATES_PER_CALL, len(left))
+        ):
+            ranked, theirs = rank(some, length), (pins[0][some], pins[1][some])
+            ids[some], scores[some] = _arrange_once(ranked, theirs, filters.groupings, n)
+            short.append(some[(ids[some, -1] < 0) & (ranked[0][:, -1] >= 0) & (length < n_items)])
+        left = np.concatenate(short)
+        length = min(length * _LONGER_FOR_CAPS, n_items)
     return ids, scores

@@ -12,9 +12,9 @@ from .._kernels.arrays import bias_of, frozen, padded
 from .._kernels.caching import cached_attribute
 from .._kernels.histories import Events, QueryEncoder, Recencies, encode_histories
 from .._kernels.ranking import pair_products
-from .._kernels.sparse import pad_to, with_values
+from .._kernels.sparse import entry_rows, locate, pad_to, with_values
 from .._kernels.threads import for_each_block
-from .._terms.term import Bias, Candidates, Latest, Linked, Own, Part, Query, Recency, Users
+from .._terms.term import Bias, Candidates, Given, Latest, Linked, Own, Part, Query, Recency, Users
 from .batch import Batch, Served, WeightedLinks, pair_bonuses
 from .derived import Derived
 from .index import Index
@@ -136,6 +136,7 @@ class Score:
         self.queries = [(weight, part) for weight, part in used if isinstance(part, Query)]
         self.latest = [(weight, part) for weight, part in used if isinstance(part, Latest)]
         self.own = [(weight, part) for weight, part in used if isinstance(part, Own)]
+        self.given_weight = sum(weight for weight, part in used if isinstance(part, Given))
         alike: dict[tuple, list[tuple[float, Linked]]] = {}
         for weight, part in used:
             if isinstance(part, Linked):
@@ -203,6 +204,13 @@ class Score:
         values[users.events.liked_places] += sum(liked)
         return values.astype(np.float32)
 
+    def _given_values(self, users: Users, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
+        values = np.zeros(len(items), np.float32)
+        if self.given_weight and users.boosts is not None:
+            entries, is_given = locate(users.boosts, owners, items)
+            values[is_given] = self.given_weight * users.boosts.data[entries[is_given]]
+        return values
+
     def batch(self, users: Users, n: int, only_own: bool = False) -> Batch:
         """Return the lists to rank, without any filter."""
         vectors, rows, sources, _ = self.queries_of(users)
@@ -211,9 +219,15 @@ class Score:
         direct = None
         if only_own:
             values = self.own_values(users)[users.events.liked_places]
-            direct = with_values(users.liking.owned, values)
+            owned = users.liking.owned
+            direct = with_values(
+                owned, values + self._given_values(users, entry_rows(owned), owned.indices)
+            )
         elif self.own:
             direct = with_values(users.events.touched, self.own_values(users))
+        if self.given_weight and users.boosts is not None and not only_own:
+            given = with_values(users.boosts, (self.given_weight * users.boosts.data).astype("f4"))
+            direct = given if direct is None else direct + given
         return Batch(vectors, rows, n, histories=sources, direct=direct, only_direct=only_own)
 
     def of(self, candidates: Candidates) -> np.ndarray:
@@ -234,4 +248,6 @@ class Score:
         if self.own:
             places, entries = candidates.own
             scores[places] += self.own_values(users)[entries]
+        if self.given_weight:
+            scores += self._given_values(users, owners, items)
         return scores

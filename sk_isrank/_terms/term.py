@@ -21,7 +21,7 @@ from .._evaluation.holdouts import HoldOut
 from .._kernels.arrays import bias_of
 from .._kernels.caching import cached_attribute
 from .._kernels.ranking import pair_products
-from .._kernels.sparse import entry_rows, locate
+from .._kernels.sparse import entry_rows, locate, take_rows
 from .._pris.factors import FactorModel
 from .._pris.settings import Settings
 from .links import Links
@@ -68,6 +68,7 @@ class Users:
     pairs: Pairs | None = None  # Their histories, if the score needs any.
     prepare: Prepare = unchanged
     now: np.ndarray | None = None  # The time of each live list, and NaN for any other.
+    boosts: csr_array | None = None  # The logarithms of each list's own factors.
     _computed: dict[object, object] = field(default_factory=dict, init=False)
 
     @property
@@ -119,8 +120,8 @@ class Users:
 
     def take(self, places: np.ndarray) -> "Users":
         pairs = self.pairs and self.pairs.take(places, self.pairs.has_times)
-        now = None if self.now is None else self.now[places]
-        return replace(self, rows=self.rows[places], ids=self.ids[places], pairs=pairs, now=now)
+        names = "rows", "ids", "now", "boosts"
+        return replace(self, pairs=pairs, **{n: take_rows(getattr(self, n), places) for n in names})
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +207,11 @@ class Own(NamedTuple):
     of_any_kind: bool = False
 
 
-Part = Bias | Query | Latest | Linked | Own
+class Given:
+    """The values that a request brings for any of each user's items, as ``Users.boosts``."""
+
+
+Part = Bias | Query | Latest | Linked | Own | Given
 
 
 def log_shares(counts: np.ndarray) -> Bias:

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from itertools import chain
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.answers import table_of_rows
-from .._data.checks import Seed, check, make_rng
+from .._data.answers import make_table, table_of_rows
+from .._data.checks import Seed, check, flag, make_rng
 from .._data.columns import Table, backend_of
 from .._data.kinds import KindNames
 from .._data.log import Columns
 from .._data.matrices import MatrixLike, as_matrix
 from .._evaluation.holdouts import hide_at_random
 from ._arguments import prepare, splitter
+from ._results import BY_USER, ByUser
 from ._splitters import LeaveLastOut, PerUserKFold, TimeSplit
 
-__all__ = ["LeaveLastOut", "PerUserKFold", "TimeSplit", "backtest", "train_test_split"]
+__all__ = ["LeaveLastOut", "PerUserKFold", "TimeSplit", "backtest", "compare", "train_test_split"]
 
 
 def train_test_split(
@@ -59,7 +60,7 @@ def train_test_split(
 
 
 def backtest(
-    models: Mapping[str, BaseEstimator],
+    models: Mapping[str, BaseEstimator | Callable[..., Table]],
     events: Table,
     cv: Any,
     *,
@@ -75,6 +76,8 @@ def backtest(
     target: KindNames = None,
     negative: KindNames = None,
     replay: bool = False,
+    value: str | None = None,
+    by_user: bool = False,
 ) -> Table:
     """Fit a copy of each model on each split of a log, and score its lists beside the baselines.
 
@@ -89,7 +92,8 @@ def backtest(
     ----------
     models : dict
         Names, each with an ``EventRecommender`` or a search over one. Any other object needs
-        ``fit(events)``, and a ``recommend(users, N)`` that returns a table of lists.
+        ``fit(events)``, and a ``recommend(users, N)`` that returns a table of lists. A system
+        that runs today may also be a function ``(past, users, N)`` that returns such a table.
     events : table
         The whole log.
     cv : splitter, int or iterable
@@ -113,7 +117,12 @@ def backtest(
     replay : bool, default=False
         If True, each test basket is predicted from its user's training events and earlier test
         events, which a model gets as ``recent=`` and is not trained on. It needs times. Of a user
-        with over 64 test baskets, an even sample of 64 stands for all.
+        with over 64 test baskets, an even sample of 64 stands for all. A function that takes no
+        ``recent`` finds those events in ``past``.
+    value : str, optional
+        The column of what an event is worth, for ``hit_value``. By default it is the models'.
+    by_user : bool, default=False
+        If True, return a row for each user in place of each mean, as :func:`compare` needs.
 
     Returns
     -------
@@ -123,6 +132,14 @@ def backtest(
         ``"all"``. ``value`` is the mean over ``n_users``, and ``low`` and ``high`` are its 95%
         interval. In a replay it is the mean over their baskets, and a new user's first basket,
         which nothing precedes, counts only under ``"no history"``.
+
+        Four more metrics describe the lists. ``novelty`` is their items' mean of -log2(share of the
+        training users), and ``hit_value`` is the total value of a list's hits. ``coverage`` is the
+        share of the training items that are in some list, and ``top_item_share`` is the share of
+        the lists that have the commonest item. Those two have no interval, and no row by user.
+
+        By user, the columns are ``model``, ``split``, ``users``, ``user``, ``metric``, ``value``,
+        and ``weight``, which is the number of baskets that the row stands for.
 
     Examples
     --------
@@ -137,10 +154,55 @@ def backtest(
     >>> recalls[["model", "value"]].values.tolist()[:4]
     [['ours', 1.0], ['popular', 0.2], ['recently popular', 0.2], ['own history', 1.0]]
     """
+    is_by_user = check("by_user", by_user, flag)
     features = {"item_features": item_features, "user_features": user_features}
-    columns = Columns(user, item, None, time, kind)
+    columns = Columns(user, item, value, time, kind)
     arguments = (columns, target, negative)
     test = prepare(models, events, cv, arguments, check("K", K), repeats, replay, features)
     splits = enumerate(splitter(cv, test).split(events))
     jobs = (delayed(test.run)(number, *rows) for number, rows in splits)
-    return table_of_rows(list(chain.from_iterable(Parallel(n_jobs)(jobs))), backend_of(events))
+    tallies = Parallel(n_jobs)(jobs)
+    if not is_by_user:
+        return table_of_rows(
+            [row for each in tallies for row in each.results()], backend_of(events)
+        )
+    blocks = (block for each in tallies for block in each.by_user(test.log.user_ids.ids))
+    arrays = map(np.concatenate, zip(*blocks, strict=True))
+    return make_table(list(zip(BY_USER, arrays, strict=True)), backend_of(events))
+
+
+def compare(results: Table, against: str) -> Table:
+    """Return each model's lift over another, with a paired 95% interval over the users.
+
+    All the splits and baskets are pooled, and a user who is in several counts once. The interval
+    covers the chance in which users there were. It does not cover another season, or another seed.
+
+    Parameters
+    ----------
+    results : table
+        The result of :func:`backtest` with ``by_user=True``, or some of its users, splits or
+        metrics.
+    against : str
+        The name of a model or of a baseline.
+
+    Returns
+    -------
+    table
+        ``model``, ``users``, ``metric``, ``lift``, ``low`` and ``high``. A lift of 0.1 is 10% more.
+        If either model scores for fewer than two users, the interval runs from -1 to infinity.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sk_isrank.model_selection import TimeSplit, backtest, compare
+    >>> rows = [(user, user % 5, day) for user in range(40) for day in range(6)]
+    >>> events = pd.DataFrame(rows, columns=["user", "item", "time"])
+    >>> def today(past, users, N):
+    ...     return pd.DataFrame({"user": users, "item": 0})
+    >>> options = {"K": 1, "repeats": True, "by_user": True}
+    >>> results = backtest({"today": today}, events, TimeSplit(cuts=[5]), **options)
+    >>> lifts = compare(results, against="today").set_index(["model", "users", "metric"])
+    >>> lifts.loc["own history", "all", "recall"].round(1).tolist()
+    [4.0, 1.5, 8.9]
+    """
+    return table_of_rows(list(ByUser(results).lifts(against)), backend_of(results))

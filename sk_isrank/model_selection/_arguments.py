@@ -1,6 +1,5 @@
 """Check a backtest's arguments, and take those that are missing from its models."""
 
-import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict
 from typing import Any, cast
@@ -9,18 +8,19 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
-from .._data.amounts import read_numbers
 from .._data.checks import check, flag
-from .._data.columns import Table, as_table, collect, get_column
+from .._data.columns import Table, as_table, collect
 from .._data.kinds import KindNames, Roles
-from .._data.log import Columns, read_log
+from .._data.log import Columns, read_log, read_values
 from .._estimators.events import EventRecommender, event_model_of
 from .._estimators.pipelines import unwrap
-from ._backtest import Backtest
+from ._backtest import Backtest, is_function, takes_recent
 from ._splitters import PerUserKFold, TimeSplit
 
 
 def _recommenders_in(model: object) -> list[EventRecommender]:
+    if is_function(model):
+        return []
     parts = model.get_params().values() if isinstance(model, BaseEstimator) else ()
     found = [part for part in (model, *parts) if isinstance(part, EventRecommender)]
     if not found and (not hasattr(model, "recommend") or hasattr(model, "recalculate_user")):
@@ -73,14 +73,12 @@ def _require_replay(models: Mapping[str, Any], columns: Columns) -> None:
     if columns.time is None:
         raise ValueError("replay=True needs the order of the events. Pass time= to name a column.")
     for name, model in models.items():
-        if not _recommenders_in(model):
-            try:
-                inspect.signature(model.recommend).bind(None, None, recent=None)
-            except TypeError:
-                raise TypeError(
-                    f"To be replayed, the model {name!r} needs recommend(users, N, recent=None), "
-                    "where recent is a table of the users' events since the fit."
-                ) from None
+        is_foreign = not (is_function(model) or _recommenders_in(model))
+        if is_foreign and not takes_recent(model.recommend, 2):
+            raise TypeError(
+                f"To be replayed, the model {name!r} needs recommend(users, N, recent=None), where "
+                "recent is a table of the users' events since the fit."
+            )
 
 
 def prepare(
@@ -99,8 +97,9 @@ def prepare(
     ours = [part for model in models.values() for part in _recommenders_in(model)]
     given, target, negative = arguments
     defaults = {"user": "user", "item": "item", "time": None, "kind": None}
-    names = {role: _column(role, given, [*ours, cv], name) for role, name in defaults.items()}
-    columns = Columns(**names)
+    columns = Columns(
+        **{role: _column(role, given, [*ours, cv], n) for role, n in defaults.items()}
+    )
     roles = _roles(Roles.given(columns.kind, target, negative), [*ours, cv])
     if replay := check("replay", replay):
         _require_replay(models, columns)
@@ -112,11 +111,16 @@ def prepare(
         _require_features(model, features)
     log = read_log(events, columns, roles=roles)
     is_event = np.ones(len(log.users), bool)
-    rows = np.flatnonzero(log.are_targets)
-    for name in {model.value for model in ours} - {None}:
-        values = read_numbers(get_column(as_table(events), "value", name, rows), "value")
-        is_event[rows] &= values != 0
-    return Backtest(models, events, log, is_event, columns, roles, k, repeats, replay, features)
+    names = {model.value for model in ours} - {None}
+    each = {
+        name: read_values(as_table(events), name, log.are_targets)
+        for name in names | {given.value} - {None}
+    }
+    for name in names:
+        is_event &= each[name] != 0
+    values = each.get(given.value if given.value is not None or len(names) != 1 else names.pop())
+    options = columns, roles, k, repeats, replay, features
+    return Backtest(models, events, log, is_event, values, *options)
 
 
 def splitter(cv: Any, test: Backtest) -> BaseCrossValidator:

@@ -1,13 +1,13 @@
 """Fit and measure models on one split of a log, beside the baselines."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import chain, product
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import stdtrit
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
@@ -21,9 +21,10 @@ from .._estimators.events import EventRecommender
 from .._estimators.pipelines import unwrap
 from .._evaluation.baselines import Baselines
 from .._evaluation.holdouts import hold_out
-from .._evaluation.measures import measure_each, read_lists
+from .._evaluation.measures import measure_beyond, measure_each, read_lists
 from .._fitting.link_baselines import ItemToItem
-from .._kernels.sparse import without
+from .._kernels.sparse import count_columns, without
+from ._results import Tally
 
 # A replay predicts at most this many of a user's baskets.
 _MOST_TURNS = 64
@@ -62,12 +63,20 @@ def _turns(log: Log, test: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray,
 
 
 def cases_of(
-    log: Log, past: Pairs, test: np.ndarray, repeats: bool, replay: bool
+    log: Log,
+    past: Pairs,
+    test: np.ndarray,
+    repeats: bool,
+    replay: bool,
+    values: np.ndarray | None = None,
 ) -> Iterator[Cases]:
-    """Yield the cases of some rows of a log, for the users who have something to find."""
+    """Yield the cases of some rows of a log, for the users who have something to find.
+
+    With ``values``, one for each row, a target's entry is its total value.
+    """
     turns = _turns(log, test) if replay else [(test, test[:0], np.ones(len(log.user_ids)))]
     for wanted, shown, weights in turns:
-        targets = log.select(wanted).pairs().liked.matrix
+        targets = replace(log, values=values).select(wanted).pairs().liked.matrix
         users = np.flatnonzero(np.diff(targets.indptr))
         own = past.by_kind.take(users, past.has_times)
         if len(shown):
@@ -79,47 +88,17 @@ def cases_of(
             yield Cases(users, own, targets[kept], shown, weights[users], wanted)
 
 
-class Result(NamedTuple):
-    """One row of a backtest."""
-
-    model: str
-    split: int
-    users: str
-    metric: str
-    value: float
-    low: float
-    high: float
-    n_users: int
+def is_function(model: object) -> bool:
+    """Say whether a model is a function of the past, the users and the lists' length."""
+    return callable(model) and not hasattr(model, "recommend")
 
 
-def _mean_and_interval(
-    values: np.ndarray, users: np.ndarray, weights: np.ndarray
-) -> tuple[float, float, float, int]:
-    """Return the mean of values from 0 to 1, its 95% interval, and the number of users.
-
-    One user's values are not independent, so their errors are added up before Student's t is used.
-    """
-    mean = np.average(values, weights=weights)
-    errors = np.bincount(np.unique(users, return_inverse=True)[1], weights * (values - mean))
-    if (count := len(errors)) == 1:
-        return mean, 0.0, 1.0, count
-    reach = stdtrit(count - 1, 0.975) * errors.std(ddof=1) * np.sqrt(count) / weights.sum()
-    return mean, max(mean - reach, 0.0), min(mean + reach, 1.0), count
-
-
-def _summarize(
-    split: int,
-    measures: Mapping[str, list[dict[str, np.ndarray]]],
-    groups: Mapping[str, list[np.ndarray]],
-    weights: np.ndarray,
-) -> Iterator[Result]:
-    """Yield rows, given each call's measures, and each group's users in it with -1 for others."""
-    for (name, calls), (group, members) in product(measures.items(), groups.items()):
-        users = np.concatenate(members)
-        for metric in calls[0] if (is_in := users >= 0).any() else ():
-            values = np.concatenate([call[metric] for call in calls])[is_in]
-            found = _mean_and_interval(values, users[is_in], weights[is_in])
-            yield Result(name, split, group, metric, *found)
+def takes_recent(function: Callable[..., Table], n_before: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * n_before, recent=None)
+    except TypeError:
+        return False
+    return True
 
 
 def _prefixes(model: object) -> list[str]:
@@ -134,10 +113,11 @@ def _prefixes(model: object) -> list[str]:
 class Backtest(NamedTuple):
     """What is the same in every split."""
 
-    models: Mapping[str, BaseEstimator]
+    models: Mapping[str, Any]
     events: Table
     log: Log  # The same events, row for row.
     is_event: np.ndarray  # False where a value is 0.
+    values: np.ndarray | None  # What each event is worth, if it is found.
     columns: Columns
     roles: Roles
     k: int
@@ -149,23 +129,34 @@ class Backtest(NamedTuple):
         return as_table(self.events)[rows].to_native()
 
     def _fitted(self, model: BaseEstimator, train: np.ndarray) -> BaseEstimator:
+        if is_function(model):
+            return model
         model = clone(model, safe=False)
         prefixes = _prefixes(model)
         features = {prefix + n: [t] for prefix in prefixes for n, t in self.features.items()}
         model.fit(self._rows(train), **features)
         return model
 
-    def _lists(self, fitted: BaseEstimator, cases: Cases) -> np.ndarray:
-        users = cases.users
+    def _lists(self, fitted: Any, train: np.ndarray, cases: Cases) -> np.ndarray:
+        ids = make_table([("id", self.log.user_ids.ids[cases.users])], backend_of(self.events))[
+            "id"
+        ]
+        if not is_function(fitted):
+            lists = self._recommend(fitted, ids, cases)
+        elif len(cases.shown) and takes_recent(fitted, 3):
+            lists = fitted(self._rows(train), ids, self.k, recent=self._rows(cases.shown))
+        else:
+            lists = fitted(self._rows(np.append(train, cases.shown)), ids, self.k)
+        return read_lists(lists, self.columns, self.log, cases.users, self.k)
+
+    def _recommend(self, fitted: BaseEstimator, ids: Any, cases: Cases) -> Table:
         model, recent = unwrap(fitted, self._rows(cases.shown) if len(cases.shown) else None)
-        ids = make_table([("id", self.log.user_ids.ids[users])], backend_of(self.events))["id"]
         options = {} if recent is None else {"recent": recent}
         if isinstance(model, EventRecommender):
             options |= {"filter_already_liked_items": not self.repeats, "filter_recent": False}
             if self.replay and model.time is not None:
                 options["now"] = unwrap(fitted, self._rows(cases.wanted))[1]
-        lists = model.recommend(ids, self.k, **options)
-        return read_lists(lists, self.columns, self.log, users, self.k)
+        return model.recommend(ids, self.k, **options)
 
     def _groups(self, past: Pairs, cases: Cases) -> dict[str, np.ndarray]:
         """Say which of some cases count for each group of users."""
@@ -174,9 +165,13 @@ class Backtest(NamedTuple):
         groups = {"known": is_known, "new": is_counted & ~is_known, "all": is_counted}
         return groups | {"no history": ~is_counted}
 
-    def _results(self, split: int, train: np.ndarray, test: np.ndarray) -> Iterator[Result]:
+    def run(self, split: int, train: np.ndarray, test: np.ndarray) -> Tally:
+        """Measure one split, which is given as positions of events, or as masks."""
+        train, test = (np.arange(len(self.is_event))[rows] for rows in (train, test))
         past = self.log.select(train[self.is_event[train]]).pairs()
-        turns = cases_of(self.log, past, test[self.is_event[test]], self.repeats, self.replay)
+        turns = cases_of(
+            self.log, past, test[self.is_event[test]], self.repeats, self.replay, self.values
+        )
         if past.liked.matrix.nnz == 0 or (first := next(turns, None)) is None:
             raise ValueError(
                 f"Split {split} has nothing to learn from, or nothing to find. Pairs that are also "
@@ -187,20 +182,16 @@ class Backtest(NamedTuple):
         baselines = Baselines(past, held, self.repeats)
         k = min(self.k, past.matrix.shape[1])
         experts = ItemToItem(past.liked, 0)
-        measures, groups = defaultdict(list), defaultdict(list)
-        weights = []
+        audiences = count_columns(past.matrix)
+        shares = (audiences + 1) / (np.count_nonzero(np.diff(past.matrix.indptr)) + 1)
+        tally = Tally(split, audiences > 0)
         for cases in chain([first], turns):
-            weights.append(cases.weights)
-            lists = {name: self._lists(m, cases) for name, m in models.items()}
+            lists = {name: self._lists(model, train, cases) for name, model in models.items()}
             theirs = baselines.lists(cases.own, k) | experts.lists(cases.own, k, baselines)
             lists |= {name: ids for name, ids in theirs.items() if name not in models}
+            tally.add_cases(cases.users, cases.weights, self._groups(past, cases))
             for name, ids in lists.items():
-                measures[name].append(measure_each(ids, cases.targets, self.k))
-            for group, is_in in self._groups(past, cases).items():
-                groups[group].append(np.where(is_in, cases.users, -1))
-        return _summarize(split, measures, groups, np.concatenate(weights))
-
-    def run(self, split: int, train: np.ndarray, test: np.ndarray) -> list[Result]:
-        """Return the rows of one split, given as positions of events."""
-        rows = np.arange(len(self.is_event))  # They may also come as lists or masks.
-        return list(self._results(split, rows[train], rows[test]))
+                measures = measure_each(ids, cases.targets, self.k)
+                measures |= measure_beyond(ids, cases.targets, shares, self.values is not None)
+                tally.add_lists(name, ids, measures)
+        return tally

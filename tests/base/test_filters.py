@@ -69,7 +69,6 @@ def test_items_without_a_group_are_not_capped(fit, blank):
         ({"max_per_group": 2}, "together"),
         ({"item_groups": GROUPS, "max_per_group": 0}, "max_per_group must be"),
         ({"item_groups": GROUPS[1:], "max_per_group": 2}, "each of the 60 items"),
-        ({"item_groups": pd.Series(["a", "b"], [3, 3]), "max_per_group": 2}, "more than one group"),
     ],
 )
 def test_mistakes_are_named(fit, options, message):

@@ -87,7 +87,8 @@ def test_tables_are_read_as_people_have_them(model, convert):
     expected = model.recommend(USERS, items=pairs, item_groups=FAMILY.to_dict(), max_per_group=1)
     untidy = pd.concat([pairs, pairs], ignore_index=True).astype(float).assign(score=1)
     options = {"items": convert(untidy), "item_groups": convert(groups), "max_per_group": 1}
-    assert_frame_equal(model.recommend(USERS, **options), expected)
+    with pytest.warns(UserWarning, match="'score', which is ignored"):
+        assert_frame_equal(model.recommend(USERS, **options), expected)
     assert_frame_equal(
         model.recommend(USERS, filter_items=convert(pairs[:0])), model.recommend(USERS)
     )
@@ -108,7 +109,7 @@ def test_what_is_missing_from_a_table_of_candidates_is_counted(model):
         ({"items": pd.DataFrame({"user": [0], "sku": [1]})}, "'item' is not a column"),
         ({"item_groups": {"1": "a"}}, "wrong type"),
         ({"item_groups": {7777: "a"}}, "none of the model's items"),
-        ({"item_groups": {1: ["a", "b"]}}, "one group"),
+        ({"item_groups": {1: [["a"], "b"]}}, "a group, or a list of them"),
         ({"item_groups": ["a", "b"]}, "must map"),
         ({"item_groups": CATALOGUE["kind"]}, "set_index"),
         ({"item_groups": CATALOGUE.assign(more=1)}, "two columns"),

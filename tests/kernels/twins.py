@@ -236,3 +236,15 @@ def choices_loss(design, targets, owners, unknowns):
         gradient -= wanted @ centred
         hessian += centred.T * chances @ centred
     return loss, gradient, hessian
+
+
+def arrange(ranked, pins, groups_of, cap_of, n):
+    """Return a list with the pins, a dict by rank, and the first of the others that fit."""
+    chosen = list(pins.values())
+    for item in ranked:
+        counts = {g: sum(g in groups_of(other) for other in chosen) for g in groups_of(item)}
+        if item not in chosen and all(count < cap_of(group) for group, count in counts.items()):
+            chosen.append(item)
+    others = iter(chosen[len(pins) :])
+    places = (pins[rank] if rank in pins else next(others, None) for rank in range(1, n + 1))
+    return [item for item in places if item is not None]
