@@ -8,7 +8,12 @@ from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe, is_pyarrow_table
+from narwhals.dependencies import (
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_polars_dataframe,
+    is_pyarrow_table,
+)
 
 Table = Any  # A pandas, polars or Arrow table. None of them is a dependency.
 Column = nw.Series[Any]
@@ -229,7 +234,7 @@ def collect(table: Table, needed: Mapping[str, Hashable] | None = None, *others:
 
     With ``needed``, which maps roles to names, it has only those columns and any of the ``others``.
     """
-    if table is None or isinstance(table, PLAIN) or is_in_memory(table):
+    if table is None or isinstance(table, PLAIN) or is_pandas_series(table) or is_in_memory(table):
         return table
     lazy = nw.from_native(table, pass_through=True)
     if not isinstance(lazy, nw.LazyFrame):

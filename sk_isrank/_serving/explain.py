@@ -63,7 +63,7 @@ def _taste_shares(candidates: Candidates, tastes: np.ndarray, objective: Objecti
 def _part_shares(score: Score, candidates: Candidates) -> Iterator[csr_array]:
     """Yield what each history item adds through some parts, with a row for each candidate."""
     users, owners, items = candidates.users, candidates.owners, candidates.items
-    queries = score.queries_of(users)
+    queries = users.once(score.queries_of)
     for weight, part in score.latest:
         each_mean = [with_values(users.owned, queries.shares[each]) for each in part.recencies]
         yield weight * part.reasons(candidates, each_mean)

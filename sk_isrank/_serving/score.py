@@ -213,8 +213,9 @@ class Score:
 
     def batch(self, users: Users, n: int, only_own: bool = False) -> Batch:
         """Return the lists to rank, without any filter."""
-        vectors, rows, sources, _ = self.queries_of(users)
+        vectors, rows, sources, _ = users.once(self.queries_of)
         if not self.has_taste:
+            vectors = vectors.copy()
             bias_of(vectors)[:] = 1
         direct = None
         if only_own:
@@ -233,7 +234,7 @@ class Score:
     def of(self, candidates: Candidates) -> np.ndarray:
         users, owners, items = candidates.users, candidates.owners, candidates.items
         threads = users.num_threads
-        vectors, rows, each_sources, _ = self.queries_of(users)
+        vectors, rows, each_sources, _ = users.once(self.queries_of)
         if self.has_taste or self.queries or self.latest:
             rows = np.maximum(rows, 0)[owners]
             shifts = self.shifts if self.has_taste else None

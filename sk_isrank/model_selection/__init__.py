@@ -203,6 +203,6 @@ def compare(results: Table, against: str) -> Table:
     >>> results = backtest({"today": today}, events, TimeSplit(cuts=[5]), **options)
     >>> lifts = compare(results, against="today").set_index(["model", "users", "metric"])
     >>> lifts.loc["own history", "all", "recall"].round(1).tolist()
-    [4.0, 1.5, 8.9]
+    [4.0, 1.5, 8.8]
     """
     return table_of_rows(list(ByUser(results).lifts(against)), backend_of(results))

@@ -83,7 +83,7 @@ def simulated(rng, n_users, rate):
 @pytest.mark.parametrize(("n_users", "rate"), [(60, 0.15), (400, 0.02)])
 def test_the_interval_covers_the_true_lift_95_times_in_100(n_users, rate):
     rng = np.random.default_rng(0)
-    rows = pd.concat(compare(simulated(rng, n_users, rate), "old")[-1:] for _ in range(600))
+    rows = pd.concat(compare(simulated(rng, n_users, rate), "old")[-1:] for _ in range(2000))
     assert 0.93 <= np.mean((rows["low"] < 0.2) & (rows["high"] > 0.2)) <= 0.97
 
 
