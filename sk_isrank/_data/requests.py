@@ -3,6 +3,7 @@
 Each may be a collection of ids, a mapping from owners to collections, or a table.
 """
 
+import datetime
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -278,7 +279,8 @@ def read_now(schema: Schema, now: Times, given: Any, users: np.ndarray | None) -
     user, time = schema.columns.user, schema.columns.time
     if time is None:
         raise ValueError("now needs a model that was fitted with time=.")
-    if not _is_collection(now) or getattr(now, "ndim", 1) == 0:
+    is_table = not isinstance(now, datetime.date) and column_names(now) is not None
+    if not is_table and (not _is_collection(now) or getattr(now, "ndim", 1) == 0):
         return read_moments([now], schema.clock).repeat(1 if users is None else len(users))
     if users is None:
         raise ValueError("now must be one time, since the history names no user.")
@@ -289,7 +291,7 @@ def read_now(schema: Schema, now: Times, given: Any, users: np.ndarray | None) -
     if isinstance(now, Mapping) or has_labels:
         owners = schema.user_ids.parse(list(now.keys()))
         times = read_moments(now if has_labels else list(now.values()), schema.clock)
-    elif column_names(now) is not None:
+    elif is_table:
         table = collect(now, {}, user, time)
         ids, codes = sort_ids(*distinct_cells(table, "user", user), "user")
         owners = ids[codes]

@@ -228,7 +228,7 @@ class EventServer(Fitted):
         items : collection of ids, table or dict, optional
             Recommend only from these. Unknown ids are skipped, with a warning. A table or a dict
             gives each user their own, and only those pairs are scored.
-        item_groups : mapping, pandas series, table, or list of those, optional
+        item_groups : mapping, pandas series or table, or a list or dict of those, optional
             From an item to its group, or to a list of groups. A table has the item column and one
             for each grouping. An item without a group is not capped.
         max_per_group : int, list or dict, optional

@@ -1,5 +1,6 @@
 """What a call lets into its lists, and the one reader of that, for matrices and tables alike."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -92,14 +93,18 @@ class Rules(NamedTuple):
 
 
 def _warn_of_scores(given: Any, owner: Axis, listed: Axis) -> None:
-    names = [n for n in column_names(given) or () if n not in (owner.column, listed.column)]
-    for name in names:
-        if as_table(given).get_column(name).dtype.is_float() or str(name).casefold() == "score":  # type: ignore[arg-type]
-            warn(
-                f"The items to choose from have the column {name!r}, which is ignored. To let "
-                "scores count, also pass them as boost=. Otherwise, pass only the ids."
-            )
-            return
+    if isinstance(given, Mapping):
+        first = next(iter(given.values()), None)
+        scores = ["values"] if isinstance(first, Mapping) and any(first.values()) else []
+    else:
+        names = [n for n in column_names(given) or () if n not in (owner.column, listed.column)]
+        schema = as_table(given).schema if names else {}
+        scores = [f"column {n!r}" for n in names if n != "rank" and schema[n].is_numeric()]  # type: ignore[index]
+    if scores:
+        warn(
+            f"Only the ids of the items to choose from are read, and not their {scores[0]}. To let "
+            "scores count, pass them as boost=. Then pass only the ids here."
+        )
 
 
 def _read_marks(given: MatrixLike, name: str, shape: tuple[int, int]) -> csr_array:

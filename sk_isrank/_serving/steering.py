@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from .._data.amounts import read_numbers
 from .._data.checks import Range, check, warn
 from .._data.columns import as_table, collect, column_names, is_missing, plain_column
-from .._data.ids import Axis, Vocabulary
+from .._data.ids import Axis, Positions, Vocabulary
 from .._data.requests import Listing, read_listing
 from .._kernels.arrays import Interactions, as_interactions
 from .._kernels.caching import cached_attribute
@@ -48,6 +48,8 @@ def _snapshot(given: Any) -> Any:
 def _is_same(given: Any, kept: Any) -> bool:
     if type(kept) is not (dict if isinstance(given, Mapping) else type(given)):
         return False
+    if _holds_mappings(given):
+        return given.keys() == kept.keys() and all(_is_same(given[n], kept[n]) for n in given)
     if isinstance(given, list | tuple):
         return len(given) == len(kept) and all(map(_is_same, given, kept))
     try:
@@ -74,6 +76,17 @@ class RuleCache:
         return rule
 
 
+def _find(known: Vocabulary | Positions, ids: np.ndarray) -> np.ndarray:
+    """A rule may name items that the model lacks, but not known ones in another spelling."""
+    return known.find_in_history(ids) if isinstance(known, Vocabulary) else ids
+
+
+def _holds_mappings(given: Any) -> bool:
+    """Say whether something is a dict of dicts or of series."""
+    values = given.values() if isinstance(given, Mapping) else ()
+    return len(values) > 0 and all(hasattr(value, "keys") for value in values)
+
+
 def _items_and_values(given: Any, name: str, listed: Axis) -> tuple[np.ndarray, list[Any]]:
     """Return the positions of a mapping's or a series' items, or -1, and their values."""
     known = listed.known
@@ -86,9 +99,9 @@ def _items_and_values(given: Any, name: str, listed: Axis) -> tuple[np.ndarray, 
                 f"The index of {name} numbers its rows, and does not hold the items' ids. Pass "
                 f"catalogue.set_index({listed.column!r})[column]."
             )
-        return known.find(known.parse(given.index.tolist())), given.tolist()
+        return _find(known, known.parse(given.index.tolist())), given.tolist()
     if isinstance(given, Mapping):
-        return known.find(known.parse(list(given))), list(given.values())
+        return _find(known, known.parse(list(given))), list(given.values())
     if isinstance(known, Vocabulary):
         raise TypeError(
             f"{name} must map each item to a value: a dict, a pandas series or a table; got "
@@ -165,8 +178,10 @@ def _each_grouping(given: Groups, listed: Axis) -> dict[Hashable, tuple[np.ndarr
         if len(others := [name for name in names if name != listed.column]) == 0:
             raise ValueError(f"A table of item_groups needs a column of groups beside {names}.")
         listing = read_listing(given, Axis(listed.known), listed, others)
-        positions = listed.known.find(listing.ids)[listing.codes]
+        positions = _find(listed.known, listing.ids)[listing.codes]
         return {n: (positions, plain_column(as_table(given), n).to_list()) for n in others}
+    if _holds_mappings(given):
+        return {n: _items_and_values(each, "item_groups", listed) for n, each in given.items()}
     is_list = isinstance(given, list | tuple) and len(given) > 0
     if not (
         is_list
@@ -184,8 +199,8 @@ def read_groupings(given: Groups, max_per_group: CapSizes, listed: Axis) -> Grou
     if isinstance(max_per_group, Mapping) and max_per_group.keys() <= groupings.keys():
         groupings = {name: groupings[name] for name in max_per_group}
         caps = list(max_per_group.values())
-    elif isinstance(max_per_group, Mapping | list | tuple):
-        caps = [] if isinstance(max_per_group, Mapping) else list(max_per_group)
+    elif isinstance(max_per_group, Mapping) or np.ndim(max_per_group) > 0:
+        caps = [] if isinstance(max_per_group, Mapping) else np.asarray(max_per_group).tolist()
     elif len(groupings) > 1 and column_names(given) is not None:
         caps = []  # It may be a whole catalogue, whose titles and prices are no groupings.
     else:
@@ -271,15 +286,18 @@ def _as_factors(values: Any) -> np.ndarray:
 
 def read_boosts(given: Boost, owner: Axis, listed: Axis) -> SharedBoosts | ByOwner:
     known = listed.known
-    first = next(iter(given.values()), None) if isinstance(given, Mapping) else None
     values: Any
+    if is_pandas_series(given) and given.index.nlevels > 1:
+        given = given.reset_index(name="boost")
     if column_names(given) is not None:
         listing, values = _read_table(given, "boost", owner, listed)
-        items = known.find(listing.ids)[listing.codes]
-    elif isinstance(first, Mapping):
-        listing = read_listing({key: list(each) for key, each in given.items()}, owner, listed)
-        values = [value for each in given.values() for value in each.values()]
-        items = known.find(listing.ids)
+        items = _find(known, listing.ids)[listing.codes]
+    elif _holds_mappings(given):
+        listing = read_listing(
+            {key: list(each.keys()) for key, each in given.items()}, owner, listed
+        )
+        values = [value for each in given.values() for _, value in each.items()]
+        items = _find(known, listing.ids)
     else:
         items, values = _items_and_values(given, "boost", listed)
         listing = Listing(items, items)

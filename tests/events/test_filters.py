@@ -87,7 +87,7 @@ def test_tables_are_read_as_people_have_them(model, convert):
     expected = model.recommend(USERS, items=pairs, item_groups=FAMILY.to_dict(), max_per_group=1)
     untidy = pd.concat([pairs, pairs], ignore_index=True).astype(float).assign(score=1)
     options = {"items": convert(untidy), "item_groups": convert(groups), "max_per_group": 1}
-    with pytest.warns(UserWarning, match="'score', which is ignored"):
+    with pytest.warns(UserWarning, match="not their column 'score'"):
         assert_frame_equal(model.recommend(USERS, **options), expected)
     assert_frame_equal(
         model.recommend(USERS, filter_items=convert(pairs[:0])), model.recommend(USERS)

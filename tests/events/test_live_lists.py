@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -73,6 +74,9 @@ def test_each_form_of_times_gives_the_same_lists(model):
         table.set_index("user")["time"][::-1],
         table[::-1],
         pl.from_pandas(table),
+        pl.from_pandas(table).lazy(),
+        pa.table(table),
+        pa.table(table)["time"],
     ):
         assert_frame_equal(model.recommend(users, now=now), pd.concat(alone, ignore_index=True))
     lists = model.recommend(table["user"], now=table["time"])

@@ -131,7 +131,13 @@ def test_each_form_of_boost_gives_the_same_lists(model, factors):
     }
     for first, *others in (
         (factors, {**factors.to_dict(), 5000: 2}, *shared),
-        (theirs, nested, pd.concat([theirs] * 2)),
+        (
+            theirs,
+            nested,
+            pd.concat([theirs] * 2),
+            theirs.set_index(["user", "item"])["boost"],
+            {user: pd.Series(each) for user, each in nested.items()},
+        ),
     ):
         expected = model.recommend(USERS, boost=first)
         for boost in others:
@@ -222,8 +228,9 @@ def test_a_wrong_rule_is_refused(model, rules, message):
 
 def test_scores_beside_the_items_to_choose_from_are_not_ignored_in_silence(model):
     found = pd.DataFrame({"user": 0, "item": [3, 104], "relevance": [0.2, 0.9]})
-    with pytest.warns(UserWarning, match="'relevance', which is ignored.*boost="):
-        model.recommend(0, items=found)
+    for items in (found, found.assign(relevance=[1, 2]), {0: {3: 0.2, 104: 0.9}}):
+        with pytest.warns(UserWarning, match="Only the ids .* boost="):
+            model.recommend(0, items=items)
     assert len(model.recommend(0, items=found[["user", "item"]], boost=found)) == 2
 
 
@@ -290,6 +297,7 @@ def test_several_groupings_take_the_best_item_that_fits(model, n):
         (columns, 1),
         ([column.to_dict() for column in columns], [1, 1]),
         (pl.from_pandas(table.assign(price=2.5)), {"aisle": 1, "brand": 1}),
+        (dict(zip("ab", columns, strict=True)), {"a": 1, "b": 1}),
         (tags, 1),
         (pd.Series(tags).explode().rename_axis("item").reset_index(), 1),
     ):
