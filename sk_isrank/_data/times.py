@@ -381,10 +381,11 @@ def read_moments(given: Any, clock: Clock) -> np.ndarray:
     values = given.to_list() if hasattr(given, "to_list") else list(given)
     if not values:
         return np.empty(0)
-    if len(values) == 1 and isinstance(time := values[0], datetime.datetime) and time == time:
-        # A single request has no time to spare for reading text.
-        if clock.kind == ("aware" if time.tzinfo else "naive"):
-            return np.array([_since_epoch(time)])
+    # A single request has no time to spare for reading text.
+    time = values[0]
+    is_one_datetime = len(values) == 1 and isinstance(time, datetime.datetime) and time == time
+    if is_one_datetime and clock.kind == ("aware" if time.tzinfo else "naive"):
+        return np.array([_since_epoch(time)])
     if all(isinstance(value, Real) for value in values):
         numbers = np.array(values, float)
         if not np.isfinite(numbers).all():

@@ -116,7 +116,9 @@ class EventModel:
         by_both = by_users.get("by items", partial(Derived, items))
         return by_both.get(list_type, lambda: np.full(len(users), np.nan))
 
-    def index(self, list_type: str, approximate: bool, filters: Filters) -> Index | None:
+    def index(
+        self, list_type: str, approximate: bool, filters: Filters = NO_FILTERS
+    ) -> Index | None:
         """Return the index of a type of list, if one is wanted.
 
         It would miss the items that only a boost for everyone brings to the top.

@@ -26,7 +26,7 @@ from .._serving.model import Model, default_weights, read_weights
 from .._terms import TERMS
 from .._terms.order import lateness_of
 from .._terms.repeats import return_rates_of
-from .._terms.term import ANYTHING, FALLBACK, ONLY_NEW
+from .._terms.term import ANYTHING, FALLBACK, ONLY_NEW, PERSONAL
 from .._terms.trend import typical_log
 from .models import Packed, pack_model, pack_tables, read_pairs, unpack_model
 
@@ -292,7 +292,7 @@ def _upgrade_tables_of_format_2(packed: Packed) -> Packed:
         **model.weights[ONLY_NEW],
     }
     weights: dict[str, Any] = {FALLBACK: {"profile": 1.0}}  # The coefficients held the weight.
-    for list_type in default_weights(terms).keys() - {FALLBACK}:
+    for list_type in default_weights(terms).keys() & {*PERSONAL}:
         weights[list_type] = shared | (learned["weights"][list_type] if learned else {})
         weights[list_type] |= {} if list_type == ONLY_NEW else {"look-alikes": 0.0}
     table = read_weights(weights, terms)

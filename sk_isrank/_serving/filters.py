@@ -127,10 +127,10 @@ def _read_filter(
     if sparse.issparse(given) and isinstance(known, Positions) and owner_ids is not None:
         name = "items" if is_allowed else "filter_items"
         return None, _read_marks(given, name, (len(owner_ids), size))
-    if is_allowed and listed.column is not None:
-        given = collect(given)
-        _warn_of_scores(given, owner, listed)
+    given = collect(given) if is_allowed else given
     listing = read_listing(given, owner, listed)
+    if is_allowed and listed.column is not None:
+        _warn_of_scores(given, owner, listed)
     if is_allowed:
         positions = known.find_or_warn(listing.ids, f"of the {known.role}s to choose from")
     else:

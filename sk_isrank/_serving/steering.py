@@ -199,8 +199,8 @@ def read_groupings(given: Groups, max_per_group: CapSizes, listed: Axis) -> Grou
     if isinstance(max_per_group, Mapping) and max_per_group.keys() <= groupings.keys():
         groupings = {name: groupings[name] for name in max_per_group}
         caps = list(max_per_group.values())
-    elif isinstance(max_per_group, Mapping) or np.ndim(max_per_group) > 0:
-        caps = [] if isinstance(max_per_group, Mapping) else np.asarray(max_per_group).tolist()
+    elif isinstance(max_per_group, Mapping | list | tuple | np.ndarray):
+        caps = [] if isinstance(max_per_group, Mapping) else list(max_per_group)
     elif len(groupings) > 1 and column_names(given) is not None:
         caps = []  # It may be a whole catalogue, whose titles and prices are no groupings.
     else:
