@@ -218,9 +218,8 @@ class Predictor:
             is_popular[lacks_vector] = ~vectors_of(profiles.vectors).any(axis=1)
         filters = request.filters
         if filters.pins is None and (filters.groupings is None or filters.caps is not None):
-            return Lists(
-                *self._rank_users(request, users, lacks_vector, excluded, sent), is_popular
-            )
+            lists = self._rank_users(request, users, lacks_vector, excluded, sent)
+            return Lists(*lists, is_popular)
 
         def rank_some(places: np.ndarray, n: int) -> Ranking:
             if len(places) == len(lacks_vector):
@@ -230,18 +229,16 @@ class Predictor:
             return self._rank_users(theirs, *some, sent)
 
         pins = self._pins(request, users, lacks_vector, excluded)
-        return Lists(
-            *arrange(rank_some, pins, filters, request.n, len(self.factors.items)), is_popular
-        )
+        lists = arrange(rank_some, pins, filters, request.n, len(self.factors.items))
+        return Lists(*lists, is_popular)
 
     def _pins(
         self, request: Request, users: Users, lacks_vector: np.ndarray, excluded: csr_array | None
     ) -> Ranking:
         """Return the pinned items that the filters let in, at their ranks, and their scores."""
         given = request.filters.pins
-        ids, scores = empty_lists(
-            len(lacks_vector), 0 if given is None else given.shape[1], self.factors.items.dtype
-        )
+        width = 0 if given is None else given.shape[1]
+        ids, scores = empty_lists(len(lacks_vector), width, self.factors.items.dtype)
         if given is None:
             return ids, scores
         owners, places = np.nonzero(given >= 0)
