@@ -23,6 +23,8 @@ def warm_up() -> None:
     rng = np.random.default_rng(0)
     X, features = (csr_array(rng.random((30, 30)) < 0.3, dtype=np.float32) for _ in range(2))
     users = np.arange(X.shape[0])
+    # Numba's code depends on which kernels came first, and is fastest in a default fit's order.
+    ISRank(4, iterations=1, random_state=0).fit(X, show_progress=False)
     for dtype in (np.float32, np.float64):
         model = ISRank(4, sampler="learned_cluster", iterations=2, n_neighbors=5, dtype=dtype)
         model.set_params(random_state=0).fit(X, item_features=features, show_progress=False)
