@@ -67,9 +67,10 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     trend_strength : "auto" or float, default="auto"
         How much the trend adds to an item's score. ``"auto"`` chooses it on held-out events.
     sequential : "auto" or bool, default="auto"
-        Whether a user's latest items count for more, and the model learns what follows what.
-        ``"auto"`` does so if there is a ``time`` and held-out events gain by it. Unless it is
-        False, a small network over the latest items is added where a short trial shows a gain.
+        Whether a user's latest items count for more, and the model learns what follows what and
+        what shares a basket. ``"auto"`` does so if there is a ``time`` and held-out events gain by
+        it. Unless it is False, a small network over the latest items is added where a short trial
+        shows a gain.
     repeats : "auto" or bool, default="auto"
         Whether the model learns who takes what again. ``"auto"`` does if there is a ``time`` and
         the log has repeats. Only with True does the default list hold the user's own items.
@@ -98,7 +99,8 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     weights_ : dict of float
         The weight of each term of the score, in the default list. With repeats, the other two
         lists' follow, as ``"only_new.trend"`` and ``"only_repeats.trend"``. With
-        ``item_features``, those of cold items follow, as ``"cold.level"``.
+        ``item_features``, those of cold items follow, as ``"cold.level"``. Live lists have keys
+        such as ``"in_basket.companions"``, and likewise ``in_session`` and ``returning``.
     half_life_ : timedelta, float or None
         The given half-life, or the typical one of the mixture; None without ``time``.
     trend_strength_ : float
