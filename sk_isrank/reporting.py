@@ -21,6 +21,7 @@ from ._estimators.pipelines import unwrap
 from ._evaluation.baselines import BASELINES
 from ._kernels.sparse import count_columns, subsample
 from ._serving.explain import Reasons, explain_pairs
+from ._serving.steering import items_and_values
 from .model_selection._results import ByUser
 
 __all__ = ["Report", "report"]
@@ -61,22 +62,20 @@ class Report:
 
 def _read_names(given: Any, fitted: EventModel) -> Namer:
     """Return what names an item by its position. An item without a name has its id."""
-    known, column = fitted.schema.items
+    column = fitted.schema.columns.item
     if (columns := column_names(given)) is not None:
         others = [name for name in columns if name != column]
         if len(others) != 1 or len(columns) != 2:
             raise ValueError(f"names needs two columns, {column!r} and the name; got {columns}.")
         table = as_table(collect(given))
         given = dict(zip(*(table.get_column(n).to_list() for n in (column, *others)), strict=True))  # type: ignore[arg-type]
-    pairs = list(given.items()) if given is not None else []
-    positions = known.find(known.parse([id_ for id_, _ in pairs]))
-    if len(pairs) and positions.max() < 0:
+    positions, texts = items_and_values(
+        {} if given is None else given, "names", fitted.schema.items
+    )
+    if len(positions) and positions.max() < 0:
         raise ValueError("names has none of the model's items. It maps an item's id to its name.")
-    names = {
-        at: name
-        for at, (_, name) in zip(positions.tolist(), pairs, strict=True)
-        if not is_missing(name)
-    }
+    pairs = zip(positions.tolist(), texts, strict=True)
+    names = {position: text for position, text in pairs if not is_missing(text)}
     return lambda item: str(names.get(item, fitted.schema.item_ids.ids[item]))
 
 
@@ -109,7 +108,7 @@ def _top_items(fitted: EventModel, users: np.ndarray, name_of: Namer) -> dict[st
     rows = []
     for item in np.argsort(-counts, kind="stable")[: min(_TOP_ITEMS, np.count_nonzero(counts))]:
         times = pairs.times[pairs.items == item] if pairs.has_times else ()
-        first = _date(fitted, min(times)) if len(times) else None
+        first = _date(fitted, np.min(times)) if len(times) else None
         shares = {"share": counts[item] / len(users), "audience": audiences[item]}
         rows.append({"name": name_of(int(item)), "first": first, **shares})
     return {"rows": rows, "n_lists": len(users), "coverage": np.mean(counts > 0)}

@@ -84,6 +84,7 @@ def test_wrong_arguments_are_named(parts, monkeypatch):
     for options, message in (
         ({"backtest": results.drop(columns="user")}, "by_user=True"),
         ({"backtest": results, "against": "nobody"}, "against="),
+        ({"names": pd.Series(["Tea", "Jam"])}, "numbers its rows"),
         ({"names": {9999: "Jam"}}, "none of the model's items"),
         ({"names": pd.DataFrame({"item": [1], "a": "b", "c": "d"})}, "two columns"),
     ):

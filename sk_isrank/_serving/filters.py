@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
 from .._data.checks import warn
-from .._data.columns import as_table, collect, column_names
+from .._data.columns import collect, column_names
 from .._data.ids import Axis, Positions, Vocabulary
 from .._data.matrices import MatrixLike, as_marks, as_matrix
 from .._data.requests import read_listing
@@ -46,6 +47,11 @@ class Filters:
     @property
     def caps(self) -> Caps | None:
         return None if self.groupings is None else self.groupings.exact_caps
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether there are caps that a ranking cannot keep by itself."""
+        return self.groupings is not None and self.caps is None
 
     def longest(self, n: int) -> int:
         """Return the length to rank. A list that cannot fill would look at every item."""
@@ -98,7 +104,7 @@ def _warn_of_scores(given: Any, owner: Axis, listed: Axis) -> None:
         scores = ["values"] if isinstance(first, Mapping) and any(first.values()) else []
     else:
         names = [n for n in column_names(given) or () if n not in (owner.column, listed.column)]
-        schema = as_table(given).schema if names else {}
+        schema = nw.from_native(given).collect_schema() if names else {}
         scores = [f"column {n!r}" for n in names if n != "rank" and schema[n].is_numeric()]  # type: ignore[index]
     if scores:
         warn(
@@ -127,7 +133,6 @@ def _read_filter(
     if sparse.issparse(given) and isinstance(known, Positions) and owner_ids is not None:
         name = "items" if is_allowed else "filter_items"
         return None, _read_marks(given, name, (len(owner_ids), size))
-    given = collect(given) if is_allowed else given
     listing = read_listing(given, owner, listed)
     if is_allowed and listed.column is not None:
         _warn_of_scores(given, owner, listed)

@@ -162,11 +162,11 @@ def find_companions(
     """Return the page of items that go together. ``trends`` are logs of multipliers."""
     n_items = len(factors)
     directions = directions_of(factors)
-    baskets, own = Baskets.of(pairs).as_company()
+    baskets = Baskets.of(pairs).as_company()
     scales = np.exp(trends)
-    counts = baskets.shared(own, scales, num_threads)
+    counts = baskets.shared(scales, num_threads)
     counts = with_values(counts, counts.data / scales[counts.indices])
-    totals = baskets.company_totals(own) + 0.5
+    totals = baskets.company_totals() + 0.5
     sharpness = _SHARPNESS * min(directions.shape[1] / 64, 1) ** 0.5
     shares = _guessed_shares(totals, directions, sharpness)
     rows = entry_rows(counts)

@@ -217,7 +217,7 @@ class Predictor:
             profiles = self.score(FALLBACK).queries_of(users.take(np.flatnonzero(lacks_vector)))
             is_popular[lacks_vector] = ~vectors_of(profiles.vectors).any(axis=1)
         filters = request.filters
-        if filters.pins is None and (filters.groupings is None or filters.caps is not None):
+        if filters.pins is None and not filters.is_greedy:
             lists = self._rank_users(request, users, lacks_vector, excluded, sent)
             return Lists(*lists, is_popular)
 

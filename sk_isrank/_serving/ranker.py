@@ -155,17 +155,15 @@ def arrange(
     ``rank`` gives some of the lists at a length. Under exact caps, a pin displaces at most one
     item. Otherwise a list that comes out short is ranked again, longer.
     """
-    is_greedy = filters.groupings is not None and filters.caps is None
     left = np.arange(len(pins[0]))
-    length = min(n * (_LONGER_FOR_CAPS if is_greedy else 1), n_items)
-    if not is_greedy:
-        return _arrange_once(rank(left, length), pins, filters.groupings, n)
+    if not filters.is_greedy:
+        return _arrange_once(rank(left, n), pins, filters.groupings, n)
+    length = min(n * _LONGER_FOR_CAPS, n_items)
     ids, scores = empty_lists(len(left), n, pins[1].dtype)
     while len(left) and n:
         short = []
-        for some in np.array_split(
-            left, min(1 + len(left) * length // _CANDIDATES_PER_CALL, len(left))
-        ):
+        n_calls = min(1 + len(left) * length // _CANDIDATES_PER_CALL, len(left))
+        for some in np.array_split(left, n_calls):
             ranked, theirs = rank(some, length), (pins[0][some], pins[1][some])
             ids[some], scores[some] = _arrange_once(ranked, theirs, filters.groupings, n)
             short.append(some[(ids[some, -1] < 0) & (ranked[0][:, -1] >= 0) & (length < n_items)])

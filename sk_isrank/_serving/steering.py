@@ -7,6 +7,7 @@ what was read is kept, for as long as the same rule is passed again.
 from collections.abc import Callable, Hashable, Mapping
 from copy import copy
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy.sparse import csr_array
 
 from .._data.amounts import read_numbers
 from .._data.checks import Range, check, warn
-from .._data.columns import as_table, collect, column_names, is_missing, plain_column
+from .._data.columns import as_table, collect, column_names, is_missing, number_values, plain_column
 from .._data.ids import Axis, Positions, Vocabulary
 from .._data.requests import Listing, read_listing
 from .._kernels.arrays import Interactions, as_interactions
@@ -87,7 +88,7 @@ def _holds_mappings(given: Any) -> bool:
     return len(values) > 0 and all(hasattr(value, "keys") for value in values)
 
 
-def _items_and_values(given: Any, name: str, listed: Axis) -> tuple[np.ndarray, list[Any]]:
+def items_and_values(given: Any, name: str, listed: Axis) -> tuple[np.ndarray, list[Any]]:
     """Return the positions of a mapping's or a series' items, or -1, and their values."""
     known = listed.known
     if is_pandas_series(given):
@@ -155,20 +156,20 @@ class Groupings:
 def _members_of(positions: np.ndarray, values: list[Any], n_items: int) -> csr_array:
     if len(positions) and positions.max() < 0:
         raise ValueError("item_groups has none of the model's items. It maps an item to its group.")
-    numbers: dict[Any, int] = {}
-    rows, columns = [], []
+    if any(issubclass(kind, _SEVERAL) for kind in set(map(type, values))):
+        lists = [value if isinstance(value, _SEVERAL) else [value] for value in values]
+        positions = positions.repeat(list(map(len, lists)))
+        values = list(chain.from_iterable(lists))
     try:
-        for position, value in zip(positions.tolist(), values, strict=True):
-            for group in value if isinstance(value, _SEVERAL) else (value,):
-                if position >= 0 and not is_missing(group):
-                    rows.append(position)
-                    columns.append(numbers.setdefault(group, len(numbers)))
+        groups, codes = number_values(values)
     except TypeError as error:
         raise TypeError(
             f"item_groups must give each item a group, or a list of them: {error}."
         ) from None
-    cells = np.array(rows, np.int32), np.array(columns, np.int32)
-    return csr_array((np.ones(len(rows), bool), cells), (n_items, len(numbers)))
+    is_group = np.array([not is_missing(group) for group in groups], bool)
+    is_member = (positions >= 0) & is_group[codes]
+    cells = positions[is_member], codes[is_member]
+    return csr_array((np.ones(len(cells[0]), bool), cells), (n_items, len(groups)))
 
 
 def _each_grouping(given: Groups, listed: Axis) -> dict[Hashable, tuple[np.ndarray, list[Any]]]:
@@ -181,13 +182,10 @@ def _each_grouping(given: Groups, listed: Axis) -> dict[Hashable, tuple[np.ndarr
         positions = _find(listed.known, listing.ids)[listing.codes]
         return {n: (positions, plain_column(as_table(given), n).to_list()) for n in others}
     if _holds_mappings(given):
-        return {n: _items_and_values(each, "item_groups", listed) for n, each in given.items()}
-    is_list = isinstance(given, list | tuple) and len(given) > 0
-    if not (
-        is_list
-        and (isinstance(given[0], Mapping) or hasattr(given[0], "columns") or np.ndim(given[0]) > 0)
-    ):
-        return {getattr(given, "name", None): _items_and_values(given, "item_groups", listed)}
+        return {n: items_and_values(each, "item_groups", listed) for n, each in given.items()}
+    first = given[0] if isinstance(given, list | tuple) and given else None
+    if not (isinstance(first, Mapping) or hasattr(first, "columns") or np.ndim(first) > 0):  # type: ignore[arg-type]
+        return {getattr(given, "name", None): items_and_values(given, "item_groups", listed)}
     found = [each for one in given for each in _each_grouping(collect(one), listed).items()]
     are_named = len(dict(found)) == len(found)
     return {name if are_named else n: each for n, (name, each) in enumerate(found)}
@@ -299,7 +297,7 @@ def read_boosts(given: Boost, owner: Axis, listed: Axis) -> SharedBoosts | ByOwn
         values = [value for each in given.values() for _, value in each.items()]
         items = _find(known, listing.ids)
     else:
-        items, values = _items_and_values(given, "boost", listed)
+        items, values = items_and_values(given, "boost", listed)
         listing = Listing(items, items)
     logs = np.log(_as_factors(values))
     if len(items) and items.max() < 0:

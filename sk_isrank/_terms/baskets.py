@@ -63,16 +63,20 @@ class Baskets(NamedTuple):
         )
         return scale_rows(links, scales)
 
-    def as_company(self) -> tuple["Baskets", np.ndarray]:
-        """Return the baskets without any huge one, and how much each counts for its own items."""
+    def as_company(self) -> "Baskets":
+        """Return the baskets with no weight for a huge one."""
         sizes = np.diff(self.contents.indptr)
-        weights = self.weights * (sizes <= _LARGEST_BASKET)
-        return self._replace(weights=weights), weights**2 * np.sqrt(sizes, dtype=np.float32)
+        return self._replace(weights=self.weights * (sizes <= _LARGEST_BASKET))
 
-    def company_totals(self, own: np.ndarray) -> np.ndarray:
+    @property
+    def own_weights(self) -> np.ndarray:
+        """How much each basket counts for a pair of its own items."""
+        return self.weights**2 * np.sqrt(np.diff(self.contents.indptr), dtype=np.float32)
+
+    def company_totals(self) -> np.ndarray:
         """Return the sum of each item's counts with all others."""
         sizes = np.diff(self.contents.indptr)
-        totals = own * (sizes - 1.0)
+        totals = self.own_weights * (sizes - 1.0)
         for step in range(1, _STEPS + 1):
             earlier = np.flatnonzero(self.n_later >= step)
             both = _NEARBY / step * self.weights[earlier] * self.weights[earlier - step]
@@ -80,21 +84,20 @@ class Baskets(NamedTuple):
             totals[earlier - step] += both * sizes[earlier]
         return np.asarray(self.contents.T @ totals)
 
-    def shared(self, own: np.ndarray, scales: np.ndarray, num_threads: int) -> csr_array:
+    def shared(self, scales: np.ndarray, num_threads: int) -> csr_array:
         """Return each item's highest counts with others, where the others' scales multiply them."""
         holders = self.contents.T.tocsr()
+        own_weights = self.own_weights
         steps = [step for step in range(-_STEPS, _STEPS + 1) if step]
 
         def company(items: slice) -> csr_array:
             held = holders[items]
-            strides = -(-np.diff(held.indptr) // _AMPLE_BASKETS)[entry_rows(held)]
-            places = np.arange(held.nnz) - held.indptr[entry_rows(held)]
-            held = select_entries(
-                with_values(held, strides.astype(np.float32)), places % strides == 0
-            )
-            return (
-                with_values(held, held.data * own[held.indices]) + self._move(held, steps) * _NEARBY
-            )
+            rows = entry_rows(held)
+            strides = -(-np.diff(held.indptr) // _AMPLE_BASKETS)[rows]
+            is_sampled = (np.arange(held.nnz) - held.indptr[rows]) % strides == 0
+            held = select_entries(with_values(held, strides.astype(np.float32)), is_sampled)
+            own = with_values(held, held.data * own_weights[held.indices])
+            return own + self._move(held, steps) * _NEARBY
 
         rows = as_interactions(self.contents, self.contents.data)
         return nearest(company, rows, scales, _N_LINKS, num_threads)

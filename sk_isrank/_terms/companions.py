@@ -29,9 +29,9 @@ class Companions(Term):
 
     @classmethod
     def fit(cls, inputs: Inputs, factors: FactorModel) -> Self:
-        baskets, own = Baskets.of(inputs.pairs).as_company()
-        scales = cosine_scales(baskets.contents.T @ own)
-        links = baskets.shared(own, scales, inputs.settings.num_threads)
+        baskets = Baskets.of(inputs.pairs).as_company()
+        scales = cosine_scales(baskets.contents.T @ baskets.own_weights)
+        links = baskets.shared(scales, inputs.settings.num_threads)
         return cls(Links(scale_rows(links, scales)))
 
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -112,13 +113,11 @@ def prepare(
     log = read_log(events, columns, roles=roles)
     is_event = np.ones(len(log.users), bool)
     names = {model.value for model in ours} - {None}
-    each = {
-        name: read_values(as_table(events), name, log.are_targets)
-        for name in names | {given.value} - {None}
-    }
+    read = cache(partial(read_values, as_table(events), is_target=log.are_targets))
     for name in names:
-        is_event &= each[name] != 0
-    values = each.get(given.value if given.value is not None or len(names) != 1 else names.pop())
+        is_event &= read(name) != 0
+    value = names.pop() if given.value is None and len(names) == 1 else given.value
+    values = None if value is None else read(value)
     options = columns, roles, k, repeats, replay, features
     return Backtest(models, events, log, is_event, values, *options)
 

@@ -216,11 +216,11 @@ def test_shared_baskets_equal_a_count_by_hand():
             expected[np.ix_(list(first), list(second))] += (
                 near / len(first) ** 0.5 * (abs(a - b) <= 5)
             )
-    baskets, own = Baskets.of(pairs_of(users)).as_company()
-    totals = expected.sum(axis=1) - baskets.contents.T @ own
+    baskets = Baskets.of(pairs_of(users)).as_company()
+    totals = expected.sum(axis=1) - baskets.contents.T @ baskets.own_weights
     np.fill_diagonal(expected, 0)
-    assert_allclose(baskets.shared(own, np.ones(9), 1).toarray(), expected, rtol=1e-5)
-    assert_allclose(baskets.company_totals(own), totals, rtol=1e-5)
+    assert_allclose(baskets.shared(np.ones(9), 1).toarray(), expected, rtol=1e-5)
+    assert_allclose(baskets.company_totals(), totals, rtol=1e-5)
 
 
 def test_a_moment_shows_only_what_came_before_it_and_a_cart_one_item_more():
