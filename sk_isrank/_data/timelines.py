@@ -1,5 +1,6 @@
 """Histories with the order of their events. A user's events at one time are one basket."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,18 +8,42 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._kernels.arrays import frozen
-from .._kernels.histories import fill_timelines
+from .._kernels.histories import Events, TimelineArrays, UserBlock, fill_timelines
 from .._kernels.sparse import make_csr, offsets
-from .._kernels.threads import in_parallel
+from .._kernels.threads import for_each_block, in_parallel
 from .pairs import Pairs
 
+_USERS_PER_BLOCK = 512
+_NO_TOTALS = frozen((), np.float64)
 
-def empty_timelines(
-    n_events: int, n_users: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+
+def _empty_timelines(n_events: int, n_users: int) -> TimelineArrays:
     """Return the arrays that a kernel fills with the fields of ``Timelines``."""
     whole = np.empty((3, n_events), np.int64)
     return whole[0], whole[1], whole[2], np.empty(n_events), np.empty(n_users, np.int64)
+
+
+def for_each_timeline(
+    task: Callable[[slice, UserBlock], None],
+    pairs: Pairs,
+    num_threads: int,
+    with_totals: bool = False,
+) -> None:
+    """Call a task on each block of the users, in any order."""
+    indptr = frozen(pairs.matrix.indptr, np.int64)
+    indices = frozen(pairs.matrix.indices, np.int32)
+    totals = frozen(pairs.matrix.data, np.float64) if with_totals else _NO_TOTALS
+    n_times = frozen(pairs.n_times, np.int32)
+
+    def of_block(users: slice) -> None:
+        rows, times = indptr[users.start : users.stop + 1], pairs.times
+        if len(rows) < len(indptr) and pairs.has_times:
+            times = times[pairs.starts[rows[0]] : pairs.starts[rows[-1]]]
+        events = Events(rows, indices, totals, n_times, frozen(times, np.float64))
+        room = _empty_timelines(len(times), len(rows) - 1)
+        task(users, UserBlock(events, float(pairs.horizon), room))
+
+    for_each_block(of_block, len(indptr) - 1, _USERS_PER_BLOCK, num_threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +61,7 @@ class Timelines:
     def of(cls, pairs: Pairs) -> "Timelines":
         """Order the events. One after the pairs' horizon counts as its user's oldest."""
         histories = pairs.matrix
-        out = empty_timelines(len(pairs.times), histories.shape[0])
+        out = _empty_timelines(len(pairs.times), histories.shape[0])
         indptr, times = frozen(histories.indptr, np.int64), frozen(pairs.times, np.float64)
         n_times = frozen(pairs.n_times, np.int32)
         end = fill_timelines(indptr, n_times, times, float(pairs.horizon), out)
@@ -47,18 +72,13 @@ class Timelines:
         """Return, for each entry of the histories, its events' total weight or their number."""
         return np.bincount(self.entries, weights, self.histories.nnz)
 
-    @property
-    def lags(self) -> np.ndarray:
-        """The time from each event to its user's latest."""
+    def decayed_totals(self, half_life: float) -> np.ndarray:
+        """Return the totals of weights that halve with the time before the user's latest event."""
         is_latest, lags = self.ages == 0, np.zeros(len(self.ages))
         latest = self.times[np.maximum.accumulate(is_latest * np.arange(len(lags)))]
         with np.errstate(over="ignore"):
-            return np.asarray(np.subtract(latest, self.times, out=lags, where=~is_latest))
-
-    def decayed_totals(self, half_life: float) -> np.ndarray:
-        """Return the totals of weights that halve with the time before the user's latest event."""
-        with np.errstate(over="ignore"):
-            return self.totals(np.exp2(self.lags / -max(half_life, 5e-324)))
+            np.subtract(latest, self.times, out=lags, where=~is_latest)
+            return self.totals(np.exp2(lags / -max(half_life, 5e-324)))
 
 
 class Sequences(NamedTuple):

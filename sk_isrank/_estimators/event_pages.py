@@ -130,7 +130,7 @@ class ItemServer(Fitted):
         listed = Axis(known, SIMILAR)
         rules = Rules(candidates, filter_items, item_groups, max_per_group, boost, pinned)
         filters = read_filters(schema.items, ids, listed, rules, n, fitted.rule_cache)
-        filters = filters.without(page.untrained, (len(rows), len(known)))
+        filters = page.among_trained(filters, len(rows))
         is_first = check("include_self", include_self)
         request = page_request(rows, len(known), hardware_of(fitted.core), n, filters, is_first)
         found, scores, _ = page.predictor.with_boosts(filters).rank(request)

@@ -151,7 +151,7 @@ class Recommender(FactorEstimator):
         rows, is_single = as_indices(userid, n_users, "user")
         catalogue = Axis(Positions("item", n_items))
         given = items, filter_items, item_groups, max_per_group
-        filters = read_filters(_ANY_USER, rows, catalogue, Rules(*given))
+        filters = read_filters(_ANY_USER, rows, catalogue, Rules(*given), cache=model.rule_cache)
         listed = filters.candidates if items is not None and filters.allowed is None else None
         histories = None
         if filter_already_liked_items or recalculate_user or model.needs_histories:

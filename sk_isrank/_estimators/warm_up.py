@@ -3,13 +3,19 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._data.pairs import Pairs, merge_kinds
+from .._data.kinds import INTEREST, TARGET, Kinds
+from .._data.pairs import KindedPairs, Pairs, merge_kinds
+from .._data.stored import to_json_array
 from .._data.timelines import Sequences
 from .._kernels.ranking import LONG_LIST
+from .._pris.factors import FactorModel
 from .._serving.score import SequenceEncoder
 from .._terms.features import measure_cosines
+from .._terms.links import Links
 from .._terms.network_training import WIDTHS, Steps, first_weights, train_network
-from .._terms.term import Recency
+from .._terms.other_kinds import OtherKinds
+from .._terms.repeats import Repeats
+from .._terms.term import Own, Recency, Users
 from .isrank import ISRank
 from .matrix_model import model_of
 
@@ -41,3 +47,18 @@ def warm_up() -> None:
     start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)
     SequenceEncoder([], [Recency((1.0,))], model_of(model).factors.items).encode(pairs, 1)
     train_network(start, steps, model_of(model).factors, passes=1, rate=1, num_threads=1)
+    _describe_own_items(pairs)
+
+
+def _describe_own_items(pairs: Pairs) -> None:
+    kinds = Kinds(to_json_array(["buy", "view"]), np.array([TARGET, INTEREST]))
+    events = KindedPairs.of(pairs, kinds)
+    rows, ones = np.arange(events.matrix.shape[0]), np.ones(events.matrix.shape[1])
+    repeats = Repeats(ones, ones, 1.0, 1.0, None)
+    other_kinds = OtherKinds(kinds, ones, Links(pairs.matrix), 1.0, None)
+    for dtype in (np.float32, np.float64):
+        vectors = np.ones((len(rows), 2), dtype)
+        factors = FactorModel(vectors, vectors)
+        for term in (repeats, other_kinds):
+            own = next(part for part in term.parts(factors).values() if isinstance(part, Own))
+            own.table(Users(factors, 1, vectors, rows, rows, events))

@@ -95,7 +95,7 @@ def fill_pair_bonuses(
 
 
 @subroutine
-def _quick_product(catalogue: top_n.Catalogue, query: np.ndarray, item: int) -> tuple[Any, Any]:
+def quick_product(catalogue: top_n.Catalogue, query: np.ndarray, item: int) -> tuple[Any, Any]:
     """Return an item's product from sums across lanes, which are fast, and a bound on its error."""
     products = squares = simd.zeros(query)
     start = 0
@@ -118,7 +118,7 @@ def fill_pair_products(
 ) -> None:
     """Set ``out`` to the products of ``queries[rows]`` with the items of the catalogue's order."""
     for pair, item in enumerate(catalogue.order):
-        out[pair] = _quick_product(catalogue, queries[rows[pair]], item)[0]
+        out[pair] = quick_product(catalogue, queries[rows[pair]], item)[0]
 
 
 @subroutine
@@ -222,7 +222,7 @@ def rank_with_bonuses(
                 _fetch_row(catalogue.vectors, hopefuls[ahead])
             if (
                 ceiling + bonus >= bar
-                and sum(_quick_product(catalogue, query, item)) + bonus * (1 + _EPSILON) >= bar
+                and sum(quick_product(catalogue, query, item)) + bonus * (1 + _EPSILON) >= bar
                 and (is_whole or contains(catalogue.order, item))
             ):
                 bar = top_n.offer(

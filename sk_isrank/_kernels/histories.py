@@ -8,6 +8,8 @@ from .arithmetic import combine_rows, dot
 from .compiler import kernel, subroutine
 from .network import apply_gates
 
+TimelineArrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 
 class Events(NamedTuple):
     """A CSR matrix, and its entries' times. Without times, the last two are empty."""
@@ -41,7 +43,7 @@ def fill_timelines(
     n_times: np.ndarray,
     given_times: np.ndarray,
     horizon: float,
-    out: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    out: TimelineArrays,
 ) -> int:
     """Fill the fields of ``Timelines``, and return the number of distinct events."""
     entries, ages, baskets, times, n_baskets = out
@@ -67,6 +69,20 @@ def fill_timelines(
         n_baskets[user] = age + 1
         first_basket += age + 1
     return count
+
+
+class UserBlock(NamedTuple):
+    """Some users' events, and room to order them."""
+
+    events: Events
+    horizon: float
+    timelines: TimelineArrays
+
+
+@subroutine
+def order_events(block: UserBlock) -> int:
+    events, horizon, timelines = block
+    return fill_timelines(events.indptr, events.n_times, events.times, horizon, timelines)
 
 
 class Recencies(NamedTuple):
@@ -118,12 +134,10 @@ def _add_query(
 
 @kernel
 def encode_histories(
-    events: Events,
-    horizon: float,
+    block: UserBlock,
     recencies: Recencies,
     encoders: tuple[QueryEncoder, ...],
     counting: np.ndarray,
-    timelines: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     space: np.ndarray,
     shares: np.ndarray,
     queries: np.ndarray,
@@ -133,8 +147,8 @@ def encode_histories(
     ``space`` has four float32 rows, each four times as long as the widest encoder's padded width.
     ``counting`` numbers a row's places.
     """
-    n_events = fill_timelines(events.indptr, events.n_times, events.times, horizon, timelines)
-    entries, _, baskets, _, n_baskets = timelines
+    n_events = order_events(block)
+    events, _, (entries, _, baskets, _, n_baskets) = block
     n_means, reach = recencies.by_age.shape
     event = 0
     for user, query in enumerate(queries):

@@ -6,6 +6,7 @@ few. What is like an item is a mean of its likenesses by the factors, neighbours
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -39,6 +40,8 @@ from .score import TASTE
 # More than any score, so that it puts an item first in its own list.
 _LEAD = 1e6
 _COSINE, _ITSELF = "cosine", "itself"
+# Up to this many items are left out one by one, so that the ranking can still use its screen.
+_FEW_UNTRAINED = 1000
 
 # The guess is worth this share of an average item's counts. It rises with the cosine, and with a
 # power of the other item's counts.
@@ -110,7 +113,7 @@ class ItemPage:
             parts[f"{term} of the page"] = part  # The name of a user's part has a meaning.
             rules[f"{term} of the page"] = Rule(1.0, 0, term)
         weights = {name: rule.default for name, rule in rules.items()}
-        parts[_ITSELF] = Own(lambda users: np.ones(users.owned.nnz))
+        parts[_ITSELF] = Own(lambda users: np.ones((users.owned.nnz, 1), "f4"), np.ones(1, "f4"))
         directions = directions_of(self._factors)
         table = {ONLY_NEW: weights, ANYTHING: weights | {_ITSELF: _LEAD}}
         return Predictor(
@@ -126,9 +129,18 @@ class ItemPage:
     def predictor(self) -> Predictor:
         return self._derived.get("predictor", self._make_predictor)
 
-    @property
-    def untrained(self) -> np.ndarray:
-        return self._derived.get("untrained", lambda: np.flatnonzero(~is_trained(self._factors)))
+    def _split_items(self) -> tuple[np.ndarray, np.ndarray]:
+        has_vector = is_trained(self._factors)
+        return np.flatnonzero(has_vector).astype(np.int32), np.flatnonzero(~has_vector)
+
+    def among_trained(self, filters: Filters, n_lists: int) -> Filters:
+        """Return filters that also leave out the items without a vector."""
+        if (candidates := filters.candidates) is not None:
+            return replace(filters, candidates=candidates[is_trained(self._factors, candidates)])
+        trained, untrained = self._derived.get("trained", self._split_items)
+        if len(untrained) > _FEW_UNTRAINED:
+            return replace(filters, candidates=trained)
+        return filters.without(untrained, (n_lists, len(self._factors)))
 
 
 def _exposure_prices(page: ItemPage, n_items: int, num_threads: int) -> np.ndarray:

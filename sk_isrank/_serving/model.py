@@ -29,6 +29,7 @@ from .._terms.term import (
 from .predictor import Predictor, WeightTable
 from .score import TASTE
 from .similarity import Cosines
+from .steering import RuleCache
 
 _BASE_RULES = {TASTE: Rule(1, 0, TASTE), POPULARITY: Rule(1, 0, POPULARITY, lists=(FALLBACK,))}
 
@@ -126,6 +127,11 @@ class Model:
     @cached_attribute
     def similar_users(self) -> Cosines:
         return Cosines(self.factors.users)
+
+    @cached_attribute
+    def rule_cache(self) -> RuleCache:
+        """The rules that name items by their positions."""
+        return RuleCache()
 
     @cached_attribute
     def needs_histories(self) -> bool:

@@ -77,7 +77,7 @@ def is_offered(request: Request, users: Users, owners: np.ndarray, items: np.nda
     candidates = request.filters.candidates
     is_in = np.ones(len(items), bool) if candidates is None else np.isin(items, candidates)
     if request.list_type == ONLY_REPEATS:
-        is_in &= locate(users.liking.owned, owners, items)[1]
+        is_in &= locate(users.events.liked.matrix, owners, items)[1]
     return is_in
 
 

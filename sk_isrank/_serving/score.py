@@ -7,24 +7,21 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._data.pairs import Pairs
-from .._data.timelines import empty_timelines
+from .._data.timelines import for_each_timeline
 from .._kernels.arrays import bias_of, frozen, padded
 from .._kernels.caching import cached_attribute
-from .._kernels.histories import Events, QueryEncoder, Recencies, encode_histories
+from .._kernels.histories import QueryEncoder, Recencies, UserBlock, encode_histories
 from .._kernels.ranking import pair_products
 from .._kernels.sparse import entry_rows, locate, pad_to, with_values
-from .._kernels.threads import for_each_block
 from .._terms.term import Bias, Candidates, Given, Latest, Linked, Own, Part, Query, Recency, Users
 from .batch import Batch, Served, WeightedLinks, pair_bonuses
 from .derived import Derived
 from .index import Index
 
-_USERS_PER_BLOCK = 512
 # The kernel is compiled for each number of encoders, so fewer than this are padded with empty ones.
 _USUAL_ENCODERS = 2
 _NO_ROWS = frozen(np.empty((0, 0)), np.float32)
 _NO_LAYERS = _NO_ROWS, _NO_ROWS, _NO_ROWS
-_NO_TOTALS = frozen((), np.float64)
 
 # The product of a user's factors with an item's, which includes the item's bias.
 TASTE = "taste"
@@ -71,29 +68,15 @@ class SequenceEncoder:
 
     def encode(self, pairs: Pairs, num_threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the users' queries, and the entries' shares with a row for each recency."""
-        indptr = frozen(pairs.matrix.indptr, np.int64)
-        indices = frozen(pairs.matrix.indices, np.int32)
-        n_times = frozen(pairs.n_times, np.int32)
-        queries = np.zeros((len(indptr) - 1, self._width), np.float32)
-        shares = np.zeros((len(self.recencies), len(indices)), np.float32)
+        queries = np.zeros((pairs.matrix.shape[0], self._width), np.float32)
+        shares = np.zeros((len(self.recencies), pairs.matrix.nnz), np.float32)
 
-        def task(users: slice) -> None:
-            rows, times = indptr[users.start : users.stop + 1], pairs.times
-            if len(rows) < len(indptr):
-                times = times[pairs.starts[rows[0]] : pairs.starts[rows[-1]]]
-            encode_histories(
-                Events(rows, indices, _NO_TOTALS, n_times, frozen(times, np.float64)),
-                float(pairs.horizon),
-                self._tables,
-                self._encoders,
-                self._counting,
-                empty_timelines(len(times), len(rows) - 1),
-                np.empty((4, len(self._counting)), np.float32),
-                shares,
-                queries[users],
-            )
+        def task(users: slice, block: UserBlock) -> None:
+            space = np.empty((4, len(self._counting)), np.float32)
+            prepared = self._tables, self._encoders, self._counting
+            encode_histories(block, *prepared, space, shares, queries[users])
 
-        for_each_block(task, len(queries), _USERS_PER_BLOCK, num_threads)
+        for_each_timeline(task, pairs, num_threads)
         return queries, shares
 
 
@@ -135,12 +118,15 @@ class Score:
         self.shifts = np.asarray(sum(biases), np.float64) if biases else None
         self.queries = [(weight, part) for weight, part in used if isinstance(part, Query)]
         self.latest = [(weight, part) for weight, part in used if isinstance(part, Latest)]
-        self.own = [(weight, part) for weight, part in used if isinstance(part, Own)]
         self.given_weight = sum(weight for weight, part in used if isinstance(part, Given))
         alike: dict[tuple, list[tuple[float, Linked]]] = {}
+        self.own: dict[tuple, np.ndarray] = {}  # The weights of each table's columns.
         for weight, part in used:
             if isinstance(part, Linked):
                 alike.setdefault(part[:3], []).append((weight, part))
+            elif isinstance(part, Own):
+                key = part.table, part.of_any_kind
+                self.own[key] = np.float32(weight) * part.weights + self.own.get(key, 0)
         self.links = tuple(map(_merge_links, alike.values()))
         self._link_shares = [shares for _, shares, _ in alike]
         self._recencies = [each for each in self._link_shares if isinstance(each, Recency)]
@@ -198,11 +184,12 @@ class Score:
         return Queries(vectors, rows, tuple(sources), shares)
 
     def own_values(self, users: Users) -> np.ndarray:
-        liked = (w * part.values(users.liking) for w, part in self.own if not part.of_any_kind)
-        others = (w * part.values(users) for w, part in self.own if part.of_any_kind)
-        values = sum(others, np.zeros(users.events.touched.nnz))
-        values[users.events.liked_places] += sum(liked)
-        return values.astype(np.float32)
+        """Return a value for each of the users' touched pairs."""
+        values = np.zeros(users.events.touched.nnz, np.float32)
+        for (table, of_any_kind), weights in self.own.items():
+            places = slice(None) if of_any_kind else users.events.liked_places
+            values[places] += np.einsum("ij,j->i", users.once(table), weights)
+        return values
 
     def _given_values(self, users: Users, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
         values = np.zeros(len(items), np.float32)
@@ -220,7 +207,7 @@ class Score:
         direct = None
         if only_own:
             values = self.own_values(users)[users.events.liked_places]
-            owned = users.liking.owned
+            owned = users.events.liked.matrix
             direct = with_values(
                 owned, values + self._given_values(users, entry_rows(owned), owned.indices)
             )

@@ -5,10 +5,10 @@ what was read is kept, for as long as the same rule is passed again.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from narwhals.dependencies import is_pandas_series
@@ -41,6 +41,8 @@ def _snapshot(given: Any) -> Any:
         return {key: _snapshot(value) for key, value in given.items()}
     if type(given) in (list, tuple):
         return type(given)(map(_snapshot, given))
+    if isinstance(given, np.ndarray) and given.dtype == object:
+        return deepcopy(given)
     if is_pandas_series(given) and given.dtype == object:
         return given.copy().apply(copy).astype(object)
     return given.copy() if hasattr(given, "copy") else copy(given)
@@ -51,11 +53,13 @@ def _is_same(given: Any, kept: Any) -> bool:
         return False
     if _holds_mappings(given):
         return given.keys() == kept.keys() and all(_is_same(given[n], kept[n]) for n in given)
-    if isinstance(given, list | tuple):
+    if isinstance(given, list | tuple) and given and not np.isscalar(given[0]):
         return len(given) == len(kept) and all(map(_is_same, given, kept))
     try:
+        if isinstance(given, np.ndarray):
+            return np.array_equal(given, cast(np.ndarray, kept))
         return (given.equals(kept) if hasattr(given, "equals") else given == kept) is True
-    except ValueError:  # It holds arrays.
+    except (ValueError, TypeError):  # It holds arrays.
         return False
 
 

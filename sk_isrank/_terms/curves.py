@@ -13,6 +13,9 @@ from .._data.pairs import Pairs
 from .._data.stored import Reader, require
 from .._data.timelines import Timelines
 from .._evaluation.moments import moments_of, sample_baskets
+from .._kernels.arrays import frozen
+from .._kernels.caching import cached_attribute
+from .._kernels.own_items import CurveTables
 from .._kernels.sparse import entry_rows, locate, subsample
 
 # A bin ends at each of these numbers of baskets back.
@@ -24,6 +27,7 @@ _MOST_BINS, _YOUNG_SHARES = 24, (0.002, 0.01, 0.03, 0.1)
 _SMOOTHING, _ROUNDS = 3.0, 4
 # The sample has up to this many users and baskets of each, whose histories add up to this size.
 _USERS, _BASKETS_PER_USER, _EVENTS = 10_000, 8, 300_000
+NO_CURVES = CurveTables(*(frozen(np.empty(shape), np.float64) for shape in [0, (0, 0)] * 2))
 
 
 def _latest_events(timelines: Timelines) -> tuple[np.ndarray, np.ndarray]:
@@ -87,17 +91,10 @@ class Curves:
             tables[this] = (counted / expected).reshape(n_kinds, -1)
         return cls(edges, *map(np.log, tables))
 
-    def of_steps(self, timelines: Timelines, kinds: np.ndarray | int) -> np.ndarray:
-        """Return the value of each entry of some histories, given its kind."""
-        return np.asarray(self.by_steps[kinds, _latest_events(timelines)[1]])
-
-    def of_ages(
-        self, timelines: Timelines, kinds: np.ndarray | int, now: np.ndarray | None
-    ) -> np.ndarray:
-        """Likewise, given also the time of each history's list."""
-        assert now is not None
-        ages = now[entry_rows(timelines.histories)] - _latest_events(timelines)[0]
-        return np.asarray(self.by_age[kinds, self.age_edges.searchsorted(ages)])
+    @cached_attribute
+    def for_kernels(self) -> CurveTables:
+        arrays = _STEP_EDGES, self.by_steps, self.age_edges, self.by_age
+        return CurveTables(*(frozen(array, np.float64) for array in arrays))
 
     @classmethod
     def read(cls, stored: Reader, n_kinds: int) -> Self | None:

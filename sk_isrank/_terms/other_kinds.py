@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar, Self, cast
 
 import numpy as np
@@ -11,20 +10,25 @@ from scipy.sparse import csr_array
 from .._data.kinds import INTEREST, Kinds
 from .._data.pairs import KindedPairs
 from .._data.stored import Reader, require
+from .._data.timelines import for_each_timeline
+from .._kernels.arrays import frozen
+from .._kernels.caching import cached_attribute
+from .._kernels.histories import UserBlock
+from .._kernels.own_items import PER_KIND, KindEntries, describe_kinds
 from .._kernels.sparse import count_columns, entry_rows, with_values
 from .._pris.factors import FactorModel
-from .curves import Curves
+from .curves import NO_CURVES, Curves
 from .links import Links, cosine_links
 from .term import FALLBACK, POPULARITY, Bias, Inputs, Linked, Own, Part, Rule, Term, Users
 
 _LINKS, _N_LINKS, _SHRINKAGE = "target links", 50, 2.0
-# An event weighs one over its age, as a share of the log's duration, plus this.
-_FRESH = 1e-3
+# The columns of each kind in the kernel's table. The last three need curves.
+_PARTS = "open", "strength", "steps", "age", "count"
 _OPEN = Rule(0.0, 0.5, "other events", is_signed=True)
 
 
 def _liked_shares(users: Users) -> csr_array:
-    liked = users.liking.owned
+    liked = users.events.liked.matrix
     return with_values(liked, np.diff(liked.indptr)[entry_rows(liked)].astype(np.float32) ** -0.5)
 
 
@@ -55,15 +59,14 @@ class OtherKinds(Term):
         rules |= {name: rule for name, rule, _ in self._by_kind()}
         object.__setattr__(self, "rules", rules)
 
-    def _by_kind(self) -> Iterator[tuple[str, Rule, Own]]:
+    def _by_kind(self) -> Iterator[tuple[str, Rule, int]]:
+        """Yield each part of each other kind, with its column of the table."""
         for kind in self.kinds.others:
             name, default = self.kinds.names[kind], 0.5 * (self.kinds.roles[kind] == INTEREST)
             rule = Rule(default, 1.0, f"{name} events", is_signed=True)
-            for row, part in enumerate(("open", "strength")):
-                yield f"{name}.{part}", rule, Own(partial(self._cell, row, kind), of_any_kind=True)
-            for part in ("count", "steps", "age") if self.curves else ():
-                theirs = rule._replace(default=0.0, is_live=part == "age")
-                yield f"{name}.{part}", theirs, Own(partial(self._by_entry, part, kind), True)
+            for place, part in enumerate(_PARTS if self.curves else _PARTS[:2]):
+                theirs = rule._replace(default=default * (place < 2), is_live=part == "age")
+                yield f"{name}.{part}", theirs, 2 + PER_KIND * kind + place
 
     @classmethod
     def is_wanted(cls, inputs: Inputs) -> bool:
@@ -99,56 +102,36 @@ class OtherKinds(Term):
         term = self.fit(inputs, factors)
         return term if self.curves else replace(term, curves=None)
 
-    def _by_entry(self, part: str, kind: int, users: Users) -> np.ndarray:
-        """Return a value for each touched pair, which is 0 unless it has an event of some kind."""
-        assert self.curves is not None
-        pairs = cast(KindedPairs, users.events)
-        if part == "count":  # Where times are days, it takes copies to show a second look.
-            values = np.log1p(pairs.events.n_times)
-        elif part == "steps":
-            values = self.curves.of_steps(users.timelines_by_kind, kind)
-        else:
-            values = self.curves.of_ages(users.timelines_by_kind, kind, users.now)
-        return np.bincount(
-            pairs.entry_pairs, values * (pairs.entry_kinds == kind), pairs.touched.nnz
-        )
+    @cached_attribute
+    def _for_kernels(self) -> tuple[np.ndarray, np.ndarray, float]:
+        is_other = np.isin(np.arange(len(self.kinds.names)), self.kinds.others)
+        return frozen(self.conversions, np.float64), is_other, float(self.duration)
+
+    @property
+    def _width(self) -> int:
+        return 2 + PER_KIND * len(self.kinds.names)
 
     def _table(self, users: Users) -> np.ndarray:
-        """Return, for each kind and touched pair, whether an event is open, and their strength."""
         pairs = cast(KindedPairs, users.events)
-        if self.duration:
-            timelines = users.timelines_by_kind
-            is_open = timelines.times > pairs.liked_at[timelines.entries]
-            totals = timelines.totals(is_open / (timelines.lags / self.duration + _FRESH))
-        else:
-            totals = pairs.events.matrix.data * np.isinf(pairs.liked_at)
-        table = np.zeros((2, len(self.kinds.names), pairs.touched.nnz))
-        # Ages span about three times as many orders of magnitude as counts do.
-        strengths = np.log(np.maximum(totals, 1)) / (3 if self.duration else 1)
-        table[:, pairs.entry_kinds, pairs.entry_pairs] = totals > 0, strengths
+        table = np.zeros((pairs.touched.nnz, self._width), np.float32)
+        curves = self.curves.for_kernels if self.curves else NO_CURVES
+        by_entry = KindEntries(pairs.entry_pairs, pairs.liked_at)
+
+        def task(some: slice, block: UserBlock) -> None:
+            describe_kinds(block, users.asking(some), curves, by_entry, *self._for_kernels, table)
+
+        for_each_timeline(task, pairs.events, users.num_threads, with_totals=not self.duration)
         return table
 
-    def _cell(self, row: int, kind: int, users: Users) -> np.ndarray:
-        return np.asarray(users.once(self._table)[row, kind])
-
-    def _are_open(self, users: Users) -> np.ndarray:
-        return np.asarray(users.once(self._table)[0, self.kinds.others].any(axis=0))
-
-    def _open_tastes(self, users: Users) -> np.ndarray:
-        return np.asarray(users.once(self._are_open) * users.tastes(users.events.touched))
-
-    def _open_conversions(self, users: Users) -> np.ndarray:
-        items = users.events.touched.indices
-        return np.asarray(users.once(self._are_open) * self.conversions[items])
-
     def parts(self, factors: FactorModel) -> dict[str, Part]:
+        columns = {"open taste": 0, "open conversion": 1}
+        columns |= {name: column for name, _, column in self._by_kind()}
+        weights = np.eye(self._width, dtype=np.float32)
         return {
             "conversion": Bias(self.conversions),
             "popular conversion": Bias(self.conversions),
             _LINKS: Linked(self.links, _liked_shares, is_rooted=True),
-            "open taste": Own(self._open_tastes, of_any_kind=True),
-            "open conversion": Own(self._open_conversions, of_any_kind=True),
-            **{name: part for name, _, part in self._by_kind()},
+            **{name: Own(self._table, weights[n], of_any_kind=True) for name, n in columns.items()},
         }
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:

@@ -7,16 +7,14 @@ import numpy as np
 
 from .._data.pairs import Pairs
 from .._data.stored import LARGEST, Reader
+from .._data.timelines import for_each_timeline
 from .._evaluation.baselines import best_own_half_life
-from .._kernels.sparse import entry_rows
+from .._kernels.caching import cached_attribute
+from .._kernels.histories import UserBlock
+from .._kernels.own_items import N_REPEAT_COLUMNS, describe_repeats
 from .._pris.factors import FactorModel
-from .curves import Curves
+from .curves import NO_CURVES, Curves
 from .term import ANYTHING, ONLY_REPEATS, Inputs, Own, Part, Rule, Term, Trial, Users
-
-# In an item's recency, each basket counts this much of the one after it.
-_DECAY = 0.85
-# In the own history, an event whose weight has decayed to this is hardly told from none.
-_FADED = 1e-3
 
 
 def _rule(default: float, *lists: str) -> Rule:
@@ -45,7 +43,8 @@ class Repeats(Term):
 
     name: ClassVar = "repeats"
     title: ClassVar = "repeats"
-    # The first six rank a user's own items. The others weigh those against new items.
+    # They are in the order of the kernel's columns. The first six rank a user's own items, and the
+    # others weigh those against new items.
     rules: ClassVar = {
         "repeat_frequency": _rule(0.35, ONLY_REPEATS),
         "repeat_recency": _rule(0.35, ONLY_REPEATS),
@@ -54,8 +53,8 @@ class Repeats(Term):
         "repeat_history": _rule(0.0, ONLY_REPEATS)._replace(baseline_weight=1),
         "repeat_rate": _rule(0.15, ONLY_REPEATS),
         "repeat": _rule(0.7),
-        "repeat_taste": _rule(0.0),
         "repeat_count": _rule(0.0),
+        "repeat_taste": _rule(0.0),
         # Many baskets with few distinct items mark a user who tends to repeat.
         "repeat_baskets": _rule(0.0),
         "repeat_items": _rule(0.0),
@@ -98,33 +97,27 @@ class Repeats(Term):
         curves = self.curves and Curves.learn(inputs.pairs.liked)
         return self._fit_counts(inputs, self.half_life, curves)
 
-    def _own_history(self, users: Users) -> np.ndarray:
-        totals = users.timelines.decayed_totals(self.half_life * self.duration)
-        return np.asarray(np.log1p(totals / _FADED))
+    @cached_attribute
+    def _by_item(self) -> np.ndarray:
+        ones = np.ones(len(self.counts))
+        columns = np.log(self.return_rates), ones, np.log1p(self.counts)
+        return np.stack(columns, axis=1, dtype=np.float32)
+
+    def _table(self, users: Users) -> np.ndarray:
+        liked = users.events.liked
+        table = np.zeros((liked.matrix.nnz, N_REPEAT_COLUMNS), np.float32)
+        curves = self.curves.for_kernels if self.curves else NO_CURVES
+        half_life = max(self.half_life * self.duration, 5e-324)
+
+        def task(some: slice, block: UserBlock) -> None:
+            describe_repeats(block, users.asking(some), curves, self._by_item, half_life, table)
+
+        for_each_timeline(task, liked, users.num_threads)
+        return table
 
     def parts(self, factors: FactorModel) -> dict[str, Part]:
-        if (curves := self.curves) is None:
-            by_latest = {
-                "repeat_latest": Own(lambda u: u.timelines.totals(u.timelines.ages == 0)),
-                "repeat_previous": Own(lambda u: u.timelines.totals(u.timelines.ages == 1)),
-            }
-        else:
-            by_latest = {
-                "repeat_steps": Own(lambda u: curves.of_steps(u.timelines, 0)),
-                "repeat_age": Own(lambda u: curves.of_ages(u.timelines, 0, u.now)),
-            }
-        return {
-            "repeat_frequency": Own(lambda u: np.log1p(u.timelines.totals())),
-            "repeat_recency": Own(lambda u: np.log1p(u.timelines.totals(_DECAY**u.timelines.ages))),
-            **by_latest,
-            "repeat_history": Own(self._own_history),
-            "repeat_rate": Own(lambda u: np.log(self.return_rates[u.owned.indices])),
-            "repeat": Own(lambda u: np.ones(u.owned.nnz)),
-            "repeat_taste": Own(lambda u: u.tastes(u.owned)),
-            "repeat_count": Own(lambda u: np.log1p(self.counts[u.owned.indices])),
-            "repeat_baskets": Own(lambda u: np.log1p(u.timelines.n_baskets)[entry_rows(u.owned)]),
-            "repeat_items": Own(lambda u: np.log1p(np.diff(u.owned.indptr))[entry_rows(u.owned)]),
-        }
+        columns = np.eye(N_REPEAT_COLUMNS, dtype=np.float32)
+        return {name: Own(self._table, columns[n]) for n, name in enumerate(self.rules)}
 
     def select(self, users: np.ndarray, items: np.ndarray) -> Self:
         return replace(self, return_rates=self.return_rates[items], counts=self.counts[items])

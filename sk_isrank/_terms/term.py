@@ -16,11 +16,11 @@ from .._data.forecast import forecast, recent_shares
 from .._data.matrices import FeatureMatrix
 from .._data.pairs import Pairs
 from .._data.stored import Reader
-from .._data.timelines import Timelines
 from .._evaluation.holdouts import HoldOut
-from .._kernels.arrays import bias_of
+from .._kernels.arrays import bias_of, frozen
 from .._kernels.caching import cached_attribute
-from .._kernels.ranking import pair_products
+from .._kernels.own_items import Asking
+from .._kernels.ranking import as_catalogue, pair_products
 from .._kernels.sparse import entry_rows, locate, take_rows
 from .._pris.factors import FactorModel
 from .._pris.settings import Settings
@@ -82,35 +82,17 @@ class Users:
         assert self.pairs is not None
         return self.pairs
 
-    @property
-    def liking(self) -> "Users":
-        """The same users, with only their events of the target kinds."""
-        return self if self.events.liked is self.pairs else self._liking
-
-    @cached_attribute
-    def _liking(self) -> "Users":
-        return replace(self, pairs=self.events.liked)
-
     @cached_attribute
     def histories(self) -> csr_array:
         """The same, as training saw them."""
         return self.prepare(self.owned)
 
-    @cached_attribute
-    def timelines(self) -> Timelines:
-        """The same, as baskets in order. Only a term that ``needs_order`` may ask for them."""
-        return Timelines.of(self.events)
-
-    @cached_attribute
-    def timelines_by_kind(self) -> Timelines:
-        """The baskets of all their events, with a column for each item and kind."""
-        events = self.events.by_kind
-        return self.timelines if events is self.pairs else Timelines.of(events)
-
-    def tastes(self, pairs: csr_array) -> np.ndarray:
-        """Return the taste for each entry of a matrix that has a row for each user."""
-        rows, items = np.maximum(self.rows, 0)[entry_rows(pairs)], self.factors.items
-        return pair_products(self.vectors, rows, items, pairs.indices, self.num_threads)
+    def asking(self, some: slice) -> Asking:
+        """Return some of the users as the kernels of own items take them."""
+        rows, items = frozen(self.rows[some], np.int64), self.factors.items
+        now = np.full(len(rows), np.nan) if self.now is None else self.now[some]
+        vectors = frozen(self.vectors, items.dtype)
+        return Asking(frozen(now, np.float64), rows, vectors, as_catalogue(items))
 
     def once(self, compute: Callable[["Users"], Result]) -> Result:
         """Return a function of these users that several parts need, and compute it only once."""
@@ -201,10 +183,10 @@ class Linked(NamedTuple):
 class Own(NamedTuple):
     """A value for each of a user's own items, and 0 for every other item."""
 
-    # It gets users with only their target events, and gives a value for each entry of ``owned``.
-    values: Callable[[Users], np.ndarray]
-    # If so, it gets all their events, and gives a value for each of the ``touched`` pairs.
-    of_any_kind: bool = False
+    # It returns a float32 row for each liked pair. A term's parts share one, which is made once.
+    table: Callable[[Users], np.ndarray]
+    weights: np.ndarray  # float32, of the columns
+    of_any_kind: bool = False  # If so, the table has a row for each of the ``touched`` pairs.
 
 
 class Given:
@@ -303,7 +285,7 @@ class Term(ABC):
     name: ClassVar[str]  # In model files.
     title: ClassVar[str]  # In a summary.
     rules: ClassVar[Mapping[str, Rule]]  # By the name of each part, which is its key in weights_.
-    needs_order: ClassVar[bool] = False  # Whether its parts read ``Users.timelines``.
+    needs_order: ClassVar[bool] = False  # Whether its parts read the times of ``Users.events``.
 
     @classmethod
     @abstractmethod

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender, ISRank
+from sk_isrank._serving import filters
 from sk_isrank._serving.batch import _SCANS_BEFORE_SCREEN
 from sk_isrank._terms.network import Network
 from sk_isrank.bpr import BayesianPersonalizedRanking
@@ -106,9 +107,10 @@ def test_a_later_purchase_lifts_a_dislike_in_a_model_without_times():
     assert 1 in set(model.recommend(1, 999, **options)["item"])
 
 
-def test_a_request_makes_two_compiled_calls():
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_request_makes_two_compiled_calls_and_one_for_repeats(repeats):
     with mock.patch.object(Network, "least_gain", return_value=None):
-        model = fit(walks(), time="time", sequential=True)
+        model = fit(walks(), time="time", sequential=True, repeats=repeats)
     assert model.weights_["network"] and model.weights_["successors"]
     expected, calls = ask_often(model.recommend, 7), []
     modules = [module for name, module in sys.modules.items() if name.startswith("sk_isrank._")]
@@ -120,7 +122,32 @@ def test_a_request_makes_two_compiled_calls():
                         module, name, lambda *a, k=kernel, n=name: calls.append(n) or k(*a)
                     )
         assert_frame_equal(model.recommend(7), expected)
-    assert calls == ["encode_histories", "rank_with_bonuses"]
+    assert calls == ["encode_histories", *["describe_repeats"] * repeats, "rank_with_bonuses"]
+
+
+def test_a_page_does_not_go_through_the_items_that_have_no_vector():
+    disliked = pd.DataFrame({"user": 1, "item": range(10_000, 110_000), "event": "no"})
+    model = fit(pd.concat([funnel().drop(columns="time"), disliked]), kind="event", negative="no")
+    assert ask_often(model.similar_items, 3, 2000)["similar_item"].max() < 10_000
+    assert model.similar_items(3, candidates=[4, 10_000])["similar_item"].tolist() == [4]
+    ask_often(model.similar_items, 3)
+    tracemalloc.start()
+    model.similar_items(3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(disliked)
+
+
+@pytest.mark.parametrize("form", [np.array, list, lambda groups: groups.astype(object)])
+def test_the_groups_of_a_matrix_are_read_once_and_again_after_an_edit(form):
+    X = blocks()
+    model, groups = small().fit(X), form(np.zeros(X.shape[1], int))
+    with mock.patch.object(filters, "read_groupings", wraps=filters.read_groupings) as read:
+        for _ in range(3):
+            assert len(model.recommend(0, X[:1], item_groups=groups, max_per_group=2)[0]) == 2
+        assert read.call_count == 1
+        groups[np.flatnonzero(X[:1].toarray() == 0)[0]] = 1
+        assert len(model.recommend(0, X[:1], item_groups=groups, max_per_group=2)[0]) == 3
 
 
 def test_no_page_allocates_for_the_whole_catalogue():

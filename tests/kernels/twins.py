@@ -179,6 +179,26 @@ def recency(baskets, n_items):
     return weights / (weights.sum() or 1)
 
 
+def on_curves(curves, kind, steps, age):
+    by_steps = curves.by_steps[kind, np.searchsorted([0, 1, 2, 4, 8, 16, 40], steps)]
+    return by_steps, curves.by_age[kind, np.searchsorted(curves.age_edges, age)]
+
+
+def repeat_row(times, baskets, now, half_life, curves):
+    """``times`` are an item's distinct times, and ``baskets`` all those of its user."""
+    steps = (baskets > times[:, None]).sum(axis=1)
+    lags = np.array([baskets.max() - time if step else 0 for time, step in np.c_[times, steps]])
+    marks = [0 in steps, 1 in steps]
+    by_latest = on_curves(curves, 0, steps.min(), now - times.max()) if curves else marks
+    history = np.log1p(1000 * np.exp2(-lags / half_life).sum())
+    return [np.log1p(len(times)), np.log1p((0.85**steps).sum()), *by_latest, history]
+
+
+def open_strength(times, baskets, liked_at, duration):
+    total = sum(1 / ((baskets.max() - time) / duration + 0.001) for time in times[times > liked_at])
+    return total > 0, np.log(max(total, 1)) / 3
+
+
 def look_alikes(rows, counts, n_best):
     """From each item with users, to each item that has it among its nearest."""
     cosines = np.maximum(rows @ rows.T, 0) * ((counts > 0) + 1e-4 * np.log1p(counts))[:, None]

@@ -106,7 +106,7 @@ def test_weights_that_lose_to_a_baseline_are_moved_towards_it():
 def test_a_bias_has_less_freedom_where_few_items_have_the_choices():
     varied, rule, bias = choices_by(), Rule(0.5, 0.2, ""), Bias(np.zeros(1))
     few = replace(varied, items=varied.items % 9)
-    assert narrow_prior(rule, bias, varied) == narrow_prior(rule, Own(len), few) == rule
+    assert narrow_prior(rule, bias, varied) == narrow_prior(rule, Own(len, None), few) == rule
     assert narrow_prior(rule, bias, few).spread == pytest.approx(0.002, rel=0.05)
 
 
