@@ -160,7 +160,7 @@ def test_a_purchase_closes_the_cart(model):
     def open_values():
         request = model._model.request(np.flatnonzero(model.user_ids_ == 777), "anything")
         users, _ = model._model.model.predictor.users_of(request)
-        return [part.values(users).any() for part in carts]
+        return [(part.table(users) @ part.weights).any() for part in carts]
 
     assert all(open_values())
     model.partial_fit(rows(777, [9], "buy", 54.1))
