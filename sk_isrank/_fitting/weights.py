@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import lsq_linear, minimize_scalar
+from scipy.optimize import minimize_scalar, nnls
 from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS, HoldOut
@@ -40,7 +40,7 @@ from .choices import Choices
 # The regression has a weight for taste too, which then divides the others. It is near 2 on real
 # data. Where taste tells nothing, the lower limit keeps the others finite.
 _USUAL_SHARPNESS, _SHARPNESS_SPREAD, _LEAST_SHARPNESS = 2.0, 1.0, 0.25
-_MOST_ROUNDS, _TOLERANCE = 30, 0.05
+_MOST_ROUNDS, _TOLERANCE, _LONGEST_STEP = 30, 0.05, 1e3
 _USERS_PER_BLOCK = 256
 # This many leading items each have an offset, with this standard deviation.
 _MOST_OFFSETS, _OFFSET_SPREAD = 48, 0.4
@@ -147,8 +147,9 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
     loss, gradient, hessian = evaluate(found)
     for _ in range(_MOST_ROUNDS):  # Newton's method, within the limits.
         root = np.linalg.cholesky(hessian)
-        bounds = (lowest - found, np.inf)
-        step = lsq_linear(root.T, np.linalg.solve(root, -gradient), bounds, "bvls").x
+        least = np.maximum(lowest - found, -_LONGEST_STEP)
+        wanted = np.linalg.solve(root, -gradient) - least @ root
+        step = least + nnls(root.T, wanted, maxiter=_MOST_ROUNDS * len(least))[0]
         while -step @ gradient > _TOLERANCE and (moved := evaluate(found + step))[0] > loss:
             step /= 2
         if -step @ gradient <= _TOLERANCE:

@@ -38,7 +38,8 @@ _AMPLE_STEPS, _AMPLE_FIRST_STEPS = 1.3e5, 1e6
 _LATER_RATE, _UPDATE_RATE = 0.3, 0.55
 # An update makes the first number of passes, and up to the second more if all is new.
 _UPDATE_PASSES, _PASSES_FOR_NEW = 1.5, 4.0
-# Each time that the log has grown by this factor, it also passes over the whole log.
+# Each time that the log has grown by this factor, it also passes over the whole log. That has the
+# full rate, which the rare items need in order to catch up.
 _GROWTH_STEP, _WHOLE_PASSES = 1.12, 0.05
 # An update reads this many of a user's baskets before the new ones.
 _CONTEXT = 8
@@ -133,7 +134,7 @@ class Network(Term):
         before, after = np.log(sizes) // np.log(_GROWTH_STEP)
         if after == before:
             return term
-        return term._after_passes(inputs, factors, _WHOLE_PASSES, _UPDATE_RATE, _AMPLE_STEPS)
+        return term._after_passes(inputs, factors, _WHOLE_PASSES, 1, _AMPLE_STEPS)
 
     def relearn(self, inputs: Inputs, factors: FactorModel) -> Self:
         """What training has learned stays until a refit, as it does in the factors."""
