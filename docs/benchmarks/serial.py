@@ -89,7 +89,7 @@ class Profile(io.StringIO):
                 yield is_last
             yield is_last
 
-        if n_threads == 1:
+        if n_threads <= 1:
             list(steps())
         else:
             self._run(Region(n_threads, n_threads - 1), steps())

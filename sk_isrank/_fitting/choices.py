@@ -7,8 +7,10 @@ from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import ndcg_of_hits
+from .._kernels.arrays import frozen
 from .._kernels.caching import cached_attribute
-from .._kernels.sparse import entry_rows, locate, select_entries, without
+from .._kernels.choices import fill_places
+from .._kernels.sparse import entry_rows, locate, make_csr, offsets, select_entries, without
 from .._serving.filters import Filters
 from .._serving.model import Model
 from .._serving.predictor import Predictor, Request
@@ -57,6 +59,13 @@ def _unseen_candidates(
     return np.hstack(ids)
 
 
+def _as_matrix(ids: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    ids = np.sort(ids, axis=1)
+    is_first = np.diff(ids, prepend=-1) > 0
+    items = ids[is_first]
+    return make_csr(np.ones(len(items), bool), items, offsets(is_first.sum(axis=1)), shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Choices:
     """Candidates, user after user. Each user chose one or more, or would say nothing of weights."""
@@ -82,8 +91,7 @@ class Choices:
         if is_live:
             new, widest = live_key(new, STATES[0]), live_key(widest, STATES[0])
         ids = _unseen_candidates(trial, predictor.weights_for(new), inputs.pairs.has_times, request)
-        places = np.nonzero(ids >= 0)[0], ids[ids >= 0]
-        offered = csr_array((np.ones(len(places[0]), bool), places), held.targets.shape)
+        offered = _as_matrix(ids, held.targets.shape)
         own = pairs.touched if has_repeats else without(pairs.touched, pairs.liked.matrix)
         offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
         if is_live and held.deadlines is not None:  # A list leaves out what is in the cart.
@@ -140,20 +148,21 @@ class Choices:
         means = np.bincount(self.owners, scores) / np.bincount(self.owners)
         return float((scores - means[self.owners]).std())
 
-    def _places(self, scores: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
-        """Return some candidates' places among their users', by the scores. A tie is lost."""
-        # One key for the user and the score sorts ten times as fast as two.
-        keys = self.owners * float(scores.max(initial=0) - scores.min(initial=0) + 1) - scores
-        places = np.searchsorted(np.sort(keys), keys[some], "right") - 1
-        return np.asarray(places - self.starts[self.owners[some]])
+    def _places(self, scores: np.ndarray, some: np.ndarray) -> np.ndarray:
+        """Return some candidates' places among their users', up to a list's length."""
+        bounds, places = np.append(self.starts, len(scores)), np.empty(len(some), np.int64)
+        owners = self.owners[some].astype(np.int64)
+        fill_places(frozen(scores, np.float32), bounds, some, owners, _LENGTH, places)
+        return places
 
     def top_candidates(self, scores: np.ndarray) -> "Choices":
         """Return the choices among the candidates that some scores would list."""
-        return self.among(self._places(scores, slice(None)) < _LENGTH)
+        return self.among(self._places(scores, np.arange(len(scores))) < _LENGTH)
 
     def hits(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each chosen candidate's owner, and its place by the scores."""
-        return self.owners[self.is_chosen], self._places(scores, self.is_chosen)
+        chosen = np.flatnonzero(self.is_chosen)
+        return self.owners[chosen], self._places(scores, chosen)
 
     def ndcg(self, scores: np.ndarray) -> float:
         hits = self.hits(scores)

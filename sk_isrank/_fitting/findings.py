@@ -13,8 +13,8 @@ from .._serving.model import Model
 from .._serving.score import TASTE, Weights
 from .._terms.term import ANYTHING, ONLY_NEW, ONLY_REPEATS, Term, Trial
 from .choices import Choices
+from .likelihood import least_loss
 from .link_baselines import ItemToItem
-from .weights import least_loss
 
 WHOLE_MODEL, LENGTH = "whole model", 10
 # A part that only fits noise rarely makes the choices likelier by this much, in nats.

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from .._data.checks import check_links, make_rng
 from .._data.pairs import Pairs
 from .._evaluation.holdouts import HoldOut, hold_out
+from .._kernels.arrays import mapped
 from .._kernels.sparse import resize
 from .._kernels.threads import in_parallel
 from .._pris.factors import FactorModel
@@ -31,13 +32,8 @@ from .._terms.term import ANYTHING, ONLY_NEW, Inputs, Term, Trial
 from .choices import Choices
 from .cold_items import limit_cold_items, mix_in_features
 from .findings import gains, measure_terms
-from .weights import (
-    choose_live_weights,
-    choose_weights,
-    free_rules,
-    sharpness_of,
-    with_given_weights,
-)
+from .likelihood import sharpness_of
+from .weights import choose_live_weights, choose_weights, free_rules, with_given_weights
 
 # Weights do not need polished factors, so a trial has half the epochs, and at most this many
 # epochs and draws.
@@ -223,7 +219,7 @@ def _fit_briefly(earlier: Inputs, held: HoldOut, rng: np.random.Generator) -> Fa
     trainer = start_training(data, replace(brief, show_progress=False), FactorModel(), rng)
     trial = run_epochs(trainer)
     trial = replace(trial, fold_in_steps=count_steps(settings))
-    vectors = np.zeros((histories.shape[0], trial.items.shape[1]), trial.items.dtype)
+    vectors = mapped(np.zeros((histories.shape[0], trial.items.shape[1]), trial.items.dtype))
     theirs = earlier.prepare(held.earlier.matrix[held.users])[:, : len(trial.items)]
     vectors[held.users] = fold_in_users(trial, theirs, *settings.hardware)
     return replace(trial, user_factors=vectors)

@@ -13,12 +13,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar, nnls
 from scipy.special import softmax
 
 from .._evaluation.holdouts import FEWEST_USERS, HoldOut
-from .._kernels.arrays import aligned_zeros, padded
-from .._kernels.choices import Design, add_likelihood
 from .._kernels.threads import in_parallel
 from .._serving.model import Model, rules_of
 from .._serving.predictor import WeightTable
@@ -36,12 +33,11 @@ from .._terms.term import (
     states_of,
 )
 from .choices import Choices
+from .likelihood import Derivatives, Likelihood, minimize
 
 # The regression has a weight for taste too, which then divides the others. It is near 2 on real
 # data. Where taste tells nothing, the lower limit keeps the others finite.
 _USUAL_SHARPNESS, _SHARPNESS_SPREAD, _LEAST_SHARPNESS = 2.0, 1.0, 0.25
-_MOST_ROUNDS, _TOLERANCE, _LONGEST_STEP = 30, 0.05, 1e3
-_USERS_PER_BLOCK = 256
 # This many leading items each have an offset, with this standard deviation.
 _MOST_OFFSETS, _OFFSET_SPREAD = 48, 0.4
 
@@ -59,72 +55,13 @@ _STEPS_TO_BASELINE = (2.0 ** np.arange(-2, 8)).tolist()
 _FEWEST_IN_STATE = 100
 
 
-class _Likelihood:
-    """Of some choices, given weights for columns of values, and then some items' offsets."""
-
-    def __init__(self, choices: Choices, columns: list[np.ndarray], most_offsets: int) -> None:
-        self.starts, owners = np.append(choices.starts, len(choices.owners)), choices.owners
-        # Every user counts the same.
-        targets = choices.is_chosen / np.bincount(owners, choices.is_chosen)[owners]
-        presence = np.bincount(choices.items, targets + 1 / np.diff(self.starts)[owners])
-        leaders = np.argsort(-presence, kind="stable")[:most_offsets]
-        slots = np.full(len(presence), -1, np.int32)
-        slots[leaders] = np.arange(len(leaders))
-        values = aligned_zeros(len(owners), padded(len(columns)))
-        np.stack(columns, axis=1, out=values[:, : len(columns)])
-        self.design = Design(values, targets.astype(np.float32), slots[choices.items], len(columns))
-        self.n_offsets, width = len(leaders), values.shape[1]
-        # The kernel has each unknown here, between its padding.
-        self.places = np.append(np.arange(len(columns)), width + np.arange(len(leaders)))
-        self.size, self.chances = width + padded(len(leaders)), np.empty(len(owners), np.float32)
-
-    def evaluate(self, unknowns: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the negative log-likelihood, its gradient and its Hessian."""
-        given = np.zeros(self.size, np.float32)
-        given[self.places] = unknowns
-
-        def of_block(first: int) -> tuple[float, np.ndarray]:
-            starts = self.starts[first : first + _USERS_PER_BLOCK + 1]
-            space, out = (np.zeros((n, self.size), np.float32) for n in (2, self.size + 1))
-            return add_likelihood(self.design, starts, given, self.chances, space, out), out
-
-        blocks = in_parallel(of_block, range(0, len(self.starts) - 1, _USERS_PER_BLOCK))
-        total = np.sum([out for _, out in blocks], axis=0, dtype=float)
-        lower = np.tril(total[np.ix_(self.places, self.places)])
-        # The diagonal outweighs the rounding, for columns that are nearly the same.
-        hessian = lower + lower.T - (1 - 1e-4) * np.diag(lower.diagonal())
-        return sum(loss for loss, _ in blocks), total[-1, self.places], hessian
-
-
-def least_loss(choices: Choices, scores: np.ndarray) -> float:
-    """Return the negative log-likelihood of the choices, under the best multiple of some scores."""
-    likelihood = _Likelihood(choices, [scores], 0)
-
-    def loss(multiple: float) -> float:
-        return likelihood.evaluate(np.array([multiple]))[0]
-
-    return float(minimize_scalar(loss, bounds=(0, 4), options={"xatol": 0.003}).fun)
-
-
-def sharpness_of(choices: Choices, weights: Weights) -> float:
-    """Return the likeliest multiple that turns a score into the log of an item's odds."""
-    if len(choices.starts) < FEWEST_USERS:
-        return 1.0
-    likelihood = _Likelihood(choices, [choices.scores(weights)], 0)
-
-    def loss(log: float) -> float:
-        return likelihood.evaluate(np.exp([log]))[0] + log**2
-
-    return float(np.exp(minimize_scalar(loss, bounds=(-6, 2), options={"xatol": 0.05}).x))
-
-
 def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Rule]) -> Weights:
     """Return weights for the parts that have a rule here. The others keep theirs."""
     if len(choices.owners) == 0 or not rules:
         return {}
     fixed = choices.scores({name: weights[name] for name in weights if name not in rules})
     columns = [fixed, *(choices.values[name] for name in rules)]
-    likelihood = _Likelihood(choices, columns, _MOST_OFFSETS)
+    likelihood = Likelihood(choices, columns, _MOST_OFFSETS)
     nothing = np.zeros(likelihood.n_offsets)
     parts = slice(1, 1 + len(rules))
     found = np.array([1.0, *(weights[name] for name in rules), *nothing])
@@ -139,22 +76,12 @@ def likeliest_weights(choices: Choices, weights: Weights, rules: Mapping[str, Ru
 
     precision = errors.T @ errors
 
-    def evaluate(tried: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def evaluate(tried: np.ndarray) -> Derivatives:
         loss, gradient, hessian = likelihood.evaluate(tried)
         pull = precision @ (tried - usual)
         return loss + pull @ (tried - usual) / 2, gradient + pull, hessian + precision
 
-    loss, gradient, hessian = evaluate(found)
-    for _ in range(_MOST_ROUNDS):  # Newton's method, within the limits.
-        root = np.linalg.cholesky(hessian)
-        least = np.maximum(lowest - found, -_LONGEST_STEP)
-        wanted = np.linalg.solve(root, -gradient) - least @ root
-        step = least + nnls(root.T, wanted, maxiter=_MOST_ROUNDS * len(least))[0]
-        while -step @ gradient > _TOLERANCE and (moved := evaluate(found + step))[0] > loss:
-            step /= 2
-        if -step @ gradient <= _TOLERANCE:
-            break
-        found, (loss, gradient, hessian) = np.maximum(found + step, lowest), moved
+    found, _ = minimize(evaluate, found, lowest)
     return dict(zip(rules, (found[parts] / found[0]).tolist(), strict=True))
 
 

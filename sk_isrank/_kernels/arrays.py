@@ -12,8 +12,9 @@ from scipy.sparse import csr_array
 
 from .simd import LANES
 from .sparse import gather
+from .threads import in_parallel
 
-_CACHE_LINE = 64
+_CACHE_LINE, _HUGE_PAGE = 64, 2**21
 
 
 class Interactions(NamedTuple):
@@ -50,6 +51,12 @@ def aligned_zeros(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
     memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def mapped(zeros: np.ndarray) -> np.ndarray:
+    """Return new zeros, once threads have touched their pages. One would take long over that."""
+    in_parallel(lambda part: part.fill(0), np.array_split(zeros, 1 + zeros.nbytes // _HUGE_PAGE))
+    return zeros
 
 
 def pad_rows(matrix: np.ndarray) -> np.ndarray:

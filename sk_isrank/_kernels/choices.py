@@ -1,11 +1,11 @@
-"""The likelihood of users' choices under a softmax over each one's candidates."""
+"""The likelihood of users' choices under a softmax over each one's candidates, and their places."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from . import simd
-from .arithmetic import dot
+from .arithmetic import FOUR_VECTORS, dot
 from .compiler import kernel, subroutine
 from .simd import LANES
 
@@ -75,3 +75,23 @@ def add_likelihood(
                 out[row, row] += chances[n]
                 gradient[row] += chances[n] - targets[n]
     return loss
+
+
+@kernel
+def fill_places(
+    scores: np.ndarray,
+    starts: np.ndarray,
+    some: np.ndarray,
+    owners: np.ndarray,
+    most: int,
+    out: np.ndarray,
+) -> None:
+    """Set ``out`` to some candidates' places among their owners', up to ``most``. A tie is lost."""
+    for n, candidate in enumerate(some):
+        place, stop = -1, starts[owners[n] + 1]
+        for first in range(starts[owners[n]], stop, FOUR_VECTORS):
+            for other in range(first, min(first + FOUR_VECTORS, stop)):
+                place += scores[np.uint64(other)] >= scores[candidate]
+            if place >= most:
+                break
+        out[n] = min(place, most)

@@ -123,12 +123,16 @@ def locate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return where cells are, or would go, among the entries, and which of them are there.
 
-    The cells may lie outside the canonical matrix. Only their rows are read.
+    The cells may lie outside the canonical matrix. If they are few, only their rows are read.
     """
     if matrix.shape[0] == 1 and not rows.any():  # A small request has no time for the rest.
         found = matrix.indices.searchsorted(columns)
         return found, matrix.indices.searchsorted(columns, "right") > found
-    distinct, local = np.unique(np.minimum(rows, matrix.shape[0]), return_inverse=True)
+    local = np.minimum(rows, matrix.shape[0], dtype=np.int64)
+    if len(rows) > matrix.nnz + matrix.shape[0]:
+        distinct = np.arange(matrix.shape[0] + 1)
+    else:
+        distinct, local = np.unique(local, return_inverse=True)
     starts = matrix.indptr[distinct]
     lengths = matrix.indptr[np.minimum(distinct + 1, matrix.shape[0])] - starts
     keys = np.repeat(np.arange(len(distinct)) << 32, lengths)

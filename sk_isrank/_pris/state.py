@@ -19,6 +19,7 @@ from .._kernels.arrays import (
     bias_of,
     is_trained,
     join,
+    mapped,
     padded,
     read_only,
     vectors_of,
@@ -205,7 +206,7 @@ def _walk_in_threads(
     """Return the users' and the items' vectors. Each thread takes some of the columns."""
     width, pairs = padded(settings.factors), as_interactions(data.matrix)
     counts = data.item_counts.astype(np.float32)
-    users, items = aligned_zeros(data.matrix.shape[0], width), aligned_zeros(len(counts), width)
+    users, items = (mapped(aligned_zeros(n, width)) for n in (data.matrix.shape[0], len(counts)))
     generators = rng.spawn(width // LANES)
 
     def step(columns: slice, block: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from .._kernels.network import (
 )
 from .._kernels.network_batches import MEMORY, MOMENTUM, RowOptimizer, Schedule, work_on_batches
 from .._kernels.products import multiply
-from .._kernels.sparse import offsets, runs
+from .._kernels.sparse import BLOCK, offsets, runs
 from .._kernels.threads import in_parallel
 from .._pris.factors import FactorModel
 
@@ -218,7 +218,7 @@ class NetworkTrainer:
         def count_uses(some: np.ndarray) -> int:
             return int((baskets.starts[some + 2] - baskets.starts[some]).sum(axis=2).max())
 
-        parts = np.array_split(steps, min(schedule.n_shards, len(steps)))
+        parts = np.array_split(steps, min(1 + steps.size // BLOCK, len(steps)))
         capacity = _NEGATIVES + max(in_parallel(count_uses, parts))
         uses = np.empty((n_blocks, capacity), USE)
         gradients = ItemGradients(self.rows, uses, np.empty(n_blocks, np.int64))

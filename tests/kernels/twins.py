@@ -258,6 +258,11 @@ def choices_loss(design, targets, owners, unknowns):
     return loss, gradient, hessian
 
 
+def places(scores):
+    """Return each score's place in its row, from 0. A tie is lost."""
+    return (scores[:, None] >= scores[:, :, None]).sum(axis=2) - 1
+
+
 def arrange(ranked, pins, groups_of, cap_of, n):
     """Return a list with the pins, a dict by rank, and the first of the others that fit."""
     chosen = list(pins.values())
