@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -120,9 +121,9 @@ def shares(run: Run, past: pd.DataFrame, future: pd.DataFrame, damages=DAMAGES) 
 
 
 def damage(bench: Bench) -> None:
-    """NDCG@10 on the shop's next four weeks, over the clean model's, for three cuts together."""
+    """NDCG@10 on the shop's next four weeks, over the clean model's, for three cuts and seeds."""
     log, found = retail(bench)[["user", "item", "time"]], []
-    for seed, month in bench.some(list(enumerate((7, 9, 11)))):
+    for seed, month in product(bench.seeds, bench.some((7, 9, 11))):
         cut = pd.Timestamp(2011, month, 1)
         future = log[log["time"].between(cut, cut + 28 * DAY)]
         with warnings.catch_warnings(action="ignore"):
