@@ -216,9 +216,7 @@ class Trainer:
         settings, items, pace = self.settings, self.items, pace_of(self.settings, self.epoch)
         totals = self.runner.run(self.tables, pace, self.rng)
         self.epoch += 1
-        # A fit diverges early, and its loss shows that too, so the rows are read ever more rarely.
-        is_checked = self.epoch.bit_count() == 1 or self.epoch == settings.iterations
-        arrays = (self.users.vectors, items.vectors, items.bias) if is_checked else ()
+        arrays = self.users.vectors, items.vectors, items.bias
         blocks = [block for array in arrays for block in self.runner.blocks_of(array)]
         bounded = all(self.runner.map(state.is_bounded, blocks))
         size = self.data.matrix.nnz
