@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from .._evaluation.holdouts import HoldOut
 from .._evaluation.measures import ndcg_of_hits
 from .._kernels.arrays import frozen
 from .._kernels.caching import cached_attribute
 from .._kernels.choices import fill_places
-from .._kernels.sparse import entry_rows, locate, make_csr, offsets, select_entries, without
+from .._kernels.sparse import entry_rows, listed_items, locate, select_entries, without
 from .._serving.filters import Filters
 from .._serving.model import Model
 from .._serving.predictor import Predictor, Request
@@ -59,13 +58,6 @@ def _unseen_candidates(
     return np.hstack(ids)
 
 
-def _as_matrix(ids: np.ndarray, shape: tuple[int, int]) -> csr_array:
-    ids = np.sort(ids, axis=1)
-    is_first = np.diff(ids, prepend=-1) > 0
-    items = ids[is_first]
-    return make_csr(np.ones(len(items), bool), items, offsets(is_first.sum(axis=1)), shape)
-
-
 @dataclass(frozen=True, eq=False)
 class Choices:
     """Candidates, user after user. Each user chose one or more, or would say nothing of weights."""
@@ -91,7 +83,8 @@ class Choices:
         if is_live:
             new, widest = live_key(new, STATES[0]), live_key(widest, STATES[0])
         ids = _unseen_candidates(trial, predictor.weights_for(new), inputs.pairs.has_times, request)
-        offered = _as_matrix(ids, held.targets.shape)
+        ids.sort(axis=1)
+        offered = listed_items(ids, np.diff(ids, prepend=-1) > 0, held.targets.shape[1])
         own = pairs.touched if has_repeats else without(pairs.touched, pairs.liked.matrix)
         offered += (own if pairs.disliked is None else without(own, pairs.disliked)).astype(bool)
         if is_live and held.deadlines is not None:  # A list leaves out what is in the cart.

@@ -11,7 +11,7 @@ from .arrays import aligned_zeros, bias_of, frozen, padded, vectors_of
 from .compiler import WIDE_LANES
 from .devices import serves_on_gpu
 from .simd import BYTE_LANES, LANES
-from .sparse import make_csr, offsets, take_rows
+from .sparse import listed_items, take_rows, with_values
 from .threads import for_each_block
 from .top_n import Shortlists
 
@@ -199,8 +199,8 @@ def _rank_on_gpu(
     rank_items(queries, chosen, catalogue, excluded, (ids, scores), device)
     if caps is None:
         return ids, scores
-    shape, is_real = (len(ids), len(catalogue.vectors)), ids >= 0
-    scored = make_csr(scores[is_real], ids[is_real], offsets(is_real.sum(axis=1)), shape)
+    is_real = ids >= 0
+    scored = with_values(listed_items(ids, is_real, len(catalogue.vectors)), scores[is_real])
     ids, scores = top_entries(scored, n, None, caps, num_threads)
     short = np.flatnonzero((ids[:, -1] < 0) & is_real[:, -1])
     given = queries[chosen[short]], catalogue, n, take_rows(excluded, short), caps

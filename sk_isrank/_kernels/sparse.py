@@ -104,6 +104,12 @@ def offsets(lengths: np.ndarray, dtype: DTypeLike = np.int64) -> np.ndarray:
     return starts.cumsum(dtype=dtype, out=starts)
 
 
+def listed_items(ids: np.ndarray, is_kept: np.ndarray, n_items: int) -> csr_array:
+    """Return a boolean matrix with the kept items of each row of ``ids``, in their order."""
+    items, indptr = ids[is_kept], offsets(is_kept.sum(axis=1))
+    return make_csr(np.ones(len(items), bool), items, indptr, (len(ids), n_items))
+
+
 def select_entries(matrix: csr_array, keep: np.ndarray) -> csr_array:
     """Return a matrix of the same shape, with the entries that a boolean mask keeps."""
     indptr = offsets(keep, matrix.indptr.dtype)[matrix.indptr]

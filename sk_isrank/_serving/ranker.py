@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from .._kernels.arrange import arrange_lists
 from .._kernels.arrays import as_interactions, frozen, is_trained
 from .._kernels.ranking import Ranking, empty_lists, pair_products, top_entries
-from .._kernels.sparse import entry_rows, make_csr, offsets, union
+from .._kernels.sparse import entry_rows, listed_items, union
 from .._pris.workers import Held, Workers
 from .batch import Batch, Served, merge_bonuses, rank_by_factors, rank_exactly
 from .filters import Filters
@@ -44,13 +44,12 @@ def _rank_candidates(
     served: Served, batch: Batch, ids: np.ndarray, length: int, num_threads: int
 ) -> tuple[Ranking, np.ndarray]:
     """Return the lists from a row of candidates for each, and which of them can be trusted."""
-    is_kept, shape = ids >= 0, (len(ids), len(served.factors))
+    is_kept = ids >= 0
     if batch.candidates is not None:
         is_kept &= batch.candidates[np.searchsorted(batch.candidates[:-1], ids)] == ids
-    items = ids[is_kept]
-    scored = make_csr(np.empty(len(items)), items, offsets(is_kept.sum(axis=1)), shape)
+    scored = listed_items(ids, is_kept, len(served.factors))
     owners = entry_rows(scored)
-    given = batch.queries, batch.rows[owners], served.factors, items
+    given = batch.queries, batch.rows[owners], served.factors, scored.indices
     scored.data = pair_products(*given, num_threads, served.shifts, served.extra_vectors)
     excluded = union(batch.excluded, batch.direct)
     lists = top_entries(scored, length, excluded, batch.caps, num_threads)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 from sk_isrank import EventRecommender
 from sk_isrank._data import timing
@@ -34,6 +35,16 @@ def test_the_blocked_helpers_equal_numpys(keys, length):
         found = sparse.distinct_and_places(keys)
     for ours, theirs in zip(found, np.unique(keys, return_inverse=True), strict=True):
         assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("n_cells", [5, 500])
+def test_few_cells_and_many_are_located_alike(n_cells):
+    rng = np.random.default_rng(0)
+    dense = np.pad(rng.random((8, 9)) < 0.4, (0, 2))
+    rows, columns = rng.integers(10, size=(2, n_cells))
+    places, is_there = sparse.locate(csr_array(dense[:8, :9]), rows, columns)
+    assert_array_equal(is_there, dense[rows, columns])
+    assert_array_equal(places, (dense.cumsum().reshape(dense.shape) - dense)[rows, columns])
 
 
 @pytest.mark.parametrize("params", [{}, {"kind": "event", "target": "buy"}])
