@@ -7,6 +7,7 @@ from .._data.kinds import INTEREST, TARGET, Kinds
 from .._data.pairs import KindedPairs, Pairs, merge_kinds
 from .._data.stored import to_json_array
 from .._data.timelines import Sequences
+from .._kernels.epoch import take_strides
 from .._kernels.ranking import LONG_LIST
 from .._pris.factors import FactorModel
 from .._serving.score import SequenceEncoder
@@ -41,7 +42,9 @@ def warm_up() -> None:
         model.recommend(users, X, item_groups=[users % 5, users % 7], max_per_group=1)
         model.similar_items(0)
         model.explain(0, X[:1], 0)
-    measure_cosines(features, users, features, 1)  # Only a large catalogue gets here.
+    # Only a large catalogue, and a long log, get to these two.
+    measure_cosines(features, users, features, 1)
+    take_strides(users, 0, 1, users.copy())
     pairs = Pairs(X, rng.random(X.nnz), np.ones(X.nnz, np.int32))
     steps = Steps.of(Sequences.of(merge_kinds(pairs, np.ones(1, bool))[0]), None)
     start = np.eye(X.shape[1], WIDTHS[0]), first_weights(WIDTHS[0], rng)

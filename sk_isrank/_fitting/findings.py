@@ -91,7 +91,7 @@ def gains(term: Term, least_gain: float, model: Model, lists: Mapping[str, Choic
         if len(top.starts) == 0:
             return False
         least = max(_LEAST_EVIDENCE, least_gain * len(top.starts))
-        evidence = least_loss(top, top.scores(rest)) - least_loss(top, top.scores(whole))
-        return evidence / (len(whole) - len(rest)) > least
+        before, after = in_parallel(lambda each: least_loss(top, top.scores(each)), (rest, whole))
+        return (before - after) / (len(whole) - len(rest)) > least
 
     return any(in_parallel(gains_in, model.weights.keys() & lists.keys() - {ONLY_REPEATS}))

@@ -53,10 +53,10 @@ def aligned_zeros(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def mapped(zeros: np.ndarray) -> np.ndarray:
-    """Return new zeros, once threads have touched their pages. One would take long over that."""
-    in_parallel(lambda part: part.fill(0), np.array_split(zeros, 1 + zeros.nbytes // _HUGE_PAGE))
-    return zeros
+def mapped(new: np.ndarray) -> np.ndarray:
+    """Return a new array, which threads have set to 0. One would take long to map its pages."""
+    in_parallel(lambda part: part.fill(0), np.array_split(new, 1 + new.nbytes // _HUGE_PAGE))
+    return new
 
 
 def pad_rows(matrix: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ def bias_of(factors: np.ndarray) -> np.ndarray:
 
 def join(vectors: np.ndarray, bias: ArrayLike, dtype: DTypeLike) -> np.ndarray:
     factors = np.empty((len(vectors), vectors.shape[1] + 1), dtype)
-    vectors_of(factors)[:], bias_of(factors)[:] = vectors, bias
+    vectors_of(mapped(factors))[:], bias_of(factors)[:] = vectors, bias
     return factors
 
 

@@ -149,6 +149,14 @@ class Schedule(NamedTuple):
     totals: np.ndarray  # (batches, tasks, 5) each planning task's GroupSpace.totals
 
 
+@kernel
+def take_strides(values: np.ndarray, first: int, stride: int, out: np.ndarray) -> None:
+    """Fill ``out`` by strides through the values, which wrap around. Both numbers are places."""
+    for n in range(len(out)):
+        out[n] = values[np.uint64(first)]
+        first += stride - len(values) * (first + stride >= len(values))
+
+
 @subroutine
 def _plan_task(
     objective: Objective,

@@ -15,7 +15,7 @@ from .simd import LANES
 _NEVER = np.float32(-1e30)
 
 # A few hundredths of a second of work, after which Python can see a Ctrl-C.
-_OPERATIONS_PER_CALL = 2**27
+_OPERATIONS_PER_CALL = 2**29
 
 
 class Objective(NamedTuple):

@@ -34,7 +34,7 @@ _FEWEST_BATCHES, _AMPLE_BATCHES, _AMPLE_BATCH, LARGEST_BATCH = 16, 96, 512, 2048
 _MOST_PLANNED_UPDATES, _MOST_LISTED_UPDATES = 2**21, 2**24
 # Visiting only a part of fewer groups than this would save no time.
 _FEWEST_GROUPS = 1024
-_GROUPS_PER_BLOCK, _VALUES_PER_BLOCK = 2**15, 2**19
+_MOST_SHUFFLED, _GROUPS_PER_BLOCK, _VALUES_PER_BLOCK = 2**15, 2**18, 2**19
 _FEWEST_KEPT, _DRAWS_PER_KEPT = 12, 6
 
 
@@ -129,7 +129,7 @@ class EpochRunner(Runner):
     def next_order(self, rng: np.random.Generator) -> np.ndarray:
         """Return an epoch's groups. A shuffle is serial, so later ones take strides through it."""
         everyone, count = self.groups.view(np.int64).ravel(), len(self.groups)
-        if not self.is_shuffled or count <= _GROUPS_PER_BLOCK:
+        if not self.is_shuffled or count <= _MOST_SHUFFLED:
             rng.shuffle(everyone)
             self.is_shuffled = True
             return self.groups[: self.n_visited]
@@ -139,8 +139,8 @@ class EpochRunner(Runner):
         groups = np.empty((self.n_visited, 2), np.int32)
 
         def task(rows: slice) -> None:
-            places = (np.arange(rows.start, rows.stop) * stride + first) % count
-            everyone.take(places, out=groups[rows].view(np.int64).ravel(), mode="clip")
+            start = (rows.start * stride + first) % count
+            epoch.take_strides(everyone, start, stride, groups[rows].view(np.int64).ravel())
 
         for_each_block(task, len(groups), _GROUPS_PER_BLOCK, self.n_threads)
         return groups

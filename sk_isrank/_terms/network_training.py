@@ -48,7 +48,7 @@ _NEGATIVES, _DROPOUT = 256, 0.25
 # about this many batches, unless they would have too few or too many steps.
 _BATCHES_PER_PASS, _BLOCKS_PER_BATCH, _FEWEST_BLOCKS = 100, 16, 8
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 60, 252
-_STEPS_PER_SHUFFLE, _STEPS_PER_CALL = 2**20, 2**14
+_STEPS_PER_SHUFFLE, _STEPS_PER_CALL = 2**20, 2**16
 _LAYER_RATE, _VECTOR_RATE = 0.004, 0.12
 # The layers' rate rises over this many batches.
 _WARM_UP = 10

@@ -88,12 +88,12 @@ def test_thinning_equals_its_twin_and_keeps_each_expected_slope():
 
 def test_later_epochs_of_a_long_log_visit_each_group_once_in_new_company():
     users = UserRows(pad_rows(np.zeros((1, 4))), None)
-    data = as_interactions(csr_array(np.ones((70_000, 1))))
+    data = as_interactions(csr_array(np.ones((300_000, 1))))
     settings = settings_for(ISRank(4, num_threads=3))[0]
     runner, rng = (
         EpochRunner(data, users, ItemRows(None, None, None), settings),
         np.random.default_rng(0),
     )
     orders = [runner.next_order(rng)[:, 0].copy() for _ in range(3)]
-    assert_array_equal(np.sort(orders), [np.arange(70_000)] * 3)
+    assert_array_equal(np.sort(orders), [np.arange(300_000)] * 3)
     assert len(np.unique([order[:1000] for order in orders])) > 2900
