@@ -1,6 +1,8 @@
 """What more cores gain: as measured on a large machine, and as predicted from two."""
 
+import io
 import os
+from contextlib import redirect_stderr
 
 import implicit.bpr
 import numpy as np
@@ -11,6 +13,7 @@ from matplotlib.figure import Figure
 from peers import FACTORS
 from protocols import Run
 from release import RELEASE, run_on_both
+from serial import predict
 
 from sk_isrank import EventRecommender, ISRank
 
@@ -28,8 +31,12 @@ fits = fits_of(Bench(DATA and Path(DATA), Path(), ()), verbose=True)
 print(json.dumps({name: predict(fit, [16]) for name, fit in fits.items()}))
 """
 _ONE_AND_TWO = """
+from serial import hand_over
+def on_two(fit):
+    before = hand_over()
+    return timed(fit, 2)[1], (before + hand_over()) / 2
 fits = fits_of(Bench(DATA and Path(DATA), Path(), ()))
-print(json.dumps({name: [timed(fit, n)[1] for n in (1, 2)] for name, fit in fits.items()}))
+print(json.dumps({name: [timed(f, 1)[1], on_two(f), on_two(f)] for name, f in fits.items()}))
 """
 _CALLS = """
 from datasets import power_law_log
@@ -99,15 +106,23 @@ def serial_shares(bench: Bench) -> None:
 
 
 def second_thread(bench: Bench) -> None:
-    """What a second thread gains, and the seconds on two over the release's."""
+    """The median seconds of six fits on two threads, over the release's, and the gain over one.
+
+    Virtual cores are moved about, so the fastest and the slowest fit come with the nanoseconds of a
+    hand-over between the two.
+    """
     ours, theirs = run_on_both(bench, _PREFIX + _ONE_AND_TWO, 3)
     rows = []
     for name in ours[0]:
-        now, before = (np.median([run[name] for run in runs], axis=0) for runs in (ours, theirs))
-        rows.append(ratio_row(name, (now[1], before[1])))
-        rows[-1]["gain from the second thread"] = (
-            f"{now[0] / now[1]:.2f} / {before[0] / before[1]:.2f}"
+        now, before = (
+            np.array(sorted(each for run in runs for each in run[name][1:]))
+            for runs in (ours, theirs)
         )
+        alone = np.median([run[name][0] for run in ours])
+        usual = np.median(now[:, 0]), np.median(before[:, 0])
+        rows.append(ratio_row(name, usual) | {"gain": f"{alone / usual[0]:.2f}"})
+        for label, (seconds, hand_over) in (("fastest", now[0]), ("slowest", now[-1])):
+            rows[-1][label] = f"{alone / seconds:.2f} at {hand_over:.0f} ns"
     bench.write("second_thread", rows)
 
 
@@ -117,30 +132,43 @@ def large_calls(bench: Bench) -> None:
     bench.write("large_calls", [ratio_row(name, (ours[name], theirs[name])) for name in ours])
 
 
-def threads(bench: Bench) -> None:
-    """Seconds of a fit against its threads. It needs 16 cores."""
-    if not bench.is_smoke and len(os.sched_getaffinity(0)) < 16:
-        print("Skipped: this part needs 16 cores.")
-        return
-    counts, matrix = (1, 2) if bench.is_smoke else (2, 4, 8, 16), bench.load("gowalla")[0]
+def _seconds_by_threads(bench: Bench, measured: list[int], predicted: list[int]) -> dict:
+    """Where it is not measured, the peer is taken to gain in proportion to its threads."""
+    matrix = bench.load("gowalla")[0]
 
     def fit_peer(n_threads: int) -> None:
         options = {"use_gpu": False, "num_threads": n_threads}
         implicit.bpr.BayesianPersonalizedRanking(FACTORS, **options).fit(matrix, False)
 
+    peer = {count: timed(fit_peer, count)[1] for count in measured}
+    found = {_PEER: peer | {n: peer[measured[-1]] * measured[-1] / n for n in predicted}}
+    for name, fit in fits_of(bench, verbose=True).items():
+        with redirect_stderr(io.StringIO()):
+            found[name] = {count: timed(fit, count)[1] for count in measured}
+        stages = predict(fit, predicted).values() if predicted else ()
+        # A prediction goes with the fit on two threads from which it was made.
+        for count in (2, *predicted) if predicted else ():
+            found[name][count] = sum(stage[f"{count} threads"] for stage in stages)
+    return found
+
+
+def threads(bench: Bench) -> None:
+    """Seconds of a fit against its threads. Those past the machine's cores are predicted."""
+    counts = (1, 2, 4) if bench.is_smoke else (1, 2, 4, 8, 16)
+    n_cores = 2 if bench.is_smoke else len(os.sched_getaffinity(0))
+    measured, predicted = [n for n in counts if n <= n_cores], [n for n in counts if n > n_cores]
     figure, rows = Figure(figsize=(7.5, 4), layout="constrained"), []
     axes = figure.subplots()
-    for name, fit in ({_PEER: fit_peer} | fits_of(bench)).items():
-        seconds = [timed(fit, count)[1] for count in counts]
+    for name, seconds in _seconds_by_threads(bench, measured, predicted).items():
+        cells = {f"{n}{', predicted' * (n in predicted)}": f"{seconds[n]:.2f}" for n in counts}
         rows.append(
-            {"fit": name}
-            | {f"{n} threads": f"{s:.2f}" for n, s in zip(counts, seconds, strict=True)}
+            {"fit": name, **cells, "gain from 2": f"{seconds[2] / seconds[counts[-1]]:.1f}"}
         )
-        rows[-1]["gain"] = f"{seconds[0] / seconds[-1]:.1f}"
-        axes.loglog(
-            counts, seconds, marker="o", linestyle="--" if name == _PEER else "-", label=name
-        )
-    axes.set(xlabel="Threads", ylabel="Seconds for a whole fit")
+        (line,) = axes.loglog(measured, [seconds[n] for n in measured], marker="o", label=name)
+        later = [measured[-1], *predicted]
+        axes.loglog(later, [seconds[n] for n in later], linestyle=":", color=line.get_color())
+    axes.set(xlabel="Threads" + " (dotted lines are predicted)" * bool(predicted))
+    axes.set(ylabel="Seconds for a whole fit")
     axes.set_xticks(counts, map(str, counts))
     axes.set_xticks([], minor=True)
     axes.yaxis.set_major_formatter("{x:g}")

@@ -4,6 +4,7 @@ The fit is asked for many threads, but one thread does all their tasks in turn a
 other core samples how often the GIL is held meanwhile. It works on Linux.
 """
 
+import ctypes
 import hashlib
 import io
 import math
@@ -17,12 +18,35 @@ from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
+import numba
 import numpy as np
 
 BETWEEN_STAGES = "PRIS's epochs"
 # Seconds to start or wake a thread, and for all threads to pass a barrier.
 _THREAD, _BARRIER = 1e-4, 2e-6
 _PROBE = bytes(2**19)
+_TURNS = 100_000
+_opaque = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(("abs", ctypes.CDLL(None)))
+
+
+@numba.njit(nogil=True)
+def _take_turns(counter: np.ndarray, first: int) -> None:
+    for turn in range(first, _TURNS, 2):
+        while counter[0] != turn:
+            _opaque(0)  # After a foreign call, the compiler must read the counter again.
+        counter[0] += 1
+
+
+def hand_over() -> float:
+    """Return the nanoseconds until one core sees another's write. A shared cache cuts them."""
+    counter = np.zeros(1, np.int64)
+    _take_turns(counter, _TURNS)
+    other = threading.Thread(target=_take_turns, args=(counter, 1))
+    other.start()
+    began = time.perf_counter()
+    _take_turns(counter, 0)
+    other.join()
+    return 1e9 * (time.perf_counter() - began) / _TURNS
 
 
 @dataclass
