@@ -153,13 +153,15 @@ def _seconds_by_threads(bench: Bench, measured: list[int], predicted: list[int])
 
 
 def threads(bench: Bench) -> None:
-    """Seconds of a fit against its threads. Those past the machine's cores are predicted."""
+    """The median seconds of three fits against threads. Those past the cores are predicted."""
     counts = (1, 2, 4) if bench.is_smoke else (1, 2, 4, 8, 16)
     n_cores = 2 if bench.is_smoke else len(os.sched_getaffinity(0))
     measured, predicted = [n for n in counts if n <= n_cores], [n for n in counts if n > n_cores]
     figure, rows = Figure(figsize=(7.5, 4), layout="constrained"), []
     axes = figure.subplots()
-    for name, seconds in _seconds_by_threads(bench, measured, predicted).items():
+    runs = [_seconds_by_threads(bench, measured, predicted) for _ in bench.seeds]
+    for name in runs[0]:
+        seconds = {n: np.median([run[name][n] for run in runs]) for n in counts}
         cells = {f"{n}{', predicted' * (n in predicted)}": f"{seconds[n]:.2f}" for n in counts}
         rows.append(
             {"fit": name, **cells, "gain from 2": f"{seconds[2] / seconds[counts[-1]]:.1f}"}
