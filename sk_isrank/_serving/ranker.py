@@ -31,6 +31,8 @@ _LONGER = 3
 _ITEMS_PER_CANDIDATE = 150
 # A search is made as wide as it must be to find this share of a sample's exact lists.
 _RECALL = 0.99
+# One that reads a larger share of the cells is no faster than an exact list.
+_MOST_READ = 0.25
 _CANDIDATES_PER_CALL = 2**22
 
 _LONGER_FOR_CAPS = 6
@@ -84,22 +86,22 @@ def rank_by_index(served: Served, batch: Batch, index: Index, num_threads: int) 
 
 
 def build_index(served: Served, sample: Batch, num_threads: int) -> Index | None:
-    """Return an index that finds nearly all of some typical lists, unless the items are too few."""
+    """Return an index that finds nearly all of some typical lists, if it is worth using."""
     items = np.flatnonzero(is_trained(served.factors))
     if len(items) < FEWEST_ITEMS or len(sample.rows) == 0:
         return None
     index = Index.of(served.rows(), items, sample.queries[sample.rows])
     exact = rank_exactly(served, sample, num_threads)[0]
-    while True:
+    while index.n_probes <= _MOST_READ * index.cells.nlist:
         plain = rank_by_index(served, sample, index, num_threads)
         found = merge_bonuses(plain, served, sample, num_threads)[0][:, : sample.n]
         if (found[:, :, None] == exact[:, None]).any(axis=1).mean() >= _RECALL:
             return index
-        # Most misses lie in unread cells, so the candidates grow more slowly at first. This ends,
-        # since a search for very many of them is exact.
+        # Most misses lie in unread cells, so the candidates grow more slowly at first.
         n_probes = index.n_probes * 5 // 4
         n_candidates = index.n_candidates + n_probes // 10
         index = replace(index, n_probes=n_probes, n_candidates=n_candidates)
+    return None
 
 
 def _rank_here(served: Served, batch: Batch, num_threads: int = 0) -> Ranking:

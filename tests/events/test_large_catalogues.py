@@ -89,10 +89,11 @@ def test_an_item_with_a_link_is_found_although_the_index_misses_it(model, monkey
     assert len(exact[is_far].merge(found, on=PAIR)) >= 0.98 * is_far.sum() > 10
 
 
-def test_an_index_that_finds_too_little_is_widened_until_it_finds_enough(model, monkeypatch):
-    build = Index.of
+def test_an_index_that_must_read_many_cells_is_given_up(model, monkeypatch, searches):
+    build, model = Index.of, copy.deepcopy(model)
     monkeypatch.setattr(Index, "of", lambda rows, *rest: build(rows[::-1], *rest))
-    assert_near(copy.deepcopy(model).recommend(USERS, approximate=True), model.recommend(USERS))
+    assert_frame_equal(model.recommend(USERS, approximate=True), model.recommend(USERS))
+    assert searches and model._model.index("only_new", True) is None
 
 
 def test_exact_is_the_default_and_serves_what_an_index_cannot_speed_up(model, searches):
