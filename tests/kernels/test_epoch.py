@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from sk_isrank import ISRank
 from sk_isrank._estimators.isrank import settings_for
 from sk_isrank._kernels.arrays import as_interactions, pad_rows
+from sk_isrank._kernels.epoch import take_strides
 from sk_isrank._kernels.group import group_space, thin_negatives
 from sk_isrank._pris.settings import Pace
 from sk_isrank._pris.state import ItemRows, UserRows
@@ -84,6 +85,13 @@ def test_thinning_equals_its_twin_and_keeps_each_expected_slope():
         assert_allclose(space.slopes[3:stop], expected, rtol=1e-5)
         means[survivors] += expected / 1000
     assert_allclose(means, slopes, atol=slopes.sum() / 12 / 1000)
+
+
+@pytest.mark.parametrize(("first", "stride"), [(0, 1), (10, 10), (4, 7)])
+def test_strides_equal_their_twin(first, stride):
+    values, out = np.arange(11) ** 2, np.empty(30, np.int64)
+    take_strides(values, first, stride, out)
+    assert_array_equal(out, values[(first + stride * np.arange(30)) % 11])
 
 
 def test_later_epochs_of_a_long_log_visit_each_group_once_in_new_company():
