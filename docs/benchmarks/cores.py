@@ -142,13 +142,14 @@ def _seconds_by_threads(bench: Bench, measured: list[int], predicted: list[int])
 
     peer = {count: timed(fit_peer, count)[1] for count in measured}
     found = {_PEER: peer | {n: peer[measured[-1]] * measured[-1] / n for n in predicted}}
+    # A prediction goes with the real fit on two threads from which it was made.
+    profiled = [2, *predicted] if predicted else []
     for name, fit in fits_of(bench, verbose=True).items():
         with redirect_stderr(io.StringIO()):
-            found[name] = {count: timed(fit, count)[1] for count in measured}
-        stages = predict(fit, predicted).values() if predicted else ()
-        # A prediction goes with the fit on two threads from which it was made.
-        for count in (2, *predicted) if predicted else ():
-            found[name][count] = sum(stage[f"{count} threads"] for stage in stages)
+            found[name] = {n: timed(fit, n)[1] for n in measured if n not in profiled}
+        if predicted:
+            stages = predict(fit, predicted).values()
+            found[name] |= {n: sum(stage[f"{n} threads"] for stage in stages) for n in profiled}
     return found
 
 

@@ -4,7 +4,6 @@ The fit is asked for many threads, but one thread does all their tasks in turn a
 other core samples how often the GIL is held meanwhile. It works on Linux.
 """
 
-import ctypes
 import hashlib
 import io
 import math
@@ -21,19 +20,20 @@ from unittest.mock import patch
 import numba
 import numpy as np
 
+from sk_isrank._kernels.machine import atomic_read
+
 BETWEEN_STAGES = "PRIS's epochs"
 # Seconds to start or wake a thread, and for all threads to pass a barrier.
 _THREAD, _BARRIER = 1e-4, 2e-6
 _PROBE = bytes(2**19)
 _TURNS = 100_000
-_opaque = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(("abs", ctypes.CDLL(None)))
 
 
 @numba.njit(nogil=True)
 def _take_turns(counter: np.ndarray, first: int) -> None:
     for turn in range(first, _TURNS, 2):
-        while counter[0] != turn:
-            _opaque(0)  # After a foreign call, the compiler must read the counter again.
+        while atomic_read(counter, 0) != turn:
+            pass
         counter[0] += 1
 
 

@@ -81,8 +81,8 @@ def bias_of(factors: np.ndarray) -> np.ndarray:
 
 
 def join(vectors: np.ndarray, bias: ArrayLike, dtype: DTypeLike) -> np.ndarray:
-    factors = np.empty((len(vectors), vectors.shape[1] + 1), dtype)
-    vectors_of(mapped(factors))[:], bias_of(factors)[:] = vectors, bias
+    factors = mapped(np.empty((len(vectors), vectors.shape[1] + 1), dtype))
+    vectors_of(factors)[:], bias_of(factors)[:] = vectors, bias
     return factors
 
 
