@@ -57,7 +57,7 @@ PARTS = {
         *(features.warm_items, features.launches, features.profiles, features.feature_costs),
         *(daily.link_updates, curves.curves, speed.speed, speed.link_costs, serving.serving),
         *(daily.updates, daily.reopening),
-        *(scale.scale, scale.stages, scale.partitions, scale.cluster),
+        *(scale.scale, scale.partitions, scale.cluster),
         *(release.released, release.released_requests, release.first_fit),
         *(release.link_scale, release.feature_scale, cores.large_calls),
         *(cores.threads, cores.second_thread, cores.serial_shares),

@@ -10,7 +10,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import psutil
-from approximate import against_exact
 from datasets import NAMES, UNTOUCHED, power_law, power_law_log
 from distributed import Client, LocalCluster
 from harness import Bench, fit_ours, measured, ndcg, ratio_row, spread, timed
@@ -57,9 +56,9 @@ def scale(bench: Bench) -> None:
     bench.write("scale", rows)
 
 
-def _staged_fit(size: tuple[int, int, int], **params: int) -> tuple[EventRecommender, dict]:
-    """Return a default model of a generated log, and the figures of its fit."""
-    ranker = ISRank(num_threads=THREADS, random_state=0, verbose=True, **params)
+def _staged_fit(size: tuple[int, int, int]) -> dict:
+    """Return the figures of a default fit of a generated log."""
+    ranker = ISRank(num_threads=THREADS, random_state=0, verbose=True)
     model, log = EventRecommender(ranker, time="time"), power_law_log(*size)
     with redirect_stderr(io.StringIO()):
         model.fit(power_law_log(*_TINY))  # Compiles.
@@ -69,7 +68,7 @@ def _staged_fit(size: tuple[int, int, int], **params: int) -> tuple[EventRecomme
     stages = {name: float(each) for name, each in lines}
     stages = {_PRIS: seconds - sum(stages.values())} | stages
     shared = sum(stages[name] for name in stages if any(part in name for part in _ON_WORKERS))
-    return model, {name: f"{each:.1f}" for name, each in stages.items()} | {
+    return {name: f"{each:.1f}" for name, each in stages.items()} | {
         "The whole fit": f"{seconds:.0f}",
         "Microseconds for each event": f"{seconds / len(log) * 1e6:.2f}",
         "Peak bytes for each event": f"{size / len(log):.0f}",
@@ -78,29 +77,17 @@ def _staged_fit(size: tuple[int, int, int], **params: int) -> tuple[EventRecomme
     }
 
 
-def _write_stages(bench: Bench, name: str, columns: dict[str, dict]) -> None:
+def default_stages(bench: Bench) -> None:
+    """The seconds of each stage of a default fit, on generated logs."""
+    sizes = [_TINY] if bench.is_smoke else SIZES[1:]
+    columns = {f"{size[2]:,} events": _staged_fit(size) for size in sizes}
     names: list[str] = []
     for each in columns.values():  # A stage that only one fit had goes before the next that it had.
         for stage, following in reversed(list(pairwise([*each, None]))):
             if stage not in names:
                 names.insert(names.index(following) if following else len(names), stage)
     table = pd.DataFrame(columns, names).fillna("not kept").reset_index(names="stage")
-    bench.write(name, table.to_dict("records"))
-
-
-def stages(bench: Bench) -> None:
-    """The default model at three epochs, and then its approximate lists."""
-    columns = {}
-    for size in [_TINY] if bench.is_smoke else SIZES[1:]:
-        model, columns[f"{size[2]:,} events"] = _staged_fit(size, iterations=EPOCHS)
-    _write_stages(bench, "stages", columns)
-    bench.write("approximate_at_scale", [against_exact("generated", model)])
-
-
-def default_stages(bench: Bench) -> None:
-    """The same fits with the default epochs."""
-    sizes = [_TINY] if bench.is_smoke else SIZES[1:]
-    _write_stages(bench, "default_stages", {f"{n[2]:,} events": _staged_fit(n)[1] for n in sizes})
+    bench.write("default_stages", table.to_dict("records"))
 
 
 def partitions(bench: Bench) -> None:
