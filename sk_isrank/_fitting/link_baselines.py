@@ -6,7 +6,7 @@ from .._data.pairs import Pairs
 from .._data.timelines import Sequences, Timelines
 from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, Baselines, excluded_pairs
 from .._kernels.arrays import as_interactions
-from .._kernels.sparse import count_columns, entry_rows, select_entries
+from .._kernels.sparse import count_columns, entry_rows, select_entries, with_values
 from .._serving.batch import Batch, Served, WeightedLinks
 from .._serving.ranker import rank_batch
 from .._terms.links import Links, cosine_links, nearest
@@ -17,12 +17,13 @@ _N_LINKS, _SHRINKAGE = 100, 10
 def _transitions(sequences: Sequences, num_threads: int) -> Links:
     """Return the share of each item's baskets after which the next one had another, or itself."""
     contents = sequences.contents
-    earlier = np.flatnonzero(sequences.n_later(1))
+    has_next = np.repeat(sequences.n_later(1) > 0, np.diff(contents.indptr))
+    audiences = with_values(contents, has_next).T.tocsr()
+    audiences.eliminate_zeros()
+    audiences.indices -= 1  # The latest basket comes first.
     n_items = contents.shape[1]
-    audiences = contents[earlier].T.tocsr()
     nobody = np.full(n_items, -1)
-    later = contents[earlier - 1]
-    nexts = as_interactions(later, later.data)
+    nexts = as_interactions(contents, contents.data)
     links = nearest(audiences, nexts, np.ones(n_items), _N_LINKS, num_threads, nobody)
     links.data /= np.diff(audiences.indptr)[entry_rows(links)]
     return Links(links)
@@ -32,10 +33,11 @@ class ItemToItem:
     """Links from a log's target events."""
 
     def __init__(self, liked: Pairs, num_threads: int) -> None:
+        later = {}
+        if liked.has_times:  # These take the most memory to count, so they come first.
+            later[SUCCESSORS] = _transitions(Sequences.of(liked), num_threads)
         cosines = cosine_links(liked.matrix, liked.matrix, _SHRINKAGE, _N_LINKS, num_threads)
-        self.links = {ITEM_KNN: Links(cosines)}
-        if liked.has_times:
-            self.links[SUCCESSORS] = _transitions(Sequences.of(liked), num_threads)
+        self.links = {ITEM_KNN: Links(cosines), **later}
         self.candidates = np.flatnonzero(count_columns(liked.matrix))
         self.num_threads = num_threads
 
