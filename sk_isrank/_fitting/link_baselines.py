@@ -6,7 +6,7 @@ from .._data.pairs import Pairs
 from .._data.timelines import Sequences, Timelines
 from .._evaluation.baselines import ITEM_KNN, SUCCESSORS, Baselines, excluded_pairs
 from .._kernels.arrays import as_interactions
-from .._kernels.sparse import count_columns, entry_rows, select_entries, with_values
+from .._kernels.sparse import count_columns, entry_rows, select_entries
 from .._serving.batch import Batch, Served, WeightedLinks
 from .._serving.ranker import rank_batch
 from .._terms.links import Links, cosine_links, nearest
@@ -18,8 +18,7 @@ def _transitions(sequences: Sequences, num_threads: int) -> Links:
     """Return the share of each item's baskets after which the next one had another, or itself."""
     contents = sequences.contents
     has_next = np.repeat(sequences.n_later(1) > 0, np.diff(contents.indptr))
-    audiences = with_values(contents, has_next).T.tocsr()
-    audiences.eliminate_zeros()
+    audiences = select_entries(contents, has_next).T.tocsr()
     audiences.indices -= 1  # The latest basket comes first.
     n_items = contents.shape[1]
     nobody = np.full(n_items, -1)
