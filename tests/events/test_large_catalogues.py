@@ -78,6 +78,17 @@ def test_approximate_lists_are_nearly_the_exact_ones_with_their_scores(model, op
         assert found.groupby(["user", found["item"] % 40]).size().max() == 2
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_boost_lifts_an_item_that_an_index_would_miss(model, searches, is_shared):
+    far = model.recommend(0, N_ITEMS)["item"].iloc[-1]
+    boost = {far: 1e6} if is_shared else pd.DataFrame({"user": [0], "item": far, "boost": 1e6})
+    model.recommend(0, approximate=True), searches.clear()
+    found = model.recommend(USERS, boost=boost, approximate=True)
+    assert far in found.query("user == 0")["item"].tolist()
+    assert_near(found, model.recommend(USERS, boost=boost))
+    assert bool(searches) != is_shared  # Boosts for everyone are ranked exactly.
+
+
 def test_an_item_with_a_link_is_found_although_the_index_misses_it(model, monkeypatch):
     exact, search = model.recommend(USERS), Index.search
     (items, rows), (_, queries) = model.vectors(), model.vectors(USERS)
