@@ -1,12 +1,18 @@
 """What a request for a GPU does where the extra is missing. ``gpu/`` has the rest."""
 
+import pickle
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
 
 from sk_isrank import EventRecommender, ISRank
+from sk_isrank._kernels import ranking
+from sk_isrank._kernels.threads import for_each_block
 
 from .data import assert_same_lists, blocks
 from .events.logs import shop, small
@@ -52,6 +58,28 @@ def test_an_event_model_refuses_before_it_reads_the_table_and_goes_on_with_the_c
     model.forget(users=[1000])
     model.set_params(estimator__device="cpu").partial_fit(events[-50:])
     assert len(model.user_ids_) == 119
+
+
+@pytest.mark.parametrize("prefix", ["estimator", "estimator__isrank"])
+def test_a_fitted_event_model_serves_at_once_on_other_hardware(monkeypatch, prefix):
+    estimator = small() if prefix == "estimator" else make_pipeline(Normalizer(), small())
+    model, asked = EventRecommender(estimator).fit(shop()[["user", "item"]]), []
+    monkeypatch.setattr(ranking, "serves_on_gpu", lambda device, _: asked.append(device))
+    monkeypatch.setattr(ranking, "for_each_block", partial(note_threads, asked))
+    for device, threads in (("cuda:1", 3), ("cpu", 1)):
+        model.set_params(**{f"{prefix}__device": device, f"{prefix}__num_threads": threads})
+        for each in (model, pickle.loads(pickle.dumps(model))):
+            asked.clear()
+            each.recommend(each.user_ids_), each.similar_users(each.user_ids_)
+            assert set(asked) == {device, threads}
+    with pytest.raises(ValueError, match="device must be"):
+        model.set_params(**{f"{prefix}__device": "gpu"})
+    assert len(model.recommend(1000, N=3)) == 3
+
+
+def note_threads(noted, task, count, block_size, num_threads):
+    noted.append(num_threads)
+    for_each_block(task, count, block_size, num_threads)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import datetime
 from contextlib import AbstractContextManager
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.utils.metadata_routing import UNUSED
 
-from .._data.checks import check
+from .._data.checks import check, check_params
 from .._data.columns import Table, as_table
 from .._data.ids import Ids
 from .._data.kinds import KindNames
@@ -163,6 +163,17 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
         self.kind = kind
         self.target = target
         self.negative = negative
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. The estimator's ``device`` and ``num_threads`` also apply to serving."""
+        super().set_params(**params)
+        names = {key.rpartition("__")[2] for key in params} & {"device", "num_threads"}
+        if names and self._model is not None:
+            given = final_model(self._template)
+            hardware = check_params({name: getattr(given, name) for name in names})
+            with lock_of(self):  # An update under way would go on with the old values.
+                self._model.core.set_params(**hardware)
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None

@@ -4,10 +4,12 @@ import pickle
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from implicit.utils import ParameterWarning
 from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
 
 from sk_isrank import EventRecommender, ISRank
 from sk_isrank._kernels.gpu.card import Tile, find_card
@@ -103,6 +105,22 @@ def test_lists_with_links_and_filters_are_those_of_the_cpu(launches):
         assert launches.pop() == "_select"
         assert_array_equal(found[0], ids, strict=True)
         assert_allclose(found[1], scores, atol=1e-5, strict=True)
+
+
+def test_steered_lists_are_those_of_the_cpu(launches):
+    model = EventRecommender(on_gpu(device="cpu"), time="time").fit(shop())
+    users, groups = model.user_ids_, {item: item % 3 for item in model.item_ids_}
+    rules = [
+        {"boost": {503: 1e3, 504: 0.01}},
+        {"boost": pd.DataFrame({"user": users, "item": 500 + users % 7, "boost": 1e3})},
+        {"pinned": {2: 510}, "item_groups": groups, "max_per_group": 2},
+    ]
+    expected = [model.recommend(users, 4, **rule) for rule in rules]
+    model.set_params(estimator__device="cuda")
+    for rule, lists in zip(rules, expected, strict=True):
+        launches.clear()
+        assert_frame_equal(model.recommend(users, 4, **rule), lists, atol=1e-5)
+        assert "_select" in launches
 
 
 def test_early_stopping_callbacks_and_progress(capsys, launches):
