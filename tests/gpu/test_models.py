@@ -165,6 +165,8 @@ def fail_in_third_epoch(monkeypatch, error):
         (on_gpu, KeyboardInterrupt, KeyboardInterrupt),
         (on_gpu, torch.OutOfMemoryError, MemoryError),
         (drop_in, torch.OutOfMemoryError, MemoryError),
+        (on_gpu, RuntimeError("CUDA error: out of memory"), MemoryError),
+        (on_gpu, RuntimeError("CUDA error: unknown error"), RuntimeError),
     ],
 )
 def test_a_failure_leaves_the_old_model(monkeypatch, make, error, raised):
@@ -172,7 +174,8 @@ def test_a_failure_leaves_the_old_model(monkeypatch, make, error, raised):
     model.user_factors, model.item_factors = np.ones((60, 9)) / 9, np.ones((48, 9)) / 9
     before = pickle.loads(pickle.dumps(model))
     fail_in_third_epoch(monkeypatch, error)
-    with pytest.raises(raised, match='device="cpu"' if raised is MemoryError else None):
+    advice = 'device="cpu".*use_gpu=False' if raised is MemoryError else None
+    with pytest.raises(raised, match=advice):
         model.fit(X, callback=lambda *_: None, show_progress=False)
     assert_same_model(model, before)
 

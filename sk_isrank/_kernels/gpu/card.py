@@ -41,10 +41,13 @@ def on_card(device: str) -> Iterator[torch.device]:
             torch.autocast(card.type, enabled=False),
         ):
             yield card
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        # Only PyTorch's allocator has a class for it. The driver fails first on a very full card.
+        if not (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):
+            raise
         raise MemoryError(
             f'device="{device}" has too little free memory. Stop other programs that use it, lower '
-            'factors, or set device="cpu".'
+            'factors, or set device="cpu" (in sk_isrank.bpr, use_gpu=False).'
         ) from error
 
 
