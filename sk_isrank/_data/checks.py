@@ -116,6 +116,8 @@ CONSTRAINTS: dict[str, Constraint] = {
     "N": Range(int, 0),
     "max_per_group": Range(int, 1, 2**31),
 }
+# These say where work runs, so serving reads them too.
+HARDWARE_PARAMS = frozenset({"num_threads", "device"})
 
 
 def check(name: str, value: object, rule: Constraint | None = None) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.utils.metadata_routing import UNUSED
 
-from .._data.checks import check, check_params
+from .._data.checks import HARDWARE_PARAMS, check, check_params
 from .._data.columns import Table, as_table
 from .._data.ids import Ids
 from .._data.kinds import KindNames
@@ -167,7 +167,7 @@ class EventRecommender(EventServer, ItemServer, MetaEstimatorMixin, Estimator):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. The estimator's ``device`` and ``num_threads`` also apply to serving."""
         super().set_params(**params)
-        names = {key.rpartition("__")[2] for key in params} & {"device", "num_threads"}
+        names = {key.rpartition("__")[2] for key in params} & HARDWARE_PARAMS
         if names and self._model is not None:
             given = final_model(self._template)
             hardware = check_params({name: getattr(given, name) for name in names})

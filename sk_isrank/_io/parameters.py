@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.checks import Range, check, check_params
+from .._data.checks import HARDWARE_PARAMS, Range, check, check_params
 from ..samplers._base import Proposal, Sampler
 from ..samplers._names import NAMED_SAMPLERS
 from ..samplers._saved import SavedProposal
@@ -103,6 +103,6 @@ def decode(
     params: dict[str, Any], proposal: Proposal | None = None, estimator_class: type | None = None
 ) -> dict[str, Any]:
     """Undo :func:`encode`. ``proposal`` stands in for a user's own sampler."""
-    # Serving uses these two. A fit checks the rest before any use.
-    check_params({name: params[name] for name in params.keys() & {"num_threads", "device"}})
+    # A fit checks the rest before any use.
+    check_params({name: params[name] for name in params.keys() & HARDWARE_PARAMS})
     return {name: _decode_value(value, proposal, estimator_class) for name, value in params.items()}
